@@ -1,0 +1,81 @@
+//! Installing the tools that a task lacks, on Debian.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::cargo;
+use crate::command::{Checked, as_root, succeeds};
+
+/// bpf-linker reads rustc's bitcode, so this must be the LLVM that rustc uses.
+const LLVM_VERSION: u32 = 22;
+const BPF_LINKER_VERSION: &str = "0.13.0";
+
+/// Installs those of the Debian packages that are missing.
+pub fn packages(names: &[&str]) -> Result<()> {
+    let missing: Vec<&str> = names.iter().copied().filter(|name| !is_installed(name)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    ensure!(
+        succeeds(Command::new("apt-get").arg("--version")),
+        "cannot install {} without apt\n  try: run this task on Debian",
+        missing.join(", ")
+    );
+    eprintln!("Installing {}", missing.join(", "));
+    // One unreachable third-party source fails the update, but need not fail the install.
+    if let Err(error) = apt_get().arg("update").run() {
+        eprintln!("warning: {error:#}");
+    }
+    apt_get().args(["install", "--yes", "--no-install-recommends"]).args(missing).run()
+}
+
+fn apt_get() -> Command {
+    let mut command = as_root("env");
+    command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
+    command.args(["-o", "DPkg::Lock::Timeout=300"]);
+    command
+}
+
+fn is_installed(package: &str) -> bool {
+    Command::new("dpkg-query")
+        .args(["--show", "--showformat=${db:Status-Status}", package])
+        .output()
+        .is_ok_and(|output| output.stdout.starts_with(b"installed"))
+}
+
+pub fn llvm_tools() -> String {
+    format!("/usr/lib/llvm-{LLVM_VERSION}/bin")
+}
+
+/// The sources of `core`, which the BPF target has no prebuilt copy of.
+pub fn rust_sources() -> Result<()> {
+    if Path::exists(&cargo::sysroot()?.join("lib/rustlib/src/rust/library/core")) {
+        return Ok(());
+    }
+    rust_component("rust-src")
+}
+
+pub fn rust_component(name: &str) -> Result<()> {
+    Command::new("rustup")
+        .args(["component", "add", name])
+        .run()
+        .with_context(|| format!("cannot install the Rust component {name}"))
+}
+
+/// All that building the BPF objects takes.
+pub fn bpf_toolchain() -> Result<()> {
+    packages(&[&format!("llvm-{LLVM_VERSION}-dev")])?;
+    rust_sources()?;
+    let version = Command::new("bpf-linker").arg("--version").read();
+    if version.is_ok_and(|version| version.contains(BPF_LINKER_VERSION)) {
+        return Ok(());
+    }
+    let path = format!("{}:{}", llvm_tools(), std::env::var("PATH").unwrap_or_default());
+    cargo::command()
+        .env("PATH", path)
+        .args(["install", "bpf-linker", "--locked", "--version", BPF_LINKER_VERSION])
+        .args(["--no-default-features", "--features", &format!("llvm-{LLVM_VERSION}")])
+        .run()
+}

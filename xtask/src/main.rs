@@ -1,0 +1,46 @@
+//! Development tasks, run as `cargo xtask TASK`. Each installs the tools that it lacks.
+
+mod bpf;
+mod cargo;
+mod command;
+mod install;
+mod suite;
+mod vm;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+
+const USAGE: &str = "\
+usage: cargo xtask TASK
+
+  bpf [--check]       Rebuild the committed BPF objects, or check that they match their sources
+  vm [OPTION...] [FILTER...]
+                      Run the guest tests on a Debian kernel in QEMU
+      --kernel SERIES   5.10, 6.1 (default) or 6.12
+      --cpus N          Default 2
+      --timeout SECONDS Default 900
+      --shell COMMAND   Run this instead of the tests, with pilotlight on PATH
+      --file PATH...    Put these files in /opt, with their shared libraries";
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    dispatch(&arguments).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn dispatch(arguments: &[String]) -> Result<ExitCode> {
+    let Some((task, arguments)) = arguments.split_first() else {
+        eprintln!("{USAGE}");
+        return Ok(ExitCode::from(2));
+    };
+    match task.as_str() {
+        "bpf" => bpf::main(arguments)?,
+        "vm" => return vm::main(arguments),
+        "help" | "--help" | "-h" => println!("{USAGE}"),
+        _ => bail!("there is no task `{task}`\n\n{USAGE}"),
+    }
+    Ok(ExitCode::SUCCESS)
+}

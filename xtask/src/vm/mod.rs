@@ -1,0 +1,116 @@
+//! `cargo xtask vm`: tests or a shell command in, their output and exit status out.
+//! They run on a Debian kernel in QEMU, where they may profile, tune or crash the whole host.
+
+mod initramfs;
+mod kernel;
+mod qemu;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+
+use self::initramfs::Initramfs;
+use crate::{cargo, install, suite};
+
+/// The modules of the suite that run by default. Those left out need tools that the guest lacks,
+/// or do not depend on the kernel.
+const GUEST_MODULES: [&str; 4] = ["guest::", "stacks::", "targets::", "unwinders::"];
+
+struct Options {
+    kernel: String,
+    cpus: u32,
+    timeout: Duration,
+    files: Vec<PathBuf>,
+    shell: Option<String>,
+    filters: Vec<String>,
+}
+
+impl Options {
+    fn parse(arguments: &[String]) -> Result<Self> {
+        let mut options = Self {
+            kernel: "6.1".to_owned(),
+            cpus: 2,
+            timeout: Duration::from_secs(900),
+            files: Vec::new(),
+            shell: None,
+            filters: Vec::new(),
+        };
+        let mut arguments = arguments.iter().cloned().peekable();
+        while let Some(argument) = arguments.next() {
+            let mut value =
+                || arguments.next().with_context(|| format!("{argument} needs a value"));
+            match argument.as_str() {
+                "--kernel" => options.kernel = value()?,
+                "--cpus" => options.cpus = value()?.parse().context("--cpus takes a number")?,
+                "--timeout" => {
+                    let seconds = value()?.parse().context("--timeout takes seconds")?;
+                    options.timeout = Duration::from_secs(seconds);
+                }
+                "--shell" => options.shell = Some(value()?),
+                "--file" => {
+                    options.files.push(value()?.into());
+                    while let Some(path) = arguments.next_if(|next| !next.starts_with("--")) {
+                        options.files.push(path.into());
+                    }
+                }
+                flag if flag.starts_with('-') => {
+                    bail!("vm has no option {flag}\n  try: cargo xtask help")
+                }
+                _ => options.filters.push(argument),
+            }
+        }
+        Ok(options)
+    }
+}
+
+pub fn main(arguments: &[String]) -> Result<ExitCode> {
+    Ok(run(arguments)?.into())
+}
+
+/// Returns the exit status of what ran in the guest.
+pub fn run(arguments: &[String]) -> Result<u8> {
+    let options = Options::parse(arguments)?;
+    install::packages(&["qemu-system-x86", "busybox-static", "xz-utils"])?;
+    let kernel = kernel::fetch(&options.kernel)?;
+
+    let mut image = Initramfs::default();
+    image.add_text("/init", include_str!("init.sh"));
+    image.add_file("/bin/busybox", Path::new("/bin/busybox"))?;
+    image.add_file("/usr/bin/pilotlight", &cargo::build_pilotlight("dev")?)?;
+    image.add_folder("/lib/modules", &kernel.modules)?;
+    for file in &options.files {
+        let name = file.file_name().with_context(|| format!("{} is no file", file.display()))?;
+        image.add_file(Path::new("/opt").join(name), file)?;
+    }
+    let job = match &options.shell {
+        Some(command) => command.clone(),
+        None => add_suite(&mut image, &options.filters)?,
+    };
+    image.add_text("/job", &job);
+
+    // A folder for each run, so that guests can run side by side.
+    let folder = cargo::cache(&format!("vm/run-{}", std::process::id()))?;
+    let status = qemu::boot(&kernel.image, &image, &options, &folder);
+    fs::remove_dir_all(&folder)?;
+    status
+}
+
+/// Adds the tests to the image, and returns the command that runs them.
+fn add_suite(image: &mut Initramfs, filters: &[String]) -> Result<String> {
+    let suite = suite::build()?;
+    image.add_file("/usr/bin/suite", &suite.executable)?;
+    image.add_folder("/opt/workloads", &suite.workloads)?;
+    let filters = match filters {
+        [] => GUEST_MODULES.join(" "),
+        _ => filters.iter().map(|filter| quote(filter)).collect::<Vec<_>>().join(" "),
+    };
+    // One at a time: some tests change the whole guest.
+    Ok(format!("SUITE_IN_GUEST=1 suite --include-ignored --test-threads=1 --color=never {filters}"))
+}
+
+fn quote(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
