@@ -1,0 +1,111 @@
+//! The agent's routes, and who may use them.
+
+use std::process::Command;
+
+use crate::formats::go_pprof;
+use crate::sudo::under_sudo;
+use crate::support::agent::Agent;
+use crate::support::host::NOBODY;
+use crate::support::http;
+use crate::support::process::{Process, run};
+use crate::support::scratch::Scratch;
+use crate::support::workload::{CHAIN, start_chain};
+
+const HERTZ: f64 = 499.0;
+
+fn agent_on_chain(window: &str) -> (Agent, Process) {
+    let chain = start_chain("chain");
+    (Agent::start(&["-F", &HERTZ.to_string(), "--window", window, "-p", &chain.pid()]), chain)
+}
+
+#[test]
+fn profile_includes_the_open_window() {
+    let (agent, _chain) = agent_on_chain("10m");
+    agent.await_profile(|profile| profile.total() >= 100).assert_true_stack(CHAIN);
+}
+
+#[test]
+fn profile_keeps_closed_windows() {
+    let (agent, chain) = agent_on_chain("200ms");
+    // One window holds 100 samples at most.
+    let before = agent.await_profile(|profile| profile.total() >= 400).total();
+    chain.signal(libc::SIGSTOP);
+    let profile = agent.await_profile(|_| true);
+    assert!(profile.total() >= before);
+    profile.assert_true_stack(CHAIN);
+}
+
+#[test]
+fn profile_comes_as_svg_and_pprof_too() {
+    let (agent, _chain) = agent_on_chain("200ms");
+    agent.await_profile(|profile| profile.total() >= 50);
+
+    let svg = agent.get("/api/v1/profile?format=svg");
+    assert!(svg.assert_status(200).text().contains("<title>inner ("));
+    assert!(svg.header("content-type").unwrap().starts_with("image/svg+xml"));
+
+    let (pprof, files) = (agent.get("/api/v1/profile?format=pprof"), Scratch::new());
+    let top = go_pprof(&files.write("agent.pb.gz", &pprof.assert_status(200).body), &["-top"]);
+    assert!(top.contains(" inner\n"), "{top}");
+}
+
+#[test]
+fn bad_request_gets_a_4xx_and_a_json_error() {
+    let (agent, _chain) = agent_on_chain("10s");
+    for (path, status, named) in [
+        ("/api/v1/profile?format=crayon", 400, "crayon"),
+        ("/api/v1/profile?since=teatime", 400, "teatime"),
+        ("/api/v1/nothing", 404, ""),
+    ] {
+        let error = agent.get(path).assert_status(status).error();
+        assert!(!error.is_empty() && error.contains(named), "{path}: {error}");
+    }
+}
+
+#[test]
+fn metrics_count_samples_and_cpu_time_and_pass_promtool() {
+    let (agent, _chain) = agent_on_chain("200ms");
+    let cpu = "pilotlight_cpu_seconds_total";
+    let labels = [r#"mode="user""#, "service_name="];
+    let metrics = agent.await_metrics(|metrics| metrics.sum(cpu, &labels) >= 1.0);
+    let text = &metrics.text;
+
+    let ratio = metrics.sum(cpu, &[]) * HERTZ / metrics.samples();
+    assert!((0.7..=1.05).contains(&ratio), "CPU time and samples disagree:\n{text}");
+    assert_eq!(metrics.sum("pilotlight_build_info", &["version="]), 1.0, "{text}");
+    assert!(metrics.sum("process_resident_memory_bytes", &[]) > 0.0, "{text}");
+    for name in ["pilotlight_samples_lost_total", "pilotlight_stacks_truncated_total"] {
+        assert!(text.contains(&format!("\n{name}{{reason=")), "no {name} in:\n{text}");
+    }
+
+    let files = Scratch::new();
+    let check = format!("promtool check metrics < {}", files.write("metrics", text));
+    run(Command::new("sh").args(["-c", &check])).assert_status(0);
+}
+
+#[test]
+fn another_local_user_gets_health_and_metrics_but_no_profile() {
+    let (agent, _chain) = agent_on_chain("10s");
+    for path in ["/healthz", "/readyz", "/metrics"] {
+        http::get_as(NOBODY, &agent.address, path).assert_status(200);
+    }
+    let refusal = http::get_as(NOBODY, &agent.address, "/api/v1/profile");
+    assert!(!refusal.assert_status(403).error().is_empty());
+}
+
+#[test]
+fn user_who_ran_sudo_gets_the_profile() {
+    let chain = start_chain("chain");
+    let agent = Agent::start_with(under_sudo(), &["-p", &chain.pid()]);
+    http::get_as(NOBODY, &agent.address, "/api/v1/profile").assert_status(200);
+    http::get_as(NOBODY - 1, &agent.address, "/api/v1/profile").assert_status(403);
+}
+
+#[test]
+fn sigterm_and_ctrl_c_end_the_agent_with_status_0() {
+    for signal in [libc::SIGTERM, libc::SIGINT] {
+        let (agent, _chain) = agent_on_chain("10s");
+        agent.process.signal(signal);
+        agent.process.finish().assert_status(0);
+    }
+}

@@ -1,0 +1,76 @@
+//! Running `pilotlight agent` on a free port.
+
+use std::process::Command;
+
+use super::folded::Profile;
+use super::host::{self, pilotlight};
+use super::http::{self, Response};
+use super::process::Process;
+use super::scratch::Scratch;
+use super::wait;
+
+pub struct Agent {
+    pub process: Process,
+    pub address: String,
+    _data: Scratch,
+}
+
+impl Agent {
+    /// Returns once the agent is sampling.
+    pub fn start(arguments: &[&str]) -> Self {
+        Self::start_with(pilotlight(), arguments)
+    }
+
+    pub fn start_with(mut pilotlight: Command, arguments: &[&str]) -> Self {
+        let has_target = arguments.iter().any(|word| ["-p", "--cgroup", "--"].contains(word));
+        assert!(has_target || host::is_guest(), "with no target, it would profile the whole host");
+        let data = Scratch::new();
+        pilotlight.args(["agent", "--listen", "127.0.0.1:0", "--data-dir", data.folder()]);
+        let process = Process::spawn(pilotlight.args(arguments));
+        let address = process.await_output("stderr", "listening on http://");
+        let address = address.split([' ', '/']).next().unwrap().to_owned();
+        let agent = Self { process, address, _data: data };
+        wait::until("the agent to be ready", || agent.get("/readyz").status == 200);
+        agent
+    }
+
+    pub fn get(&self, path: &str) -> Response {
+        http::get(&self.address, path)
+    }
+
+    /// Waits until the agent's profile satisfies `condition`.
+    pub fn await_profile(&self, condition: impl Fn(&Profile) -> bool) -> Profile {
+        wait::until_some("the agent's profile to fill", || {
+            let profile = Profile::parse(&self.get("/api/v1/profile").assert_status(200).text());
+            condition(&profile).then_some(profile)
+        })
+    }
+
+    /// Waits until a scrape satisfies `condition`.
+    pub fn await_metrics(&self, condition: impl Fn(&Metrics) -> bool) -> Metrics {
+        wait::until_some("the agent's metrics to rise", || {
+            let metrics = Metrics { text: self.get("/metrics").assert_status(200).text() };
+            condition(&metrics).then_some(metrics)
+        })
+    }
+}
+
+pub struct Metrics {
+    pub text: String,
+}
+
+impl Metrics {
+    /// The sum of the series of `name` that have all of `labels`, each as `mode="user"`.
+    pub fn sum(&self, name: &str, labels: &[&str]) -> f64 {
+        self.text
+            .lines()
+            .filter(|line| line.split(['{', ' ']).next() == Some(name))
+            .filter(|line| labels.iter().all(|label| line.contains(label)))
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum()
+    }
+
+    pub fn samples(&self) -> f64 {
+        self.sum("pilotlight_samples_total", &[])
+    }
+}

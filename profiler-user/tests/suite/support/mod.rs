@@ -1,0 +1,12 @@
+//! What the tests stand on: running pilotlight and the workloads, and reading what comes out.
+
+pub mod agent;
+pub mod cgroup;
+pub mod folded;
+pub mod host;
+pub mod http;
+pub mod process;
+pub mod record;
+pub mod scratch;
+pub mod wait;
+pub mod workload;

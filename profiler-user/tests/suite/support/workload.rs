@@ -1,0 +1,113 @@
+//! The programs in `tests/workloads`, compiled on first use. The guest gets them ready-made.
+
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::process::Command;
+
+use super::host;
+use super::process::{Process, run};
+
+/// CPU milliseconds for a workload that its test will end.
+pub const ENDLESS: &str = "300000";
+
+/// The build ID of `chain-bare`, which a test can find and replace.
+pub const BARE_BUILD_ID: &[u8] = b"bare build ID";
+
+const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/workloads");
+const CACHE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/workloads");
+
+/// Name, source, and flags beyond the usual. Names fit the kernel's 15 bytes for a process's name.
+const RECIPES: &[(&str, &str, &str)] = &[
+    ("chain", "chain.c", "-g -fPIE -pie"),
+    ("chain-no-pie", "chain.c", "-g -fno-PIE -no-pie"),
+    ("chain-static", "chain.c", "-g -static"),
+    ("chain-bare", "chain.c", "-Wl,--build-id=0x62617265206275696c64204944"),
+    ("chain-stripped", "chain.c", "-s"),
+    ("chain-fp", "chain.c", "-fno-omit-frame-pointer"),
+    ("chain-no-cfi", "chain.c", "-fno-omit-frame-pointer -fno-asynchronous-unwind-tables"),
+    ("clock", "clock.c", ""),
+    ("deep", "deep.c", ""),
+    ("family", "family.c", "-pthread"),
+    ("handler", "handler.c", ""),
+    ("hasher", "hasher.c", ""),
+    ("inlined", "inlined.c", "-g"),
+    ("loader", "loader.c", ""),
+    ("mangled-cpp", "mangled.cpp", ""),
+    ("mangled-rust", "mangled.rs", ""),
+    ("plugin.so", "plugin.c", "-g -shared -fPIC"),
+    ("reads", "reads.c", ""),
+    ("split", "split.c", ""),
+    ("wide", "wide.c", ""),
+];
+
+/// The path of a compiled workload.
+pub fn workload(name: &str) -> String {
+    if host::is_guest() {
+        return format!("/opt/workloads/{name}");
+    }
+    let (_, file, flags) =
+        RECIPES.iter().find(|recipe| recipe.0 == name).expect("a known workload");
+    let path = format!("{CACHE}/{name}");
+    let mut compile = compiler(file);
+    compile.args(flags.split_whitespace()).args([&format!("{SOURCES}/{file}"), "-o", &path]);
+
+    let mut inputs = DefaultHasher::new();
+    (format!("{compile:?}"), source(file), source("workload.h")).hash(&mut inputs);
+    let inputs = inputs.finish().to_string();
+
+    let stamp = format!("{CACHE}/stamps/{name}");
+    fs::create_dir_all(format!("{CACHE}/stamps")).unwrap();
+    let lock = File::options().create(true).append(true).open(&stamp).unwrap();
+    lock.lock().unwrap();
+    if fs::read_to_string(&stamp).unwrap() != inputs || !fs::exists(&path).unwrap() {
+        run(&mut compile).assert_status(0);
+        fs::write(&stamp, inputs).unwrap();
+    }
+    path
+}
+
+fn compiler(file: &str) -> Command {
+    let line = match file.rsplit_once('.') {
+        Some((_, "c")) => "gcc -std=gnu2x -O2 -fomit-frame-pointer -Wall",
+        Some((_, "cpp")) => "g++ -O2 -fomit-frame-pointer -Wall",
+        Some((_, "rs")) => "rustc --edition=2024 -Copt-level=2 -Cforce-frame-pointers=no",
+        _ => panic!("no compiler for {file}"),
+    };
+    let words: Vec<&str> = line.split(' ').collect();
+    let mut command = Command::new(words[0]);
+    command.args(&words[1..]);
+    command
+}
+
+pub fn source(file: &str) -> String {
+    fs::read_to_string(format!("{SOURCES}/{file}")).unwrap()
+}
+
+/// Starts a workload that says "ready", and waits until it has.
+pub fn start(name: &str, arguments: &[&str]) -> Process {
+    let process = Process::spawn(Command::new(workload(name)).args(arguments));
+    process.await_output("stdout", "ready");
+    process
+}
+
+/// Starts a process that burns in `CHAIN` until it is dropped.
+pub fn start_chain(name: &str) -> Process {
+    start(name, &["0", ENDLESS])
+}
+
+/// The true stack of the `chain` workloads.
+pub const CHAIN: &[&str] = &["main", "outer", "middle", "inner"];
+
+/// The true stack of `deep`.
+pub fn deep_stack(depth: usize) -> Vec<&'static str> {
+    [vec!["main"], vec!["descend"; depth], vec!["bottom"]].concat()
+}
+
+/// `cargo xtask` runs this to build the guest's workloads, and reads the line that it prints.
+#[test]
+fn every_workload_compiles() {
+    for (name, ..) in RECIPES {
+        assert!(fs::read(workload(name)).unwrap().starts_with(b"\x7fELF"), "{name}");
+    }
+    println!("workloads are in {CACHE}");
+}
