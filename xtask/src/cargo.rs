@@ -35,21 +35,26 @@ pub fn command() -> Command {
 
 /// Builds pilotlight with a cargo profile, and returns the binary's path.
 pub fn build_pilotlight(profile: &str) -> Result<PathBuf> {
-    executable(&["build", "--bin", "pilotlight", "--profile", profile], "pilotlight")
+    let arguments = ["build", "--bin", "pilotlight", "--profile", profile];
+    executables(&arguments, ["pilotlight"]).map(|[pilotlight]| pilotlight)
 }
 
-/// Runs a cargo command on the product, and returns the path of the executable `name`.
-pub fn executable(arguments: &[&str], name: &str) -> Result<PathBuf> {
+/// Runs a cargo command on the product, and returns the paths of the named executables.
+pub fn executables<const N: usize>(arguments: &[&str], names: [&str; N]) -> Result<[PathBuf; N]> {
     let messages = command()
         .args(arguments)
         .args(["--package", "pilotlight", "--message-format", "json-render-diagnostics"])
         .read()?;
-    messages
-        .lines()
-        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
-        .filter(|message| message["target"]["name"] == name)
-        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
-        .with_context(|| format!("cargo built no executable called {name}"))
+    let mut paths = names.map(|_| PathBuf::new());
+    for (path, name) in paths.iter_mut().zip(names) {
+        *path = messages
+            .lines()
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+            .filter(|message| message["target"]["name"] == name)
+            .find_map(|message| message["executable"].as_str().map(PathBuf::from))
+            .with_context(|| format!("cargo built no executable called {name}"))?;
+    }
+    Ok(paths)
 }
 
 pub fn sysroot() -> Result<PathBuf> {

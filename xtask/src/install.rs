@@ -1,6 +1,5 @@
 //! Installing the tools that a task lacks, on Debian.
 
-use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -24,11 +23,15 @@ pub fn packages(names: &[&str]) -> Result<()> {
         missing.join(", ")
     );
     eprintln!("Installing {}", missing.join(", "));
+    update_package_lists();
+    apt_get().args(["install", "--yes", "--no-install-recommends"]).args(missing).run()
+}
+
+fn update_package_lists() {
     // One unreachable third-party source fails the update, but need not fail the install.
     if let Err(error) = apt_get().arg("update").run() {
         eprintln!("warning: {error:#}");
     }
-    apt_get().args(["install", "--yes", "--no-install-recommends"]).args(missing).run()
 }
 
 fn apt_get() -> Command {
@@ -45,19 +48,49 @@ fn is_installed(package: &str) -> bool {
         .is_ok_and(|output| output.stdout.starts_with(b"installed"))
 }
 
+/// Returns a PATH that has promtool. Installing Prometheus would start its service, so the package
+/// is only unpacked.
+pub fn promtool() -> Result<String> {
+    let folder = cargo::cache("prometheus")?;
+    let path = format!("{}:{}/usr/bin", std::env::var("PATH")?, folder.display());
+    if succeeds(Command::new("promtool").arg("--version").env("PATH", &path)) {
+        return Ok(path);
+    }
+    eprintln!("Downloading promtool");
+    update_package_lists();
+    // It has a package of its own since Debian 13.
+    let download = |package| {
+        succeeds(Command::new("apt-get").args(["download", package]).current_dir(&folder))
+    };
+    ensure!(download("promtool") || download("prometheus"), "cannot download Prometheus with apt");
+    let unpack = "dpkg-deb --extract ./*.deb . && rm ./*.deb";
+    Command::new("sh").args(["-c", unpack]).current_dir(&folder).run()?;
+    Ok(path)
+}
+
 pub fn llvm_tools() -> String {
     format!("/usr/lib/llvm-{LLVM_VERSION}/bin")
 }
 
 /// The sources of `core`, which the BPF target has no prebuilt copy of.
-pub fn rust_sources() -> Result<()> {
-    if Path::exists(&cargo::sysroot()?.join("lib/rustlib/src/rust/library/core")) {
+fn rust_sources() -> Result<()> {
+    if cargo::sysroot()?.join("lib/rustlib/src/rust/library/core").exists() {
         return Ok(());
     }
     rust_component("rust-src")
 }
 
-pub fn rust_component(name: &str) -> Result<()> {
+/// rustfmt and clippy, which a minimal toolchain lacks.
+pub fn linters() -> Result<()> {
+    for (subcommand, component) in [("fmt", "rustfmt"), ("clippy", "clippy")] {
+        if !succeeds(cargo::command().args([subcommand, "--version"])) {
+            rust_component(component)?;
+        }
+    }
+    Ok(())
+}
+
+fn rust_component(name: &str) -> Result<()> {
     Command::new("rustup")
         .args(["component", "add", name])
         .run()

@@ -1,10 +1,14 @@
 //! Development tasks, run as `cargo xtask TASK`. Each installs the tools that it lacks.
 
+mod bench;
 mod bpf;
 mod cargo;
 mod command;
+mod gcc;
 mod install;
+mod run;
 mod suite;
+mod test;
 mod vm;
 
 use std::process::ExitCode;
@@ -14,6 +18,9 @@ use anyhow::{Result, bail};
 const USAGE: &str = "\
 usage: cargo xtask TASK
 
+  run [ARGUMENT...]   Build pilotlight and run it as root; with no arguments, profile a demo
+  test                Run every check: format, lints, tests on this host and in a guest
+  bench [NAME...]     Measure pilotlight's cost beside its peers
   bpf [--check]       Rebuild the committed BPF objects, or check that they match their sources
   vm [OPTION...] [FILTER...]
                       Run the guest tests on a Debian kernel in QEMU
@@ -37,6 +44,9 @@ fn dispatch(arguments: &[String]) -> Result<ExitCode> {
         return Ok(ExitCode::from(2));
     };
     match task.as_str() {
+        "run" => return run::main(arguments),
+        "test" => test::main(arguments)?,
+        "bench" => bench::main(arguments)?,
         "bpf" => bpf::main(arguments)?,
         "vm" => return vm::main(arguments),
         "help" | "--help" | "-h" => println!("{USAGE}"),

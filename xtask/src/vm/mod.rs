@@ -19,6 +19,8 @@ use crate::{cargo, install, suite};
 /// or do not depend on the kernel.
 const GUEST_MODULES: [&str; 4] = ["guest::", "stacks::", "targets::", "unwinders::"];
 
+const PILOTLIGHT: &str = "/usr/bin/pilotlight";
+
 struct Options {
     kernel: String,
     cpus: u32,
@@ -79,14 +81,16 @@ pub fn run(arguments: &[String]) -> Result<u8> {
     let mut image = Initramfs::default();
     image.add_text("/init", include_str!("init.sh"));
     image.add_file("/bin/busybox", Path::new("/bin/busybox"))?;
-    image.add_file("/usr/bin/pilotlight", &cargo::build_pilotlight("dev")?)?;
     image.add_folder("/lib/modules", &kernel.modules)?;
     for file in &options.files {
         let name = file.file_name().with_context(|| format!("{} is no file", file.display()))?;
         image.add_file(Path::new("/opt").join(name), file)?;
     }
     let job = match &options.shell {
-        Some(command) => command.clone(),
+        Some(command) => {
+            image.add_file(PILOTLIGHT, &cargo::build_pilotlight("dev")?)?;
+            command.clone()
+        }
         None => add_suite(&mut image, &options.filters)?,
     };
     image.add_text("/job", &job);
@@ -101,6 +105,7 @@ pub fn run(arguments: &[String]) -> Result<u8> {
 /// Adds the tests to the image, and returns the command that runs them.
 fn add_suite(image: &mut Initramfs, filters: &[String]) -> Result<String> {
     let suite = suite::build()?;
+    image.add_file(PILOTLIGHT, &suite.pilotlight)?;
     image.add_file("/usr/bin/suite", &suite.executable)?;
     image.add_folder("/opt/workloads", &suite.workloads)?;
     let filters = match filters {

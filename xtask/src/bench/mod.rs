@@ -1,0 +1,115 @@
+//! `cargo xtask bench`: pilotlight's costs, as ratios to peers. Each file here is one benchmark,
+//! or a tool of theirs. Contenders take turns, so that a busy machine slows them alike.
+
+mod bpf_time;
+mod fdinfo;
+mod footprint;
+mod process;
+mod report;
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use self::process::Process;
+use self::report::Figure;
+use crate::command::{Checked, as_root, is_root};
+use crate::{cargo, gcc, install};
+
+type Benchmark = fn(&Bench) -> Result<Vec<Figure>>;
+
+const BENCHMARKS: [(&str, Benchmark); 2] =
+    [("bpf-time", bpf_time::measure), ("footprint", footprint::measure)];
+
+const HERTZ: u32 = 997;
+
+/// Hands the binary to the run under sudo, which has no cargo.
+const BUILT_VARIABLE: &str = "XTASK_BENCH_PILOTLIGHT";
+
+pub fn main(names: &[String]) -> Result<()> {
+    let known = BENCHMARKS.map(|(name, _)| name);
+    for name in names {
+        let advice = known.join(", ");
+        ensure!(known.contains(&name.as_str()), "there is no benchmark {name}\n  try: {advice}");
+    }
+    install::packages(&["linux-perf"])?;
+    let pilotlight = match std::env::var_os(BUILT_VARIABLE) {
+        Some(path) => path.into(),
+        None => cargo::build_pilotlight("release")?,
+    };
+    if !is_root() {
+        return as_root("env")
+            .arg(format!("{BUILT_VARIABLE}={}", pilotlight.display()))
+            .arg(std::env::current_exe()?)
+            .arg("bench")
+            .args(names)
+            .run();
+    }
+
+    let bench = Bench::new(pilotlight)?;
+    let mut missed = 0;
+    for (name, measure) in BENCHMARKS {
+        if names.is_empty() || names.iter().any(|wanted| wanted == name) {
+            println!("{name}: median (least to most)");
+            for figure in measure(&bench).context(name)? {
+                println!("  {figure}");
+                missed += usize::from(figure.misses_goal());
+            }
+        }
+    }
+    ensure!(missed == 0, "{missed} of the goals were missed");
+    Ok(())
+}
+
+/// What benchmarks share: the binary, and a folder that lasts for the run.
+struct Bench {
+    pilotlight: PathBuf,
+    folder: PathBuf,
+}
+
+#[derive(Clone, Copy)]
+enum FramePointers {
+    Kept,
+    Omitted,
+}
+
+impl Bench {
+    fn new(pilotlight: PathBuf) -> Result<Self> {
+        let folder = cargo::workspace().join(format!("target/bench-{}", std::process::id()));
+        fs::create_dir(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+        Ok(Self { pilotlight, folder })
+    }
+
+    /// Starts a program that burns CPU under 38 frames.
+    fn start_workload(&self, frame_pointers: FramePointers) -> Result<Process> {
+        let flag = match frame_pointers {
+            FramePointers::Kept => "-fno-omit-frame-pointer",
+            FramePointers::Omitted => "-fomit-frame-pointer",
+        };
+        let program = self.folder.join(format!("deep{flag}"));
+        if !program.exists() {
+            gcc::compile("profiler-user/tests/workloads/deep.c", &[flag], &program)?;
+        }
+        // The other five are `_start`, two of libc, `main` and the leaf.
+        Process::spawn(Command::new(program).args(["33", "600000"]))
+    }
+
+    /// `pilotlight record` on a running workload, writing folded text.
+    fn record(&self, workload: &Process) -> Command {
+        let mut command = Command::new(&self.pilotlight);
+        command.env_remove("SUDO_UID").env_remove("SUDO_GID").current_dir(&self.folder);
+        command.args(["record", "-o", "profile.folded", "-F", &HERTZ.to_string()]);
+        command.args(["-p", &workload.pid().to_string()]);
+        command
+    }
+}
+
+impl Drop for Bench {
+    fn drop(&mut self) {
+        if let Err(error) = fs::remove_dir_all(&self.folder) {
+            eprintln!("warning: cannot remove {}: {error}", self.folder.display());
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Processes whose costs are measured.
+
+use std::fs;
+use std::io::{self, Read};
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+/// Killed when dropped.
+pub struct Process {
+    child: Child,
+    reaped: bool,
+}
+
+pub struct Usage {
+    pub user_seconds: f64,
+    pub system_seconds: f64,
+    pub peak_resident_bytes: u64,
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Result<Self> {
+        let child = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
+        let child = child.with_context(|| format!("cannot run {:?}", command.get_program()))?;
+        Ok(Self { child, reaped: false })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Its CPU time so far.
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid()))?;
+        let (_, after_name) = stat.rsplit_once(") ").context("a malformed /proc/PID/stat")?;
+        let user_and_system = after_name.split(' ').skip(11).take(2);
+        let ticks: f64 = user_and_system.map(str::parse::<f64>).sum::<Result<_, _>>()?;
+        Ok(ticks / 100.0)
+    }
+
+    /// Waits for it to succeed.
+    pub fn finish(mut self) -> Result<Usage> {
+        let mut messages = String::new();
+        self.child.stderr.take().expect("it is piped").read_to_string(&mut messages)?;
+        let mut status = 0;
+        // SAFETY: zeroes are a valid `rusage`, and both pointers outlive the call.
+        let (result, usage) = unsafe {
+            let mut usage: libc::rusage = std::mem::zeroed();
+            (libc::wait4(self.pid() as i32, &mut status, 0, &mut usage), usage)
+        };
+        ensure!(result > 0, "cannot wait for a process: {}", io::Error::last_os_error());
+        self.reaped = true;
+        ensure!(status == 0, "a measured process failed:\n{messages}");
+        let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+        Ok(Usage {
+            user_seconds: seconds(usage.ru_utime),
+            system_seconds: seconds(usage.ru_stime),
+            peak_resident_bytes: usage.ru_maxrss as u64 * 1024,
+        })
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if !self.reaped && self.child.kill().is_ok() {
+            let _ = self.child.wait();
+        }
+    }
+}

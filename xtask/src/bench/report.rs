@@ -1,0 +1,45 @@
+//! A measured figure, and its line of the report.
+
+use std::fmt;
+
+pub struct Figure {
+    name: &'static str,
+    unit: &'static str,
+    /// One for each repeat, sorted.
+    values: Vec<f64>,
+    limit: Option<f64>,
+}
+
+impl Figure {
+    pub fn new(name: &'static str, unit: &'static str, values: impl Iterator<Item = f64>) -> Self {
+        let mut values: Vec<f64> = values.collect();
+        values.sort_by(f64::total_cmp);
+        Self { name, unit, values, limit: None }
+    }
+
+    /// Sets a goal for the median.
+    pub fn at_most(self, limit: f64) -> Self {
+        Self { limit: Some(limit), ..self }
+    }
+
+    pub fn misses_goal(&self) -> bool {
+        self.limit.is_some_and(|limit| self.median().is_nan() || self.median() > limit)
+    }
+
+    fn median(&self) -> f64 {
+        self.values[self.values.len() / 2]
+    }
+}
+
+impl fmt::Display for Figure {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Self { name, unit, values, limit } = self;
+        let (median, least, most) = (self.median(), values[0], values[values.len() - 1]);
+        write!(out, "{name:<40} {median:>8.2} {unit:<5} ({least:.2} to {most:.2})")?;
+        if let Some(limit) = limit {
+            let verdict = if self.misses_goal() { "MISSED" } else { "met" };
+            write!(out, "  goal: at most {limit:.2}, {verdict}")?;
+        }
+        Ok(())
+    }
+}
