@@ -1,0 +1,59 @@
+//! Settings that user space fixes before the programs are verified.
+//! The verifier removes every branch that they rule out.
+
+use bytemuck::{Pod, Zeroable};
+
+/// The kernel's limit on process IDs (`PID_MAX_LIMIT`).
+pub const MAX_PIDS: u32 = 1 << 22;
+
+/// Values of [`Config::target`].
+pub mod target {
+    pub const ALL: u32 = 0;
+    /// The processes whose bits are set in the `TARGETS` map.
+    pub const PROCESSES: u32 = 1;
+    /// Tasks under the one entry of the `CGROUP` map.
+    pub const CGROUP: u32 = 2;
+}
+
+/// Values of [`Config::unwind`].
+pub mod unwind {
+    pub const TABLES: u32 = 0;
+    pub const FRAME_POINTERS: u32 = 1;
+    pub const SNAPSHOT: u32 = 2;
+}
+
+/// Byte offsets in kernel structures, read from BTF.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct KernelOffsets {
+    pub task_comm: u32,
+    pub task_exec_id: u32,
+    pub task_flags: u32,
+    pub task_leader: u32,
+    pub task_mm: u32,
+    pub task_pid: u32,
+    pub task_stack: u32,
+    pub task_tgid: u32,
+    pub task_thread_pid: u32,
+    pub task_thread_pointer: u32,
+    pub mm_start_code: u32,
+    pub mm_start_stack: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub namespace_inode: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Config {
+    pub offsets: KernelOffsets,
+    pub target: u32,
+    pub unwind: u32,
+    /// Inode of the profiler's PID namespace; 0 when that is the root one.
+    pub pid_namespace: u32,
+    /// What one snapshot page costs of a CPU's budget, which refills in real time.
+    pub page_cost_ns: u32,
+    pub ring_bytes: u32,
+    /// How much of a frame-pointer chain the kernel will give.
+    pub frame_pointer_bytes: u32,
+}

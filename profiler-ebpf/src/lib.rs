@@ -1,0 +1,12 @@
+//! What the BPF programs and user space agree on: settings go down, tables go down, records come up.
+//! The unwind step lives here too, so that tests run it on the host.
+#![no_std]
+#![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch))]
+
+pub mod config;
+pub mod record;
+pub mod rule;
+pub mod table;
+pub mod x86_64;
+
+pub use x86_64 as arch;

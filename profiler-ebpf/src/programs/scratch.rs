@@ -1,0 +1,69 @@
+//! Working memory, one area for each CPU and kind of program: a BPF stack holds only 512 bytes.
+
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::PerCpuArray;
+use pilotlight_ebpf::arch::{REGISTER_COUNT, Registers};
+use pilotlight_ebpf::record::{MAX_KERNEL_FRAMES, MAX_USER_FRAMES, SampleHeader, counter};
+use pilotlight_ebpf::rule::Cursor;
+use pilotlight_ebpf::table::opaque;
+
+use crate::maps::{atomic_add, count};
+
+/// Kinds of program that can interrupt each other.
+pub const AREAS: u32 = 1;
+pub const MAX_WORDS: usize = 2 * REGISTER_COUNT + MAX_KERNEL_FRAMES + MAX_USER_FRAMES;
+
+#[map]
+static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(AREAS, 0);
+
+#[repr(C)]
+pub struct Scratch {
+    users: u64,
+    /// The time up to which this area's snapshot budget is spent.
+    pub budget_spent_until_ns: u64,
+    /// How many of `words` are in use.
+    pub length: u64,
+    pub cursor: Cursor,
+    pub user_registers: Registers,
+    pub header: SampleHeader,
+    pub words: [u64; MAX_WORDS],
+    #[cfg(feature = "walk")]
+    pub walk: crate::walk::WalkState,
+}
+
+impl Scratch {
+    /// Runs `work` on this CPU's area, unless a preempted program holds it.
+    #[inline(always)]
+    pub fn with(area: u32, work: impl FnOnce(&mut Self)) {
+        let Some(scratch) = SCRATCH.get_ptr_mut(area) else { return };
+        // SAFETY: the map value outlives the program, and `users` makes the borrow exclusive.
+        unsafe {
+            let users = &raw mut (*scratch).users;
+            atomic_add(users, 1);
+            if users.read_volatile() == 1 {
+                work(&mut *scratch);
+            } else {
+                count(counter::SCRATCH_BUSY);
+            }
+            atomic_add(users, u64::MAX);
+        }
+    }
+
+    /// The next `N` free words, if there are that many.
+    #[inline(always)]
+    pub fn room<const N: usize>(&mut self) -> Option<&mut [u64; N]> {
+        let length = opaque(self.length) as usize;
+        // SAFETY: `length + N` lies within `words`.
+        (length <= MAX_WORDS - N)
+            .then(|| unsafe { &mut *self.words.as_mut_ptr().add(length).cast() })
+    }
+
+    #[inline(always)]
+    pub fn push_user_frame(&mut self, frame: u64) {
+        if let Some([word]) = self.room() {
+            *word = frame;
+            self.length += 1;
+            self.header.user_frames += 1;
+        }
+    }
+}

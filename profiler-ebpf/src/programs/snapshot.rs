@@ -1,0 +1,102 @@
+//! Copies the rest of a user stack into the ring, page by page, for user space to unwind.
+
+use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP};
+use aya_ebpf::helpers::generated as helpers;
+use pilotlight_ebpf::arch::{RED_ZONE, USER_END};
+use pilotlight_ebpf::record::{MAX_SNAPSHOT_PAGES, PAGE_BYTES, StackPage, flag, kind};
+
+use crate::maps::SAMPLES;
+use crate::scratch::Scratch;
+use crate::task::Task;
+
+const PAGE: u64 = PAGE_BYTES as u64;
+/// How much unused budget a CPU may save up.
+const BURST_NS: u64 = 1_000_000_000;
+/// A top further above the stack pointer than this belongs to another stack.
+const MAX_STACK_BYTES: u64 = 8 << 20;
+/// What to copy of a stack whose top is unknown: a coroutine's, or a signal handler's own.
+const UNKNOWN_STACK_BYTES: u64 = 32 << 10;
+
+/// Fills `size` bytes at `into` from the current process.
+///
+/// # Safety
+/// `into` must have room for `size` bytes.
+#[inline(always)]
+pub unsafe fn read_user(into: *mut u8, size: usize, address: u64) -> bool {
+    // A kernel address could lock up kernels from 5.19 to early 6.1.
+    // SAFETY: the helper checks the source, and the caller vouches for the destination.
+    address < USER_END - PAGE
+        && unsafe { helpers::bpf_probe_read_user(into.cast(), size as u32, address as _) } == 0
+}
+
+#[inline(never)]
+pub fn copy_stack(scratch: &mut Scratch) {
+    let now = scratch.header.time_ns;
+    if scratch.budget_spent_until_ns > now {
+        scratch.header.flags |= flag::SNAPSHOT_REFUSED;
+        return;
+    }
+    scratch.budget_spent_until_ns = scratch.budget_spent_until_ns.max(now.saturating_sub(BURST_NS));
+
+    let sp = scratch.cursor.sp;
+    let is_main_thread = scratch.header.tid == scratch.header.process.pid;
+    let main_top = scratch.header.process.start_stack;
+    let top = if is_main_thread || main_top.wrapping_sub(sp) <= MAX_STACK_BYTES {
+        main_top
+    } else {
+        Task::current().thread_pointer()
+    };
+    // An epilogue's rules still point at the registers that it has just popped.
+    let bottom = sp.wrapping_sub(RED_ZONE);
+    if top.wrapping_sub(sp) <= MAX_STACK_BYTES {
+        copy_range(scratch, bottom, top);
+    } else {
+        copy_range(scratch, bottom, sp.wrapping_add(UNKNOWN_STACK_BYTES));
+        // A handler on its own stack returns to the thread's.
+        copy_range(scratch, top.wrapping_sub(UNKNOWN_STACK_BYTES), top);
+    }
+}
+
+#[inline(never)]
+fn copy_range(scratch: &mut Scratch, bottom: u64, top: u64) {
+    let mut address = bottom & !(PAGE - 1);
+    for _ in 0..MAX_SNAPSHOT_PAGES {
+        if address > top || !copy_page(scratch, address) {
+            break;
+        }
+        address = address.wrapping_add(PAGE);
+    }
+}
+
+/// Returns false when the ring has no room. A page that was never touched is skipped.
+#[inline(always)]
+fn copy_page(scratch: &mut Scratch, address: u64) -> bool {
+    let mut probe = 0u8;
+    // SAFETY: one byte is read into one byte.
+    if !unsafe { read_user(&raw mut probe, 1, address) } {
+        return true;
+    }
+    // The last quarter of the ring is for samples, which are worth more than their pages.
+    let has_room =
+        SAMPLES.query(BPF_RB_AVAIL_DATA.into()) < u64::from(setting!(ring_bytes) / 4 * 3);
+    let Some(mut entry) = has_room.then(|| SAMPLES.reserve::<StackPage>(0)).flatten() else {
+        scratch.header.flags |= flag::SNAPSHOT_REFUSED;
+        return false;
+    };
+    let page = entry.as_mut_ptr();
+    // SAFETY: the ring reserved a whole `StackPage`, and every field is written before it is sent.
+    let is_read = unsafe {
+        (*page).kind = kind::STACK_PAGE;
+        (*page).writer = scratch.header.writer;
+        (*page).time_ns = scratch.header.time_ns;
+        (*page).address = address;
+        read_user((&raw mut (*page).bytes).cast(), PAGE_BYTES, address)
+    };
+    if is_read {
+        entry.submit(BPF_RB_NO_WAKEUP.into());
+    } else {
+        entry.discard(BPF_RB_NO_WAKEUP.into());
+    }
+    scratch.budget_spent_until_ns += u64::from(setting!(page_cost_ns));
+    true
+}

@@ -1,0 +1,141 @@
+//! Reads the kernel's `task_struct`, at offsets that user space took from BTF.
+
+use aya_ebpf::helpers::generated as helpers;
+use pilotlight_ebpf::arch::Registers;
+
+const MAX_PID_NAMESPACE_DEPTH: u32 = 32;
+const UPID_BYTES: u32 = 16;
+const UPID_NAMESPACE: u32 = 8;
+const PF_IO_WORKER: u32 = 0x10;
+const PF_KTHREAD: u32 = 0x20_0000;
+
+/// Fills `value` from kernel memory, or with zeros.
+#[inline(always)]
+fn read_into<T>(value: &mut T, base: u64, offset: u32) {
+    let address = base.wrapping_add(offset.into());
+    // SAFETY: the helper checks the source, and only plain integers are read.
+    unsafe {
+        helpers::bpf_probe_read_kernel(
+            (value as *mut T).cast(),
+            size_of::<T>() as u32,
+            address as _,
+        )
+    };
+}
+
+#[inline(always)]
+fn read<T: Default>(base: u64, offset: u32) -> T {
+    let mut value = T::default();
+    read_into(&mut value, base, offset);
+    value
+}
+
+#[derive(Clone, Copy)]
+pub struct Task(u64);
+
+impl Task {
+    #[inline(always)]
+    pub fn at(address: u64) -> Self {
+        Self(address)
+    }
+
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helper takes no arguments.
+        Self(unsafe { helpers::bpf_get_current_task() })
+    }
+
+    #[inline(always)]
+    pub fn leader(self) -> Self {
+        Self(read(self.0, setting!(offsets.task_leader)))
+    }
+
+    #[inline(always)]
+    pub fn is_leader(self) -> bool {
+        read::<u32>(self.0, setting!(offsets.task_pid)) == read(self.0, setting!(offsets.task_tgid))
+    }
+
+    #[inline(always)]
+    pub fn name_into(self, name: &mut [u8; 16]) {
+        read_into(name, self.0, setting!(offsets.task_comm));
+    }
+
+    #[inline(always)]
+    pub fn exec_id(self) -> u32 {
+        read(self.0, setting!(offsets.task_exec_id))
+    }
+
+    /// Where thread libraries keep a thread's own data: just above its stack.
+    #[inline(always)]
+    pub fn thread_pointer(self) -> u64 {
+        read(self.0, setting!(offsets.task_thread_pointer))
+    }
+
+    /// The top of the main thread's stack, or 0 when the task has no user stack to walk.
+    #[inline(always)]
+    pub fn start_stack(self) -> u64 {
+        let memory: u64 = read(self.0, setting!(offsets.task_mm));
+        let flags: u32 = read(self.0, setting!(offsets.task_flags));
+        if memory == 0 || flags & (PF_KTHREAD | PF_IO_WORKER) != 0 {
+            return 0;
+        }
+        // `exec` sets this last. Until then the registers belong to a program that is gone.
+        if read::<u64>(memory, setting!(offsets.mm_start_code)) == 0 {
+            return 0;
+        }
+        read(memory, setting!(offsets.mm_start_stack))
+    }
+
+    /// This thread's ID in the profiler's PID namespace, or 0 when it has none there.
+    #[inline(always)]
+    pub fn visible_id(self) -> u32 {
+        if setting!(pid_namespace) == 0 {
+            return read(self.0, setting!(offsets.task_pid));
+        }
+        id_in_namespace(self.0)
+    }
+}
+
+#[inline(never)]
+fn id_in_namespace(task: u64) -> u32 {
+    let pid: u64 = read(task, setting!(offsets.task_thread_pid));
+    let deepest: u32 = read(pid, setting!(offsets.pid_level));
+    // Level 0 is the root namespace, which is not ours here.
+    for level in 1..MAX_PID_NAMESPACE_DEPTH + 1 {
+        if level > deepest {
+            break;
+        }
+        let entry = setting!(offsets.pid_numbers).wrapping_add(level * UPID_BYTES);
+        let namespace: u64 = read(pid, entry.wrapping_add(UPID_NAMESPACE));
+        if read::<u32>(namespace, setting!(offsets.namespace_inode)) == setting!(pid_namespace) {
+            return read(pid, entry);
+        }
+    }
+    0
+}
+
+/// The current task's process and thread IDs in the profiler's PID namespace.
+#[inline(always)]
+pub fn current_ids() -> (u32, u32) {
+    if setting!(pid_namespace) == 0 {
+        let both = aya_ebpf::helpers::bpf_get_current_pid_tgid();
+        return ((both >> 32) as u32, both as u32);
+    }
+    let task = Task::current();
+    (task.leader().visible_id(), task.visible_id())
+}
+
+/// The registers that the current task had when it last entered the kernel.
+#[inline(always)]
+pub fn user_registers_into(registers: &mut Registers) {
+    #[cfg(feature = "walk")]
+    // SAFETY: the second helper gets the pointer that it asks for from the first.
+    let address = unsafe { helpers::bpf_task_pt_regs(helpers::bpf_get_current_task_btf()) } as u64;
+    #[cfg(not(feature = "walk"))]
+    let address = {
+        const KERNEL_STACK_BYTES: usize = 16 << 10;
+        let stack: u64 = read(Task::current().0, setting!(offsets.task_stack));
+        stack.wrapping_add((KERNEL_STACK_BYTES - size_of::<Registers>()) as u64)
+    };
+    read_into(registers, address, 0);
+}

@@ -1,0 +1,173 @@
+//! Walks a user stack with the tables that user space has taught.
+//!
+//! A frame in known code costs one line of the rule cache and, every 512 bytes of stack, one helper
+//! call. A cache miss adds two map lookups and three searches.
+
+use aya_ebpf::helpers::generated as helpers;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, HashMap};
+use pilotlight_ebpf::arch::{self, Registers};
+use pilotlight_ebpf::record::{MAX_USER_FRAMES, ProcessKey, ending};
+use pilotlight_ebpf::rule::{PackedRule, Rule, Step};
+use pilotlight_ebpf::table::{
+    ANONYMOUS, Block, MAX_PROCESSES, PIECE_SHIFT, Piece, PieceKey, ProcessRanges, last_at_most,
+    opaque,
+};
+
+use crate::scratch::Scratch;
+use crate::snapshot::read_user;
+
+const WINDOW_BYTES: u64 = 512;
+const CACHED_RULES: usize = 1024;
+/// User space may need registers that the walk does not track, so it starts over from the leaf
+/// when that adds no more than this to the snapshot.
+const REWIND_BYTES: u64 = 2 << 10;
+/// The same, when the next rule is known to be of that kind.
+const REWIND_BYTES_FOR_RARE_RULE: u64 = 32 << 10;
+const CONTINUE: u64 = 0;
+const STOP: u64 = 1;
+
+#[map]
+static PROCESSES: HashMap<ProcessKey, ProcessRanges> = HashMap::with_max_entries(MAX_PROCESSES, 0);
+#[map]
+static PIECES: HashMap<PieceKey, Piece> = HashMap::with_max_entries(1, 0);
+#[map]
+static BLOCKS: Array<Block> = Array::with_max_entries(1, 0);
+
+#[repr(C)]
+pub struct WalkState {
+    rewind_bytes: u64,
+    window: Window,
+    cache: [CachedRule; CACHED_RULES],
+}
+
+#[repr(C)]
+struct CachedRule {
+    address: u64,
+    generation: u32,
+    rule: PackedRule,
+}
+
+/// The aligned part of the stack that was read last.
+#[repr(C)]
+struct Window {
+    start: u64,
+    words: [u64; WINDOW_BYTES as usize / 8],
+}
+
+impl Window {
+    const EMPTY: u64 = u64::MAX;
+
+    #[inline(always)]
+    fn read(&mut self, address: u64) -> Option<u64> {
+        // A misaligned address keeps its low bits, and so never matches.
+        let start = address & !(WINDOW_BYTES - 8);
+        if start != self.start {
+            // SAFETY: `words` holds one window.
+            if start % 8 != 0
+                || !unsafe {
+                    read_user(self.words.as_mut_ptr().cast(), WINDOW_BYTES as usize, start)
+                }
+            {
+                return None;
+            }
+            self.start = start;
+        }
+        Some(self.words[(opaque(address) % WINDOW_BYTES / 8) as usize])
+    }
+}
+
+/// State lives in the scratch map, so that the verifier sees every turn of the loop as the same.
+#[repr(C)]
+struct Walk<'a> {
+    scratch: &'a mut Scratch,
+    ranges: &'a ProcessRanges,
+}
+
+/// Leaves `header.ending` at `RESUME` where the tables do not know the way.
+#[inline(always)]
+pub fn walk(scratch: &mut Scratch) {
+    // SAFETY: an entry that is replaced under us changes its generation, which `find_rule` checks.
+    let Some(ranges) = (unsafe { PROCESSES.get(&scratch.header.process) }) else { return };
+    scratch.header.generation = ranges.generation as u32;
+    scratch.walk.window.start = Window::EMPTY;
+    scratch.walk.rewind_bytes = REWIND_BYTES;
+    let mut walk = Walk { scratch, ranges };
+    // SAFETY: `one_frame` has the callback's signature, and gets `walk` as its context.
+    unsafe {
+        helpers::bpf_loop(MAX_USER_FRAMES as u32, one_frame as *mut _, (&raw mut walk).cast(), 0)
+    };
+
+    let walked_bytes = scratch.cursor.sp.wrapping_sub(scratch.user_registers.0[Registers::SP]);
+    if scratch.header.ending == ending::RESUME && walked_bytes <= scratch.walk.rewind_bytes {
+        scratch.length -= u64::from(scratch.header.user_frames) - 1;
+        scratch.header.user_frames = 1;
+        scratch.cursor = scratch.user_registers.cursor();
+    }
+}
+
+#[inline(never)]
+extern "C" fn one_frame(_index: u64, walk: &mut Walk) -> u64 {
+    let scratch = &mut *walk.scratch;
+    let Some(rule) = cached_rule(scratch, walk.ranges) else { return STOP };
+    let window = &mut scratch.walk.window;
+    scratch.header.ending =
+        match arch::step(rule.unpack(), &mut scratch.cursor, |address| window.read(address)) {
+            Step::Moved if usize::from(scratch.header.user_frames) < MAX_USER_FRAMES => {
+                scratch.push_user_frame(scratch.cursor.ip);
+                return CONTINUE;
+            }
+            Step::Moved => ending::TOO_DEEP,
+            Step::Root => ending::ROOT,
+            Step::Unsupported => {
+                scratch.walk.rewind_bytes = REWIND_BYTES_FOR_RARE_RULE;
+                ending::RESUME
+            }
+            Step::Unreadable | Step::Implausible => ending::BROKEN,
+        };
+    STOP
+}
+
+#[inline(always)]
+fn cached_rule(scratch: &mut Scratch, ranges: &ProcessRanges) -> Option<PackedRule> {
+    let (address, generation) = (scratch.cursor.instruction(), scratch.header.generation);
+    // Nearby calls share a cache line.
+    let slot = (address >> 3 ^ address >> 13).wrapping_add(u64::from(generation) << 6);
+    let cached = &mut scratch.walk.cache[opaque(slot) as usize % CACHED_RULES];
+    if cached.address != address || cached.generation != generation {
+        let rule = find_rule(ranges, generation, address)?;
+        *cached = CachedRule { address, generation, rule };
+    }
+    Some(cached.rule)
+}
+
+#[inline(always)]
+fn find_rule(list: &ProcessRanges, generation: u32, address: u64) -> Option<PackedRule> {
+    let index = last_at_most(&list.starts, address);
+    let (offset, range) = (address.wrapping_sub(list.starts[index]), list.ranges[index]);
+    if offset >= range.length.into() || read_again(&list.generation) as u32 != generation {
+        return None;
+    }
+    if range.file == ANONYMOUS {
+        return Some(PackedRule::new(Rule::FramePointer));
+    }
+    let elf_address = range.elf_start.wrapping_add(offset);
+    let key = PieceKey { file: range.file, number: (elf_address >> PIECE_SHIFT) as u32 };
+    let within_piece = u64::from(elf_address as u16);
+    // SAFETY: a piece that is replaced under us leads to a block with another owner.
+    let piece = unsafe { PIECES.get(&key) }?;
+    let block = BLOCKS.get(piece.blocks[last_at_most(&piece.starts, within_piece)].into())?;
+    let rule = block.rules[last_at_most(&block.starts, within_piece)];
+    (read_again(&block.owner.file) == key.file && read_again(&block.owner.number) == key.number)
+        .then_some(rule)
+}
+
+/// Reads a value after everything that was read before, as user space may be changing it.
+#[inline(always)]
+fn read_again<T: Copy>(value: &T) -> T {
+    // SAFETY: the assembly is an empty compiler barrier, and a reference is valid to read.
+    unsafe {
+        core::arch::asm!("");
+        core::ptr::read_volatile(value)
+    }
+}

@@ -1,0 +1,96 @@
+//! Records in the sample ring. A sample's [`StackPage`]s come first, then its [`SampleHeader`],
+//! followed by 64-bit words: kernel frames, user frames, and the register sets that its flags name.
+
+use bytemuck::{Pod, Zeroable};
+
+pub const MAX_KERNEL_FRAMES: usize = 127;
+pub const MAX_USER_FRAMES: usize = 1024;
+pub const PAGE_BYTES: usize = 4096;
+/// The most pages that a sample copies of one stack.
+pub const MAX_SNAPSHOT_PAGES: usize = 64;
+
+/// Set on a user frame that is an interrupted instruction, not a return address.
+pub const INTERRUPTED: u64 = 1 << 63;
+
+/// The first word of each record.
+pub mod kind {
+    pub const SAMPLE: u32 = 1;
+    pub const STACK_PAGE: u32 = 2;
+}
+
+/// Bits of [`SampleHeader::flags`].
+pub mod flag {
+    /// The CPU was in the kernel.
+    pub const IN_KERNEL: u8 = 1;
+    /// The task's user-mode registers follow the frames.
+    pub const USER_REGISTERS: u8 = 1 << 1;
+    /// The snapshot budget was spent, or the ring too full for pages.
+    pub const SNAPSHOT_REFUSED: u8 = 1 << 2;
+}
+
+/// Values of [`SampleHeader::ending`]: how the user chain stops.
+pub mod ending {
+    /// A kernel thread, or a process between two programs or past its last instruction.
+    pub const NO_USER_STACK: u8 = 0;
+    pub const ROOT: u8 = 1;
+    /// User space goes on from the last frame, with `resume_sp` and `resume_bp`.
+    pub const RESUME: u8 = 2;
+    pub const TOO_DEEP: u8 = 3;
+    /// The stack does not hold what its rules say.
+    pub const BROKEN: u8 = 4;
+    /// The kernel's unchecked frame-pointer chain.
+    pub const FRAME_POINTERS: u8 = 5;
+}
+
+/// Indices into the `COUNTERS` map.
+pub mod counter {
+    pub const TAKEN: u32 = 0;
+    pub const RING_FULL: u32 = 1;
+    pub const SCRATCH_BUSY: u32 = 2;
+    pub const COUNT: u32 = 3;
+}
+
+/// One program run by one process. A reused PID or an `exec` gives another key.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct ProcessKey {
+    /// As the profiler's PID namespace sees it.
+    pub pid: u32,
+    pub exec_id: u32,
+    pub start_stack: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct SampleHeader {
+    pub kind: u32,
+    /// Which scratch area built the sample; with `time_ns`, it claims the pages.
+    pub writer: u32,
+    pub time_ns: u64,
+    pub period: u64,
+    pub cgroup_id: u64,
+    pub process: ProcessKey,
+    pub resume_sp: u64,
+    pub resume_bp: u64,
+    pub tid: u32,
+    /// Of the mapping list that the walk used; 0 when it had none.
+    pub generation: u32,
+    pub cpu: u16,
+    pub user_frames: u16,
+    pub kernel_frames: u8,
+    pub event: u8,
+    pub flags: u8,
+    pub ending: u8,
+    pub process_name: [u8; 16],
+    pub thread_name: [u8; 16],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct StackPage {
+    pub kind: u32,
+    pub writer: u32,
+    pub time_ns: u64,
+    pub address: u64,
+    pub bytes: [u8; PAGE_BYTES],
+}

@@ -1,0 +1,107 @@
+//! How to get from a frame to its caller, in the few shapes that cover nearly all compiled code.
+
+use bytemuck::{Pod, Zeroable};
+
+/// The CFA (canonical frame address) is the caller's stack pointer.
+/// `bp_slot` counts words from the CFA down to the saved frame pointer; 0 means unchanged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    /// Only user space can evaluate it.
+    Unsupported,
+    /// A thread's entry point.
+    Root,
+    FromSp {
+        cfa_offset: u32,
+        bp_slot: u8,
+    },
+    FromBp {
+        cfa_offset: u32,
+        bp_slot: u8,
+    },
+    /// No unwind information: trust the frame pointer, if it looks like one.
+    FramePointer,
+    /// The signal trampoline, with the interrupted registers on its stack.
+    Signal,
+    /// A 16-byte PLT entry, which has pushed a word once it reaches byte `pushed_at`.
+    Plt {
+        pushed_at: u32,
+    },
+    /// A realigned stack, which keeps its CFA `cfa_below_bp` bytes under the frame pointer.
+    Realigned {
+        cfa_below_bp: u32,
+    },
+}
+
+/// A [`Rule`] in 32 bits: 20 of offset, 8 of slot and 4 of shape.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct PackedRule(u32);
+
+impl PackedRule {
+    pub const MAX_OFFSET: u32 = (1 << 20) - 1;
+
+    /// A rule whose offset does not fit becomes [`Rule::Unsupported`].
+    #[inline(always)]
+    pub const fn new(rule: Rule) -> Self {
+        let (shape, slot, offset) = match rule {
+            Rule::Unsupported => (0, 0, 0),
+            Rule::Root => (1, 0, 0),
+            Rule::FromSp { cfa_offset, bp_slot } => (2, bp_slot, cfa_offset),
+            Rule::FromBp { cfa_offset, bp_slot } => (3, bp_slot, cfa_offset),
+            Rule::FramePointer => (4, 0, 0),
+            Rule::Signal => (5, 0, 0),
+            Rule::Plt { pushed_at } => (6, 0, pushed_at),
+            Rule::Realigned { cfa_below_bp } => (7, 0, cfa_below_bp),
+        };
+        if offset > Self::MAX_OFFSET {
+            return Self(0);
+        }
+        Self(offset << 12 | (slot as u32) << 4 | shape)
+    }
+
+    #[inline(always)]
+    pub const fn unpack(self) -> Rule {
+        let (bp_slot, offset) = ((self.0 >> 4) as u8, self.0 >> 12);
+        match self.0 & 0xf {
+            1 => Rule::Root,
+            2 => Rule::FromSp { cfa_offset: offset, bp_slot },
+            3 => Rule::FromBp { cfa_offset: offset, bp_slot },
+            4 => Rule::FramePointer,
+            5 => Rule::Signal,
+            6 => Rule::Plt { pushed_at: offset },
+            7 => Rule::Realigned { cfa_below_bp: offset },
+            _ => Rule::Unsupported,
+        }
+    }
+}
+
+/// Where a walk stands.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cursor {
+    /// Carries [`INTERRUPTED`](crate::record::INTERRUPTED) unless it is a return address.
+    pub ip: u64,
+    pub sp: u64,
+    pub bp: u64,
+    /// Nonzero when `bp` came from a frame-pointer chain, where 0 ends the stack.
+    pub bp_is_chained: u64,
+}
+
+impl Cursor {
+    /// An address inside the instruction that this frame is executing.
+    #[inline(always)]
+    pub const fn instruction(&self) -> u64 {
+        (self.ip & !crate::record::INTERRUPTED).wrapping_add(self.ip >> 63).wrapping_sub(1)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// The cursor now stands in the caller.
+    Moved,
+    Root,
+    Unsupported,
+    Unreadable,
+    /// The caller's frame would not lie above this one.
+    Implausible,
+}

@@ -1,0 +1,121 @@
+//! Registers and the unwind step of x86-64.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::record::INTERRUPTED;
+use crate::rule::{Cursor, Rule, Step};
+
+pub const REGISTER_COUNT: usize = 21;
+/// Bytes under the stack pointer that a function may use, and signals leave alone.
+pub const RED_ZONE: u64 = 128;
+/// The end of user memory with five-level page tables.
+pub const USER_END: u64 = 1 << 56;
+/// No real frame is larger; a frame pointer that says otherwise holds something else.
+const MAX_FRAME_BYTES: u64 = 8 << 20;
+
+/// The kernel's `struct pt_regs`.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Registers(pub [u64; REGISTER_COUNT]);
+
+impl Registers {
+    pub const BP: usize = 4;
+    pub const IP: usize = 16;
+    pub const CS: usize = 17;
+    pub const SP: usize = 19;
+    const USER32_CS: u64 = 0x23;
+
+    #[inline(always)]
+    pub const fn in_user_mode(&self) -> bool {
+        self.0[Self::CS] & 3 == 3
+    }
+
+    #[inline(always)]
+    pub const fn is_32_bit(&self) -> bool {
+        self.0[Self::CS] & 0xffff == Self::USER32_CS
+    }
+
+    #[inline(always)]
+    pub const fn cursor(&self) -> Cursor {
+        let Self(words) = self;
+        Cursor {
+            ip: words[Self::IP] | INTERRUPTED,
+            sp: words[Self::SP],
+            bp: words[Self::BP],
+            bp_is_chained: 0,
+        }
+    }
+}
+
+/// Where `struct ucontext` keeps registers, from the signal trampoline's stack pointer.
+pub mod signal_frame {
+    pub const BP: u64 = 120;
+    pub const SP: u64 = 160;
+    pub const IP: u64 = 168;
+}
+
+/// Moves `cursor` to the caller. `read` gives the word at an address.
+///
+/// All shapes share one pair of reads, which keeps the BPF program small.
+#[inline(always)]
+pub fn step(rule: Rule, cursor: &mut Cursor, mut read: impl FnMut(u64) -> Option<u64>) -> Step {
+    let Cursor { sp, bp, .. } = *cursor;
+    let saved_at = |cfa: u64, slot: u8| (slot != 0).then(|| cfa.wrapping_sub(8 * u64::from(slot)));
+    let (cfa, bp_at) = match rule {
+        Rule::FromSp { cfa_offset, bp_slot } => {
+            let cfa = sp.wrapping_add(cfa_offset.into());
+            (cfa, saved_at(cfa, bp_slot))
+        }
+        Rule::FromBp { cfa_offset, bp_slot } => {
+            let cfa = bp.wrapping_add(cfa_offset.into());
+            (cfa, saved_at(cfa, bp_slot))
+        }
+        Rule::FramePointer if bp == 0 && cursor.bp_is_chained != 0 => return Step::Root,
+        Rule::FramePointer if bp % 8 != 0 || bp.wrapping_sub(sp) > MAX_FRAME_BYTES => {
+            return Step::Implausible;
+        }
+        Rule::FramePointer => (bp.wrapping_add(16), Some(bp)),
+        Rule::Plt { pushed_at } => {
+            (sp.wrapping_add(if cursor.ip & 15 >= pushed_at.into() { 16 } else { 8 }), None)
+        }
+        Rule::Realigned { cfa_below_bp } => match read(bp.wrapping_sub(cfa_below_bp.into())) {
+            Some(cfa) => (cfa, Some(bp)),
+            None => return Step::Unreadable,
+        },
+        Rule::Signal => return step_over_signal(cursor, read),
+        Rule::Root => return Step::Root,
+        Rule::Unsupported => return Step::Unsupported,
+    };
+    if cfa <= sp {
+        return Step::Implausible;
+    }
+    let Some(caller_bp) = bp_at.map_or(Some(bp), &mut read) else { return Step::Unreadable };
+    let Some(return_address) = read(cfa.wrapping_sub(8)) else { return Step::Unreadable };
+    let by_frame_pointer = matches!(rule, Rule::FramePointer);
+    match return_address {
+        0 if !by_frame_pointer => Step::Root,
+        1..USER_END => {
+            *cursor = Cursor {
+                ip: return_address,
+                sp: cfa,
+                bp: caller_bp,
+                bp_is_chained: by_frame_pointer.into(),
+            };
+            Step::Moved
+        }
+        _ => Step::Implausible,
+    }
+}
+
+#[inline(always)]
+fn step_over_signal(cursor: &mut Cursor, mut read: impl FnMut(u64) -> Option<u64>) -> Step {
+    let mut saved = |offset| read(cursor.sp.wrapping_add(offset));
+    let Some(bp) = saved(signal_frame::BP) else { return Step::Unreadable };
+    let Some(sp) = saved(signal_frame::SP) else { return Step::Unreadable };
+    let Some(ip) = saved(signal_frame::IP) else { return Step::Unreadable };
+    if ip >= USER_END {
+        return Step::Implausible;
+    }
+    *cursor = Cursor { ip: ip | INTERRUPTED, sp, bp, bp_is_chained: 0 };
+    Step::Moved
+}

@@ -1,0 +1,99 @@
+//! The bytes of an open file.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use memmap2::{Mmap, UncheckedAdvice};
+use rustix::fs::{MemfdFlags, Mode, OFlags};
+
+use super::deadline::within_deadline;
+use super::frame_table::FrameIndex;
+use super::locate::Stamp;
+
+/// The largest file that is copied from a file system whose reads may hang.
+const MAX_COPY_BYTES: u64 = 256 << 20;
+/// FUSE, NFS, 9P, Ceph, AFS and three kinds of SMB, by `statfs` type.
+const REMOTE_FILE_SYSTEMS: [u32; 8] =
+    [0x6573_5546, 0x6969, 0x0102_1997, 0x00c3_6400, 0x6b41_4653, 0x517b, 0xff53_4d42, 0xfe53_4d42];
+
+/// Read [`Self::bytes`] inside [`guarded`](super::guarded).
+#[derive(Debug)]
+pub struct Contents {
+    file: File,
+    map: Mmap,
+    stamp: Stamp,
+    is_damaged: AtomicBool,
+    pub(super) frame_index: OnceLock<FrameIndex>,
+}
+
+impl Contents {
+    pub(super) fn load(handle: Arc<OwnedFd>, stamp: Stamp) -> Option<Self> {
+        let file = within_deadline(stamp.device, move || {
+            // Without NONBLOCK, a lease on the file would hold the call for 45 seconds.
+            let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
+            let file =
+                File::from(rustix::fs::open(descriptor_path(&*handle), flags, Mode::empty()).ok()?);
+            if !Stamp::of(&file).ok()?.has_contents_of(&stamp) {
+                return None;
+            }
+            if !REMOTE_FILE_SYSTEMS.contains(&(rustix::fs::fstatfs(&file).ok()?.f_type as u32)) {
+                return Some(file);
+            }
+            (stamp.size <= MAX_COPY_BYTES).then(|| in_memory(file.take(stamp.size)).ok())?
+        })?;
+        Self::of(file)
+    }
+
+    pub(super) fn of(file: File) -> Option<Self> {
+        // SAFETY: another process may change the file. Its readers treat all bytes as untrusted,
+        // and `guarded` catches the fault that a truncation raises.
+        let map = unsafe { Mmap::map(&file) }.ok()?;
+        Some(Self {
+            stamp: Stamp::of(&file).ok()?,
+            file,
+            map,
+            is_damaged: false.into(),
+            frame_index: OnceLock::new(),
+        })
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.map
+    }
+
+    /// A path that leads to this very file, for libraries that take only paths.
+    pub fn path(&self) -> PathBuf {
+        descriptor_path(&self.file)
+    }
+
+    /// Whether the file is as it was when it was opened.
+    pub fn is_intact(&self) -> bool {
+        !self.is_damaged.load(Ordering::Relaxed)
+            && Stamp::of(&self.file).is_ok_and(|now| now.has_contents_of(&self.stamp))
+    }
+
+    pub(super) fn mark_damaged(&self) {
+        self.is_damaged.store(true, Ordering::Relaxed);
+    }
+
+    /// Stops counting the pages read so far as ours. They stay in the page cache.
+    pub(super) fn release_pages(&self) {
+        // SAFETY: the mapping is read-only, so the same bytes come back on the next read.
+        let _ = unsafe { self.map.unchecked_advise(UncheckedAdvice::DontNeed) };
+    }
+}
+
+fn descriptor_path(descriptor: &impl AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", descriptor.as_raw_fd()).into()
+}
+
+/// A file in memory with all that `source` gives.
+pub(super) fn in_memory(mut source: impl Read) -> std::io::Result<File> {
+    let mut file = File::from(rustix::fs::memfd_create("pilotlight", MemfdFlags::CLOEXEC)?);
+    std::io::copy(&mut source, &mut file)?;
+    Ok(file)
+}

@@ -1,0 +1,140 @@
+//! Finds the very file that a process mapped, wherever its name now leads.
+
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags};
+
+use super::deadline::{Device, within_deadline};
+use crate::address::ProcessAddress;
+use crate::raw::{MappedFile, Pid};
+
+/// Such a handle does not open the file, so a FIFO or a device behind it is harmless.
+const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+/// Changes whenever a file's contents do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Stamp {
+    pub device: Device,
+    pub inode: u64,
+    pub size: u64,
+    modified_ns: i64,
+    changed_ns: i64,
+}
+
+impl Stamp {
+    /// Fails for anything but a regular file.
+    pub fn of(file: impl AsFd) -> io::Result<Self> {
+        let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+        let status = rustix::fs::statx(file, "", flags, StatxFlags::BASIC_STATS)?;
+        if FileType::from_raw_mode(status.stx_mode.into()) != FileType::RegularFile {
+            return Err(io::Error::other("not a regular file"));
+        }
+        let nanoseconds = |time: rustix::fs::StatxTimestamp| {
+            time.tv_sec.saturating_mul(1_000_000_000).saturating_add(time.tv_nsec.into())
+        };
+        Ok(Self {
+            device: (status.stx_dev_major, status.stx_dev_minor),
+            inode: status.stx_ino,
+            size: status.stx_size,
+            modified_ns: nanoseconds(status.stx_mtime),
+            changed_ns: nanoseconds(status.stx_ctime),
+        })
+    }
+
+    /// Renaming or deleting a file changes its stamp, but not what it holds.
+    pub fn has_contents_of(&self, other: &Self) -> bool {
+        (self.inode, self.size, self.modified_ns) == (other.inode, other.size, other.modified_ns)
+    }
+}
+
+pub struct Found {
+    pub handle: OwnedFd,
+    pub stamp: Stamp,
+}
+
+impl Found {
+    pub fn new(handle: OwnedFd) -> io::Result<Self> {
+        Ok(Self { stamp: Stamp::of(&handle)?, handle })
+    }
+}
+
+/// Who mapped a file, where and when.
+#[derive(Clone, Debug)]
+pub struct Whereabouts {
+    pub file: MappedFile,
+    pub range: Range<ProcessAddress>,
+    /// A thread of the process, since the leader may have ended.
+    pub tid: Pid,
+    /// Ancestors, which mostly see the same files and live longer.
+    pub relatives: [Pid; 3],
+    pub mapped_unix_ns: i64,
+}
+
+impl Whereabouts {
+    /// Root folders in which to look, the process's own first and the profiler's last.
+    pub(super) fn roots(&self) -> impl Iterator<Item = OwnedFd> + use<> {
+        let tasks = std::iter::once(self.tid).chain(self.relatives).filter(|&pid| pid != 0);
+        let paths = tasks.map(|pid| format!("/proc/{pid}/root")).chain(["/".to_owned()]);
+        paths.filter_map(|path| {
+            rustix::fs::open(path, HANDLE | OFlags::DIRECTORY, Mode::empty()).ok()
+        })
+    }
+
+    fn through_mapping(&self) -> Option<Found> {
+        let Self { tid, range, file, .. } = self;
+        let links = [
+            format!("/proc/{tid}/map_files/{:x}-{:x}", range.start.0, range.end.0),
+            format!("/proc/{tid}/exe"),
+        ];
+        // The process may have mapped something else there since.
+        links
+            .iter()
+            .filter_map(|link| open_own(link.as_ref()).ok())
+            .find(|found| self.is_same_inode(found, file))
+    }
+
+    fn is_same_inode(&self, found: &Found, file: &MappedFile) -> bool {
+        // On overlayfs and btrfs, a mapping's device differs from the one that `stat` gives.
+        const VIRTUAL_MAJOR: u32 = 0;
+        found.stamp.inode == file.inode
+            && (found.stamp.device == file.device || found.stamp.device.0 == VIRTUAL_MAJOR)
+    }
+
+    fn by_name(&self, accepts: impl Fn(&Found) -> bool) -> Option<Found> {
+        self.roots().filter_map(|root| open_within(&root, &self.file.path).ok()).find(accepts)
+    }
+}
+
+pub fn open_own(path: &Path) -> io::Result<Found> {
+    Found::new(rustix::fs::open(path, HANDLE, Mode::empty())?)
+}
+
+/// Resolves `path` as if `root` were `/`, so that no link leads out of a container.
+pub fn open_within(root: &OwnedFd, path: &Path) -> io::Result<Found> {
+    let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+    Found::new(rustix::fs::openat2(root, path, HANDLE, Mode::empty(), resolve)?)
+}
+
+pub fn find(whereabouts: Whereabouts) -> Option<Found> {
+    within_deadline(whereabouts.file.device, move || {
+        // A file that changed after it was mapped may be a new one with the old inode number.
+        let is_unchanged = |found: &Found| {
+            !(whereabouts.mapped_unix_ns..crate::clock::unix_ns()).contains(&found.stamp.changed_ns)
+        };
+        let is_it = |found: &Found| {
+            whereabouts.is_same_inode(found, &whereabouts.file) && is_unchanged(found)
+        };
+        whereabouts.through_mapping().or_else(|| whereabouts.by_name(is_it))
+    })
+}
+
+pub fn find_again(whereabouts: Whereabouts, stamp: Stamp) -> Option<OwnedFd> {
+    within_deadline(whereabouts.file.device, move || {
+        let mapped =
+            whereabouts.through_mapping().filter(|found| found.stamp.has_contents_of(&stamp));
+        Some(mapped.or_else(|| whereabouts.by_name(|found| found.stamp == stamp))?.handle)
+    })
+}

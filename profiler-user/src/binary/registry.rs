@@ -1,0 +1,151 @@
+//! All files that profiled processes have mapped, and which of them are held open.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::locate::{self, Found, Stamp};
+use super::{Binary, Whereabouts, contents};
+use crate::clock::{SECOND_NS, monotonic_ns};
+use crate::raw::MappedFile;
+
+/// How many files that nothing maps any more are remembered, in case they run again.
+const MAX_UNMAPPED: usize = 1024;
+/// Pages of a file that has been idle this long are no longer counted as ours.
+const IDLE_NS: u64 = SECOND_NS;
+
+pub struct Binaries {
+    by_stamp: HashMap<Stamp, Arc<Binary>>,
+    /// Saves a search while the file is open, when its inode number cannot have been reused.
+    by_mapping: HashMap<MappedFile, std::sync::Weak<Binary>>,
+    vdso: Option<Arc<Binary>>,
+    max_open: usize,
+    /// An upper bound between sweeps.
+    open: usize,
+    linger: Duration,
+}
+
+impl Binaries {
+    /// A file that nothing maps is closed after `linger`, so that its mount can go.
+    pub fn new(linger: Duration) -> Self {
+        let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile)
+            .current
+            .unwrap_or(u64::MAX);
+        let max_open = (descriptors / 3).clamp(8, 512) as usize;
+        Self {
+            by_stamp: HashMap::default(),
+            by_mapping: HashMap::default(),
+            vdso: None,
+            max_open,
+            open: 0,
+            linger,
+        }
+    }
+
+    /// The file behind a mapping. One that cannot be found still has a name.
+    pub fn mapped(&mut self, whereabouts: Whereabouts) -> Arc<Binary> {
+        let known = self.by_mapping.get(&whereabouts.file).and_then(std::sync::Weak::upgrade);
+        let binary = known
+            .filter(|known| whereabouts.file.generation != 0 && is_unchanged(known))
+            .unwrap_or_else(|| {
+                let binary = match locate::find(whereabouts.clone()) {
+                    Some(found) => self.adopt(&whereabouts.file.path, found),
+                    None => {
+                        log::debug!(
+                            "cannot find {}, which process {} mapped",
+                            whereabouts.file.path.display(),
+                            whereabouts.tid
+                        );
+                        Arc::new(Binary::new(&whereabouts.file.path, None))
+                    }
+                };
+                self.by_mapping.insert(whereabouts.file.clone(), Arc::downgrade(&binary));
+                binary
+            });
+        binary.touch();
+        let mut state = binary.state();
+        (state.whereabouts, state.retry_after_ns) = (Some(whereabouts), 0);
+        drop(state);
+        binary
+    }
+
+    fn adopt(&mut self, path: &Path, found: Found) -> Arc<Binary> {
+        if self.open >= self.max_open {
+            self.sweep();
+        }
+        if let Some(known) = self.by_stamp.get(&found.stamp) {
+            if !known.is_open() {
+                self.open += 1;
+                known.state().handle = Some(Arc::new(found.handle));
+            }
+            return known.clone();
+        }
+        self.open += 1;
+        self.by_stamp.entry(found.stamp).or_insert(Arc::new(Binary::new(path, Some(found)))).clone()
+    }
+
+    /// The kernel gives every 64-bit process the same vDSO, so ours serves for all.
+    pub fn vdso(&mut self) -> Arc<Binary> {
+        let copy = || Found::new(contents::in_memory(own_vdso()?).ok()?.into()).ok();
+        self.vdso.get_or_insert_with(|| Arc::new(Binary::new("[vdso]".as_ref(), copy()))).clone()
+    }
+
+    /// Closes and forgets what has not been used. Returns how many files stay open.
+    pub fn sweep(&mut self) -> usize {
+        let now = monotonic_ns();
+        let idle_ns =
+            |binary: &Binary| now.saturating_sub(binary.last_used_ns.load(Ordering::Relaxed));
+        let mut all: Vec<_> =
+            self.by_stamp.iter().map(|(stamp, binary)| (idle_ns(binary), *stamp)).collect();
+        all.sort_unstable_by_key(|(idle_ns, _)| *idle_ns);
+        let mut unmapped = 0;
+        self.open = 0;
+        for (idle_ns, stamp) in all {
+            let binary = &self.by_stamp[&stamp];
+            let is_mapped = Arc::strong_count(binary) > 1;
+            if self.open >= self.max_open * 3 / 4
+                || (!is_mapped && idle_ns > self.linger.as_nanos() as u64)
+            {
+                binary.close();
+            } else if let Some(contents) =
+                binary.state().contents.as_ref().filter(|_| idle_ns < 2 * IDLE_NS)
+            {
+                contents.release_pages();
+            }
+            self.open += usize::from(binary.is_open());
+            unmapped += usize::from(!is_mapped);
+            if !is_mapped && unmapped > MAX_UNMAPPED {
+                self.by_stamp.remove(&stamp);
+            }
+        }
+        self.by_mapping.retain(|_, binary| binary.upgrade().is_some_and(|binary| binary.is_open()));
+        self.open
+    }
+}
+
+fn is_unchanged(binary: &Binary) -> bool {
+    let state = binary.state();
+    match (&state.contents, &state.handle, &binary.stamp) {
+        (Some(contents), _, _) => contents.is_intact(),
+        (_, Some(handle), Some(stamp)) => {
+            Stamp::of(handle).is_ok_and(|now| now.has_contents_of(stamp))
+        }
+        _ => false,
+    }
+}
+
+fn own_vdso() -> Option<&'static [u8]> {
+    let maps = std::fs::read("/proc/self/maps").ok()?;
+    let region = crate::process::procfs::parse_maps(&maps)
+        .find(|region| region.backing == crate::raw::Backing::Vdso)?;
+    // SAFETY: the vDSO stays mapped and readable for the life of the process.
+    Some(unsafe {
+        std::slice::from_raw_parts(
+            region.start.0 as *const u8,
+            (region.end.0 - region.start.0) as usize,
+        )
+    })
+}

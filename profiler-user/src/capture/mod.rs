@@ -1,0 +1,192 @@
+//! Takes samples. Settings come in; BPF is loaded, perf events are opened, and the rings give
+//! [`Record`]s of samples and of what processes did.
+
+mod btf;
+mod cpus;
+mod perf_event;
+mod perf_ring;
+mod privilege;
+mod programs;
+mod sample_ring;
+pub mod side_band;
+mod table_maps;
+mod target;
+
+use std::collections::BTreeMap;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use pilotlight_ebpf::record::counter;
+use rustix::event::epoll;
+
+pub use target::{Marks, Target};
+
+use crate::counts::{Counts, Loss};
+use crate::profile::Event;
+use crate::raw::{Body, Pid, Record};
+use crate::unwind::TableWriter;
+use perf_ring::PerfRing;
+use programs::Programs;
+use sample_ring::SampleRing;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Unwind {
+    /// In the kernel where it knows the code, otherwise from a copy of the stack
+    Auto,
+    /// By frame pointers alone
+    Fp,
+    /// Always from a copy of the stack
+    Snapshot,
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub target: Target,
+    pub frequency: u64,
+    pub unwind: Unwind,
+    pub table_bytes: u64,
+    /// For each CPU.
+    pub snapshot_bytes_per_second: u64,
+    pub ring_bytes: u64,
+}
+
+impl Settings {
+    pub fn events(&self) -> Vec<Event> {
+        vec![Event::cpu(self.frequency)]
+    }
+}
+
+/// The events of one CPU.
+struct Cpu {
+    side_band: PerfRing,
+    samplers: Vec<OwnedFd>,
+}
+
+pub struct Capture {
+    settings: Settings,
+    programs: Programs,
+    samples: SampleRing,
+    cpus: BTreeMap<u32, Cpu>,
+    marks: Option<Arc<Marks>>,
+    cgroup: Option<OwnedFd>,
+    already_running: Vec<Pid>,
+    wakeups: OwnedFd,
+    counts: Arc<Counts>,
+}
+
+impl Capture {
+    /// Sampling has begun when this returns.
+    pub fn open(settings: Settings, counts: Arc<Counts>) -> Result<Self> {
+        settings.target.check()?;
+        perf_event::check_frequency(settings.frequency)?;
+        privilege::check(&settings.target)?;
+        privilege::raise_limits();
+        let cgroup = settings.target.open_cgroup()?;
+        let mut programs = Programs::load(&settings, cgroup.as_ref())?;
+        let marks = programs.follow_forks(&settings.target)?.map(Arc::new);
+        let samples = SampleRing::new(programs.take_map("SAMPLES")?)?;
+        let wakeups = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let mut capture = Self {
+            settings,
+            programs,
+            samples,
+            cpus: BTreeMap::new(),
+            marks,
+            cgroup,
+            already_running: Vec::new(),
+            wakeups,
+            counts,
+        };
+        capture.wake_on(&capture.samples)?;
+        for cpu in cpus::online()? {
+            capture.open_cpu(cpu)?;
+        }
+        if let (Target::Processes(pids), Some(marks)) = (&capture.settings.target, &capture.marks) {
+            capture.already_running = marks.mark_families(pids);
+        }
+        Ok(capture)
+    }
+
+    fn open_cpu(&mut self, cpu: u32) -> Result<()> {
+        let side_band = perf_event::open_side_band(cpu, self.cgroup.as_ref())
+            .context("cannot watch processes")?;
+        self.wake_on(&side_band)?;
+        let sampler =
+            perf_event::open_cpu_clock(cpu, self.settings.frequency, self.programs.sampler()?)
+                .context("cannot start sampling")?;
+        self.cpus.insert(cpu, Cpu { side_band, samplers: vec![sampler] });
+        Ok(())
+    }
+
+    /// Says which processes are sampled, when the target is a command or some PIDs.
+    pub fn marks(&self) -> Option<Arc<Marks>> {
+        self.marks.clone()
+    }
+
+    /// Targets that were there first, and should be read before they can end.
+    pub fn already_running(&self) -> &[Pid] {
+        &self.already_running
+    }
+
+    /// The kernel's unwind tables, unless it does not walk stacks.
+    pub fn take_tables(&mut self) -> Result<Option<Box<dyn TableWriter>>> {
+        Ok(self.programs.take_tables()?.map(|maps| Box::new(maps) as _))
+    }
+
+    /// Edge-triggered, so that data which asked for no wake-up waits for the timer.
+    pub fn wake_on(&self, source: &impl AsFd) -> Result<()> {
+        Ok(epoll::add(
+            &self.wakeups,
+            source,
+            epoll::EventData::new_u64(0),
+            epoll::EventFlags::IN | epoll::EventFlags::ET,
+        )?)
+    }
+
+    /// Sleeps until a process does something, the sample ring fills, or `timeout` passes.
+    pub fn wait(&self, timeout: Duration) {
+        let mut ready = [MaybeUninit::uninit(); 64];
+        let _ = epoll::wait(&self.wakeups, &mut ready, timeout.try_into().ok().as_ref());
+    }
+
+    /// Empties the rings. Samples go first, so that the mappings of each one come with it or before.
+    pub fn drain(&mut self, records: &mut Vec<Record>) {
+        self.samples.drain(records, &self.counts);
+        let is_target = |pid| self.marks.as_ref().is_none_or(|marks| marks.contains(pid));
+        for cpu in self.cpus.values_mut() {
+            let mut last_ns = None;
+            let may_have_overflowed = cpu.side_band.drain(|bytes| {
+                let Some(record) = side_band::parse_live(bytes) else { return };
+                last_ns = Some(record.time_ns);
+                let concerns_us = match record.body {
+                    Body::Mapped { pid, .. }
+                    | Body::Exec { pid }
+                    | Body::ThreadEnded { pid, .. }
+                    | Body::Forked { parent: pid, .. } => pid != 0 && is_target(pid),
+                    _ => true,
+                };
+                records.extend(concerns_us.then_some(record));
+            });
+            // The kernel reports a loss only with its next record, which may be much later.
+            if may_have_overflowed {
+                records.push(Record { time_ns: last_ns.unwrap_or(0), body: Body::Gap });
+            }
+        }
+        self.programs.flush_log();
+    }
+
+    /// Copies BPF's own counters.
+    pub fn update_counts(&self) {
+        self.counts.taken.set(self.programs.counter(counter::TAKEN));
+        self.counts.lost(Loss::RingFull).set(self.programs.counter(counter::RING_FULL));
+        self.counts.lost(Loss::ScratchBusy).set(self.programs.counter(counter::SCRATCH_BUSY));
+    }
+
+    /// No sample is taken after this returns.
+    pub fn stop(&mut self) {
+        self.cpus.values_mut().for_each(|cpu| cpu.samplers.clear());
+    }
+}

@@ -1,0 +1,85 @@
+//! Reads records from a perf event's ring buffer.
+
+use std::io;
+use std::mem::offset_of;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use memmap2::{MmapOptions, MmapRaw};
+use perf_event_open_sys::bindings::perf_event_mmap_page;
+
+/// Room for about 2,000 mappings.
+const DATA_BYTES: usize = 256 << 10;
+/// A mapping with the longest path.
+const MAX_RECORD_BYTES: usize = 4096 + 128;
+const HEADER_BYTES: usize = 8;
+
+pub struct PerfRing {
+    event: OwnedFd,
+    /// A page of control data, then the ring.
+    memory: MmapRaw,
+    record: Vec<u8>,
+}
+
+impl AsFd for PerfRing {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.event.as_fd()
+    }
+}
+
+impl PerfRing {
+    pub fn new(event: OwnedFd) -> io::Result<Self> {
+        let memory =
+            MmapOptions::new().len(rustix::param::page_size() + DATA_BYTES).map_raw(&event)?;
+        Ok(Self { event, memory, record: Vec::new() })
+    }
+
+    fn position(&self, field_offset: usize) -> &AtomicU64 {
+        // SAFETY: both callers name an aligned 64-bit field of the control page.
+        unsafe { AtomicU64::from_ptr(self.memory.as_mut_ptr().add(field_offset).cast()) }
+    }
+
+    /// Replaces `self.record` with `length` bytes from `position`, which the kernel has published.
+    fn copy(&mut self, position: u64, length: usize) {
+        let start = position as usize % DATA_BYTES;
+        let before_wrap = length.min(DATA_BYTES - start);
+        self.record.clear();
+        for (start, length) in [(start, before_wrap), (0, length - before_wrap)] {
+            // SAFETY: the part lies in the ring, and the kernel leaves it alone until the tail passes it.
+            let part = unsafe {
+                std::slice::from_raw_parts(
+                    self.memory.as_ptr().add(rustix::param::page_size() + start),
+                    length,
+                )
+            };
+            self.record.extend_from_slice(part);
+        }
+    }
+
+    /// Shows `visit` each waiting record. Returns whether the ring got too full to take another.
+    pub fn drain(&mut self, mut visit: impl FnMut(&[u8])) -> bool {
+        let (head_at, tail_at) = (
+            offset_of!(perf_event_mmap_page, data_head),
+            offset_of!(perf_event_mmap_page, data_tail),
+        );
+        let (head, first) = (
+            self.position(head_at).load(Ordering::Acquire),
+            self.position(tail_at).load(Ordering::Relaxed),
+        );
+        if head == first {
+            return false;
+        }
+        let mut tail = first;
+        while tail < head {
+            self.copy(tail, HEADER_BYTES);
+            let length =
+                usize::from(u16::from_ne_bytes([self.record[6], self.record[7]])).max(HEADER_BYTES);
+            self.copy(tail, length);
+            visit(&self.record);
+            tail += length as u64;
+        }
+        self.position(tail_at).store(head, Ordering::Release);
+        self.position(head_at).load(Ordering::Acquire) - first
+            > (DATA_BYTES - MAX_RECORD_BYTES) as u64
+    }
+}

@@ -1,0 +1,208 @@
+//! Loads the BPF object that suits this kernel.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+
+use anyhow::{Context, Result};
+use aya::maps::{CgroupArray, Map, MapData, PerCpuArray};
+use aya::programs::{PerfEvent, ProgramError, ProgramType, RawTracePoint};
+use aya::sys::{BpfHelper, is_helper_supported};
+use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
+use aya_log::EbpfLogger;
+use pilotlight_ebpf::config::{Config, target, unwind};
+use pilotlight_ebpf::record::{MAX_USER_FRAMES, PAGE_BYTES};
+use pilotlight_ebpf::table::Block;
+
+use super::table_maps::{Plain, TableMaps};
+use super::{Marks, Settings, Target, Unwind, btf};
+use crate::clock::SECOND_NS;
+use crate::problem::{causes, problem};
+use crate::process::procfs::sysctl;
+
+static WALKING_OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/x86_64-walk.o");
+static COPYING_OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/x86_64-copy.o");
+
+/// `PROC_PID_INIT_INO`.
+const ROOT_PID_NAMESPACE: u32 = 0xefff_fffc;
+const SAMPLER: &str = "on_overflow";
+
+pub struct Programs {
+    object: Ebpf,
+    counters: PerCpuArray<MapData, u64>,
+    logger: Option<EbpfLogger<&'static dyn log::Log>>,
+    uses_tables: bool,
+}
+
+/// Whether this kernel can run the table walk.
+pub fn kernel_can_walk() -> bool {
+    [BpfHelper::BPF_FUNC_loop, BpfHelper::BPF_FUNC_task_pt_regs]
+        .into_iter()
+        .all(|helper| is_helper_supported(ProgramType::PerfEvent, helper).unwrap_or(false))
+}
+
+impl Programs {
+    pub fn load(settings: &Settings, cgroup: Option<&OwnedFd>) -> Result<Self> {
+        let can_walk = kernel_can_walk();
+        let uses_tables = can_walk && settings.unwind == Unwind::Auto;
+        if settings.unwind == Unwind::Auto && !can_walk {
+            log::info!(
+                "this kernel cannot walk stacks in BPF (that takes Linux 5.17); unwinding from snapshots"
+            );
+        }
+        let config = Plain(config(settings, uses_tables)?);
+        let blocks = if uses_tables {
+            (settings.table_bytes / size_of::<Block>() as u64).clamp(1, u16::MAX.into()) as u32
+        } else {
+            1
+        };
+        let is_logging = log::log_enabled!(target: "programs", log::Level::Debug);
+        let log_level = if is_logging { aya_log::Level::Debug as u8 } else { 0 };
+        let mut loader = EbpfLoader::new();
+        loader
+            .btf(None)
+            .verifier_log_level(VerifierLogLevel::DEBUG | VerifierLogLevel::STATS)
+            .override_global("CONFIG", &config, true)
+            .override_global(aya_log::LEVEL, &log_level, true)
+            .map_max_entries("SAMPLES", config.0.ring_bytes)
+            .map_max_entries("PIECES", blocks)
+            .map_max_entries("BLOCKS", blocks);
+        for (map, is_used) in [
+            ("AYA_LOGS", is_logging),
+            ("PROCESSES", uses_tables),
+            ("TARGETS", config.0.target == target::PROCESSES),
+        ] {
+            if !is_used {
+                loader.map_max_entries(map, 1);
+            }
+        }
+        let mut object =
+            loader.load(if can_walk { WALKING_OBJECT } else { COPYING_OBJECT }).map_err(refusal)?;
+
+        let logger = is_logging.then(|| EbpfLogger::init(&mut object)).transpose()?;
+        if let Some(cgroup) = cgroup {
+            CgroupArray::try_from(object.map_mut("CGROUP").context("no cgroup map")?)?.set(
+                0,
+                cgroup.as_fd(),
+                0,
+            )?;
+        }
+        program::<PerfEvent>(&mut object, SAMPLER)?.load().map_err(refusal)?;
+        if config.0.target == target::PROCESSES {
+            program::<RawTracePoint>(&mut object, "on_fork")?.load().map_err(refusal)?;
+        }
+        let counters = object.take_map("COUNTERS").context("no counters")?.try_into()?;
+        Ok(Self { object, counters, logger, uses_tables })
+    }
+
+    pub fn take_map(&mut self, name: &str) -> Result<Map> {
+        self.object.take_map(name).with_context(|| format!("the BPF object has no map {name}"))
+    }
+
+    pub fn take_tables(&mut self) -> Result<Option<TableMaps>> {
+        if !self.uses_tables {
+            return Ok(None);
+        }
+        TableMaps::new(
+            self.take_map("PROCESSES")?,
+            self.take_map("PIECES")?,
+            self.take_map("BLOCKS")?,
+        )
+        .map(Some)
+    }
+
+    /// From now on a marked process passes its mark to its children.
+    pub fn follow_forks(&mut self, target: &Target) -> Result<Option<Marks>> {
+        let (Target::Command(_) | Target::Processes(_), Some(Map::Array(marks))) =
+            (target, self.object.map("TARGETS"))
+        else {
+            return Ok(None);
+        };
+        let marks = Marks::map(marks.fd())?;
+        program::<RawTracePoint>(&mut self.object, "on_fork")?
+            .attach("sched_process_fork")
+            .map_err(refusal)?;
+        Ok(Some(marks))
+    }
+
+    pub fn sampler(&self) -> Result<BorrowedFd<'_>> {
+        Ok(self.object.program(SAMPLER).context("no sampler")?.fd()?.as_fd())
+    }
+
+    pub fn counter(&self, index: u32) -> u64 {
+        self.counters.get(&index, 0).map_or(0, |by_cpu| by_cpu.iter().sum())
+    }
+
+    pub fn flush_log(&mut self) {
+        self.logger.iter_mut().for_each(EbpfLogger::flush);
+    }
+}
+
+fn program<'a, Kind>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut Kind>
+where
+    &'a mut Kind: TryFrom<&'a mut aya::programs::Program, Error = ProgramError>,
+{
+    Ok(object
+        .program_mut(name)
+        .with_context(|| format!("the BPF object has no program {name}"))?
+        .try_into()?)
+}
+
+fn config(settings: &Settings, uses_tables: bool) -> Result<Config> {
+    let namespace = std::fs::metadata("/proc/self/ns/pid")
+        .map_or(ROOT_PID_NAMESPACE, |status| status.ino() as u32);
+    if std::fs::read_link("/proc/self")
+        .ok()
+        .is_none_or(|pid| pid.as_os_str() != std::process::id().to_string().as_str())
+    {
+        return Err(problem(
+            "/proc does not show this PID namespace",
+            "mount a new /proc, as `unshare --mount-proc` does",
+        ));
+    }
+    let max_frames =
+        sysctl("kernel.perf_event_max_stack").unwrap_or(127).clamp(1, MAX_USER_FRAMES as i64);
+    Ok(Config {
+        offsets: btf::kernel_offsets()?,
+        target: match settings.target {
+            Target::All => target::ALL,
+            Target::Command(_) | Target::Processes(_) => target::PROCESSES,
+            Target::Cgroup(_) => target::CGROUP,
+        },
+        unwind: match settings.unwind {
+            _ if uses_tables => unwind::TABLES,
+            Unwind::Fp => unwind::FRAME_POINTERS,
+            _ => unwind::SNAPSHOT,
+        },
+        pid_namespace: if namespace == ROOT_PID_NAMESPACE { 0 } else { namespace },
+        page_cost_ns: (PAGE_BYTES as u64 * SECOND_NS / settings.snapshot_bytes_per_second.max(1))
+            .try_into()
+            .unwrap_or(u32::MAX),
+        ring_bytes: settings
+            .ring_bytes
+            .clamp(rustix::param::page_size() as u64, 1 << 30)
+            .next_power_of_two() as u32,
+        frame_pointer_bytes: 8 * max_frames as u32,
+    })
+}
+
+/// One line for the user; the verifier's own account goes to `-v`.
+fn refusal(error: impl Into<anyhow::Error>) -> anyhow::Error {
+    let error = error.into();
+    causes(&error).lines().for_each(|line| log::info!("{line}"));
+    let system_error = error.chain().find_map(|cause| cause.downcast_ref::<std::io::Error>());
+    let locked_limit = rustix::process::getrlimit(rustix::process::Resource::Memlock).current;
+    let advice = match (system_error.and_then(std::io::Error::raw_os_error), locked_limit) {
+        (Some(libc::EPERM), Some(_)) => {
+            "raise the limit on locked memory (RLIMIT_MEMLOCK: `ulimit -l unlimited`), and run `pilotlight doctor`"
+        }
+        (Some(libc::ENOMEM), _) => {
+            "lower --table-size or --ring-size, or raise the cgroup's memory limit"
+        }
+        _ => {
+            "run `pilotlight doctor`; pilotlight needs Linux 5.10 or later, and -v shows the kernel's reasons"
+        }
+    };
+    let cause =
+        system_error.map_or_else(|| "it was not understood".to_owned(), crate::problem::in_words);
+    problem(format!("the kernel refused pilotlight's BPF program: {cause}"), advice)
+}

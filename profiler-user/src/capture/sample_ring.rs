@@ -1,0 +1,113 @@
+//! Turns the records in BPF's ring into samples.
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use anyhow::Result;
+use aya::maps::{Map, MapData, RingBuf};
+use foldhash::HashMap;
+use pilotlight_ebpf::arch::REGISTER_COUNT;
+use pilotlight_ebpf::record::{SampleHeader, StackPage, ending, flag, kind};
+
+use crate::address::{ChainEntry, KernelAddress};
+use crate::counts::Counts;
+use crate::raw::{Body, Ending, Record, Registers, Sample, StackMemory, Subject, TaskName};
+
+/// Ends a drain that the kernel keeps feeding, so that the other rings get their turn.
+const MAX_BYTES_PER_DRAIN: usize = 64 << 20;
+
+pub struct SampleRing {
+    ring: RingBuf<MapData>,
+    /// Pages that wait for their sample, with its time, by writer.
+    pages: HashMap<u32, (u64, StackMemory)>,
+}
+
+impl AsFd for SampleRing {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.ring.as_fd()
+    }
+}
+
+impl SampleRing {
+    pub fn new(map: Map) -> Result<Self> {
+        Ok(Self { ring: map.try_into()?, pages: HashMap::default() })
+    }
+
+    pub fn drain(&mut self, records: &mut Vec<Record>, counts: &Counts) {
+        let mut drained = 0;
+        while drained < MAX_BYTES_PER_DRAIN
+            && let Some(item) = self.ring.next()
+        {
+            drained += item.len();
+            if item.starts_with(&kind::STACK_PAGE.to_ne_bytes()) {
+                let Ok(page) = bytemuck::try_from_bytes::<StackPage>(&item) else { continue };
+                let (time_ns, stack) = self.pages.entry(page.writer).or_default();
+                if std::mem::replace(time_ns, page.time_ns) != page.time_ns {
+                    *stack = StackMemory::default();
+                }
+                stack.push(page.address, page.bytes.to_vec());
+                counts.snapshot_bytes.add(page.bytes.len() as u64);
+            } else if let Some((header, mut sample)) = parse_sample(&item) {
+                let pages = self
+                    .pages
+                    .remove(&header.writer)
+                    .filter(|(time_ns, _)| *time_ns == header.time_ns);
+                sample.stack = pages.map(|(_, stack)| stack).unwrap_or_default();
+                records.push(Record { time_ns: header.time_ns, body: Body::Sample(sample) });
+            }
+        }
+    }
+}
+
+fn parse_sample(record: &[u8]) -> Option<(&SampleHeader, Box<Sample>)> {
+    let (header, words) = record.split_at_checked(size_of::<SampleHeader>())?;
+    let header: &SampleHeader = bytemuck::try_from_bytes(header).ok()?;
+    let mut words: &[u64] = bytemuck::try_cast_slice(words).ok()?;
+    let kernel = words
+        .split_off(..header.kernel_frames.into())?
+        .iter()
+        .copied()
+        .map(KernelAddress)
+        .collect();
+    let mut user: Vec<_> =
+        words.split_off(..header.user_frames.into())?.iter().copied().map(ChainEntry).collect();
+    let mut registers = |flag| {
+        let words = (header.flags & flag != 0).then(|| words.split_off(..REGISTER_COUNT))??;
+        Some(Box::new(Registers(words.try_into().ok()?)))
+    };
+    let ending = match header.ending {
+        ending::NO_USER_STACK => Ending::NoUserStack,
+        ending::ROOT => Ending::Root,
+        ending::RESUME => Ending::Resume {
+            sp: header.resume_sp,
+            bp: header.resume_bp,
+            snapshot_refused: header.flags & flag::SNAPSHOT_REFUSED != 0,
+        },
+        ending::TOO_DEEP => Ending::TooDeep,
+        ending::FRAME_POINTERS => {
+            ChainEntry::mark_unchecked(&mut user);
+            Ending::FramePointers
+        }
+        _ => Ending::Broken,
+    };
+    let sample = Sample {
+        subject: Subject {
+            pid: header.process.pid,
+            tid: header.tid,
+            process_name: TaskName::new(&header.process_name),
+            thread_name: TaskName::new(&header.thread_name),
+            cpu: header.cpu,
+            event: header.event,
+            period: header.period,
+            cgroup_id: header.cgroup_id,
+            in_kernel: header.flags & flag::IN_KERNEL != 0,
+        },
+        run: Some(header.process).filter(|_| ending != Ending::NoUserStack),
+        generation: header.generation,
+        kernel,
+        user,
+        ending,
+        user_registers: registers(flag::USER_REGISTERS),
+        stack: StackMemory::default(),
+    };
+    Some((header, Box::new(sample)))
+}

@@ -1,0 +1,175 @@
+//! Output files. Each is checked before any work is done, and replaced only by a complete one.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use tempfile::NamedTempFile;
+
+use crate::account::{Account, acting_as};
+use crate::format::{Format, View};
+use crate::problem::{in_words, problem, usage};
+use crate::profile::Profile;
+
+const STANDARD_OUTPUT: &str = "-";
+
+#[derive(clap::Args)]
+pub struct Outputs {
+    /// Write this file; its ending picks the format, and `-` is standard output. Repeatable
+    #[arg(short, long, value_name = "FILE", help_heading = "Output")]
+    output: Vec<PathBuf>,
+    /// Use this format, whatever the files are called
+    #[arg(long, help_heading = "Output")]
+    format: Option<Format>,
+}
+
+impl Outputs {
+    /// The checked files, or `default` if none was named.
+    pub fn check(&self, default: Option<&str>, account: Option<&Account>) -> Result<Vec<Output>> {
+        let default = default.map(|name| match self.format {
+            Some(format) if Format::of_path(name.as_ref()) != Some(format) => {
+                format!("profile{}", format.ending()).into()
+            }
+            _ => PathBuf::from(name),
+        });
+        let default = default
+            .or(self.format.map(|_| STANDARD_OUTPUT.into()))
+            .filter(|_| self.output.is_empty());
+        let check = |path: &PathBuf| {
+            let format = self
+                .format
+                .or(Format::of_path(path))
+                .or((path == STANDARD_OUTPUT).then_some(Format::Folded))
+                .ok_or_else(|| {
+                    let endings = Format::ENDINGS.map(|(ending, _)| ending).join(", ");
+                    usage(
+                        format!("cannot tell the format of {} from its name", path.display()),
+                        format!("end it with one of {endings}, or give --format"),
+                    )
+                })?;
+            Ok(Output { format, destination: Destination::check(path, account)? })
+        };
+        self.output.iter().chain(&default).map(check).collect()
+    }
+}
+
+pub struct Output {
+    pub format: Format,
+    pub destination: Destination,
+}
+
+/// Writes every output, even when one fails.
+pub fn write_all(
+    outputs: &[Output],
+    write: impl Fn(Format, &mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
+    let results: Vec<_> = outputs
+        .iter()
+        .map(|output| output.destination.write(|out| write(output.format, out)))
+        .collect();
+    results.into_iter().collect()
+}
+
+pub fn write_profile(outputs: &[Output], profile: &Profile, view: &View) -> Result<()> {
+    write_all(outputs, |format, out| format.write(profile, view, out))
+}
+
+pub struct Destination {
+    path: PathBuf,
+    account: Option<Account>,
+}
+
+/// A file that is being written.
+enum Draft {
+    StandardOutput,
+    /// A pipe or device, which cannot be replaced.
+    Stream(File),
+    /// Takes the place of this path when it is complete.
+    Beside(NamedTempFile, PathBuf),
+}
+
+impl Destination {
+    pub fn check(path: &Path, account: Option<&Account>) -> Result<Self> {
+        let destination = Self { path: path.into(), account: account.cloned() };
+        // Opening a pipe only to close it would end its reader.
+        let is_stream = path.metadata().is_ok_and(|status| !status.is_file() && !status.is_dir());
+        if !is_stream {
+            destination.as_owner(|| destination.draft().map(drop))?;
+        }
+        Ok(destination)
+    }
+
+    fn as_owner<T: Send>(&self, work: impl FnOnce() -> io::Result<T> + Send) -> Result<T> {
+        acting_as(self.account.as_ref(), work).map_err(|error| self.refusal(&error))
+    }
+
+    fn refusal(&self, error: &io::Error) -> anyhow::Error {
+        let advice = match error.kind() {
+            io::ErrorKind::NotFound => "create its folder first, or choose another path",
+            io::ErrorKind::PermissionDenied if self.account.is_some() => {
+                "choose a path that you can write without sudo, or add --as-root"
+            }
+            io::ErrorKind::StorageFull => "free some space, or choose a path on another disk",
+            _ => "choose another path",
+        };
+        problem(format!("cannot write {}: {}", self.path.display(), in_words(error)), advice)
+    }
+
+    fn draft(&self) -> io::Result<Draft> {
+        if self.path == Path::new(STANDARD_OUTPUT) {
+            return Ok(Draft::StandardOutput);
+        }
+        let (path, mode) = match OpenOptions::new().write(true).open(&self.path) {
+            Ok(file) if file.metadata()?.is_file() => {
+                (self.path.canonicalize()?, file.metadata()?.permissions().mode() & 0o777)
+            }
+            Ok(stream) => return Ok(Draft::Stream(stream)),
+            Err(error)
+                if error.kind() == io::ErrorKind::NotFound
+                    && !self.path.to_string_lossy().ends_with('/') =>
+            {
+                (std::path::absolute(&self.path)?, 0o666)
+            }
+            Err(error) => return Err(error),
+        };
+        let create = |path: &Path| {
+            std::os::unix::fs::OpenOptionsExt::mode(
+                OpenOptions::new().write(true).create_new(true),
+                mode,
+            )
+            .open(path)
+        };
+        let draft = tempfile::Builder::new()
+            .prefix(".pilotlight-")
+            .make_in(path.parent().unwrap_or(&path), create)?;
+        Ok(Draft::Beside(draft, path))
+    }
+
+    pub fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+        let draft = self.as_owner(|| self.draft())?;
+        let mut out: BufWriter<Box<dyn Write>> = BufWriter::new(match &draft {
+            Draft::StandardOutput => Box::new(io::stdout().lock()),
+            Draft::Stream(file) => Box::new(file),
+            Draft::Beside(draft, _) => Box::new(draft.as_file()),
+        });
+        let written = write(&mut out).and_then(|()| out.flush());
+        drop(out);
+        self.as_owner(|| match (written, draft) {
+            // The reader, such as `head`, has seen enough.
+            (Err(error), _) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            (Ok(()), Draft::Beside(draft, path)) => {
+                let size = draft.as_file().metadata()?.len();
+                draft.persist(path)?;
+                super::logging::say(&format!(
+                    "wrote {} ({})",
+                    crate::text::printable(&self.path.to_string_lossy()),
+                    crate::text::size(size)
+                ));
+                Ok(())
+            }
+            (written, _) => written,
+        })
+    }
+}

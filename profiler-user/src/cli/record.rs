@@ -1,0 +1,100 @@
+//! `pilotlight record`
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::logging::{TERMINAL, say};
+use super::output::{self, Destination, Outputs};
+use super::sampling::{Purpose, Sampling};
+use super::{sudo, summary};
+use crate::counts::Counts;
+use crate::format::View;
+use crate::profile::Profile;
+
+const TOP_FUNCTIONS: usize = 10;
+const PROGRESS_TICK: Duration = Duration::from_millis(200);
+
+#[derive(clap::Args)]
+#[command(after_help = "With no -o, the flame graph goes to flamegraph.svg.")]
+pub struct Arguments {
+    #[command(flatten)]
+    pub sampling: Sampling,
+    #[command(flatten)]
+    outputs: Outputs,
+    /// Write the counts of samples, lost and truncated as JSON
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    stats: Option<PathBuf>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    let launched_ns = crate::clock::monotonic_ns();
+    let sampling = &arguments.sampling;
+    let target = sampling.required_target()?;
+    if sampling.wants_sudo() {
+        return sudo::run_again();
+    }
+    let account = sampling.account();
+    let outputs = arguments.outputs.check(Some("flamegraph.svg"), account.as_ref())?;
+    let statistics = arguments
+        .stats
+        .as_deref()
+        .map(|path| Destination::check(path, account.as_ref()))
+        .transpose()?;
+
+    super::block_on(async {
+        let counts = Arc::new(Counts::default());
+        let run = sampling.start(&Purpose::RECORDING, None, counts.clone())?;
+        let progress = TERMINAL.add(
+            ProgressBar::no_length()
+                .with_style(ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")?),
+        );
+        let show_progress = || {
+            progress.set_message(format!(
+                "{}  (sampling {}; Ctrl-C stops)",
+                summary::count_line(&counts),
+                crate::text::printable(&target.to_string())
+            ));
+            progress.tick();
+            // What the command prints next overwrites the line, and does not follow it.
+            let _ = std::io::Write::write_all(
+                &mut std::io::stderr(),
+                if progress.is_hidden() { b"" } else { b"\r" },
+            );
+            true
+        };
+        let ended =
+            run.until_end((!progress.is_hidden()).then_some(PROGRESS_TICK), show_progress).await;
+        progress.finish_and_clear();
+        let (profile, ender) = ended?;
+
+        report(&profile, &counts);
+        let view = View {
+            title: sampling.title(),
+            root_labels: sampling.root_labels(),
+            ..View::default()
+        };
+        let written = output::write_profile(&outputs, &profile, &view);
+        if let Some(destination) = statistics {
+            destination
+                .write(|out| writeln!(out, "{:#}", summary::statistics(&counts, launched_ns)))?;
+        }
+        let status = ender.status().await;
+        written.map(|()| status)
+    })
+}
+
+fn report(profile: &Profile, counts: &Counts) {
+    for (event, _) in profile.events().filter(|&(event, _)| profile.total(event).samples > 0) {
+        say(&format!("\n{}\n", summary::top_functions(profile, event, TOP_FUNCTIONS)));
+    }
+    say(&summary::counts_in_full(counts));
+    if profile.is_empty() && counts.total_lost() == 0 {
+        say(
+            "no samples fell: the target used almost no CPU time\n  try: a longer run, a higher -F, or -e off-cpu to see where it waits",
+        );
+    }
+}

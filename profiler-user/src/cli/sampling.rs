@@ -1,0 +1,241 @@
+//! The target and sampling options that `record`, `agent` and `top` share, and the run they start.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::launch::{Launch, Running};
+use super::run::Run;
+use super::signals::StopSignals;
+use super::sudo;
+use crate::account::Account;
+use crate::capture::{Capture, Settings, Target, Unwind};
+use crate::counts::Counts;
+use crate::pipeline::{self, Detail, Pipeline, Windows};
+use crate::problem::usage;
+use crate::profile::label;
+use crate::raw::Pid;
+use crate::text::{parse_duration, parse_size};
+
+const MIB: u64 = 1 << 20;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum CallGraph {
+    Fp,
+    Dwarf,
+}
+
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("target").args(["command", "pid", "cgroup", "all"])))]
+pub struct Sampling {
+    /// Start this command, and profile it from its first instruction
+    #[arg(last = true, value_name = "COMMAND", help_heading = "Target")]
+    command: Vec<OsString>,
+    /// Profile running processes, with their threads and children
+    #[arg(short, long, value_name = "PID,...", value_delimiter = ',', value_parser = clap::value_parser!(Pid).range(1..=i32::MAX.into()), help_heading = "Target")]
+    pid: Vec<Pid>,
+    /// Profile a cgroup v2 folder and all below it
+    #[arg(long, value_name = "PATH", help_heading = "Target")]
+    cgroup: Option<PathBuf>,
+    /// Profile the whole host
+    #[arg(short, long, alias = "all-cpus", help_heading = "Target")]
+    all: bool,
+
+    /// Samples per second of CPU time [default: 997 for record, 19 for agent]
+    #[arg(short = 'F', long, alias = "freq", value_name = "HZ", value_parser = clap::value_parser!(u64).range(1..), help_heading = "Sampling")]
+    frequency: Option<u64>,
+    /// Stop after this long: 500ms, 30s, 5m
+    #[arg(short, long, value_name = "TIME", value_parser = parse_duration, help_heading = "Sampling")]
+    duration: Option<Duration>,
+    /// How to find a user stack's frames
+    #[arg(long, value_name = "HOW", default_value = "auto", help_heading = "Sampling")]
+    unwind: Unwind,
+    /// perf's spelling of --unwind
+    #[arg(long, value_parser = parse_call_graph, hide = true)]
+    call_graph: Option<CallGraph>,
+    /// perf's flag for call chains, which are always taken
+    #[arg(short = 'g', hide = true)]
+    _call_chains: bool,
+    /// Add the thread's name as the second frame
+    #[arg(long, help_heading = "Sampling")]
+    threads: bool,
+    /// Leave inlined functions out
+    #[arg(long, help_heading = "Sampling")]
+    no_inline: bool,
+
+    /// Run pilotlight again through sudo; the command keeps your user and environment
+    #[arg(long, help_heading = "Privilege")]
+    sudo: bool,
+    /// Under sudo, run the command and write files as root
+    #[arg(long, help_heading = "Privilege")]
+    as_root: bool,
+    #[arg(long, hide = true)]
+    caller_environment: Option<PathBuf>,
+
+    /// Kernel memory for unwind tables
+    #[arg(long, value_name = "SIZE", default_value = "6MiB", value_parser = parse_size, help_heading = "Limits")]
+    table_size: u64,
+    /// Stack bytes that each CPU may copy in a second [default: 64MiB for record, 4MiB for agent]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Limits")]
+    snapshot_budget: Option<u64>,
+    /// The ring that carries samples out of the kernel [default: by CPUs and frequency]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Limits")]
+    ring_size: Option<u64>,
+    /// Name files that have more DWARF than this from their symbol tables [default: 1GiB for record, 32MiB for agent]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Limits")]
+    max_debug_info: Option<u64>,
+}
+
+/// perf lets a stack size follow, as in `dwarf,16384`. Whole stacks need none.
+fn parse_call_graph(text: &str) -> Result<CallGraph, String> {
+    clap::ValueEnum::from_str(text.split(',').next().unwrap_or(text), true)
+        .map_err(|_| "write fp or dwarf".into())
+}
+
+/// What suits a kind of run, where the options are silent.
+pub struct Purpose {
+    frequency: u64,
+    snapshot_budget: u64,
+    max_debug_info: u64,
+    queue_bytes: u64,
+    max_profile_bytes: u64,
+    detail: Detail,
+    poll: Duration,
+}
+
+impl Purpose {
+    /// A short, close look.
+    pub const RECORDING: Self = Self {
+        frequency: 997,
+        snapshot_budget: 64 * MIB,
+        max_debug_info: 1024 * MIB,
+        queue_bytes: 256 * MIB,
+        max_profile_bytes: 1024 * MIB,
+        detail: Detail::Addresses,
+        poll: Duration::from_millis(100),
+    };
+    /// For ever, at little cost.
+    pub const ALWAYS_ON: Self = Self {
+        frequency: 19,
+        snapshot_budget: 4 * MIB,
+        max_debug_info: 32 * MIB,
+        queue_bytes: 24 * MIB,
+        max_profile_bytes: 48 * MIB,
+        detail: Detail::Lines,
+        poll: Duration::from_millis(250),
+    };
+}
+
+impl Sampling {
+    pub fn has_command(&self) -> bool {
+        !self.command.is_empty()
+    }
+
+    /// Whether to hand over to [`sudo::run_again`].
+    pub fn wants_sudo(&self) -> bool {
+        self.sudo && self.caller_environment.is_none() && !rustix::process::geteuid().is_root()
+    }
+
+    /// On whose behalf the command runs and files are written, when that is not us.
+    pub fn account(&self) -> Option<Account> {
+        Account::behind_sudo().filter(|_| !self.as_root)
+    }
+
+    pub fn root_labels(&self) -> Vec<String> {
+        [label::COMM]
+            .into_iter()
+            .chain(self.threads.then_some(label::THREAD))
+            .map(Into::into)
+            .collect()
+    }
+
+    pub fn target(&self) -> Option<Target> {
+        match (self.command.first(), &self.cgroup) {
+            (Some(program), _) => Some(Target::Command(program.to_string_lossy().into())),
+            (_, Some(cgroup)) => Some(Target::Cgroup(cgroup.clone())),
+            _ if !self.pid.is_empty() => Some(Target::Processes(self.pid.clone())),
+            _ => self.all.then_some(Target::All),
+        }
+    }
+
+    pub fn required_target(&self) -> Result<Target> {
+        self.target().ok_or_else(|| {
+            usage(
+                "nothing to profile",
+                "give one of: -- COMMAND..., -p PID, --cgroup PATH, -a (--all)",
+            )
+        })
+    }
+
+    /// What the title of a flame graph says was profiled.
+    pub fn title(&self) -> String {
+        let words: Vec<_> = self.command.iter().map(|word| word.to_string_lossy()).collect();
+        let title = if words.is_empty() {
+            self.target().unwrap_or(Target::All).to_string()
+        } else {
+            words.join(" ")
+        };
+        crate::text::shortened(&title, 100).into()
+    }
+
+    fn settings(&self, purpose: &Purpose) -> Settings {
+        let frequency = self.frequency.unwrap_or(purpose.frequency);
+        // Room for a tenth of a second of snapshots from every CPU.
+        const TYPICAL_SNAPSHOT_BYTES: u64 = 16 << 10;
+        let cpus = aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u64);
+        let ring_bytes = cpus.saturating_mul(frequency).saturating_mul(TYPICAL_SNAPSHOT_BYTES) / 10;
+        Settings {
+            target: self.target().unwrap_or(Target::All),
+            frequency,
+            unwind: if matches!(self.call_graph, Some(CallGraph::Fp)) {
+                Unwind::Fp
+            } else {
+                self.unwind
+            },
+            table_bytes: self.table_size,
+            snapshot_bytes_per_second: self.snapshot_budget.unwrap_or(purpose.snapshot_budget),
+            ring_bytes: self.ring_size.unwrap_or(ring_bytes.clamp(MIB, 32 * MIB)),
+        }
+    }
+
+    /// Starts sampling, then the command if there is one. Call it inside a runtime.
+    pub fn start(
+        &self,
+        purpose: &Purpose,
+        windows: Option<Windows>,
+        counts: Arc<Counts>,
+    ) -> Result<Run> {
+        let environment =
+            self.caller_environment.as_deref().map(sudo::read_environment).transpose()?;
+        let launch = Launch::prepare(&self.command, self.account(), environment);
+        let settings = self.settings(purpose);
+        let events = settings.events();
+        let signals = StopSignals::catch()?;
+        let capture = Capture::open(settings, counts.clone())?;
+        let command = launch.map(|launch| launch.start(capture.marks())).transpose()?;
+        const MAX_LINGER: Duration = Duration::from_secs(10);
+        let options = pipeline::Options {
+            events: events.clone(),
+            poll: windows
+                .as_ref()
+                .map_or(purpose.poll, |windows| purpose.poll.min(windows.length / 4)),
+            linger: windows
+                .as_ref()
+                .map_or(MAX_LINGER, |windows| MAX_LINGER.min(windows.length / 2)),
+            queue_bytes: purpose.queue_bytes as usize,
+            max_profile_bytes: purpose.max_profile_bytes as usize,
+            symbols: crate::symbolize::Options {
+                inlined_frames: !self.no_inline,
+                max_debug_bytes: self.max_debug_info.unwrap_or(purpose.max_debug_info),
+            },
+            detail: purpose.detail,
+            windows,
+            launched: command.as_ref().map(Running::pid),
+        };
+        let pipeline = Pipeline::start(capture, options, counts)?;
+        Ok(Run::new(pipeline, events, command, signals, self.duration, self.pid.clone()))
+    }
+}

@@ -1,0 +1,84 @@
+//! What a profile comes to, in a few lines of text.
+
+use std::fmt::Write;
+
+use crate::counts::{Counts, Loss, Truncation};
+use crate::profile::{EventId, Profile};
+use crate::text::{grouped, printable, shortened};
+
+const MAX_NAME_BYTES: usize = 110;
+
+/// A table of the functions with the most self time.
+pub fn top_functions(profile: &Profile, event: EventId, rows: usize) -> String {
+    let total = profile.total(event).weight.max(1) as f64;
+    let mut table =
+        format!("{:>7} {:>7} {:>10}  function", "self", "total", profile.event(event).name);
+    for function in
+        profile.functions(event).iter().take(rows).filter(|function| function.own.weight > 0)
+    {
+        let [own, with_callees] =
+            [function.own, function.total].map(|value| 100.0 * value.weight as f64 / total);
+        let (amount, name) = (profile.event(event).describe(function.own.weight), function.label());
+        let _ = write!(
+            table,
+            "\n{own:>6.1}% {with_callees:>6.1}% {amount:>10}  {}",
+            printable(&shortened(&name, MAX_NAME_BYTES))
+        );
+    }
+    table
+}
+
+pub fn count_line(counts: &Counts) -> String {
+    format!(
+        "{} samples, {} lost, {} truncated",
+        grouped(counts.samples()),
+        grouped(counts.total_lost()),
+        grouped(counts.total_truncated())
+    )
+}
+
+/// The counts, with the cause of each loss and truncation.
+pub fn counts_in_full(counts: &Counts) -> String {
+    let mut text = count_line(counts);
+    if let Some(percent) = (100 * counts.unwound_in_kernel.get()).checked_div(counts.samples()) {
+        let _ = write!(text, "; {percent}% unwound in the kernel");
+    }
+    let losses =
+        Loss::ALL.iter().map(|&reason| (counts.lost(reason).get(), "lost", reason.remedy()));
+    let truncations = Truncation::ALL
+        .iter()
+        .map(|&reason| (counts.truncated(reason).get(), "truncated", reason.remedy()));
+    for (count, what, why) in losses.chain(truncations).filter(|(count, ..)| *count > 0) {
+        let _ = write!(text, "\n  {} {what}: {why}", grouped(count));
+    }
+    if counts.prunings.get() > 0 {
+        text.push_str(
+            "\n  rare stacks were folded into [pruned] to bound memory; totals are unchanged",
+        );
+    }
+    text
+}
+
+/// What `--stats` writes.
+pub fn statistics(counts: &Counts, launched_ns: u64) -> serde_json::Value {
+    let by_label = |pairs: Vec<(&str, u64)>| {
+        pairs
+            .into_iter()
+            .map(|(label, count)| (label.to_owned(), count.into()))
+            .collect::<serde_json::Map<_, _>>()
+    };
+    serde_json::json!({
+        "samples": counts.samples(),
+        "lost": counts.total_lost(),
+        "truncated": counts.total_truncated(),
+        "unwound_in_kernel": counts.unwound_in_kernel.get(),
+        "taken": counts.taken.get().saturating_sub(counts.before_exec.get()),
+        "lost_by_reason": by_label(Loss::ALL.iter().map(|&reason| (reason.label(), counts.lost(reason).get())).collect()),
+        "truncated_by_reason": by_label(Truncation::ALL.iter().map(|&reason| (reason.label(), counts.truncated(reason).get())).collect()),
+        "side_band_gaps": counts.side_band_gaps.get(),
+        "snapshot_bytes": counts.snapshot_bytes.get(),
+        "pieces_loaded": counts.pieces_loaded.get(),
+        "pieces_evicted": counts.pieces_evicted.get(),
+        "first_sample_ms": counts.first_sample_ns.get().checked_sub(launched_ns).map(|ns| ns as f64 / 1e6),
+    })
+}

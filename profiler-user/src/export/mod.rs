@@ -1,0 +1,3 @@
+//! Closed windows come in; metrics go out.
+
+pub mod metrics;

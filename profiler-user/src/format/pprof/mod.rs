@@ -1,0 +1,28 @@
+//! pprof, the format of Go's profiler and of most back ends.
+
+mod proto;
+mod write;
+
+pub use write::{encode, write};
+
+use crate::profile::{Event, FrameKind};
+
+/// The mapping of kernel frames, as perf and its converters name it.
+const KERNEL_FILE: &str = "[kernel.kallsyms]";
+/// pprof has no field for a frame's kind, so these kinds get a mapping of their own.
+const PSEUDO_FILES: [(FrameKind, &str); 4] = [
+    (FrameKind::Kernel, KERNEL_FILE),
+    (FrameKind::Jit, "[jit]"),
+    (FrameKind::Interpreted, "[interpreted]"),
+    (FrameKind::Marker, "[marker]"),
+];
+const LOST_COMMENT: &str = "lost samples: ";
+
+/// An event's name as a sample type. Back ends accept only letters, digits and `_` there.
+pub fn sample_type(event: &Event) -> String {
+    if event.is_cpu() {
+        "cpu".into()
+    } else {
+        event.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+    }
+}

@@ -1,0 +1,155 @@
+//! Writes pprof. IDs run 1, 2, 3 with no gaps, as Parca demands.
+
+use std::io::{self, Write};
+
+use flate2::write::GzEncoder;
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+use prost::Message;
+
+use super::{LOST_COMMENT, PSEUDO_FILES, proto, sample_type};
+use crate::format::View;
+use crate::profile::{Frame, FrameId, FrameKind, Profile, StringId};
+
+pub fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::Result<()> {
+    let mut packed = GzEncoder::new(out, flate2::Compression::default());
+    packed.write_all(&encode(profile, view))?;
+    packed.finish().map(drop)
+}
+
+/// Not compressed. Each event has two sample types: its samples, then their weight.
+pub fn encode(profile: &Profile, view: &View) -> Vec<u8> {
+    let mut encoder = Encoder {
+        profile,
+        out: proto::Profile::default(),
+        strings: IndexSet::default(),
+        mappings: HashMap::default(),
+        functions: HashMap::default(),
+        locations: HashMap::default(),
+    };
+    encoder.string("");
+    for (id, event) in profile.events() {
+        let name = sample_type(event);
+        let samples =
+            if id.index() == 0 { "samples".to_owned() } else { format!("{name}_samples") };
+        let types = [(&*samples, "count"), (&name, event.unit.name())].map(|(kind, unit)| {
+            proto::ValueType { kind: encoder.string(kind), unit: encoder.string(unit) }
+        });
+        encoder.out.sample_type.extend(types);
+        if id == view.event {
+            (encoder.out.period_type, encoder.out.period) = (Some(types[1]), event.period as i64);
+            encoder.out.default_sample_type = types[1].kind;
+        }
+        if !event.is_cpu() {
+            let comment = encoder.string(&format!("event {name}: {}", event.name));
+            encoder.out.comment.push(comment);
+        }
+    }
+    for (key, value) in profile.samples() {
+        let mut values = vec![0; encoder.out.sample_type.len()];
+        values[2 * key.event.index()..][..2].copy_from_slice(
+            &[value.samples, value.weight].map(|value| value.try_into().unwrap_or(i64::MAX)),
+        );
+        let physical = profile
+            .stack(key.stack)
+            .chunk_by(|_, &next| profile.frame(next).kind == FrameKind::Inlined);
+        let mut location_id: Vec<_> = physical.map(|frames| encoder.location(frames)).collect();
+        location_id.reverse();
+        let label = profile
+            .labels(key.labels)
+            .map(|(name, text)| proto::Label {
+                key: encoder.string(name),
+                text: encoder.string(text),
+                number: 0,
+            })
+            .collect();
+        encoder.out.sample.push(proto::Sample { location_id, value: values, label });
+    }
+    let lost = encoder.string(&format!("{LOST_COMMENT}{}", profile.lost));
+    encoder.out.comment.push(lost);
+    if let Some(span) = profile.span {
+        (encoder.out.time_nanos, encoder.out.duration_nanos) = (span.start_ns, span.length_ns());
+    }
+    encoder.out.string_table = encoder.strings.into_iter().map(String::into_bytes).collect();
+    encoder.out.encode_to_vec()
+}
+
+struct Encoder<'a> {
+    profile: &'a Profile,
+    out: proto::Profile,
+    strings: IndexSet<String, RandomState>,
+    mappings: HashMap<(i64, i64), u64>,
+    functions: HashMap<(StringId, StringId), u64>,
+    locations: HashMap<&'a [FrameId], u64>,
+}
+
+impl<'a> Encoder<'a> {
+    fn string(&mut self, text: &str) -> i64 {
+        self.strings.get_index_of(text).unwrap_or_else(|| self.strings.insert_full(text.into()).0)
+            as i64
+    }
+
+    /// `frames` are a function and those inlined into it.
+    fn location(&mut self, frames: &'a [FrameId]) -> u64 {
+        if let Some(&id) = self.locations.get(frames) {
+            return id;
+        }
+        let profile = self.profile;
+        let line = frames
+            .iter()
+            .rev()
+            .map(|&id| profile.frame(id))
+            .map(|frame| proto::Line { function_id: self.function(frame), line: frame.line.into() })
+            .collect();
+        let (id, outermost) = (self.out.location.len() as u64 + 1, profile.frame(frames[0]));
+        let location = proto::Location {
+            id,
+            mapping_id: self.mapping(outermost),
+            address: outermost.address,
+            line,
+        };
+        self.out.location.push(location);
+        self.locations.insert(frames, id);
+        id
+    }
+
+    fn function(&mut self, frame: &Frame) -> u64 {
+        let [name, filename] =
+            [frame.name, frame.file].map(|id| self.string(self.profile.string(id)));
+        *self.functions.entry((frame.name, frame.file)).or_insert_with(|| {
+            let id = self.out.function.len() as u64 + 1;
+            // With no system name, pprof leaves the name as it is.
+            self.out.function.push(proto::Function { id, name, system_name: 0, filename });
+            id
+        })
+    }
+
+    /// Addresses are in the file's own layout, so each mapping starts at 0.
+    fn mapping(&mut self, frame: &Frame) -> u64 {
+        let (profile, module) = (self.profile, self.profile.module(frame.module));
+        let pseudo_file =
+            PSEUDO_FILES.iter().find(|(kind, _)| *kind == frame.kind).map(|(_, file)| *file);
+        let (filename, build_id) = (
+            self.string(pseudo_file.unwrap_or(profile.string(module.path))),
+            self.string(profile.string(module.build_id)),
+        );
+        let id = *self.mappings.entry((filename, build_id)).or_insert_with(|| {
+            let id = self.out.mapping.len() as u64 + 1;
+            self.out.mapping.push(proto::Mapping {
+                id,
+                filename,
+                build_id,
+                has_functions: true,
+                has_inline_frames: true,
+                ..Default::default()
+            });
+            id
+        });
+        let mapping = &mut self.out.mapping[id as usize - 1];
+        mapping.memory_limit = mapping.memory_limit.max(frame.address.saturating_add(1));
+        mapping.has_filenames |= frame.file != StringId::default();
+        mapping.has_line_numbers |= frame.line != 0;
+        id
+    }
+}

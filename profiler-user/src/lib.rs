@@ -1,0 +1,33 @@
+//! pilotlight, an always-on Linux profiler.
+//!
+//! Data moves one way: [`capture`] → [`process`] → [`unwind`] → [`symbolize`] → [`profile`], and from
+//! there to [`format`], [`export`] and [`server`]. [`pipeline`] runs the stages on their threads.
+
+pub mod account;
+pub mod address;
+pub mod binary;
+pub mod capture;
+pub mod cli;
+pub mod clock;
+pub mod counts;
+pub mod export;
+pub mod format;
+pub mod pipeline;
+pub mod problem;
+pub mod process;
+pub mod profile;
+pub mod raw;
+pub mod server;
+pub mod symbolize;
+pub mod text;
+pub mod unwind;
+
+/// Property tests give the same cases on every run, unless `PROPTEST_RNG_SEED` says otherwise.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    let default = Config::default();
+    let rng_seed =
+        if default.rng_seed == RngSeed::Random { RngSeed::Fixed(7411) } else { default.rng_seed };
+    Config { rng_seed, failure_persistence: None, ..default }
+}

@@ -1,0 +1,140 @@
+//! Runs the stages on three threads: drain → unwind → name. `record`, `agent` and `top` are this
+//! pipeline with different ends. No stage waits for a later one; what does not fit is counted.
+
+mod drain;
+mod naming;
+mod queue;
+mod unwinding;
+mod windows;
+
+use std::sync::Arc;
+use std::sync::mpsc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+
+pub use naming::Detail;
+pub use windows::Windows;
+
+use crate::capture::Capture;
+use crate::counts::Counts;
+use crate::process::Processes;
+use crate::profile::{Event, Profile};
+use crate::raw::Pid;
+use crate::symbolize::{self, KernelSymbols, Symbolizer};
+use crate::unwind::Tables;
+use drain::Stop;
+use naming::Namer;
+use unwinding::Unwinding;
+use windows::Message;
+
+pub struct Options {
+    pub events: Vec<Event>,
+    /// How long a sample may wait in the ring.
+    pub poll: Duration,
+    /// How long a file that nothing maps stays open.
+    pub linger: Duration,
+    /// What each queue between two threads may hold.
+    pub queue_bytes: usize,
+    /// Past this, rare stacks are folded into their callers.
+    pub max_profile_bytes: usize,
+    pub symbols: symbolize::Options,
+    pub detail: Detail,
+    /// Without windows, everything goes into one profile.
+    pub windows: Option<Windows>,
+    /// A process that was started for profiling, and counts from its `exec`.
+    pub launched: Option<Pid>,
+}
+
+pub struct Pipeline {
+    stop: Arc<Stop>,
+    viewer: Viewer,
+    threads: [JoinHandle<()>; 2],
+    naming: JoinHandle<Profile>,
+}
+
+/// Asks a running pipeline for its open window.
+#[derive(Clone)]
+pub struct Viewer(queue::Sender<Message>);
+
+impl Viewer {
+    /// A copy of the open window, with all that was sampled up to a moment ago.
+    pub fn open_window(&self, patience: Duration) -> Option<Profile> {
+        let (reply, answer) = mpsc::channel();
+        self.0.send(Message::Show(reply), 0);
+        answer.recv_timeout(patience).ok()
+    }
+}
+
+impl Pipeline {
+    pub fn start(mut capture: Capture, options: Options, counts: Arc<Counts>) -> Result<Self> {
+        let stop = Arc::new(Stop::new(&capture)?);
+        let (to_unwinding, from_drain) = queue::bounded(options.queue_bytes);
+        let (to_naming, from_unwinding) = queue::bounded(options.queue_bytes);
+        let viewer = Viewer(to_naming.clone());
+        let tables = capture.take_tables()?.map(|writer| Tables::new(writer, counts.clone()));
+        let mut unwinding = Unwinding::new(
+            Processes::new(options.linger),
+            tables,
+            options.launched,
+            counts.clone(),
+        );
+        let already_running = capture.already_running().to_vec();
+
+        let (poll, is_stopped, drain_counts) = (options.poll, stop.clone(), counts.clone());
+        let threads = [
+            spawn("drain", move || {
+                drain::run(capture, poll, &is_stopped, &to_unwinding, &drain_counts)
+            })?,
+            spawn("unwind", move || {
+                unwinding.read_running(&already_running);
+                unwinding.run(from_drain, &to_naming);
+            })?,
+        ];
+        let naming = spawn("name", move || {
+            let symbolizer = Symbolizer::new(options.symbols, KernelSymbols::live());
+            let namer = Namer::new(
+                symbolizer,
+                options.events,
+                options.detail,
+                options.max_profile_bytes,
+                counts.clone(),
+            );
+            windows::run(from_unwinding, namer, options.windows, &counts)
+        })?;
+        Ok(Self { stop, viewer, threads, naming })
+    }
+
+    pub fn viewer(&self) -> Viewer {
+        self.viewer.clone()
+    }
+
+    /// False once a stage has died, which is a bug.
+    pub fn is_running(&self) -> bool {
+        !self.naming.is_finished() && !self.threads.iter().any(JoinHandle::is_finished)
+    }
+
+    pub fn stop(&self) {
+        self.stop.request();
+    }
+
+    /// Stops sampling, and returns the open window with every sample that was taken.
+    pub fn finish(self) -> Result<Profile> {
+        self.stop();
+        let failures =
+            self.threads.map(JoinHandle::join).iter().filter(|result| result.is_err()).count();
+        self.viewer.0.send(Message::Finish, 0);
+        let profile = self.naming.join().ok().filter(|_| failures == 0);
+        profile.ok_or_else(|| {
+            anyhow!("a stage of the profiler failed; please report the message above as a bug")
+        })
+    }
+}
+
+fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> std::io::Result<JoinHandle<T>> {
+    std::thread::Builder::new().name(name.into()).spawn(work)
+}

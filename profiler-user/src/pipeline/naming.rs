@@ -1,0 +1,187 @@
+//! Names the frames of unwound samples, and adds them up in a profile.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::unwinding::Unwound;
+use crate::address::KernelAddress;
+use crate::binary::BinaryId;
+use crate::counts::Counts;
+use crate::process::Labels;
+use crate::profile::{
+    Event, EventId, Frame, FrameId, FrameKind, LabelsId, Module, ModuleId, Profile, SampleKey,
+    TRUNCATED, Value, label,
+};
+use crate::raw::{KernelChange, TaskName};
+use crate::symbolize::Symbolizer;
+use crate::unwind::{BinarySet, Place};
+
+/// How finely frames are told apart. Each step makes more distinct stacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    Lines,
+    Addresses,
+}
+
+/// What has been interned in the open profile.
+#[derive(Default)]
+struct Interned {
+    /// Into `frames`, outermost first.
+    places: HashMap<Place, Range<u32>>,
+    frames: Vec<FrameId>,
+    kernel: HashMap<KernelAddress, FrameId>,
+    modules: HashMap<BinaryId, ModuleId>,
+    /// By the address of the process's labels, which the entry keeps alive.
+    labels: HashMap<(usize, TaskName), (LabelsId, Arc<Labels>)>,
+}
+
+pub struct Namer {
+    symbolizer: Symbolizer,
+    events: Vec<Event>,
+    detail: Detail,
+    max_bytes: usize,
+    profile: Profile,
+    interned: Interned,
+    stack: Vec<FrameId>,
+    counts: Arc<Counts>,
+}
+
+impl Namer {
+    pub fn new(
+        symbolizer: Symbolizer,
+        events: Vec<Event>,
+        detail: Detail,
+        max_bytes: usize,
+        counts: Arc<Counts>,
+    ) -> Self {
+        let (profile, interned, stack) = Default::default();
+        let mut namer =
+            Self { symbolizer, events, detail, max_bytes, profile, interned, stack, counts };
+        namer.take_profile();
+        namer
+    }
+
+    pub fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    /// Returns the profile so far, and starts an empty one.
+    pub fn take_profile(&mut self) -> Profile {
+        let mut empty = Profile::default();
+        for event in &self.events {
+            empty.intern_event(event);
+        }
+        self.interned = Interned::default();
+        std::mem::replace(&mut self.profile, empty)
+    }
+
+    pub fn kernel_changed(&mut self, change: KernelChange) {
+        self.symbolizer.kernel_changed(change);
+        self.interned.kernel.clear();
+    }
+
+    /// Frees what is no longer needed, and holds the profile to its size.
+    pub fn tidy(&mut self) {
+        const PLACE_BYTES: usize = 40;
+        self.symbolizer.sweep();
+        // A module may have been replaced at the same address.
+        self.interned.kernel.clear();
+        let is_pruned = self.profile.shrink_to(self.max_bytes);
+        self.counts.prunings.add(is_pruned.into());
+        if is_pruned
+            || (self.interned.places.len() + self.interned.labels.len()) * PLACE_BYTES
+                > self.max_bytes / 2
+        {
+            self.interned = Interned::default();
+        }
+    }
+
+    pub fn add(&mut self, sample: &Unwound, binaries: &BinarySet) {
+        self.stack.clear();
+        if sample.user.truncation.is_some() {
+            self.stack.push(self.profile.named_frame(TRUNCATED, FrameKind::Marker));
+        }
+        for &place in sample.user.places.iter().rev() {
+            let frames = self
+                .interned
+                .places
+                .get(&place)
+                .cloned()
+                .unwrap_or_else(|| self.intern_place(place, binaries));
+            self.stack.extend_from_slice(
+                &self.interned.frames[frames.start as usize..frames.end as usize],
+            );
+        }
+        for (index, address) in sample.kernel.iter().enumerate().rev() {
+            // All but the leaf are return addresses.
+            let address = KernelAddress(address.0.wrapping_sub((index > 0).into()));
+            let name =
+                || self.profile.named_frame(self.symbolizer.kernel(address), FrameKind::Kernel);
+            self.stack.push(*self.interned.kernel.entry(address).or_insert_with(name));
+        }
+        let thread = sample.subject.thread_name;
+        let (labels, _) = self
+            .interned
+            .labels
+            .entry((Arc::as_ptr(&sample.labels).addr(), thread))
+            .or_insert_with(|| {
+                let (thread, of_process) = (
+                    thread.text(),
+                    sample.labels.0.iter().map(|(name, value)| (&**name, &**value)),
+                );
+                (
+                    self.profile.intern_labels(of_process.chain([(label::THREAD, &*thread)])),
+                    sample.labels.clone(),
+                )
+            });
+        let key = SampleKey {
+            event: EventId(sample.subject.event.into()),
+            labels: *labels,
+            stack: self.profile.intern_stack(&self.stack),
+        };
+        self.profile.add(key, Value { samples: 1, weight: sample.subject.period });
+    }
+
+    fn intern_place(&mut self, place: Place, binaries: &BinarySet) -> Range<u32> {
+        let Self { profile, interned, .. } = self;
+        let (binary, address) = match place {
+            Place::InElf(id, address) => (Some(&binaries[&id]), address.0),
+            Place::InFile(id, _) => (Some(&binaries[&id]), 0),
+            Place::Anonymous(_) => (None, 0),
+        };
+        let module = binary.map_or_else(ModuleId::default, |binary| {
+            *interned.modules.entry(binary.id).or_insert_with(|| {
+                let build_id = binary
+                    .layout()
+                    .map(|layout| crate::text::hex(&layout.build_id))
+                    .unwrap_or_default();
+                let module = Module {
+                    path: profile.intern(&binary.path.to_string_lossy()),
+                    build_id: profile.intern(&build_id),
+                };
+                profile.intern_module(module)
+            })
+        });
+        let address = if self.detail == Detail::Addresses { address } else { 0 };
+        let start = interned.frames.len() as u32;
+        for symbol in self.symbolizer.user(place, binaries).iter() {
+            let (name, file) = (
+                profile.intern(&symbol.name),
+                profile.intern(symbol.file.as_deref().unwrap_or_default()),
+            );
+            interned.frames.push(profile.intern_frame(Frame {
+                name,
+                kind: symbol.kind,
+                file,
+                line: symbol.line,
+                module,
+                address,
+            }));
+        }
+        let frames = start..interned.frames.len() as u32;
+        interned.places.insert(place, frames.clone());
+        frames
+    }
+}

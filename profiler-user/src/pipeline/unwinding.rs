@@ -1,0 +1,241 @@
+//! The second thread: replays records in time order, so that each sample is unwound with the
+//! mappings of its own moment.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::drain::Batch;
+use super::queue::{Receiver, Sender};
+use super::windows::Message;
+use crate::address::KernelAddress;
+use crate::clock::{SECOND_NS, monotonic_ns};
+use crate::counts::{Counts, Loss};
+use crate::process::{AddressSpace, Code, Labels, Mapping, Processes};
+use crate::raw::{Body, Ending, KernelChange, Pid, Record, Region, Sample, Subject};
+use crate::unwind::{BinarySet, SpaceAt, Tables, Unwinder, UserStack};
+
+/// A whole stack that has no names yet.
+pub struct Unwound {
+    pub time_ns: u64,
+    pub subject: Subject,
+    pub labels: Arc<Labels>,
+    /// Leaf first.
+    pub kernel: Vec<KernelAddress>,
+    pub user: UserStack,
+}
+
+pub enum Item {
+    Sample(Unwound),
+    Kernel(KernelChange),
+}
+
+#[derive(Default)]
+pub struct UnwoundBatch {
+    /// In time order.
+    pub items: Vec<Item>,
+    pub binaries: BinarySet,
+    pub complete_until_ns: u64,
+}
+
+pub struct Unwinding {
+    processes: Processes,
+    unwinder: Unwinder,
+    tables: Option<Tables>,
+    /// Records that wait for earlier ones, each mapping with its file.
+    waiting: Vec<(Record, Option<Code>)>,
+    before_exec: Option<Pid>,
+    next_sweep_ns: u64,
+    counts: Arc<Counts>,
+}
+
+impl Unwinding {
+    pub fn new(
+        processes: Processes,
+        tables: Option<Tables>,
+        launched: Option<Pid>,
+        counts: Arc<Counts>,
+    ) -> Self {
+        Self {
+            processes,
+            unwinder: Unwinder::default(),
+            tables,
+            waiting: Vec::new(),
+            before_exec: launched,
+            next_sweep_ns: 0,
+            counts,
+        }
+    }
+
+    pub fn read_running(&mut self, pids: &[Pid]) {
+        for &pid in pids {
+            self.processes.known_or_read(pid, pid);
+        }
+    }
+
+    pub fn run(&mut self, batches: Receiver<Batch>, next: &Sender<Message>) {
+        for batch in batches {
+            let has_room = next.fullness() < 1.0;
+            let unwound = self.take(batch, has_room);
+            let frames = |item: &Item| {
+                if let Item::Sample(sample) = item {
+                    sample.kernel.len() + sample.user.places.len()
+                } else {
+                    0
+                }
+            };
+            let bytes =
+                unwound.items.iter().map(|item| size_of::<Item>() + 16 * frames(item)).sum();
+            next.send(Message::Batch(unwound), bytes);
+        }
+    }
+
+    /// Without `has_room` in the next stage, samples are counted as lost.
+    pub fn take(
+        &mut self,
+        Batch { records, complete_until_ns }: Batch,
+        has_room: bool,
+    ) -> UnwoundBatch {
+        self.open_files(records);
+        self.waiting.sort_by_key(|(record, _)| record.time_ns);
+        let later = self.waiting.split_off(
+            self.waiting.partition_point(|(record, _)| record.time_ns <= complete_until_ns),
+        );
+        let mut out = UnwoundBatch { complete_until_ns, ..UnwoundBatch::default() };
+        for (Record { time_ns, body }, code) in std::mem::replace(&mut self.waiting, later) {
+            match body {
+                Body::Sample(sample) if self.before_exec == Some(sample.subject.pid) => {
+                    self.counts.before_exec.add(1)
+                }
+                Body::Sample(_) if !has_room => self.counts.lost(Loss::SymbolBacklog).add(1),
+                Body::Sample(sample) => {
+                    let unwound = self.unwind(*sample, time_ns, &mut out.binaries);
+                    out.items.push(Item::Sample(unwound));
+                }
+                Body::Mapped { pid, tid, region } => {
+                    self.map(pid, tid, &region, code.unwrap_or(Code::Anonymous), time_ns)
+                }
+                Body::Exec { pid } => {
+                    self.before_exec.take_if(|launched| *launched == pid);
+                    self.processes.exec(pid);
+                }
+                Body::Forked { parent, parent_tid, child } => {
+                    self.processes.fork(parent, parent_tid, child)
+                }
+                Body::ThreadEnded { pid, tid } => self.processes.thread_ended(pid, tid),
+                Body::Gap => {
+                    log::info!("records about processes were lost; reading /proc again");
+                    self.counts.side_band_gaps.add(1);
+                    self.before_exec = None;
+                    self.processes.gap();
+                }
+                Body::Kernel(change) => out.items.push(Item::Kernel(change)),
+            }
+            self.retire();
+        }
+        if monotonic_ns() >= self.next_sweep_ns {
+            self.processes.sweep(complete_until_ns, &self.counts);
+            self.retire();
+            self.next_sweep_ns = monotonic_ns() + SECOND_NS / 2;
+        }
+        out
+    }
+
+    fn open_files(&mut self, records: Vec<Record>) {
+        let fork = |record: &Record| {
+            if let Body::Forked { parent, child, .. } = record.body {
+                Some((child, parent))
+            } else {
+                None
+            }
+        };
+        let parents: HashMap<Pid, Pid> = self
+            .waiting
+            .iter()
+            .map(|(record, _)| record)
+            .chain(&records)
+            .filter_map(fork)
+            .collect();
+        for record in records {
+            let code = match &record.body {
+                Body::Mapped { pid, tid, region } => Some(self.processes.open(
+                    *pid,
+                    *tid,
+                    parents.get(pid).copied(),
+                    region,
+                    record.time_ns,
+                )),
+                _ => None,
+            };
+            self.waiting.push((record, code));
+        }
+    }
+
+    fn retire(&mut self) {
+        for run in self.processes.take_retired() {
+            self.tables.iter_mut().for_each(|tables| tables.forget_process(run));
+        }
+    }
+
+    fn map(&mut self, pid: Pid, tid: Pid, region: &Region, code: Code, time_ns: u64) {
+        let process = self.processes.about_to_map(pid, tid, &code);
+        let mapping = Mapping::new(region, code, time_ns);
+        let taught = process.run.zip(self.tables.as_mut());
+        let generation =
+            taught.as_ref().and_then(|(run, tables)| tables.generation_covering(*run, &mapping));
+        if let (true, Some(_), Some((run, tables))) =
+            (process.space.insert(mapping, generation), generation, taught)
+        {
+            tables.forget_range(run, &(region.start..region.end));
+        }
+    }
+
+    fn unwind(&mut self, mut sample: Sample, time_ns: u64, binaries: &mut BinarySet) -> Unwound {
+        let (process, is_trusted) = self.processes.of_sample(&sample, time_ns);
+        let unknown;
+        let space = if is_trusted {
+            &process.space
+        } else {
+            unknown = AddressSpace::default();
+            &unknown
+        };
+        let space = SpaceAt { space, time_ns };
+        let needs_user_space = matches!(sample.ending, Ending::Resume { .. });
+        let user = self.unwinder.unwind(&mut sample, space, binaries);
+
+        if let (Some(tables), Some(run), true) =
+            (&mut self.tables, sample.run, is_trusted && !process.is_ending())
+        {
+            if needs_user_space {
+                tables.teach(run, &sample.user, space);
+            } else {
+                tables.touch(run, &user.places, time_ns);
+            }
+        }
+        (if needs_user_space {
+            &self.counts.unwound_in_user
+        } else {
+            &self.counts.unwound_in_kernel
+        })
+        .add(1);
+        if let Some(reason) = user.truncation {
+            log::debug!(
+                "process {}: a stack ends after {} frames: {}",
+                sample.subject.pid,
+                user.places.len(),
+                reason.label()
+            );
+            self.counts.truncated(reason).add(1);
+        }
+        if self.counts.first_sample_ns.get() == 0 {
+            self.counts.first_sample_ns.set(time_ns);
+        }
+        Unwound {
+            time_ns,
+            subject: sample.subject,
+            labels: process.labels(&sample.subject),
+            kernel: sample.kernel,
+            user,
+        }
+    }
+}

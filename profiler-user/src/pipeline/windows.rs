@@ -1,0 +1,123 @@
+//! The third thread: names samples, and cuts them into windows of time.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use super::naming::Namer;
+use super::queue::Receiver;
+use super::unwinding::{Item, UnwoundBatch};
+use crate::clock::{self, SECOND_NS};
+use crate::counts::Counts;
+use crate::profile::{Profile, Span};
+
+pub struct Windows {
+    pub length: Duration,
+    /// Gets each window as it closes, on the naming thread, so it must not wait for anything.
+    pub on_close: Box<dyn FnMut(Profile) + Send>,
+}
+
+pub enum Message {
+    Batch(UnwoundBatch),
+    Show(mpsc::Sender<Profile>),
+    Finish,
+}
+
+/// The bounds of the open window. Its length is measured on the monotonic clock, so a wall clock
+/// that jumps moves later windows and loses none.
+struct OpenWindow {
+    start_ns: u64,
+    start_unix_ns: i64,
+    end_ns: u64,
+    lost_before: u64,
+}
+
+impl OpenWindow {
+    fn new(
+        start_ns: u64,
+        previous_end_unix_ns: Option<i64>,
+        length: Option<Duration>,
+        lost_before: u64,
+    ) -> Self {
+        const JUMP_NS: u64 = 50_000_000;
+        let measured = clock::to_unix_ns(start_ns);
+        let start_unix_ns =
+            previous_end_unix_ns.filter(|end| end.abs_diff(measured) < JUMP_NS).unwrap_or(measured);
+        // Windows end on multiples of their length, so that they nest in minutes and hours.
+        let end_ns = length.map_or(u64::MAX, |length| {
+            let length = length.as_nanos() as i64;
+            start_ns + (length - start_unix_ns.rem_euclid(length)) as u64
+        });
+        Self { start_ns, start_unix_ns, end_ns, lost_before }
+    }
+
+    fn stamp(&self, mut profile: Profile, until_ns: u64, counts: &Counts) -> Profile {
+        let end_ns = self.start_unix_ns + until_ns.saturating_sub(self.start_ns).max(1) as i64;
+        profile.span = Some(Span { start_ns: self.start_unix_ns, end_ns });
+        profile.lost = counts.total_lost().saturating_sub(self.lost_before);
+        profile
+    }
+}
+
+struct Cutter<'a> {
+    namer: Namer,
+    windows: Option<Windows>,
+    open: OpenWindow,
+    counts: &'a Counts,
+}
+
+impl Cutter<'_> {
+    fn close_windows_until(&mut self, time_ns: u64) {
+        while let Some(windows) = self.windows.as_mut().filter(|_| time_ns >= self.open.end_ns) {
+            let closed = self.open.stamp(self.namer.take_profile(), self.open.end_ns, self.counts);
+            let (end_unix_ns, lost) =
+                (closed.span.map(|span| span.end_ns), self.open.lost_before + closed.lost);
+            self.open = OpenWindow::new(self.open.end_ns, end_unix_ns, Some(windows.length), lost);
+            (windows.on_close)(closed);
+        }
+    }
+}
+
+pub fn run(
+    messages: Receiver<Message>,
+    namer: Namer,
+    windows: Option<Windows>,
+    counts: &Counts,
+) -> Profile {
+    let open = OpenWindow::new(
+        clock::monotonic_ns(),
+        None,
+        windows.as_ref().map(|windows| windows.length),
+        0,
+    );
+    let (mut named_until_ns, mut next_tidy_ns) = (open.start_ns, 0);
+    let mut cutter = Cutter { namer, windows, open, counts };
+    for message in messages {
+        match message {
+            Message::Batch(batch) => {
+                for item in batch.items {
+                    match item {
+                        Item::Sample(sample) => {
+                            cutter.close_windows_until(sample.time_ns);
+                            named_until_ns = named_until_ns.max(sample.time_ns);
+                            cutter.namer.add(&sample, &batch.binaries);
+                        }
+                        Item::Kernel(change) => cutter.namer.kernel_changed(change),
+                    }
+                }
+                named_until_ns = named_until_ns.max(batch.complete_until_ns);
+                cutter.close_windows_until(named_until_ns);
+                if named_until_ns >= next_tidy_ns {
+                    cutter.namer.tidy();
+                    next_tidy_ns = named_until_ns + SECOND_NS / 2;
+                }
+            }
+            Message::Show(reply) => drop(reply.send(cutter.open.stamp(
+                cutter.namer.profile().clone(),
+                named_until_ns,
+                counts,
+            ))),
+            Message::Finish => break,
+        }
+    }
+    cutter.open.stamp(cutter.namer.take_profile(), named_until_ns, counts)
+}

@@ -1,0 +1,246 @@
+//! What each process had mapped at each time. Records come in, in time order; for a sample, the
+//! [`Process`] as it was at that moment goes out.
+
+mod address_space;
+mod labels;
+pub mod mounts;
+pub mod procfs;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+pub use address_space::{AddressSpace, Code, Mapping};
+pub use labels::Labels;
+
+use crate::binary::{Binaries, Whereabouts};
+use crate::clock::{self, SECOND_NS};
+use crate::raw::{Backing, Pid, ProcessKey, Region, Sample, Subject, TaskName};
+
+/// Past this, the processes that were sampled longest ago are forgotten, and read again if need be.
+const MAX_PROCESSES: usize = 1 << 15;
+/// How often to look for processes whose end was never reported.
+const FULL_SWEEP_NS: u64 = 30 * SECOND_NS;
+
+/// One program run by one process.
+#[derive(Debug, Default)]
+pub struct Process {
+    pub space: AddressSpace,
+    /// What the kernel's tables call this run; known from its first sample.
+    pub run: Option<ProcessKey>,
+    /// The file name of the program.
+    pub executable: Option<Arc<str>>,
+    /// With what they were made from.
+    labels: Option<(TaskName, Arc<Labels>)>,
+    /// The top of the main stack according to `/proc`, which tells one `exec` from the next.
+    start_stack: Option<u64>,
+    /// Samples from before this time may have had other mappings.
+    trusted_from_ns: u64,
+    relatives: [Pid; 3],
+    last_seen_ns: u64,
+    leader_ended: bool,
+    /// When the process was first seen to be gone. Its last samples may still be in a queue.
+    gone_at_ns: Option<u64>,
+}
+
+impl Process {
+    pub fn labels(&mut self, subject: &Subject) -> Arc<Labels> {
+        self.labels.take_if(|(name, _)| *name != subject.process_name);
+        let make =
+            || (subject.process_name, Arc::new(Labels::of(subject, self.executable.as_deref())));
+        self.labels.get_or_insert_with(make).1.clone()
+    }
+
+    pub fn is_ending(&self) -> bool {
+        self.gone_at_ns.is_some()
+    }
+}
+
+pub struct Processes {
+    by_pid: HashMap<Pid, Process>,
+    binaries: Binaries,
+    /// Runs that ended, and whose entries in the kernel's tables can go.
+    retired: Vec<ProcessKey>,
+    gap_ns: Option<u64>,
+    next_full_sweep_ns: u64,
+}
+
+impl Processes {
+    pub fn new(linger: Duration) -> Self {
+        let by_pid = HashMap::default();
+        Self {
+            by_pid,
+            binaries: Binaries::new(linger),
+            retired: Vec::new(),
+            gap_ns: None,
+            next_full_sweep_ns: 0,
+        }
+    }
+
+    /// Finds the file behind a new mapping. This cannot wait for the record's turn, as the process
+    /// may be about to end.
+    pub fn open(
+        &mut self,
+        pid: Pid,
+        tid: Pid,
+        parent: Option<Pid>,
+        region: &Region,
+        time_ns: u64,
+    ) -> Code {
+        let relatives = match (self.by_pid.get(&pid), parent) {
+            (_, Some(parent)) => self.relatives_through(parent),
+            (known, None) => known.map(|process| process.relatives).unwrap_or_default(),
+        };
+        match &region.backing {
+            Backing::Anonymous => Code::Anonymous,
+            Backing::Vdso => Code::File(self.binaries.vdso()),
+            Backing::File(file) => Code::File(self.binaries.mapped(Whereabouts {
+                file: file.clone(),
+                range: region.start..region.end,
+                tid,
+                relatives,
+                mapped_unix_ns: clock::to_unix_ns(time_ns),
+            })),
+        }
+    }
+
+    fn relatives_through(&self, parent: Pid) -> [Pid; 3] {
+        let [grandparent, elder, _] =
+            self.by_pid.get(&parent).map(|parent| parent.relatives).unwrap_or_default();
+        [parent, grandparent, elder]
+    }
+
+    /// Returns the process, whose address space is about to get a mapping.
+    pub fn about_to_map(&mut self, pid: Pid, tid: Pid, code: &Code) -> &mut Process {
+        let process = self.known_or_read(pid, tid);
+        // The kernel maps the program first, then its loader.
+        if let (None, Code::File(binary)) = (&process.executable, code) {
+            (process.executable, process.labels) = (Some(binary.file_name().into()), None);
+        }
+        process
+    }
+
+    pub fn exec(&mut self, pid: Pid) {
+        let relatives = self.by_pid.get(&pid).map(|process| process.relatives).unwrap_or_default();
+        self.replace(pid, Process { relatives, ..Process::default() });
+    }
+
+    pub fn fork(&mut self, parent: Pid, parent_tid: Pid, child: Pid) {
+        let relatives = self.relatives_through(parent);
+        let Process { space, executable, start_stack, trusted_from_ns, .. } =
+            &*self.known_or_read(parent, parent_tid);
+        let (space, executable) = (space.clone(), executable.clone());
+        let process = Process {
+            space,
+            executable,
+            start_stack: *start_stack,
+            trusted_from_ns: *trusted_from_ns,
+            relatives,
+            ..Process::default()
+        };
+        self.replace(child, process);
+    }
+
+    pub fn thread_ended(&mut self, pid: Pid, tid: Pid) {
+        if let Some(process) = self.by_pid.get_mut(&pid).filter(|_| pid == tid) {
+            process.leader_ended = true;
+        }
+    }
+
+    /// Records were lost: nothing is trusted until `/proc` has been read again.
+    pub fn gap(&mut self) {
+        self.retired.extend(self.by_pid.drain().filter_map(|(_, process)| process.run));
+        self.gap_ns = Some(clock::monotonic_ns());
+    }
+
+    /// The process that a sample fell in, and whether its mappings are those of the sample's time.
+    pub fn of_sample(&mut self, sample: &Sample, time_ns: u64) -> (&mut Process, bool) {
+        let (pid, tid) = (sample.subject.pid, sample.subject.tid);
+        let is_other_run = |process: &Process| {
+            sample.run.is_some_and(|run| {
+                process.run.is_some_and(|known| known != run)
+                    || process.start_stack.is_some_and(|top| top != run.start_stack)
+            })
+        };
+        // An `exec` that went unreported, as one of a set-user-ID program can.
+        if self
+            .by_pid
+            .get(&pid)
+            .is_some_and(|known| is_other_run(known) && known.last_seen_ns < time_ns)
+        {
+            let process = self.read(pid, tid);
+            self.replace(pid, process);
+        }
+        let process = self.known_or_read(pid, tid);
+        let is_trusted = !is_other_run(process) && time_ns >= process.trusted_from_ns;
+        if is_trusted && sample.run.is_some() {
+            process.run = sample.run;
+        }
+        process.last_seen_ns = process.last_seen_ns.max(time_ns);
+        (process, is_trusted)
+    }
+
+    /// Reads a process that is already running, unless it is known.
+    pub fn known_or_read(&mut self, pid: Pid, tid: Pid) -> &mut Process {
+        if !self.by_pid.contains_key(&pid) {
+            let process = self.read(pid, tid);
+            self.replace(pid, process);
+        }
+        self.by_pid.entry(pid).or_default()
+    }
+
+    fn read(&mut self, pid: Pid, tid: Pid) -> Process {
+        let now = clock::monotonic_ns();
+        let mut process = Process {
+            last_seen_ns: now,
+            trusted_from_ns: self.gap_ns.unwrap_or(0),
+            ..Process::default()
+        };
+        let Some(found) = procfs::read_process(tid).or_else(|| procfs::read_process(pid)) else {
+            process.leader_ended = true;
+            return process;
+        };
+        process.start_stack = Some(found.status.start_stack).filter(|&top| top != 0);
+        process.executable = found.executable.map(Into::into);
+        process.relatives = self.relatives_through(found.status.parent);
+        for region in &found.regions {
+            let code = self.open(pid, found.tid, Some(found.status.parent), region, now);
+            process.space.insert(Mapping::new(region, code, 0), None);
+        }
+        process
+    }
+
+    fn replace(&mut self, pid: Pid, process: Process) {
+        self.retired.extend(self.by_pid.insert(pid, process).and_then(|old| old.run));
+    }
+
+    pub fn take_retired(&mut self) -> Vec<ProcessKey> {
+        std::mem::take(&mut self.retired)
+    }
+
+    /// Forgets processes that ended before `judged_until_ns`, and closes idle files.
+    pub fn sweep(&mut self, judged_until_ns: u64, counts: &crate::counts::Counts) {
+        let now = clock::monotonic_ns();
+        let checks_all = now >= self.next_full_sweep_ns;
+        if checks_all {
+            self.next_full_sweep_ns = now + FULL_SWEEP_NS;
+        }
+        let mut seen: Vec<u64> = self.by_pid.values().map(|process| process.last_seen_ns).collect();
+        let excess = seen.len().checked_sub(MAX_PROCESSES);
+        let too_old_ns = excess.map(|excess| *seen.select_nth_unstable(excess).1);
+        let forgotten = self.by_pid.extract_if(|&pid, process| {
+            if process.gone_at_ns.is_none()
+                && (process.leader_ended || checks_all)
+                && procfs::has_ended(pid)
+            {
+                process.gone_at_ns = Some(now);
+            }
+            process.gone_at_ns.is_some_and(|gone| gone < judged_until_ns)
+                || too_old_ns.is_some_and(|old| process.last_seen_ns <= old)
+        });
+        self.retired.extend(forgotten.filter_map(|(_, process)| process.run));
+        counts.processes.set(self.by_pid.len() as u64);
+        counts.open_files.set(self.binaries.sweep() as u64);
+    }
+}

@@ -1,0 +1,64 @@
+//! One function in a stack.
+
+use super::{ModuleId, StringId};
+
+/// The root of a stack that does not reach its thread's entry point.
+pub const TRUNCATED: &str = "[truncated]";
+/// The leaf that stands for rare callees, folded away to bound a profile's size.
+pub const PRUNED: &str = "[pruned]";
+
+/// The numbers are stored on disk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum FrameKind {
+    #[default]
+    Native = 0,
+    /// Inlined into the frame before it.
+    Inlined = 1,
+    Kernel = 2,
+    Jit = 3,
+    Interpreted = 4,
+    /// Native code with no symbol.
+    Unnamed = 5,
+    /// Not a function: [`TRUNCATED`], [`PRUNED`] or a label's value.
+    Marker = 6,
+}
+
+impl FrameKind {
+    pub const ALL: [Self; 7] = [
+        Self::Native,
+        Self::Inlined,
+        Self::Kernel,
+        Self::Jit,
+        Self::Interpreted,
+        Self::Unnamed,
+        Self::Marker,
+    ];
+
+    /// What folded stacks add to the name.
+    pub fn suffix(self) -> &'static str {
+        match self {
+            Self::Inlined => "_[i]",
+            Self::Kernel => "_[k]",
+            Self::Jit => "_[j]",
+            _ => "",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Frame {
+    pub name: StringId,
+    pub kind: FrameKind,
+    pub file: StringId,
+    pub line: u32,
+    pub module: ModuleId,
+    /// In the module's ELF layout; 0 where it is not kept.
+    pub address: u64,
+}
+
+/// An executable file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Module {
+    pub path: StringId,
+    pub build_id: StringId,
+}

@@ -1,0 +1,87 @@
+//! Copies samples from one profile into another, with only what they refer to.
+
+use super::{Frame, FrameId, LabelsId, Module, Profile, SampleKey, StackId};
+
+/// Remembers where each of a source profile's frames, stacks and label sets went.
+pub struct Importer<'a> {
+    source: &'a Profile,
+    frames: Vec<Option<FrameId>>,
+    stacks: Vec<Option<StackId>>,
+    labels: Vec<Option<LabelsId>>,
+    buffer: Vec<FrameId>,
+}
+
+impl<'a> Importer<'a> {
+    pub fn new(source: &'a Profile) -> Self {
+        let (frames, stacks) = (vec![None; source.frames.len()], vec![None; source.stacks.len()]);
+        Self {
+            source,
+            frames,
+            stacks,
+            labels: vec![None; source.label_sets.len()],
+            buffer: Vec::new(),
+        }
+    }
+
+    pub fn frame(&mut self, into: &mut Profile, id: FrameId) -> FrameId {
+        let source = self.source;
+        *self.frames[id.index()].get_or_insert_with(|| {
+            let frame = source.frame(id);
+            let module = source.module(frame.module);
+            let [name, file, path, build_id] =
+                [frame.name, frame.file, module.path, module.build_id]
+                    .map(|id| into.intern(source.string(id)));
+            let module = into.intern_module(Module { path, build_id });
+            into.intern_frame(Frame { name, file, module, ..*frame })
+        })
+    }
+
+    pub fn stack(&mut self, into: &mut Profile, id: StackId) -> StackId {
+        if let Some(known) = self.stacks[id.index()] {
+            return known;
+        }
+        let mut frames = std::mem::take(&mut self.buffer);
+        frames.clear();
+        frames.extend(self.source.stack(id).iter().map(|&frame| self.frame(into, frame)));
+        let stack = into.intern_stack(&frames);
+        self.buffer = frames;
+        *self.stacks[id.index()].insert(stack)
+    }
+
+    pub fn labels(&mut self, into: &mut Profile, id: LabelsId) -> LabelsId {
+        *self.labels[id.index()].get_or_insert_with(|| into.intern_labels(self.source.labels(id)))
+    }
+}
+
+impl Profile {
+    /// A profile of the same time and events, with no samples.
+    pub fn emptied(&self) -> Self {
+        Self { span: self.span, lost: self.lost, events: self.events.clone(), ..Self::default() }
+    }
+
+    /// Adds all of `other`.
+    pub fn merge(&mut self, other: &Profile) {
+        self.merge_where(other, |_| true, |_| true);
+    }
+
+    /// Adds the samples of `other` that `keeps_sample` accepts, with the labels that `keeps_label` accepts.
+    pub fn merge_where(
+        &mut self,
+        other: &Profile,
+        mut keeps_sample: impl FnMut(SampleKey) -> bool,
+        keeps_label: impl Fn(&str) -> bool,
+    ) {
+        self.span = [self.span, other.span].into_iter().flatten().reduce(super::Span::union);
+        self.lost = self.lost.saturating_add(other.lost);
+        let events: Vec<_> = other.events.iter().map(|event| self.intern_event(event)).collect();
+        let mut importer = Importer::new(other);
+        let mut label_sets = vec![None; other.label_sets.len()];
+        for (key, value) in other.samples().filter(|(key, _)| keeps_sample(*key)) {
+            let labels = *label_sets[key.labels.index()].get_or_insert_with(|| {
+                self.intern_labels(other.labels(key.labels).filter(|(name, _)| keeps_label(name)))
+            });
+            let stack = importer.stack(self, key.stack);
+            self.add(SampleKey { event: events[key.event.index()], labels, stack }, value);
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! The model: named stacks with labels and values, interned so that each is held once.
+//! Everything here takes values and returns values; nothing does I/O.
+
+mod event;
+mod frame;
+mod functions;
+mod merge;
+mod outline;
+mod prune;
+mod span;
+
+use foldhash::fast::RandomState;
+use indexmap::{IndexMap, IndexSet};
+
+pub use event::{Event, Measure, Unit};
+pub use frame::{Frame, FrameKind, Module, PRUNED, TRUNCATED};
+pub use functions::FunctionTotals;
+pub use merge::Importer;
+pub use outline::Outline;
+pub use span::Span;
+
+/// Names of the labels that formats treat specially.
+pub mod label {
+    pub const COMM: &str = "comm";
+    pub const PID: &str = "pid";
+    pub const SERVICE_NAME: &str = "service_name";
+    pub const THREAD: &str = "thread";
+}
+
+macro_rules! ids {
+    ($($name:ident),+) => {$(
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub u32);
+
+        impl $name {
+            pub fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+    )+};
+}
+ids!(StringId, ModuleId, FrameId, StackId, LabelsId, EventId);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SampleKey {
+    pub event: EventId,
+    pub labels: LabelsId,
+    pub stack: StackId,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Value {
+    pub samples: u64,
+    /// What the samples stand for, in their event's [`Unit`].
+    pub weight: u64,
+}
+
+impl std::ops::AddAssign for Value {
+    fn add_assign(&mut self, other: Self) {
+        self.samples = self.samples.saturating_add(other.samples);
+        self.weight = self.weight.saturating_add(other.weight);
+    }
+}
+
+type Interned<T> = IndexSet<T, RandomState>;
+
+#[derive(Clone, Debug)]
+pub struct Profile {
+    pub span: Option<Span>,
+    /// Samples that were taken in this time but dropped.
+    pub lost: u64,
+    events: Vec<Event>,
+    strings: Interned<Box<str>>,
+    modules: Interned<Module>,
+    frames: Interned<Frame>,
+    stacks: Interned<Box<[FrameId]>>,
+    label_sets: Interned<Box<[(StringId, StringId)]>>,
+    samples: IndexMap<SampleKey, Value, RandomState>,
+    /// Of strings, stacks and label sets.
+    content_bytes: usize,
+}
+
+impl Default for Profile {
+    fn default() -> Self {
+        let mut profile = Self {
+            span: None,
+            lost: 0,
+            events: Vec::new(),
+            strings: Interned::default(),
+            modules: Interned::default(),
+            frames: Interned::default(),
+            stacks: Interned::default(),
+            label_sets: Interned::default(),
+            samples: IndexMap::default(),
+            content_bytes: 0,
+        };
+        // So that the default of each of these IDs means "none".
+        profile.intern("");
+        profile.intern_module(Module::default());
+        profile.intern_labels([]);
+        profile
+    }
+}
+
+fn intern_slice<T: std::hash::Hash + Eq + ?Sized>(
+    set: &mut Interned<Box<T>>,
+    bytes: &mut usize,
+    value: &T,
+) -> u32
+where
+    for<'a> Box<T>: From<&'a T>,
+{
+    let index = set.get_index_of(value).unwrap_or_else(|| {
+        *bytes += size_of_val(value);
+        set.insert_full(value.into()).0
+    });
+    index as u32
+}
+
+impl Profile {
+    pub fn intern(&mut self, text: &str) -> StringId {
+        StringId(intern_slice(&mut self.strings, &mut self.content_bytes, text))
+    }
+
+    pub fn intern_module(&mut self, module: Module) -> ModuleId {
+        ModuleId(self.modules.insert_full(module).0 as u32)
+    }
+
+    pub fn intern_frame(&mut self, frame: Frame) -> FrameId {
+        FrameId(self.frames.insert_full(frame).0 as u32)
+    }
+
+    /// A frame of which only the name is known.
+    pub fn named_frame(&mut self, name: &str, kind: FrameKind) -> FrameId {
+        let name = self.intern(name);
+        self.intern_frame(Frame { name, kind, ..Frame::default() })
+    }
+
+    /// `frames` are root first.
+    pub fn intern_stack(&mut self, frames: &[FrameId]) -> StackId {
+        StackId(intern_slice(&mut self.stacks, &mut self.content_bytes, frames))
+    }
+
+    /// Empty values are left out, and the first of two values for one name is kept.
+    pub fn intern_labels<'a>(
+        &mut self,
+        labels: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> LabelsId {
+        let mut labels: Vec<_> =
+            labels.into_iter().filter(|(_, value)| !value.is_empty()).collect();
+        labels.sort_by_key(|(name, _)| *name);
+        labels.dedup_by_key(|(name, _)| *name);
+        let ids: Vec<_> = labels
+            .into_iter()
+            .map(|(name, value)| (self.intern(name), self.intern(value)))
+            .collect();
+        LabelsId(intern_slice(&mut self.label_sets, &mut self.content_bytes, &ids[..]))
+    }
+
+    /// Events with one name and unit are one event.
+    pub fn intern_event(&mut self, event: &Event) -> EventId {
+        let known = self
+            .events
+            .iter()
+            .position(|known| known.name == event.name && known.unit == event.unit);
+        let index = known.unwrap_or_else(|| {
+            self.events.push(event.clone());
+            self.events.len() - 1
+        });
+        EventId(index as u32)
+    }
+
+    pub fn add(&mut self, key: SampleKey, value: Value) {
+        *self.samples.entry(key).or_default() += value;
+    }
+
+    pub fn string(&self, id: StringId) -> &str {
+        &self.strings[id.index()]
+    }
+
+    pub fn module(&self, id: ModuleId) -> &Module {
+        &self.modules[id.index()]
+    }
+
+    pub fn frame(&self, id: FrameId) -> &Frame {
+        &self.frames[id.index()]
+    }
+
+    /// Root first.
+    pub fn stack(&self, id: StackId) -> &[FrameId] {
+        &self.stacks[id.index()]
+    }
+
+    /// Sorted by name.
+    pub fn labels(&self, id: LabelsId) -> impl Iterator<Item = (&str, &str)> + Clone {
+        self.label_ids(id).iter().map(|&(name, value)| (self.string(name), self.string(value)))
+    }
+
+    pub fn label_ids(&self, id: LabelsId) -> &[(StringId, StringId)] {
+        &self.label_sets[id.index()]
+    }
+
+    pub fn label(&self, id: LabelsId, name: &str) -> Option<&str> {
+        self.labels(id).find(|(known, _)| *known == name).map(|(_, value)| value)
+    }
+
+    pub fn event(&self, id: EventId) -> &Event {
+        &self.events[id.index()]
+    }
+
+    pub fn events(&self) -> impl ExactSizeIterator<Item = (EventId, &Event)> {
+        self.events.iter().enumerate().map(|(index, event)| (EventId(index as u32), event))
+    }
+
+    pub fn strings(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.strings.iter().map(AsRef::as_ref)
+    }
+
+    pub fn modules(&self) -> impl ExactSizeIterator<Item = &Module> {
+        self.modules.iter()
+    }
+
+    pub fn frames(&self) -> impl ExactSizeIterator<Item = &Frame> {
+        self.frames.iter()
+    }
+
+    pub fn stack_count(&self) -> usize {
+        self.stacks.len()
+    }
+
+    pub fn label_sets(&self) -> impl ExactSizeIterator<Item = LabelsId> + use<> {
+        (0..self.label_sets.len() as u32).map(LabelsId)
+    }
+
+    pub fn samples(&self) -> impl ExactSizeIterator<Item = (SampleKey, Value)> {
+        self.samples.iter().map(|(key, value)| (*key, *value))
+    }
+
+    pub fn samples_of(&self, event: EventId) -> impl Iterator<Item = (SampleKey, Value)> {
+        self.samples().filter(move |(key, _)| key.event == event)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.samples.is_empty()
+    }
+
+    pub fn total(&self, event: EventId) -> Value {
+        self.samples_of(event).fold(Value::default(), |mut total, (_, value)| {
+            total += value;
+            total
+        })
+    }
+
+    /// An estimate, for memory caps.
+    pub fn heap_bytes(&self) -> usize {
+        const ENTRY_BYTES: usize = 64;
+        let entries = self.strings.len()
+            + self.frames.len()
+            + self.stacks.len()
+            + self.label_sets.len()
+            + self.samples.len();
+        self.content_bytes + ENTRY_BYTES * entries
+    }
+}

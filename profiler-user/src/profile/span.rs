@@ -1,0 +1,42 @@
+//! The time that a profile covers.
+
+use std::fmt;
+
+/// A stretch of Unix time, in nanoseconds. The end is not part of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub start_ns: i64,
+    pub end_ns: i64,
+}
+
+impl Span {
+    pub fn length_ns(self) -> i64 {
+        self.end_ns.saturating_sub(self.start_ns)
+    }
+
+    pub fn union(self, other: Self) -> Self {
+        Self { start_ns: self.start_ns.min(other.start_ns), end_ns: self.end_ns.max(other.end_ns) }
+    }
+
+    pub fn overlaps(self, other: Self) -> bool {
+        self.start_ns < other.end_ns && other.start_ns < self.end_ns
+    }
+}
+
+/// In local time, such as `2026-12-25 03:12:00 to 03:27:00 CET`.
+impl fmt::Display for Span {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let local = |ns: i64| {
+            jiff::Timestamp::from_nanosecond(ns.into())
+                .unwrap_or_default()
+                .to_zoned_datetime(jiff::tz::TimeZone::system())
+        };
+        let (start, end) = (local(self.start_ns), local(self.end_ns));
+        write!(
+            formatter,
+            "{} to {}",
+            start.strftime("%F %T"),
+            end.strftime(if start.date() == end.date() { "%T %Z" } else { "%F %T %Z" })
+        )
+    }
+}

@@ -1,0 +1,205 @@
+//! What a source of samples reports, before anything is unwound or named.
+
+use std::path::PathBuf;
+
+pub use pilotlight_ebpf::arch::Registers;
+pub use pilotlight_ebpf::record::ProcessKey;
+
+use crate::address::{ChainEntry, FileOffset, KernelAddress, ProcessAddress};
+
+/// As the profiler's PID namespace sees it.
+pub type Pid = u32;
+
+/// A task's name as the kernel holds it: any bytes, ended by a NUL.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct TaskName(pub [u8; 16]);
+
+impl TaskName {
+    pub fn new(name: &[u8]) -> Self {
+        let (name, mut bytes) = (crate::text::until_nul(name), [0; 16]);
+        let length = name.len().min(15);
+        bytes[..length].copy_from_slice(&name[..length]);
+        Self(bytes)
+    }
+
+    pub fn text(&self) -> std::borrow::Cow<'_, str> {
+        String::from_utf8_lossy(crate::text::until_nul(&self.0))
+    }
+}
+
+#[derive(Debug)]
+pub struct Record {
+    pub time_ns: u64,
+    pub body: Body,
+}
+
+#[derive(Debug)]
+pub enum Body {
+    Sample(Box<Sample>),
+    Mapped {
+        pid: Pid,
+        tid: Pid,
+        region: Region,
+    },
+    Exec {
+        pid: Pid,
+    },
+    Forked {
+        parent: Pid,
+        parent_tid: Pid,
+        child: Pid,
+    },
+    ThreadEnded {
+        pid: Pid,
+        tid: Pid,
+    },
+    /// Records about processes were lost here.
+    Gap,
+    Kernel(KernelChange),
+}
+
+/// Code that entered or left the kernel.
+#[derive(Clone, Debug)]
+pub enum KernelChange {
+    Added { start: KernelAddress, length: u64, name: String },
+    Removed { start: KernelAddress },
+}
+
+/// Executable memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Region {
+    pub start: ProcessAddress,
+    pub end: ProcessAddress,
+    pub offset: FileOffset,
+    pub backing: Backing,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Backing {
+    Anonymous,
+    Vdso,
+    File(MappedFile),
+}
+
+impl Backing {
+    /// Classifies a mapping by the name that `/proc/PID/maps` and perf's records give it.
+    pub fn named(name: &[u8], device: (u32, u32), inode: u64, generation: u64) -> Self {
+        const SHARED_MEMORY: [&[u8]; 4] = [b"//anon", b"/dev/zero", b"/anon_hugepage", b"/SYSV"];
+        if name == b"[vdso]" {
+            return Self::Vdso;
+        }
+        if !name.starts_with(b"/") || SHARED_MEMORY.iter().any(|prefix| name.starts_with(prefix)) {
+            return Self::Anonymous;
+        }
+        let path = name.strip_suffix(b" (deleted)").unwrap_or(name);
+        let path = <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(path).into();
+        Self::File(MappedFile { path, device, inode, generation })
+    }
+}
+
+/// A file as the kernel names it in a mapping.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct MappedFile {
+    /// In the process's own view of the file system.
+    pub path: PathBuf,
+    pub device: (u32, u32),
+    pub inode: u64,
+    /// Tells apart files that had the same inode number; 0 where unknown.
+    pub generation: u64,
+}
+
+/// Who and what a sample is about.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Subject {
+    pub pid: Pid,
+    pub tid: Pid,
+    pub process_name: TaskName,
+    pub thread_name: TaskName,
+    pub cpu: u16,
+    /// Index into the source's events.
+    pub event: u8,
+    /// How many events, or nanoseconds, the sample stands for.
+    pub period: u64,
+    pub cgroup_id: u64,
+    pub in_kernel: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Sample {
+    pub subject: Subject,
+    /// Absent when the task had no user stack.
+    pub run: Option<ProcessKey>,
+    /// Of the mapping list with which the kernel walked `user`; 0 when it used none.
+    pub generation: u32,
+    /// Leaf first.
+    pub kernel: Vec<KernelAddress>,
+    /// Leaf first.
+    pub user: Vec<ChainEntry>,
+    pub ending: Ending,
+    pub user_registers: Option<Box<Registers>>,
+    pub stack: StackMemory,
+}
+
+impl Sample {
+    pub fn heap_bytes(&self) -> usize {
+        size_of::<Self>() + 8 * (self.kernel.len() + self.user.len()) + self.stack.bytes()
+    }
+}
+
+/// How [`Sample::user`] stops.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Ending {
+    #[default]
+    NoUserStack,
+    Root,
+    /// The last frame has these registers, and the snapshot holds the rest.
+    Resume {
+        sp: u64,
+        bp: u64,
+        snapshot_refused: bool,
+    },
+    TooDeep,
+    Broken,
+    /// An unchecked frame-pointer chain.
+    FramePointers,
+}
+
+/// Copied parts of a stack.
+#[derive(Debug, Default)]
+pub struct StackMemory {
+    parts: Vec<(u64, Vec<u8>)>,
+}
+
+impl StackMemory {
+    pub fn push(&mut self, address: u64, bytes: Vec<u8>) {
+        self.parts.push((address, bytes));
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.parts.iter().map(|(_, bytes)| bytes.len()).sum()
+    }
+
+    /// The bytes from `address` to the end of the part that holds it.
+    pub fn from(&self, address: u64) -> Option<&[u8]> {
+        let mut rests = self.parts.iter().filter_map(|(start, bytes)| {
+            bytes.get(usize::try_from(address.checked_sub(*start)?).ok()?..)
+        });
+        rests.find(|rest| !rest.is_empty())
+    }
+
+    pub fn word(&self, address: u64) -> Option<u64> {
+        Some(u64::from_le_bytes(*self.from(address)?.first_chunk()?))
+    }
+}
+
+impl Record {
+    pub fn heap_bytes(&self) -> usize {
+        const TYPICAL_PATH_BYTES: usize = 64;
+        size_of::<Self>()
+            + if let Body::Sample(sample) = &self.body {
+                sample.heap_bytes()
+            } else {
+                TYPICAL_PATH_BYTES
+            }
+    }
+}

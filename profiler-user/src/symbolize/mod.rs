@@ -1,0 +1,140 @@
+//! Gives places their names: function, file and line, with the functions inlined there.
+//! Each distinct place is looked up once, and kept in a bounded cache.
+
+mod elf;
+mod exports;
+mod kernel;
+
+use std::rc::Rc;
+
+use foldhash::HashMap;
+
+pub use kernel::KernelSymbols;
+
+use crate::address::KernelAddress;
+use crate::binary::BinaryId;
+use crate::profile::FrameKind;
+use crate::raw::KernelChange;
+use crate::unwind::{BinarySet, Place};
+use elf::ElfSymbols;
+
+/// Places in each of the cache's two halves.
+const CACHED_PLACES: usize = 14_000;
+/// Files whose symbols are held parsed.
+const MAX_PARSED_FILES: usize = 48;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub inlined_frames: bool,
+    /// Above this much DWARF, a file is named from its symbol table alone.
+    pub max_debug_bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Symbol {
+    pub name: Rc<str>,
+    pub kind: FrameKind,
+    pub file: Option<Rc<str>>,
+    pub line: u32,
+}
+
+impl Symbol {
+    fn bare(name: &str, kind: FrameKind) -> Self {
+        Self { name: name.into(), kind, file: None, line: 0 }
+    }
+}
+
+/// The function at a place, then those inlined into it, outermost first.
+pub type Symbols = Rc<[Symbol]>;
+
+pub struct Symbolizer {
+    options: Options,
+    kernel: KernelSymbols,
+    /// With the time of each one's last use, in look-ups.
+    files: HashMap<BinaryId, (ElfSymbols, u64)>,
+    look_ups: u64,
+    /// When `recent` is full it becomes `older`, so what is in use survives.
+    recent: HashMap<Place, Symbols>,
+    older: HashMap<Place, Symbols>,
+    texts: Texts,
+}
+
+impl Symbolizer {
+    pub fn new(options: Options, kernel: KernelSymbols) -> Self {
+        let (files, recent, older, texts) = Default::default();
+        Self { options, kernel, files, look_ups: 0, recent, older, texts }
+    }
+
+    pub fn kernel_changed(&mut self, change: KernelChange) {
+        self.kernel.apply(change);
+    }
+
+    pub fn kernel(&mut self, address: KernelAddress) -> &str {
+        // The address would reveal the kernel's layout.
+        self.kernel.name(address).unwrap_or("[kernel]")
+    }
+
+    pub fn user(&mut self, place: Place, binaries: &BinarySet) -> Symbols {
+        if let Some(known) = self.recent.get(&place) {
+            return known.clone();
+        }
+        let symbols =
+            self.older.remove(&place).unwrap_or_else(|| self.look_up(place, binaries).into());
+        if self.recent.len() >= CACHED_PLACES {
+            self.older = std::mem::take(&mut self.recent);
+            self.texts.0.retain(|text| Rc::strong_count(text) > 1);
+        }
+        self.recent.insert(place, symbols.clone());
+        symbols
+    }
+
+    fn look_up(&mut self, place: Place, binaries: &BinarySet) -> Vec<Symbol> {
+        let unnamed = |id, offset: u64| {
+            vec![Symbol::bare(
+                &format!("{}+{offset:#x}", binaries[&id].file_name()),
+                FrameKind::Unnamed,
+            )]
+        };
+        let (id, address) = match place {
+            Place::InElf(id, address) => (id, address),
+            Place::InFile(id, offset) => return unnamed(id, offset.0),
+            Place::Anonymous(_) => {
+                return vec![Symbol::bare("[anonymous code]", FrameKind::Unnamed)];
+            }
+        };
+        if !self.files.contains_key(&id) {
+            if self.files.len() >= MAX_PARSED_FILES {
+                let idlest =
+                    self.files.iter().min_by_key(|(_, (_, last_use))| *last_use).map(|(id, _)| *id);
+                self.files.retain(|id, _| Some(*id) != idlest);
+            }
+            self.files
+                .extend(ElfSymbols::open(&binaries[&id], self.options).map(|file| (id, (file, 0))));
+        }
+        self.look_ups += 1;
+        let Some((file, last_use)) = self.files.get_mut(&id) else { return unnamed(id, address.0) };
+        *last_use = self.look_ups;
+        file.symbols(address, &mut self.texts)
+            .unwrap_or_else(|| unnamed(id, file.function_start(address).unwrap_or(address).0))
+    }
+
+    /// Lets go of files that nothing runs any more, so that their mounts can go.
+    pub fn sweep(&mut self) {
+        self.files.retain(|_, (file, _)| file.is_wanted());
+    }
+}
+
+/// Shares each name and path among the places that have it.
+#[derive(Default)]
+struct Texts(foldhash::HashSet<Rc<str>>);
+
+impl Texts {
+    fn share(&mut self, text: &str) -> Rc<str> {
+        let text = crate::text::shortened(text, crate::text::MAX_NAME_BYTES);
+        self.0.get(&*text).cloned().unwrap_or_else(|| {
+            let shared = Rc::<str>::from(text);
+            self.0.insert(shared.clone());
+            shared
+        })
+    }
+}

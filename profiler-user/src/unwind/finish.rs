@@ -1,0 +1,154 @@
+//! Unwinds in user space, from a snapshot of the stack.
+
+use foldhash::HashMap;
+use gimli::UnwindContext;
+use pilotlight_ebpf::record::MAX_USER_FRAMES;
+use pilotlight_ebpf::rule::{Cursor, Rule, Step};
+
+use super::arch::{self, BP, RETURN_ADDRESS, SP};
+use super::recipe::RegisterFile;
+use super::rows::{WayOut, way_out};
+use super::{Locator, Place, SpaceAt};
+use crate::address::{ChainEntry, ElfAddress};
+use crate::binary::BinaryId;
+use crate::counts::Truncation;
+use crate::raw::{Ending, Sample, StackMemory};
+
+/// About 4 MiB. The cache starts over when it is full.
+const MAX_CACHED_ADDRESSES: usize = 14_000;
+
+#[derive(Default)]
+pub struct Finisher {
+    ways_out: HashMap<(BinaryId, ElfAddress), WayOut>,
+    context: UnwindContext<usize>,
+}
+
+impl Finisher {
+    fn way_out(&mut self, entry: ChainEntry, locator: &mut Locator) -> Result<&WayOut, Truncation> {
+        let (mapping, place) =
+            locator.locate(entry.instruction()).ok_or(Truncation::UnknownCode)?;
+        let (binary, address) = match (mapping.binary(), place) {
+            (None, _) => return Ok(&WayOut::Inferred(Rule::FramePointer)),
+            (Some(binary), Place::InElf(_, address)) => (binary, address),
+            (Some(_), _) => return Err(Truncation::UnreadableFile),
+        };
+        if self.ways_out.len() >= MAX_CACHED_ADDRESSES {
+            self.ways_out.clear();
+        }
+        Ok(match self.ways_out.entry((binary.id, address)) {
+            std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
+            std::collections::hash_map::Entry::Vacant(slot) => slot.insert(
+                way_out(binary, address, &mut self.context).ok_or(Truncation::UnreadableFile)?,
+            ),
+        })
+    }
+
+    /// Appends the callers of the last frame in `sample.user`.
+    pub fn finish(&mut self, sample: &mut Sample, space: SpaceAt) -> Result<(), Truncation> {
+        let (Ending::Resume { sp, bp, snapshot_refused }, Some(&(mut entry))) =
+            (sample.ending, sample.user.last())
+        else {
+            return Err(Truncation::UnknownCode);
+        };
+        let mut registers = match &sample.user_registers {
+            Some(registers) if sample.user.len() == 1 => arch::dwarf_registers(registers),
+            _ => registers_at(Cursor { ip: entry.0, sp, bp, bp_is_chained: 0 }),
+        };
+        let mut locator = Locator::new(space);
+        let is_frame_pointer =
+            |way_out: &WayOut| matches!(way_out, WayOut::Inferred(Rule::FramePointer));
+        let callee = sample.user.iter().rev().nth(1);
+        let mut bp_is_chained = callee
+            .is_some_and(|&callee| self.way_out(callee, &mut locator).is_ok_and(is_frame_pointer));
+        loop {
+            let way_out = self.way_out(entry, &mut locator).map_err(|reason| match reason {
+                Truncation::UnknownCode if bp_is_chained => Truncation::NoUnwindInfo,
+                reason => reason,
+            })?;
+            let (step, is_signal) = match way_out {
+                WayOut::Described(recipe) => {
+                    (recipe.step(&mut registers, &sample.stack), recipe.is_signal_trampoline)
+                }
+                WayOut::Inferred(rule) => (
+                    step_by_rule(*rule, entry, bp_is_chained, &mut registers, &sample.stack),
+                    *rule == Rule::Signal,
+                ),
+                WayOut::Damaged => (Step::Unsupported, false),
+            };
+            bp_is_chained = is_frame_pointer(way_out);
+            match step {
+                Step::Moved if sample.user.len() >= MAX_USER_FRAMES => {
+                    return Err(Truncation::TooDeep);
+                }
+                Step::Moved => {}
+                Step::Root => return Ok(()),
+                Step::Unreadable if snapshot_refused => return Err(Truncation::SnapshotBudget),
+                _ if bp_is_chained => return Err(Truncation::NoUnwindInfo),
+                Step::Unreadable => return Err(Truncation::SnapshotEnd),
+                Step::Unsupported | Step::Implausible => return Err(Truncation::BadUnwindInfo),
+            }
+            let address = registers[usize::from(RETURN_ADDRESS)].unwrap_or(0);
+            entry = if is_signal {
+                ChainEntry::interrupted(address)
+            } else {
+                ChainEntry::returning_to(address)
+            };
+            sample.user.push(entry);
+        }
+    }
+
+    /// Why the kernel's walk could not leave the last frame of `chain`.
+    pub fn why_broken(&mut self, chain: &[ChainEntry], space: SpaceAt) -> Truncation {
+        match chain.last().map(|&last| self.way_out(last, &mut Locator::new(space))) {
+            Some(Ok(WayOut::Inferred(_))) => Truncation::NoUnwindInfo,
+            Some(Err(reason)) => reason,
+            _ => Truncation::BadUnwindInfo,
+        }
+    }
+
+    /// Cuts a frame-pointer chain at the first entry that is not code, and tells whether what is
+    /// left ends at a thread's entry point.
+    pub fn check_chain(
+        &mut self,
+        chain: &mut Vec<ChainEntry>,
+        space: SpaceAt,
+    ) -> Result<(), Truncation> {
+        let mut locator = Locator::new(space);
+        chain.truncate(
+            chain.iter().take_while(|entry| locator.locate(entry.instruction()).is_some()).count(),
+        );
+        let is_root = |way_out: &WayOut| match way_out {
+            WayOut::Described(recipe) => arch::compact(recipe) == Rule::Root,
+            WayOut::Inferred(rule) => *rule == Rule::Root,
+            WayOut::Damaged => false,
+        };
+        let ends_at_root =
+            chain.last().is_some_and(|&last| self.way_out(last, &mut locator).is_ok_and(is_root));
+        if ends_at_root { Ok(()) } else { Err(Truncation::FramePointers) }
+    }
+}
+
+/// The three registers that the kernel's walk tracks.
+fn registers_at(cursor: Cursor) -> RegisterFile {
+    let mut registers = RegisterFile::default();
+    registers[usize::from(RETURN_ADDRESS)] = Some(ChainEntry(cursor.ip).address().0);
+    registers[usize::from(SP)] = Some(cursor.sp);
+    registers[usize::from(BP)] = Some(cursor.bp);
+    registers
+}
+
+fn step_by_rule(
+    rule: Rule,
+    entry: ChainEntry,
+    bp_is_chained: bool,
+    registers: &mut RegisterFile,
+    stack: &StackMemory,
+) -> Step {
+    let (Some(sp), Some(bp)) = (registers[usize::from(SP)], registers[usize::from(BP)]) else {
+        return Step::Unreadable;
+    };
+    let mut cursor = Cursor { ip: entry.0, sp, bp, bp_is_chained: bp_is_chained.into() };
+    let step = pilotlight_ebpf::arch::step(rule, &mut cursor, |address| stack.word(address));
+    *registers = registers_at(cursor);
+    step
+}

@@ -1,0 +1,139 @@
+//! A file's unwind rules: in full for one address, or as the kernel's rows for a piece.
+
+use std::ops::Range;
+
+use gimli::UnwindContext;
+use pilotlight_ebpf::rule::{PackedRule, Rule};
+use pilotlight_ebpf::table::PIECE_SHIFT;
+
+use super::recipe::Recipe;
+use super::{arch, undescribed};
+use crate::address::ElfAddress;
+use crate::binary::{Binary, FrameTable, Layout, guarded};
+
+/// A piece holds no more functions than bytes; an index that claims more is damaged.
+const MAX_FUNCTIONS_PER_PIECE: usize = 1 << PIECE_SHIFT;
+/// Bounds the work that hostile CFI can cause for one piece.
+const MAX_ROWS_READ: usize = 1 << 20;
+
+/// How to leave the frame at one address.
+#[derive(Clone, Debug)]
+pub enum WayOut {
+    Described(Recipe),
+    Inferred(Rule),
+    Damaged,
+}
+
+/// A rule, from this offset in its piece up to the next row.
+pub type Row = (u16, PackedRule);
+
+fn with_table<T>(binary: &Binary, work: impl FnOnce(&FrameTable, &Layout) -> T) -> Option<T> {
+    let (contents, layout) =
+        (binary.contents()?, binary.layout().filter(|layout| layout.is_64_bit)?);
+    guarded(&contents, || work(&FrameTable::new(&contents, layout), layout))
+}
+
+/// Absent when the file cannot be read.
+pub fn way_out(
+    binary: &Binary,
+    address: ElfAddress,
+    context: &mut UnwindContext<usize>,
+) -> Option<WayOut> {
+    with_table(binary, |table, layout| {
+        let mut gap = ElfAddress(0)..ElfAddress(u64::MAX);
+        for (start, description) in table.functions_from(address).take(2) {
+            if start > address {
+                gap.end = start;
+                break;
+            }
+            let Some(description) = description else { return WayOut::Damaged };
+            if description.range().contains(&address) {
+                let mut recipe = None;
+                let _ = description.rows(context, |row| {
+                    recipe = row
+                        .contains(address.0)
+                        .then(|| Recipe::of_row(row, &description))
+                        .flatten();
+                    row.end_address() <= address.0
+                });
+                return recipe.map_or(WayOut::Damaged, WayOut::Described);
+            }
+            gap.start = description.range().end;
+        }
+        match undescribed::rules(gap, table, layout)
+            .into_iter()
+            .rfind(|(start, _)| *start <= address)
+        {
+            None | Some((_, Rule::Unsupported)) => WayOut::Damaged,
+            Some((_, rule)) => WayOut::Inferred(rule),
+        }
+    })
+}
+
+/// Rows that cover all of piece `number`. Absent when the file cannot be read.
+pub fn rows_of_piece(
+    binary: &Binary,
+    number: u32,
+    context: &mut UnwindContext<usize>,
+) -> Option<Vec<Row>> {
+    let piece = ElfAddress(u64::from(number) << PIECE_SHIFT)
+        ..ElfAddress((u64::from(number) + 1) << PIECE_SHIFT);
+    with_table(binary, |table, layout| {
+        let mut rows =
+            Rows { piece: piece.clone(), rows: vec![(0, PackedRule::new(Rule::Unsupported))] };
+        let (mut described_until, mut rows_read) = (Some(ElfAddress(0)), 0);
+        let end_of_table = std::iter::once((ElfAddress(u64::MAX), None));
+        for (start, description) in
+            table.functions_from(piece.start).chain(end_of_table).take(MAX_FUNCTIONS_PER_PIECE)
+        {
+            if let Some(gap_start) =
+                described_until.filter(|&until| until < start && start > piece.start)
+            {
+                let rules = undescribed::rules(gap_start..start, table, layout);
+                rules
+                    .into_iter()
+                    .filter(|(from, _)| *from < start)
+                    .for_each(|(from, rule)| rows.set(from, rule));
+            }
+            rows.set(start, Rule::Unsupported);
+            if start >= piece.end || rows_read > MAX_ROWS_READ {
+                break;
+            }
+            described_until = description.map(|description| {
+                let _ = description.rows(context, |row| {
+                    let rule = Recipe::of_row(row, &description)
+                        .map_or(Rule::Unsupported, |recipe| arch::compact(&recipe));
+                    rows.set(ElfAddress(row.start_address()), rule);
+                    rows.set(ElfAddress(row.end_address()), Rule::Unsupported);
+                    rows_read += 1;
+                    row.end_address() < piece.end.0
+                });
+                description.range().end
+            });
+        }
+        rows.rows
+    })
+}
+
+struct Rows {
+    piece: Range<ElfAddress>,
+    rows: Vec<Row>,
+}
+
+impl Rows {
+    /// From `start` on, `rule` holds, whatever was said before.
+    fn set(&mut self, start: ElfAddress, rule: Rule) {
+        if start >= self.piece.end {
+            return;
+        }
+        let (offset, rule) =
+            (start.0.saturating_sub(self.piece.start.0) as u16, PackedRule::new(rule));
+        while self.rows.pop_if(|(last, _)| *last >= offset).is_some() {}
+        if self.rows.last().is_none_or(|(_, last)| *last != rule) {
+            self.rows.push((offset, rule));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;
