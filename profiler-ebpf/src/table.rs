@@ -81,9 +81,9 @@ pub fn last_at_most<T: Copy + Into<u64>, const N: usize>(starts: &[T; N], key: u
 #[inline(always)]
 pub fn opaque(#[allow(unused_mut)] mut value: u64) -> u64 {
     #[cfg(target_arch = "bpf")]
-    // SAFETY: the assembly is empty.
+    // SAFETY: the assembly changes nothing. The kernel refuses the line table of an empty one.
     unsafe {
-        core::arch::asm!("/* {0} */", inout(reg) value, options(nomem, nostack));
+        core::arch::asm!("{0} = {0}", inout(reg) value, options(nomem, nostack));
     }
     value
 }

@@ -165,9 +165,9 @@ fn find_rule(list: &ProcessRanges, generation: u32, address: u64) -> Option<Pack
 /// Reads a value after everything that was read before, as user space may be changing it.
 #[inline(always)]
 fn read_again<T: Copy>(value: &T) -> T {
-    // SAFETY: the assembly is an empty compiler barrier, and a reference is valid to read.
+    // SAFETY: the assembly is only a compiler barrier, and a reference is valid to read.
     unsafe {
-        core::arch::asm!("");
+        core::arch::asm!("{0} = {0}", inout(reg) 0u64 => _);
         core::ptr::read_volatile(value)
     }
 }

@@ -51,13 +51,11 @@ impl Launch {
         let mut command = Command::new(program);
         command.args(arguments);
         match (environment, account.as_ref().and_then(|account| account.login.as_ref())) {
-            (Some(environment), _) => drop(command.env_clear().envs(environment)),
-            (None, Some((name, home))) => {
-                drop(command.envs([("USER", name), ("LOGNAME", name), ("HOME", home)]))
-            }
-            (None, None) => {}
-        }
-        Some(Self {
+            (Some(environment), _) => command.env_clear().envs(environment),
+            (None, Some((name, home))) => command.envs([("USER", name), ("LOGNAME", name), ("HOME", home)]),
+(None, None) => &mut command,
+};
+Some(Self {
             command,
             account,
             limits: [Resource::Nofile, Resource::Memlock]
