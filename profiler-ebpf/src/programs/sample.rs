@@ -15,7 +15,7 @@ use pilotlight_ebpf::record::{
 use pilotlight_ebpf::table::opaque;
 
 use crate::maps::{SAMPLES, count};
-use crate::scratch::{AREAS, MAX_WORDS, Scratch};
+use crate::scratch::{AREAS, MAX_WORDS, Scratch, barrier};
 use crate::task::{self, Task};
 use crate::{snapshot, target};
 
@@ -142,7 +142,8 @@ fn user_chain(context: &impl EbpfContext, scratch: &mut Scratch) {
     scratch.push_user_frame(scratch.cursor.ip);
     #[cfg(feature = "walk")]
     if setting!(unwind) == unwind::TABLES {
-        crate::walk::walk(scratch);
+        crate::walk::walk_stack(scratch.area());
+        barrier();
     }
     if scratch.header.ending == ending::RESUME {
         debug!(
@@ -154,7 +155,8 @@ fn user_chain(context: &impl EbpfContext, scratch: &mut Scratch) {
         );
         scratch.header.resume_sp = scratch.cursor.sp;
         scratch.header.resume_bp = scratch.cursor.bp;
-        snapshot::copy_stack(scratch);
+        snapshot::copy_stack(scratch.area());
+        barrier();
         push_user_registers(scratch);
     }
 }

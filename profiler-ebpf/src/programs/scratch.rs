@@ -10,7 +10,7 @@ use pilotlight_ebpf::table::opaque;
 use crate::maps::{atomic_add, count};
 
 /// Kinds of program that can interrupt each other.
-pub const AREAS: u32 = 1;
+pub const AREAS: u32 = 4;
 pub const MAX_WORDS: usize = 2 * REGISTER_COUNT + MAX_KERNEL_FRAMES + MAX_USER_FRAMES;
 
 #[map]
@@ -49,6 +49,21 @@ impl Scratch {
         }
     }
 
+    /// The area that the caller holds through [`Self::with`].
+    ///
+    /// The verifier checks a global function once, however many paths lead to it, but before
+    /// Linux 5.12 such a function can take only numbers. So it finds the area again with this.
+    #[inline(always)]
+    pub fn held<'a>(area: u32) -> Option<&'a mut Self> {
+        // SAFETY: the holder does not touch the area during the call.
+        SCRATCH.get_ptr_mut(area).map(|scratch| unsafe { &mut *scratch })
+    }
+
+    #[inline(always)]
+    pub fn area(&mut self) -> u32 {
+        self.header.writer % AREAS
+    }
+
     /// The next `N` free words, if there are that many.
     #[inline(always)]
     pub fn room<const N: usize>(&mut self) -> Option<&mut [u64; N]> {
@@ -66,4 +81,11 @@ impl Scratch {
             self.header.user_frames += 1;
         }
     }
+}
+
+/// Makes the compiler read memory again, as someone else may have changed it.
+#[inline(always)]
+pub fn barrier() {
+    // SAFETY: the assembly changes nothing.
+    unsafe { core::arch::asm!("{0} = {0}", inout(reg) 0u64 => _) }
 }

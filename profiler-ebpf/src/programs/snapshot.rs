@@ -5,6 +5,8 @@ use aya_ebpf::helpers::generated as helpers;
 use pilotlight_ebpf::arch::{RED_ZONE, USER_END};
 use pilotlight_ebpf::record::{MAX_SNAPSHOT_PAGES, PAGE_BYTES, StackPage, flag, kind};
 
+use pilotlight_ebpf::table::opaque;
+
 use crate::maps::SAMPLES;
 use crate::scratch::Scratch;
 use crate::task::Task;
@@ -30,7 +32,13 @@ pub unsafe fn read_user(into: *mut u8, size: usize, address: u64) -> bool {
 }
 
 #[inline(never)]
-pub fn copy_stack(scratch: &mut Scratch) {
+#[unsafe(no_mangle)]
+pub extern "C" fn copy_stack(area: u32) -> i32 {
+    opaque(Scratch::held(area).map(copy_within_budget).is_some().into()) as i32
+}
+
+#[inline(always)]
+fn copy_within_budget(scratch: &mut Scratch) {
     let now = scratch.header.time_ns;
     if scratch.budget_spent_until_ns > now {
         scratch.header.flags |= flag::SNAPSHOT_REFUSED;
@@ -48,29 +56,38 @@ pub fn copy_stack(scratch: &mut Scratch) {
     };
     // An epilogue's rules still point at the registers that it has just popped.
     let bottom = sp.wrapping_sub(RED_ZONE);
+    let area = scratch.area();
     if top.wrapping_sub(sp) <= MAX_STACK_BYTES {
-        copy_range(scratch, bottom, top);
+        copy_range(area, bottom, top);
     } else {
-        copy_range(scratch, bottom, sp.wrapping_add(UNKNOWN_STACK_BYTES));
+        copy_range(area, bottom, sp.wrapping_add(UNKNOWN_STACK_BYTES));
         // A handler on its own stack returns to the thread's.
-        copy_range(scratch, top.wrapping_sub(UNKNOWN_STACK_BYTES), top);
+        copy_range(area, top.wrapping_sub(UNKNOWN_STACK_BYTES), top);
     }
 }
 
 #[inline(never)]
-fn copy_range(scratch: &mut Scratch, bottom: u64, top: u64) {
+#[unsafe(no_mangle)]
+extern "C" fn copy_range(area: u32, bottom: u64, top: u64) -> i32 {
     let mut address = bottom & !(PAGE - 1);
     for _ in 0..MAX_SNAPSHOT_PAGES {
-        if address > top || !copy_page(scratch, address) {
+        if address > top || copy_page(area, address) == 0 {
             break;
         }
         address = address.wrapping_add(PAGE);
     }
+    opaque(0) as i32
+}
+
+#[inline(never)]
+#[unsafe(no_mangle)]
+extern "C" fn copy_page(area: u32, address: u64) -> i32 {
+    Scratch::held(area).is_some_and(|scratch| send_page(scratch, address)).into()
 }
 
 /// Returns false when the ring has no room. A page that was never touched is skipped.
 #[inline(always)]
-fn copy_page(scratch: &mut Scratch, address: u64) -> bool {
+fn send_page(scratch: &mut Scratch, address: u64) -> bool {
     let mut probe = 0u8;
     // SAFETY: one byte is read into one byte.
     if !unsafe { read_user(&raw mut probe, 1, address) } {

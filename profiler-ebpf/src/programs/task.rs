@@ -97,7 +97,8 @@ impl Task {
 }
 
 #[inline(never)]
-fn id_in_namespace(task: u64) -> u32 {
+#[unsafe(no_mangle)]
+extern "C" fn id_in_namespace(task: u64) -> u32 {
     let pid: u64 = read(task, setting!(offsets.task_thread_pid));
     let deepest: u32 = read(pid, setting!(offsets.pid_level));
     // Level 0 is the root namespace, which is not ours here.

@@ -14,7 +14,7 @@ use pilotlight_ebpf::table::{
     opaque,
 };
 
-use crate::scratch::Scratch;
+use crate::scratch::{Scratch, barrier};
 use crate::snapshot::read_user;
 
 const WINDOW_BYTES: u64 = 512;
@@ -85,8 +85,14 @@ struct Walk<'a> {
 }
 
 /// Leaves `header.ending` at `RESUME` where the tables do not know the way.
+#[inline(never)]
+#[unsafe(no_mangle)]
+pub extern "C" fn walk_stack(area: u32) -> i32 {
+    opaque(Scratch::held(area).map(walk).is_some().into()) as i32
+}
+
 #[inline(always)]
-pub fn walk(scratch: &mut Scratch) {
+fn walk(scratch: &mut Scratch) {
     // SAFETY: an entry that is replaced under us changes its generation, which `find_rule` checks.
     let Some(ranges) = (unsafe { PROCESSES.get(&scratch.header.process) }) else { return };
     scratch.header.generation = ranges.generation as u32;
@@ -165,9 +171,7 @@ fn find_rule(list: &ProcessRanges, generation: u32, address: u64) -> Option<Pack
 /// Reads a value after everything that was read before, as user space may be changing it.
 #[inline(always)]
 fn read_again<T: Copy>(value: &T) -> T {
-    // SAFETY: the assembly is only a compiler barrier, and a reference is valid to read.
-    unsafe {
-        core::arch::asm!("{0} = {0}", inout(reg) 0u64 => _);
-        core::ptr::read_volatile(value)
-    }
+    barrier();
+    // SAFETY: a reference is valid to read.
+    unsafe { core::ptr::read_volatile(value) }
 }

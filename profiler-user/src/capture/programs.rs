@@ -60,7 +60,7 @@ impl Programs {
         let mut loader = EbpfLoader::new();
         loader
             .btf(None)
-            .verifier_log_level(VerifierLogLevel::DEBUG | VerifierLogLevel::STATS)
+            .verifier_log_level(if is_logging { VerifierLogLevel::DEBUG } else { VerifierLogLevel::STATS })
             .override_global("CONFIG", &config, true)
             .override_global(aya_log::LEVEL, &log_level, true)
             .map_max_entries("SAMPLES", config.0.ring_bytes)
@@ -87,6 +87,7 @@ impl Programs {
             )?;
         }
         program::<PerfEvent>(&mut object, SAMPLER)?.load().map_err(refusal)?;
+        log::info!("the sampler verified in {:?} instructions", program::<PerfEvent>(&mut object, SAMPLER)?.info()?.verified_instruction_count());
         if config.0.target == target::PROCESSES {
             program::<RawTracePoint>(&mut object, "on_fork")?.load().map_err(refusal)?;
         }
@@ -199,7 +200,7 @@ fn refusal(error: impl Into<anyhow::Error>) -> anyhow::Error {
             "lower --table-size or --ring-size, or raise the cgroup's memory limit"
         }
         _ => {
-            "run `pilotlight doctor`; pilotlight needs Linux 5.10 or later, and -v shows the kernel's reasons"
+            "run `pilotlight doctor`; pilotlight needs Linux 5.10 or later, and -vv shows the kernel's reasons"
         }
     };
     let cause =
