@@ -1,0 +1,127 @@
+groups:
+  - name: pilotlight-profiles
+    rules:
+      - record: instance_service:pilotlight_cpu_seconds:rate5m
+        expr: sum without (mode) (rate(pilotlight_cpu_seconds_total[5m]))
+
+      # Half an hour of a twentieth of a core is 1,700 samples at 19 Hz: noise stays under 5%.
+      - record: instance_function:pilotlight_function_cpu_seconds:rate30m
+        expr: rate(pilotlight_function_cpu_seconds_total[30m])
+
+      - record: instance_service:pilotlight_function_cpu_seconds:rate30m
+        expr: sum without (function) (instance_function:pilotlight_function_cpu_seconds:rate30m)
+
+      # A function that had no series used at most its service's "[other]", and nothing if there
+      # was none. A service that did not run has no baseline.
+      - record: instance_function:pilotlight_function_cpu_seconds:rate30m_day_before
+        expr: |
+          instance_function:pilotlight_function_cpu_seconds:rate30m offset 1d
+          or
+          0 * instance_function:pilotlight_function_cpu_seconds:rate30m
+            + ignoring (function) group_left ()
+            instance_function:pilotlight_function_cpu_seconds:rate30m{function="[other]"} offset 1d
+          or
+          0 * instance_function:pilotlight_function_cpu_seconds:rate30m
+            and ignoring (function)
+            instance_service:pilotlight_function_cpu_seconds:rate30m offset 1d
+
+      # The day before, scaled up by the growth of the rest of the service, so that more traffic
+      # is no regression. The 0.01 steadies a rest that is nearly idle.
+      - record: instance_function:pilotlight_function_cpu_seconds:rate30m_expected
+        expr: |
+          instance_function:pilotlight_function_cpu_seconds:rate30m_day_before * clamp_min(
+            (
+              0.01 + instance_service:pilotlight_function_cpu_seconds:rate30m
+                - ignoring (function) group_right ()
+                instance_function:pilotlight_function_cpu_seconds:rate30m
+            ) / (
+              0.01 + instance_service:pilotlight_function_cpu_seconds:rate30m offset 1d
+                - ignoring (function) group_right ()
+                instance_function:pilotlight_function_cpu_seconds:rate30m_day_before
+            ),
+            1
+          )
+
+      - alert: PilotlightFunctionRegression
+        expr: |
+          (
+            instance_function:pilotlight_function_cpu_seconds:rate30m{function!="[other]", service_name!="[other]"}
+              > 1.5 * instance_function:pilotlight_function_cpu_seconds:rate30m_expected
+              > 0.05 + instance_function:pilotlight_function_cpu_seconds:rate30m_expected
+          )
+          * on (job, instance) group_left (url) topk by (job, instance) (1, pilotlight_build_info)
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.service_name }} spends more CPU in {{ $labels.function }} than the day before"
+          description: 'It uses {{ printf "%.2f" $value }} cores on {{ $labels.instance }}.'
+          # Absolute times, so that the link still shows the regression next morning.
+          profile: >-
+            {{ $labels.url }}/?since={{ query "vector(time() - 1800)" | first | value | printf "%.0f" -}}
+            &until={{ query "vector(time())" | first | value | printf "%.0f" -}}
+            &baseline_since={{ query "vector(time() - 86400 - 1800)" | first | value | printf "%.0f" -}}
+            &baseline_until={{ query "vector(time() - 86400)" | first | value | printf "%.0f" -}}
+            &match={{ printf "service_name=%q" $labels.service_name | urlquery }}
+
+  - name: pilotlight-health
+    rules:
+      - record: instance:pilotlight_samples:rate15m
+        expr: sum without (unwound) (rate(pilotlight_samples_total[15m]))
+
+      - record: instance:pilotlight_samples_lost:rate15m
+        expr: sum without (reason) (rate(pilotlight_samples_lost_total[15m]))
+
+      - record: instance:pilotlight_stacks_truncated:rate15m
+        expr: sum without (reason) (rate(pilotlight_stacks_truncated_total[15m]))
+
+      - alert: PilotlightAgentDown
+        expr: up{job="pilotlight"} == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The agent on {{ $labels.instance }} does not answer"
+          description: "See `journalctl -u pilotlight` on that host."
+
+      - alert: PilotlightSamplesLost
+        expr: |
+          instance:pilotlight_samples_lost:rate15m
+            / (instance:pilotlight_samples:rate15m + instance:pilotlight_samples_lost:rate15m)
+            > 0.01
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The agent on {{ $labels.instance }} loses {{ humanizePercentage $value }} of its samples"
+          description: "CPU figures are too low. pilotlight_samples_lost_total has the reason."
+
+      # On an idle host a few samples would decide the share.
+      - alert: PilotlightStacksTruncated
+        expr: |
+          instance:pilotlight_stacks_truncated:rate15m / (instance:pilotlight_samples:rate15m > 1)
+            > 0.1
+        for: 30m
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ humanizePercentage $value }} of the stacks on {{ $labels.instance }} are truncated"
+          description: "Callers and watches miss that time. pilotlight_stacks_truncated_total has the reason."
+
+      - alert: PilotlightHistoryNotWritten
+        expr: rate(pilotlight_storage_write_failures_total[10m]) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The agent on {{ $labels.instance }} cannot write its history"
+          description: "Check the free space under its data folder. Writing resumes by itself."
+
+      - alert: PilotlightHistoryStale
+        expr: time() - pilotlight_last_window_timestamp_seconds > 600
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The agent on {{ $labels.instance }} has stopped closing windows"
+          description: "Check its log, and that its clock agrees with Prometheus's."
