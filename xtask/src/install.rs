@@ -48,23 +48,22 @@ fn is_installed(package: &str) -> bool {
         .is_ok_and(|output| output.stdout.starts_with(b"installed"))
 }
 
-/// Returns a PATH that has promtool. Installing Prometheus would start its service, so the package
-/// is only unpacked.
-pub fn promtool() -> Result<String> {
+/// Returns a PATH that has prometheus and promtool. Installing them would start a service, so the
+/// packages are only unpacked.
+pub fn prometheus() -> Result<String> {
     let folder = cargo::cache("prometheus")?;
     let path = format!("{}:{}/usr/bin", std::env::var("PATH")?, folder.display());
-    if succeeds(Command::new("promtool").arg("--version").env("PATH", &path)) {
-        return Ok(path);
+    // promtool has a package of its own since Debian 13. Before, the first package brings both.
+    for program in ["prometheus", "promtool"] {
+        if succeeds(Command::new(program).arg("--version").env("PATH", &path)) {
+            continue;
+        }
+        eprintln!("Downloading {program}");
+        update_package_lists();
+        Command::new("apt-get").args(["-qq", "download", program]).current_dir(&folder).run()?;
+        let unpack = "dpkg-deb --extract ./*.deb . && rm ./*.deb";
+        Command::new("sh").args(["-c", unpack]).current_dir(&folder).run()?;
     }
-    eprintln!("Downloading promtool");
-    update_package_lists();
-    // It has a package of its own since Debian 13.
-    let download = |package| {
-        succeeds(Command::new("apt-get").args(["download", package]).current_dir(&folder))
-    };
-    ensure!(download("promtool") || download("prometheus"), "cannot download Prometheus with apt");
-    let unpack = "dpkg-deb --extract ./*.deb . && rm ./*.deb";
-    Command::new("sh").args(["-c", unpack]).current_dir(&folder).run()?;
     Ok(path)
 }
 
@@ -95,6 +94,17 @@ fn rust_component(name: &str) -> Result<()> {
         .args(["component", "add", name])
         .run()
         .with_context(|| format!("cannot install the Rust component {name}"))
+}
+
+/// The standard library for another target.
+pub fn rust_target(target: &str) -> Result<()> {
+    if cargo::sysroot()?.join("lib/rustlib").join(target).exists() {
+        return Ok(());
+    }
+    Command::new("rustup")
+        .args(["target", "add", target])
+        .run()
+        .with_context(|| format!("cannot install the Rust target {target}"))
 }
 
 /// All that building the BPF objects takes.

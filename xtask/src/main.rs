@@ -4,6 +4,7 @@ mod bench;
 mod bpf;
 mod cargo;
 mod command;
+mod dist;
 mod gcc;
 mod install;
 mod run;
@@ -21,6 +22,8 @@ usage: cargo xtask TASK
   run [ARGUMENT...]   Build pilotlight and run it as root; with no arguments, profile a demo
   test                Run every check: format, lints, tests on this host and in a guest
   bench [NAME...]     Measure pilotlight's cost beside its peers
+  dist                Build a static binary and a .deb, in target/dist
+      --binary PATH     Pack this binary instead
   bpf [--check]       Rebuild the committed BPF objects, or check that they match their sources
   vm [OPTION...] [FILTER...]
                       Run the guest tests on a Debian kernel in QEMU
@@ -47,6 +50,7 @@ fn dispatch(arguments: &[String]) -> Result<ExitCode> {
         "run" => return run::main(arguments),
         "test" => test::main(arguments)?,
         "bench" => bench::main(arguments)?,
+        "dist" => dist::main(arguments)?,
         "bpf" => bpf::main(arguments)?,
         "vm" => return vm::main(arguments),
         "help" | "--help" | "-h" => println!("{USAGE}"),

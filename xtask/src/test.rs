@@ -9,11 +9,18 @@ use serde_json::json;
 use crate::command::{Checked, is_root};
 use crate::{bpf, cargo, install, suite, vm};
 
-/// What the tests profile, what reads their output, and the linter of scripts.
-const PACKAGES: [&str; 7] =
-    ["g++", "golang-go", "linux-perf", "perl", "python3", "shellcheck", "xz-utils"];
+/// What the tests profile, what reads their output, and the linters of scripts and units.
+const PACKAGES: [&str; 8] =
+    ["g++", "golang-go", "linux-perf", "perl", "python3", "shellcheck", "systemd", "xz-utils"];
 
-const SCRIPTS: [&str; 2] = [".ci/run", "xtask/src/vm/init.sh"];
+const SCRIPTS: [&str; 6] = [
+    ".ci/run",
+    "deploy/debian/build",
+    "deploy/debian/postinst",
+    "deploy/debian/postrm",
+    "deploy/debian/prerm",
+    "xtask/src/vm/init.sh",
+];
 
 pub fn main(arguments: &[String]) -> Result<()> {
     ensure!(arguments.is_empty(), "usage: cargo xtask test");
@@ -50,7 +57,7 @@ fn lint() -> Result<()> {
 }
 
 fn test_on_host() -> Result<()> {
-    let path = install::promtool()?;
+    let path = install::prometheus()?;
     // First, and as the caller: root may have no rustc, and must own nothing in `target`.
     suite::build()?;
     let mut test = cargo::command();
