@@ -47,7 +47,9 @@ pub mod counter {
     pub const TAKEN: u32 = 0;
     pub const RING_FULL: u32 = 1;
     pub const SCRATCH_BUSY: u32 = 2;
-    pub const COUNT: u32 = 3;
+    /// Time spent on samples.
+    pub const RUN_NS: u32 = 3;
+    pub const COUNT: u32 = 4;
 }
 
 /// One program run by one process. A reused PID or an `exec` gives another key.

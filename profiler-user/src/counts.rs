@@ -47,6 +47,7 @@ reasons! {
         ScratchBusy = "scratch_busy", "another probe was preempted on the same CPU";
         UnwindBacklog = "unwind_backlog", "unwinding fell behind; lower -F";
         SymbolBacklog = "symbol_backlog", "naming frames fell behind; lower -F or use --no-inline";
+        Storage = "storage", "history could not be written; free some disk space";
     }
 }
 
@@ -84,10 +85,26 @@ pub struct Counts {
     pub table_bytes_total: Count,
     /// Times that rare stacks were folded into their callers to bound memory.
     pub prunings: Count,
+    /// On `CLOCK_MONOTONIC`: all samples up to here have been named.
+    pub named_until_ns: Count,
+    pub bpf_ns: Count,
+    pub frequency: Count,
+    pub storage: StorageCounts,
     pub processes: Count,
     pub open_files: Count,
     /// On `CLOCK_MONOTONIC`; 0 until there is one.
     pub first_sample_ns: Count,
+}
+
+#[derive(Debug, Default)]
+pub struct StorageCounts {
+    pub bytes: Count,
+    pub limit_bytes: Count,
+    /// 0 while the store is empty.
+    pub oldest_unix_ns: Count,
+    pub write_failures: Count,
+    pub windows_dropped: Count,
+    pub damaged: Count,
 }
 
 impl Counts {

@@ -1,5 +1,7 @@
 //! What a source of samples reports, before anything is unwound or named.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 pub use pilotlight_ebpf::arch::Registers;
@@ -91,10 +93,13 @@ impl Backing {
         if !name.starts_with(b"/") || SHARED_MEMORY.iter().any(|prefix| name.starts_with(prefix)) {
             return Self::Anonymous;
         }
-        let path = name.strip_suffix(b" (deleted)").unwrap_or(name);
-        let path = <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(path).into();
-        Self::File(MappedFile { path, device, inode, generation })
+        Self::File(MappedFile { path: without_deletion_mark(name), device, inode, generation })
     }
+}
+
+/// The path that a file had, from the kernel's name for it.
+pub fn without_deletion_mark(name: &[u8]) -> PathBuf {
+    OsStr::from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name)).into()
 }
 
 /// A file as the kernel names it in a mapping.

@@ -55,6 +55,28 @@ pub fn size(bytes: u64) -> String {
     indicatif::BinaryBytes(bytes).to_string()
 }
 
+pub fn seconds(seconds: f64) -> String {
+    match seconds {
+        7200.0.. => format!("{:.1} h", seconds / 3600.0),
+        120.0.. => format!("{:.1} min", seconds / 60.0),
+        1.0.. => format!("{seconds:.2} s"),
+        _ => format!("{:.1} ms", seconds * 1e3),
+    }
+}
+
+/// Up to three of `known` that `given` may be a misspelling of, nearest first.
+pub fn nearest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
+    let given = shortened(given, 200).to_lowercase();
+    let likeness = |name: &str| strsim::jaro_winkler(&given, &shortened(name, 200).to_lowercase());
+    let mut ranked: Vec<_> = known
+        .into_iter()
+        .map(|name| (likeness(name), name))
+        .filter(|(likeness, _)| *likeness > 0.75)
+        .collect();
+    ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+    ranked.into_iter().take(3).map(|(_, name)| name).collect()
+}
+
 fn split_number(text: &str) -> Option<(f64, &str)> {
     let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
     Some((text[..digits].parse().ok()?, text[digits..].trim_start()))

@@ -25,9 +25,9 @@ pub static TARGETS: Array<u64> = Array::with_max_entries(MAX_PIDS / 64, BPF_F_MM
 pub static CGROUP: CgroupArray = CgroupArray::with_max_entries(1, 0);
 
 #[inline(always)]
-pub fn count(counter: u32) {
+pub fn count(counter: u32, amount: u64) {
     if let Some(value) = COUNTERS.get_ptr_mut(counter) {
-        atomic_add(value, 1);
+        atomic_add(value, amount);
     }
 }
 

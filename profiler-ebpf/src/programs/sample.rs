@@ -33,7 +33,7 @@ pub fn on_overflow(context: &PerfEventContext, event: u8) {
     if !target::includes_current(pid) {
         return;
     }
-    count(counter::TAKEN);
+    count(counter::TAKEN, 1);
     let overflow = context.as_ptr().cast::<Overflow>();
     Scratch::with(0, |scratch| {
         // SAFETY: this is the context of a perf event program; volatile keeps each offset constant.
@@ -97,12 +97,17 @@ fn finish(context: &impl EbpfContext, scratch: &mut Scratch) {
         }
     }
     if !send(scratch) {
-        count(counter::RING_FULL);
+        count(counter::RING_FULL, 1);
         debug!(
             context,
             "the ring is full: lost a sample of process {}", scratch.header.process.pid
         );
     }
+    // SAFETY: the helper takes no arguments.
+    count(
+        counter::RUN_NS,
+        unsafe { helpers::bpf_ktime_get_ns() }.wrapping_sub(scratch.header.time_ns),
+    );
 }
 
 /// Appends one of the kernel's own call chains, and returns its length.

@@ -43,7 +43,7 @@ impl Scratch {
             if users.read_volatile() == 1 {
                 work(&mut *scratch);
             } else {
-                count(counter::SCRATCH_BUSY);
+                count(counter::SCRATCH_BUSY, 1);
             }
             atomic_add(users, u64::MAX);
         }

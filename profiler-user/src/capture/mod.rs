@@ -54,6 +54,12 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn check(&self) -> Result<()> {
+        self.target.check()?;
+        perf_event::check_frequency(self.frequency)?;
+        privilege::check(&self.target)
+    }
+
     pub fn events(&self) -> Vec<Event> {
         vec![Event::cpu(self.frequency)]
     }
@@ -80,9 +86,8 @@ pub struct Capture {
 impl Capture {
     /// Sampling has begun when this returns.
     pub fn open(settings: Settings, counts: Arc<Counts>) -> Result<Self> {
-        settings.target.check()?;
-        perf_event::check_frequency(settings.frequency)?;
-        privilege::check(&settings.target)?;
+        settings.check()?;
+        privilege::warn_of_missing();
         privilege::raise_limits();
         let cgroup = settings.target.open_cgroup()?;
         let mut programs = Programs::load(&settings, cgroup.as_ref())?;
@@ -180,6 +185,8 @@ impl Capture {
 
     /// Copies BPF's own counters.
     pub fn update_counts(&self) {
+        self.counts.bpf_ns.set(self.programs.counter(counter::RUN_NS));
+        self.counts.frequency.set(self.settings.frequency);
         self.counts.taken.set(self.programs.counter(counter::TAKEN));
         self.counts.lost(Loss::RingFull).set(self.programs.counter(counter::RING_FULL));
         self.counts.lost(Loss::ScratchBusy).set(self.programs.counter(counter::SCRATCH_BUSY));

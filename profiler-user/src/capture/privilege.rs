@@ -65,9 +65,11 @@ pub const NEEDS: [Need; 6] = {
 };
 
 pub fn check(target: &Target) -> Result<()> {
-    let missing: Vec<_> = NEEDS.iter().filter(|need| !need.is_met()).collect();
-    let essential: Vec<_> =
-        missing.iter().filter(|need| need.is_essential).map(|need| need.name).collect();
+    let essential: Vec<_> = NEEDS
+        .iter()
+        .filter(|need| need.is_essential && !need.is_met())
+        .map(|need| need.name)
+        .collect();
     if !essential.is_empty() {
         let cause = format!(
             "cannot sample {target}: permission denied without root or {}",
@@ -75,10 +77,13 @@ pub fn check(target: &Target) -> Result<()> {
         );
         return Err(problem(cause, "add --sudo, or run pilotlight with sudo"));
     }
-    for need in missing {
+    Ok(())
+}
+
+pub fn warn_of_missing() {
+    for need in NEEDS.iter().filter(|need| !need.is_met()) {
         log::warn!("without {}, pilotlight cannot {}", need.name, need.purpose);
     }
-    Ok(())
 }
 
 /// Each CPU takes descriptors, and before Linux 5.11 maps count as locked memory.

@@ -60,7 +60,11 @@ impl Programs {
         let mut loader = EbpfLoader::new();
         loader
             .btf(None)
-            .verifier_log_level(if is_logging { VerifierLogLevel::DEBUG } else { VerifierLogLevel::STATS })
+            .verifier_log_level(if is_logging {
+                VerifierLogLevel::DEBUG
+            } else {
+                VerifierLogLevel::STATS
+            })
             .override_global("CONFIG", &config, true)
             .override_global(aya_log::LEVEL, &log_level, true)
             .map_max_entries("SAMPLES", config.0.ring_bytes)
@@ -87,7 +91,10 @@ impl Programs {
             )?;
         }
         program::<PerfEvent>(&mut object, SAMPLER)?.load().map_err(refusal)?;
-        log::info!("the sampler verified in {:?} instructions", program::<PerfEvent>(&mut object, SAMPLER)?.info()?.verified_instruction_count());
+        log::info!(
+            "the sampler verified in {:?} instructions",
+            program::<PerfEvent>(&mut object, SAMPLER)?.info()?.verified_instruction_count()
+        );
         if config.0.target == target::PROCESSES {
             program::<RawTracePoint>(&mut object, "on_fork")?.load().map_err(refusal)?;
         }

@@ -52,10 +52,12 @@ impl Launch {
         command.args(arguments);
         match (environment, account.as_ref().and_then(|account| account.login.as_ref())) {
             (Some(environment), _) => command.env_clear().envs(environment),
-            (None, Some((name, home))) => command.envs([("USER", name), ("LOGNAME", name), ("HOME", home)]),
-(None, None) => &mut command,
-};
-Some(Self {
+            (None, Some((name, home))) => {
+                command.envs([("USER", name), ("LOGNAME", name), ("HOME", home)])
+            }
+            (None, None) => &mut command,
+        };
+        Some(Self {
             command,
             account,
             limits: [Resource::Nofile, Resource::Memlock]

@@ -1,19 +1,25 @@
 //! The command line, one file a command: parse, wire the stages together, print.
 
 mod agent;
+mod config;
+mod convert;
+mod diff;
 mod launch;
 mod logging;
 mod output;
+mod query;
 mod record;
+mod remote;
 mod run;
 mod sampling;
 mod signals;
+mod source;
 mod sudo;
 mod summary;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::problem;
 
@@ -34,11 +40,23 @@ enum Command {
     Record(record::Arguments),
     /// Profile for ever: keep history and serve it over HTTP
     Agent(agent::Arguments),
+    /// Read history: the top functions, a timeline or a profile of any range
+    Query(query::Arguments),
+    /// Compare two files or two time ranges
+    Diff(diff::Arguments),
+    /// Merge and convert profiles
+    Convert(convert::Arguments),
+    /// Print shell completions
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a folder
+    #[command(hide = true)]
+    Man { folder: std::path::PathBuf },
 }
 
 mod status {
     pub const FAILURE: u8 = 1;
     pub const USAGE: u8 = 2;
+    pub const REGRESSION: u8 = 3;
     /// With a command, as `timeout` has them.
     pub const PROFILING_FAILED: u8 = 125;
     pub const CANNOT_RUN: u8 = 126;
@@ -47,11 +65,29 @@ mod status {
 }
 
 pub fn main() -> ExitCode {
+    crate::memory::tune_allocator();
     let cli = Cli::parse();
     logging::start(cli.verbose);
-    let (result, has_command) = match cli.command {
-        Command::Record(arguments) => (record::run(&arguments), arguments.sampling.has_command()),
-        Command::Agent(arguments) => (agent::run(&arguments), arguments.sampling.has_command()),
+    let has_command = match &cli.command {
+        Command::Record(arguments) => arguments.sampling.has_command(),
+        Command::Agent(arguments) => arguments.sampling.has_command(),
+        _ => false,
+    };
+    let result = match cli.command {
+        Command::Record(arguments) => record::run(&arguments),
+        Command::Agent(arguments) => agent::run(arguments),
+        Command::Query(arguments) => query::run(&arguments),
+        Command::Diff(arguments) => diff::run(&arguments),
+        Command::Convert(arguments) => convert::run(&arguments),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "pilotlight", &mut script);
+            output::print(&String::from_utf8_lossy(&script)).map(|()| 0)
+        }
+        Command::Man { folder } => std::fs::create_dir_all(&folder)
+            .and_then(|()| clap_mangen::generate_to(Cli::command(), folder))
+            .map(|()| 0)
+            .map_err(Into::into),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
         logging::say(&format!("error: {}", problem::explain(&error)));

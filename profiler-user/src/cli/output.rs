@@ -76,6 +76,12 @@ pub fn write_profile(outputs: &[Output], profile: &Profile, view: &View) -> Resu
     write_all(outputs, |format, out| format.write(profile, view, out))
 }
 
+/// Prints a line or more of results. A reader that has gone away is no error.
+pub fn print(text: &str) -> Result<()> {
+    Destination { path: STANDARD_OUTPUT.into(), account: None }
+        .write(|out| writeln!(out, "{}", text.trim_end()))
+}
+
 pub struct Destination {
     path: PathBuf,
     account: Option<Account>,

@@ -47,7 +47,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 
     super::block_on(async {
         let counts = Arc::new(Counts::default());
-        let run = sampling.start(&Purpose::RECORDING, None, counts.clone())?;
+        let run = sampling.start(&Purpose::RECORDING, None, &[], counts.clone())?;
         let progress = TERMINAL.add(
             ProgressBar::no_length()
                 .with_style(ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")?),
@@ -72,11 +72,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         let (profile, ender) = ended?;
 
         report(&profile, &counts);
-        let view = View {
-            title: sampling.title(),
-            root_labels: sampling.root_labels(),
-            ..View::default()
-        };
+        let view = View::of(&profile, sampling.title(), &sampling.group_by());
         let written = output::write_profile(&outputs, &profile, &view);
         if let Some(destination) = statistics {
             destination

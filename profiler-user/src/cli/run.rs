@@ -10,7 +10,7 @@ use super::signals::StopSignals;
 use super::status;
 use crate::pipeline::{Pipeline, Viewer};
 use crate::process::procfs;
-use crate::profile::{Event, Profile};
+use crate::profile::Profile;
 use crate::raw::Pid;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -18,7 +18,6 @@ const TICK: Duration = Duration::from_millis(100);
 /// Sampling in progress.
 pub struct Run {
     pipeline: Pipeline,
-    pub events: Vec<Event>,
     ender: Ender,
 }
 
@@ -35,14 +34,14 @@ pub struct Ender {
 impl Run {
     pub fn new(
         pipeline: Pipeline,
-        events: Vec<Event>,
+
         command: Option<Running>,
         signals: StopSignals,
         duration: Option<Duration>,
         pids: Vec<Pid>,
     ) -> Self {
         let deadline = duration.map(|duration| tokio::time::Instant::now() + duration);
-        Self { pipeline, events, ender: Ender { command, signals, deadline, pids, status: None } }
+        Self { pipeline, ender: Ender { command, signals, deadline, pids, status: None } }
     }
 
     pub fn viewer(&self) -> Viewer {
@@ -56,7 +55,7 @@ impl Run {
         tick: Option<Duration>,
         mut on_tick: impl FnMut() -> bool,
     ) -> Result<(Profile, Ender)> {
-        let Self { pipeline, mut ender, .. } = self;
+        let Self { pipeline, mut ender } = self;
         let idle_tick = if ender.pids.is_empty() { 10 * TICK } else { TICK };
         let mut ticks = tokio::time::interval(tick.unwrap_or(idle_tick));
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);

@@ -14,7 +14,7 @@ use super::sudo;
 use crate::account::Account;
 use crate::capture::{Capture, Settings, Target, Unwind};
 use crate::counts::Counts;
-use crate::pipeline::{self, Detail, Pipeline, Windows};
+use crate::pipeline::{self, Detail, Pipeline, Shape, Windows};
 use crate::problem::usage;
 use crate::profile::label;
 use crate::raw::Pid;
@@ -144,12 +144,8 @@ impl Sampling {
         Account::behind_sudo().filter(|_| !self.as_root)
     }
 
-    pub fn root_labels(&self) -> Vec<String> {
-        [label::COMM]
-            .into_iter()
-            .chain(self.threads.then_some(label::THREAD))
-            .map(Into::into)
-            .collect()
+    pub fn group_by(&self) -> Vec<String> {
+        self.threads.then(|| label::THREAD.into()).into_iter().collect()
     }
 
     pub fn target(&self) -> Option<Target> {
@@ -201,11 +197,17 @@ impl Sampling {
         }
     }
 
+    /// Refuses what cannot be sampled, before anything is created for it.
+    pub fn check(&self) -> Result<()> {
+        self.settings(&Purpose::ALWAYS_ON).check()
+    }
+
     /// Starts sampling, then the command if there is one. Call it inside a runtime.
     pub fn start(
         &self,
         purpose: &Purpose,
         windows: Option<Windows>,
+        labels: &[(String, String)],
         counts: Arc<Counts>,
     ) -> Result<Run> {
         let environment =
@@ -213,12 +215,20 @@ impl Sampling {
         let launch = Launch::prepare(&self.command, self.account(), environment);
         let settings = self.settings(purpose);
         let events = settings.events();
+        let host =
+            (label::HOST.into(), rustix::system::uname().nodename().to_string_lossy().into());
+        let fixed_labels = labels.iter().cloned().chain([host]).collect();
         let signals = StopSignals::catch()?;
         let capture = Capture::open(settings, counts.clone())?;
         let command = launch.map(|launch| launch.start(capture.marks())).transpose()?;
         const MAX_LINGER: Duration = Duration::from_secs(10);
         let options = pipeline::Options {
-            events: events.clone(),
+            shape: Shape {
+                events,
+                fixed_labels,
+                detail: purpose.detail,
+                max_bytes: purpose.max_profile_bytes as usize,
+            },
             poll: windows
                 .as_ref()
                 .map_or(purpose.poll, |windows| purpose.poll.min(windows.length / 4)),
@@ -226,16 +236,16 @@ impl Sampling {
                 .as_ref()
                 .map_or(MAX_LINGER, |windows| MAX_LINGER.min(windows.length / 2)),
             queue_bytes: purpose.queue_bytes as usize,
-            max_profile_bytes: purpose.max_profile_bytes as usize,
+
             symbols: crate::symbolize::Options {
                 inlined_frames: !self.no_inline,
                 max_debug_bytes: self.max_debug_info.unwrap_or(purpose.max_debug_info),
             },
-            detail: purpose.detail,
             windows,
             launched: command.as_ref().map(Running::pid),
         };
         let pipeline = Pipeline::start(capture, options, counts)?;
-        Ok(Run::new(pipeline, events, command, signals, self.duration, self.pid.clone()))
+        crate::memory::release_free_pages();
+        Ok(Run::new(pipeline, command, signals, self.duration, self.pid.clone()))
     }
 }

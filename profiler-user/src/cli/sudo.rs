@@ -2,17 +2,19 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{Mode, OFlags};
 
 use super::launch::Running;
 use super::signals::StopSignals;
-use crate::account::{Account, acting_as};
+use crate::account::Account;
 use crate::problem::{in_words, problem};
 
 pub type Environment = Vec<(OsString, OsString)>;
@@ -53,10 +55,21 @@ pub fn run_again() -> Result<u8> {
     })
 }
 
-/// Reads what [`run_again`] wrote, with only the caller's rights.
+/// Reads what [`run_again`] wrote. We are root by now, so only the caller's own nameless file is accepted.
 pub fn read_environment(path: &Path) -> Result<Environment> {
-    let bytes = acting_as(Account::behind_sudo().as_ref(), || std::fs::read(path))
-        .context("cannot read the caller's environment")?;
+    let mut bytes = Vec::new();
+    let mut read = || {
+        let handle =
+            File::from(rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?);
+        let (status, caller) =
+            (handle.metadata()?, Account::behind_sudo().map(|account| account.uid));
+        ensure!(
+            status.is_file() && status.nlink() == 0 && caller.is_none_or(|uid| uid == status.uid()),
+            "it is not the caller's"
+        );
+        Ok(File::open(format!("/proc/self/fd/{}", handle.as_raw_fd()))?.read_to_end(&mut bytes)?)
+    };
+    read().context("cannot read the caller's environment")?;
     let variables = bytes.split(|&byte| byte == 0).filter_map(|variable| {
         let (name, value) = variable.split_at(variable.iter().position(|&byte| byte == b'=')?);
         Some((OsStr::from_bytes(name).into(), OsStr::from_bytes(&value[1..]).into()))

@@ -1,86 +1,205 @@
-//! The agent's Prometheus metrics.
+//! Every metric of the agent, declared once. Values are read when Prometheus asks.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
-use prometheus::{CounterVec, IntCounterVec, Opts, Registry, TextEncoder};
+use prometheus::process_collector::ProcessCollector;
+use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
-use crate::counts::{Counts, Loss, Truncation};
-use crate::profile::{FrameKind, Profile, label};
+use super::CpuTotals;
+use crate::counts::{Count, Counts, Loss, Truncation};
+use crate::profile::{Profile, label};
 
 pub struct Metrics {
-    registry: Registry,
     counts: Arc<Counts>,
-    samples: IntCounterVec,
-    lost: IntCounterVec,
-    truncated: IntCounterVec,
-    cpu: CounterVec,
+    cpu: Mutex<CpuTotals>,
+    last_window_unix_ns: Count,
+    url: String,
+}
+
+/// The metrics of one scrape.
+struct Scrape(Registry);
+
+impl Scrape {
+    /// A name that ends in `_total` is a counter, and any other a gauge.
+    fn family<const N: usize>(
+        &self,
+        name: &str,
+        help: &str,
+        labels: [&str; N],
+        series: impl IntoIterator<Item = ([impl AsRef<str> + std::fmt::Debug; N], f64)>,
+    ) -> Result<()> {
+        let options = Opts::new(format!("pilotlight_{name}"), help);
+        if name.ends_with("_total") {
+            let family = CounterVec::new(options, &labels)?;
+            series
+                .into_iter()
+                .for_each(|(values, value)| family.with_label_values(&values).inc_by(value));
+            return Ok(self.0.register(Box::new(family))?);
+        }
+        let family = GaugeVec::new(options, &labels)?;
+        series.into_iter().for_each(|(values, value)| family.with_label_values(&values).set(value));
+        Ok(self.0.register(Box::new(family))?)
+    }
 }
 
 impl Metrics {
-    pub fn new(counts: Arc<Counts>) -> Result<Self> {
-        let metrics = Self {
-            registry: Registry::new(),
-            counts,
-            samples: IntCounterVec::new(
-                Opts::new(
-                    "pilotlight_samples_total",
-                    "Samples taken, by where unwinding finished.",
-                ),
-                &["unwound"],
-            )?,
-            lost: IntCounterVec::new(
-                Opts::new("pilotlight_samples_lost_total", "Samples dropped anywhere."),
-                &["reason"],
-            )?,
-            truncated: IntCounterVec::new(
-                Opts::new(
-                    "pilotlight_stacks_truncated_total",
-                    "Stacks that do not reach their root.",
-                ),
-                &["reason"],
-            )?,
-            cpu: CounterVec::new(
-                Opts::new("pilotlight_cpu_seconds_total", "CPU time."),
-                &[label::SERVICE_NAME, "mode"],
-            )?,
-        };
-        for counter in [&metrics.samples, &metrics.lost, &metrics.truncated] {
-            metrics.registry.register(Box::new(counter.clone()))?;
-        }
-        metrics.registry.register(Box::new(metrics.cpu.clone()))?;
-        metrics
-            .registry
-            .register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
-        Ok(metrics)
+    /// `url` is where people reach this agent.
+    pub fn new(counts: Arc<Counts>, cpu: CpuTotals, url: String) -> Self {
+        Self { counts, cpu: cpu.into(), last_window_unix_ns: Count::default(), url }
     }
 
     pub fn add_window(&self, window: &Profile) {
-        for (key, value) in window.samples() {
-            let in_kernel = window
-                .stack(key.stack)
-                .last()
-                .is_some_and(|&leaf| window.frame(leaf).kind == FrameKind::Kernel);
-            let service = window.label(key.labels, label::SERVICE_NAME).unwrap_or_default();
-            self.cpu
-                .with_label_values(&[service, if in_kernel { "system" } else { "user" }])
-                .inc_by(value.weight as f64 / 1e9);
-        }
+        self.cpu.lock().unwrap_or_else(PoisonError::into_inner).add(window);
+        self.last_window_unix_ns.set(window.span.map_or(0, |span| span.end_ns as u64));
     }
 
     pub fn render(&self) -> Result<String> {
-        let raise = |family: &IntCounterVec, label: &str, total: u64| {
-            let counter = family.with_label_values(&[label]);
-            counter.inc_by(total.saturating_sub(counter.get()));
-        };
-        raise(&self.samples, "kernel", self.counts.unwound_in_kernel.get());
-        raise(&self.samples, "user", self.counts.unwound_in_user.get());
-        Loss::ALL
+        let (scrape, counts) = (Scrape(Registry::new()), &*self.counts);
+        scrape.0.register(Box::new(ProcessCollector::for_self()))?;
+        scrape.family(
+            "build_info",
+            "Always 1.",
+            ["version", "url"],
+            [([env!("CARGO_PKG_VERSION"), &self.url], 1.0)],
+        )?;
+
+        let number = |count: &Count| count.get() as f64;
+        let unwound = [
+            (["kernel"], number(&counts.unwound_in_kernel)),
+            (["user"], number(&counts.unwound_in_user)),
+        ];
+        scrape.family(
+            "samples_total",
+            "Samples taken, by where unwinding finished.",
+            ["unwound"],
+            unwound,
+        )?;
+        let lost = Loss::ALL.iter().map(|&reason| ([reason.label()], number(counts.lost(reason))));
+        scrape.family("samples_lost_total", "Samples dropped anywhere.", ["reason"], lost)?;
+        let truncated = Truncation::ALL
             .iter()
-            .for_each(|&reason| raise(&self.lost, reason.label(), self.counts.lost(reason).get()));
-        Truncation::ALL.iter().for_each(|&reason| {
-            raise(&self.truncated, reason.label(), self.counts.truncated(reason).get())
-        });
-        Ok(TextEncoder::new().encode_to_string(&self.registry.gather())?)
+            .map(|&reason| ([reason.label()], number(counts.truncated(reason))));
+        scrape.family(
+            "stacks_truncated_total",
+            "Stacks that do not reach their root.",
+            ["reason"],
+            truncated,
+        )?;
+
+        let cpu = self.cpu.lock().unwrap_or_else(PoisonError::into_inner);
+        fn series(((service, second), seconds): (&(String, String), f64)) -> ([&String; 2], f64) {
+            ([service, second], seconds)
+        }
+        scrape.family(
+            "cpu_seconds_total",
+            "CPU time.",
+            [label::SERVICE_NAME, "mode"],
+            cpu.by_mode().map(series),
+        )?;
+        scrape.family(
+            "function_cpu_seconds_total",
+            "Self time of the hottest functions.",
+            [label::SERVICE_NAME, "function"],
+            cpu.by_function().map(series),
+        )?;
+        scrape.family(
+            "watched_cpu_seconds_total",
+            "Total time under each --watch.",
+            [label::SERVICE_NAME, "watch"],
+            cpu.by_watch().map(series),
+        )?;
+        drop(cpu);
+
+        let (seconds, storage) = (|count: &Count| number(count) / 1e9, &counts.storage);
+        let time = |count: &Count| Some(seconds(count)).filter(|&time| time > 0.0);
+        let plain = [
+            (
+                "bpf_seconds_total",
+                "Time that the BPF programs spent on samples.",
+                Some(seconds(&counts.bpf_ns)),
+            ),
+            (
+                "last_window_timestamp_seconds",
+                "When the last window closed.",
+                time(&self.last_window_unix_ns),
+            ),
+            (
+                "open_files",
+                "Executable files that are held open.",
+                Some(number(&counts.open_files)),
+            ),
+            ("processes", "Processes whose mappings are known.", Some(number(&counts.processes))),
+            (
+                "profile_prunings_total",
+                "Times that rare stacks were folded into their callers to bound memory.",
+                Some(number(&counts.prunings)),
+            ),
+            (
+                "sampling_frequency_hertz",
+                "Samples per second of CPU time.",
+                Some(number(&counts.frequency)),
+            ),
+            (
+                "side_band_gaps_total",
+                "Times that records about processes were lost.",
+                Some(number(&counts.side_band_gaps)),
+            ),
+            (
+                "snapshot_bytes_total",
+                "Stack bytes copied for unwinding in user space.",
+                Some(number(&counts.snapshot_bytes)),
+            ),
+            (
+                "storage_damaged_total",
+                "Damaged stores that were set aside.",
+                Some(number(&storage.damaged)),
+            ),
+            ("storage_limit_bytes", "What --max-disk allows.", Some(number(&storage.limit_bytes))),
+            (
+                "storage_oldest_timestamp_seconds",
+                "Where history begins.",
+                time(&storage.oldest_unix_ns),
+            ),
+            (
+                "storage_size_bytes",
+                "Size of the history, with its write-ahead log.",
+                Some(number(&storage.bytes)),
+            ),
+            (
+                "storage_windows_dropped_total",
+                "Windows that never reached the store.",
+                Some(number(&storage.windows_dropped)),
+            ),
+            (
+                "storage_write_failures_total",
+                "Attempts to write history that failed.",
+                Some(number(&storage.write_failures)),
+            ),
+            (
+                "unwind_pieces_evicted_total",
+                "Pieces of code that the kernel's tables forgot to make room.",
+                Some(number(&counts.pieces_evicted)),
+            ),
+            (
+                "unwind_pieces_loaded_total",
+                "Pieces of code that the kernel was taught.",
+                Some(number(&counts.pieces_loaded)),
+            ),
+            (
+                "unwind_table_bytes",
+                "Use of the kernel's unwind tables.",
+                Some(number(&counts.table_bytes_used)),
+            ),
+            (
+                "unwind_table_capacity_bytes",
+                "Size of the kernel's unwind tables.",
+                Some(number(&counts.table_bytes_total)),
+            ),
+        ];
+        for (name, help, value) in plain {
+            scrape.family(name, help, [], value.map(|value| ([""; 0], value)))?;
+        }
+        Ok(TextEncoder::new().encode_to_string(&scrape.0.gather())?)
     }
 }

@@ -1,3 +1,8 @@
-//! Closed windows come in; metrics go out.
+//! Closed windows and the pipeline's counts come in; Prometheus metrics go out.
 
-pub mod metrics;
+mod cpu_totals;
+mod metrics;
+mod ranking;
+
+pub use cpu_totals::{CpuTotals, Watch};
+pub use metrics::Metrics;

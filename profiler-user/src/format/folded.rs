@@ -2,8 +2,12 @@
 
 use std::io::{self, Write};
 
+use anyhow::Result;
+
 use super::View;
-use crate::profile::{FrameKind, Profile, Value};
+use super::input::FORMATS;
+use crate::problem::problem;
+use crate::profile::{Event, FrameKind, Profile, SampleKey, Value};
 
 /// A name as one frame of a line.
 pub fn frame_text(name: &str, kind: FrameKind) -> String {
@@ -45,4 +49,70 @@ pub fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::Result<
     // A space in a name can order whole lines differently from their stacks.
     lines.sort();
     lines.iter().try_for_each(|line| out.write_all(line.as_bytes()))
+}
+
+/// Blank rows, `#` comments and a title before the first stack are passed over.
+pub fn read(text: &str) -> Result<Profile> {
+    let mut profile = Profile::default();
+    let (event, mut frames, mut title) = (profile.intern_event(&Event::bare()), Vec::new(), None);
+    let lines = text.lines().flat_map(|line| line.split('\r'));
+    for (number, line) in (1..).zip(lines.map(|line| {
+        line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}' || c == '\u{1a}')
+    })) {
+        let parts =
+            line.rsplit_once(char::is_whitespace).map(|(stack, count)| (stack.trim_end(), count));
+        let parsed = parts.and_then(|(stack, count)| Some((stack, parse_count(count)?)));
+        let is_comment = line.starts_with('#')
+            && (parsed.is_none() || !line.contains(';') || line.starts_with("# "));
+        let broken = || {
+            let cause = format!(
+                "line {number} does not end with a space and a whole number: `{}`",
+                crate::text::shortened(line, 80)
+            );
+            problem(cause, FORMATS)
+        };
+        match parsed {
+            _ if line.is_empty() || is_comment => {}
+            Some((stack, count)) => {
+                frames.clear();
+                frames.extend(stack.split(';').map(str::trim).filter(|text| !text.is_empty()).map(
+                    |text| {
+                        let suffixed = FrameKind::ALL
+                            .into_iter()
+                            .filter(|kind| !kind.suffix().is_empty())
+                            .find_map(|kind| Some((text.strip_suffix(kind.suffix())?, kind)));
+                        let (name, kind) =
+                            suffixed.unwrap_or((text, FrameKind::of_plain_name(text)));
+                        profile.named_frame(name, kind)
+                    },
+                ));
+                let stack = profile.intern_stack(&frames);
+                profile.add(
+                    SampleKey { event, labels: Default::default(), stack },
+                    Value { samples: count, weight: count },
+                );
+            }
+            None if profile.is_empty() && title.is_none() && !line.contains(';') => {
+                title = Some(broken())
+            }
+            None => return Err(broken()),
+        }
+    }
+    match title {
+        Some(refusal) if profile.is_empty() => Err(refusal),
+        Some(passed_over) => {
+            log::warn!("{passed_over}; taking it for a title");
+            Ok(profile)
+        }
+        None => Ok(profile),
+    }
+}
+
+/// `42`, or `42.0` as scripts print it. `1.000` could be a thousand, so it is refused.
+fn parse_count(text: &str) -> Option<u64> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    whole
+        .parse()
+        .ok()
+        .filter(|_| fraction.len() != 3 && fraction.bytes().all(|digit| digit == b'0'))
 }

@@ -1,13 +1,16 @@
-//! File formats, one module each: a [`Profile`] comes in and bytes go out.
+//! File formats, one module each: a [`Profile`] comes in and bytes go out, or the reverse.
 
+pub mod diff;
 pub mod folded;
+pub mod input;
 pub mod pprof;
+mod speedscope;
 pub mod svg;
 
 use std::io::{self, Write};
 use std::path::Path;
 
-use crate::profile::{EventId, Profile};
+use crate::profile::{EventId, KeptLabels, Profile, label};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -17,6 +20,8 @@ pub enum Format {
     Svg,
     /// Gzipped pprof (.pb.gz, .pprof)
     Pprof,
+    /// speedscope (.speedscope.json)
+    Speedscope,
 }
 
 /// How to show a profile.
@@ -29,13 +34,50 @@ pub struct View {
     pub event: EventId,
 }
 
+impl View {
+    /// The labels in `group_by`, then the process's name, then the thread's if it is asked for.
+    pub fn root_labels(group_by: &[String]) -> Vec<String> {
+        let (inner, outer): (Vec<_>, Vec<_>) = group_by
+            .iter()
+            .filter(|name| *name != label::COMM)
+            .cloned()
+            .partition(|name| name == label::THREAD);
+        [outer, vec![label::COMM.into()], inner].concat()
+    }
+
+    /// The labels that an answer needs, where one of its formats may have room for all.
+    pub fn kept_labels(has_room_for_all: bool, group_by: &[String]) -> KeptLabels {
+        let names_tasks = group_by.iter().any(|name| label::OF_TASKS.contains(&name.as_str()));
+        if has_room_for_all && !names_tasks {
+            KeptLabels::NotOfTasks
+        } else {
+            KeptLabels::Only(Self::root_labels(group_by))
+        }
+    }
+
+    /// Shows the profile's main event.
+    pub fn of(profile: &Profile, title: String, group_by: &[String]) -> Self {
+        Self {
+            title,
+            root_labels: Self::root_labels(group_by),
+            event: profile.main_event().unwrap_or_default(),
+        }
+    }
+}
+
 impl Format {
-    pub const ENDINGS: [(&str, Self); 5] = [
+    /// Whether it has room for every label.
+    pub fn keeps_labels(self) -> bool {
+        self == Self::Pprof
+    }
+
+    pub const ENDINGS: [(&str, Self); 6] = [
         (".folded", Self::Folded),
         (".txt", Self::Folded),
         (".svg", Self::Svg),
         (".pb.gz", Self::Pprof),
         (".pprof", Self::Pprof),
+        (".speedscope.json", Self::Speedscope),
     ];
 
     pub fn of_path(path: &Path) -> Option<Self> {
@@ -58,6 +100,7 @@ impl Format {
             Self::Folded => "text/plain; charset=utf-8",
             Self::Svg => "image/svg+xml",
             Self::Pprof => "application/octet-stream",
+            Self::Speedscope => "application/json",
         }
     }
 
@@ -66,6 +109,7 @@ impl Format {
             Self::Folded => folded::write(profile, view, out),
             Self::Svg => svg::write(profile, view, out),
             Self::Pprof => pprof::write(profile, view, out),
+            Self::Speedscope => speedscope::write(profile, view, out),
         }
     }
 }

@@ -14,13 +14,13 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 
-pub use naming::Detail;
+pub use naming::{Detail, Shape};
 pub use windows::Windows;
 
 use crate::capture::Capture;
 use crate::counts::Counts;
 use crate::process::Processes;
-use crate::profile::{Event, Profile};
+use crate::profile::Profile;
 use crate::raw::Pid;
 use crate::symbolize::{self, KernelSymbols, Symbolizer};
 use crate::unwind::Tables;
@@ -30,17 +30,14 @@ use unwinding::Unwinding;
 use windows::Message;
 
 pub struct Options {
-    pub events: Vec<Event>,
+    pub shape: Shape,
     /// How long a sample may wait in the ring.
     pub poll: Duration,
     /// How long a file that nothing maps stays open.
     pub linger: Duration,
     /// What each queue between two threads may hold.
     pub queue_bytes: usize,
-    /// Past this, rare stacks are folded into their callers.
-    pub max_profile_bytes: usize,
     pub symbols: symbolize::Options,
-    pub detail: Detail,
     /// Without windows, everything goes into one profile.
     pub windows: Option<Windows>,
     /// A process that was started for profiling, and counts from its `exec`.
@@ -56,14 +53,32 @@ pub struct Pipeline {
 
 /// Asks a running pipeline for its open window.
 #[derive(Clone)]
-pub struct Viewer(queue::Sender<Message>);
+pub struct Viewer {
+    naming: queue::Sender<Message>,
+    counts: Arc<Counts>,
+}
 
 impl Viewer {
     /// A copy of the open window, with all that was sampled up to a moment ago.
     pub fn open_window(&self, patience: Duration) -> Option<Profile> {
         let (reply, answer) = mpsc::channel();
-        self.0.send(Message::Show(reply), 0);
+        self.naming.send(Message::Show(reply), 0);
         answer.recv_timeout(patience).ok()
+    }
+
+    /// Exactly the samples of the next `length` of time.
+    pub fn record(&self, length: Duration) -> tokio::sync::oneshot::Receiver<Profile> {
+        let ((reply, answer), now) =
+            (tokio::sync::oneshot::channel(), crate::clock::monotonic_ns());
+        self.naming.send(Message::Record(now..now + length.as_nanos() as u64, reply), 0);
+        answer
+    }
+
+    /// How far naming is behind the present.
+    pub fn lag(&self) -> Duration {
+        Duration::from_nanos(
+            crate::clock::monotonic_ns().saturating_sub(self.counts.named_until_ns.get()),
+        )
     }
 }
 
@@ -72,7 +87,8 @@ impl Pipeline {
         let stop = Arc::new(Stop::new(&capture)?);
         let (to_unwinding, from_drain) = queue::bounded(options.queue_bytes);
         let (to_naming, from_unwinding) = queue::bounded(options.queue_bytes);
-        let viewer = Viewer(to_naming.clone());
+        let viewer = Viewer { naming: to_naming.clone(), counts: counts.clone() };
+        counts.named_until_ns.set(crate::clock::monotonic_ns());
         let tables = capture.take_tables()?.map(|writer| Tables::new(writer, counts.clone()));
         let mut unwinding = Unwinding::new(
             Processes::new(options.linger),
@@ -94,13 +110,7 @@ impl Pipeline {
         ];
         let naming = spawn("name", move || {
             let symbolizer = Symbolizer::new(options.symbols, KernelSymbols::live());
-            let namer = Namer::new(
-                symbolizer,
-                options.events,
-                options.detail,
-                options.max_profile_bytes,
-                counts.clone(),
-            );
+            let namer = Namer::new(symbolizer, options.shape, counts.clone());
             windows::run(from_unwinding, namer, options.windows, &counts)
         })?;
         Ok(Self { stop, viewer, threads, naming })
@@ -124,7 +134,7 @@ impl Pipeline {
         self.stop();
         let failures =
             self.threads.map(JoinHandle::join).iter().filter(|result| result.is_err()).count();
-        self.viewer.0.send(Message::Finish, 0);
+        self.viewer.naming.send(Message::Finish, 0);
         let profile = self.naming.join().ok().filter(|_| failures == 0);
         profile.ok_or_else(|| {
             anyhow!("a stage of the profiler failed; please report the message above as a bug")

@@ -37,11 +37,19 @@ struct Interned {
     labels: HashMap<(usize, TaskName), (LabelsId, Arc<Labels>)>,
 }
 
+/// What goes into a profile.
+pub struct Shape {
+    pub events: Vec<Event>,
+    /// For every sample. They win over a process's own.
+    pub fixed_labels: Vec<(String, String)>,
+    pub detail: Detail,
+    /// Past this, rare stacks are folded into their callers.
+    pub max_bytes: usize,
+}
+
 pub struct Namer {
     symbolizer: Symbolizer,
-    events: Vec<Event>,
-    detail: Detail,
-    max_bytes: usize,
+    shape: Shape,
     profile: Profile,
     interned: Interned,
     stack: Vec<FrameId>,
@@ -49,16 +57,9 @@ pub struct Namer {
 }
 
 impl Namer {
-    pub fn new(
-        symbolizer: Symbolizer,
-        events: Vec<Event>,
-        detail: Detail,
-        max_bytes: usize,
-        counts: Arc<Counts>,
-    ) -> Self {
+    pub fn new(symbolizer: Symbolizer, shape: Shape, counts: Arc<Counts>) -> Self {
         let (profile, interned, stack) = Default::default();
-        let mut namer =
-            Self { symbolizer, events, detail, max_bytes, profile, interned, stack, counts };
+        let mut namer = Self { symbolizer, shape, profile, interned, stack, counts };
         namer.take_profile();
         namer
     }
@@ -70,7 +71,7 @@ impl Namer {
     /// Returns the profile so far, and starts an empty one.
     pub fn take_profile(&mut self) -> Profile {
         let mut empty = Profile::default();
-        for event in &self.events {
+        for event in &self.shape.events {
             empty.intern_event(event);
         }
         self.interned = Interned::default();
@@ -88,17 +89,17 @@ impl Namer {
         self.symbolizer.sweep();
         // A module may have been replaced at the same address.
         self.interned.kernel.clear();
-        let is_pruned = self.profile.shrink_to(self.max_bytes);
+        let is_pruned = self.profile.shrink_to(self.shape.max_bytes);
         self.counts.prunings.add(is_pruned.into());
         if is_pruned
             || (self.interned.places.len() + self.interned.labels.len()) * PLACE_BYTES
-                > self.max_bytes / 2
+                > self.shape.max_bytes / 2
         {
             self.interned = Interned::default();
         }
     }
 
-    pub fn add(&mut self, sample: &Unwound, binaries: &BinarySet) {
+    pub fn add(&mut self, sample: &Unwound, binaries: &BinarySet) -> (SampleKey, Value) {
         self.stack.clear();
         if sample.user.truncation.is_some() {
             self.stack.push(self.profile.named_frame(TRUNCATED, FrameKind::Marker));
@@ -132,7 +133,14 @@ impl Namer {
                     sample.labels.0.iter().map(|(name, value)| (&**name, &**value)),
                 );
                 (
-                    self.profile.intern_labels(of_process.chain([(label::THREAD, &*thread)])),
+                    self.profile.intern_labels(
+                        self.shape
+                            .fixed_labels
+                            .iter()
+                            .map(|(name, value)| (&**name, &**value))
+                            .chain(of_process)
+                            .chain([(label::THREAD, &*thread)]),
+                    ),
                     sample.labels.clone(),
                 )
             });
@@ -141,7 +149,9 @@ impl Namer {
             labels: *labels,
             stack: self.profile.intern_stack(&self.stack),
         };
-        self.profile.add(key, Value { samples: 1, weight: sample.subject.period });
+        let value = Value { samples: 1, weight: sample.subject.period };
+        self.profile.add(key, value);
+        (key, value)
     }
 
     fn intern_place(&mut self, place: Place, binaries: &BinarySet) -> Range<u32> {
@@ -164,7 +174,7 @@ impl Namer {
                 profile.intern_module(module)
             })
         });
-        let address = if self.detail == Detail::Addresses { address } else { 0 };
+        let address = if self.shape.detail == Detail::Addresses { address } else { 0 };
         let start = interned.frames.len() as u32;
         for symbol in self.symbolizer.user(place, binaries).iter() {
             let (name, file) = (

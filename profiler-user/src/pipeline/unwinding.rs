@@ -233,7 +233,7 @@ impl Unwinding {
         Unwound {
             time_ns,
             subject: sample.subject,
-            labels: process.labels(&sample.subject),
+            labels: self.processes.labels(&sample.subject, time_ns),
             kernel: sample.kernel,
             user,
         }

@@ -1,7 +1,10 @@
 //! The third thread: names samples, and cuts them into windows of time.
 
+use std::ops::Range;
 use std::sync::mpsc;
 use std::time::Duration;
+
+use tokio::sync::oneshot;
 
 use super::naming::Namer;
 use super::queue::Receiver;
@@ -19,6 +22,8 @@ pub struct Windows {
 pub enum Message {
     Batch(UnwoundBatch),
     Show(mpsc::Sender<Profile>),
+    /// Asks for the samples of this stretch of `CLOCK_MONOTONIC`, whatever windows it crosses.
+    Record(Range<u64>, oneshot::Sender<Profile>),
     Finish,
 }
 
@@ -58,6 +63,14 @@ impl OpenWindow {
     }
 }
 
+const MAX_RECORDING_BYTES: usize = 16 << 20;
+
+struct Recording {
+    time: Range<u64>,
+    profile: Profile,
+    reply: oneshot::Sender<Profile>,
+}
+
 struct Cutter<'a> {
     namer: Namer,
     windows: Option<Windows>,
@@ -91,6 +104,7 @@ pub fn run(
     );
     let (mut named_until_ns, mut next_tidy_ns) = (open.start_ns, 0);
     let mut cutter = Cutter { namer, windows, open, counts };
+    let mut recordings: Vec<Recording> = Vec::new();
     for message in messages {
         match message {
             Message::Batch(batch) => {
@@ -99,14 +113,29 @@ pub fn run(
                         Item::Sample(sample) => {
                             cutter.close_windows_until(sample.time_ns);
                             named_until_ns = named_until_ns.max(sample.time_ns);
-                            cutter.namer.add(&sample, &batch.binaries);
+                            let (key, value) = cutter.namer.add(&sample, &batch.binaries);
+                            for recording in recordings
+                                .iter_mut()
+                                .filter(|recording| recording.time.contains(&sample.time_ns))
+                            {
+                                recording.profile.copy_sample(cutter.namer.profile(), key, value);
+                            }
                         }
                         Item::Kernel(change) => cutter.namer.kernel_changed(change),
                     }
                 }
                 named_until_ns = named_until_ns.max(batch.complete_until_ns);
                 cutter.close_windows_until(named_until_ns);
+                counts.named_until_ns.set(named_until_ns);
+                for recording in recordings.extract_if(.., |recording| {
+                    recording.time.end <= named_until_ns || recording.reply.is_closed()
+                }) {
+                    let _ = recording.reply.send(recording.profile);
+                }
                 if named_until_ns >= next_tidy_ns {
+                    recordings.iter_mut().for_each(|recording| {
+                        counts.prunings.add(recording.profile.shrink_to(MAX_RECORDING_BYTES).into())
+                    });
                     cutter.namer.tidy();
                     next_tidy_ns = named_until_ns + SECOND_NS / 2;
                 }
@@ -116,6 +145,14 @@ pub fn run(
                 named_until_ns,
                 counts,
             ))),
+            Message::Record(time, reply) => {
+                let mut profile = cutter.namer.profile().emptied();
+                profile.span = Some(Span {
+                    start_ns: clock::to_unix_ns(time.start),
+                    end_ns: clock::to_unix_ns(time.start) + (time.end - time.start) as i64,
+                });
+                recordings.push(Recording { time, profile, reply });
+            }
             Message::Finish => break,
         }
     }

@@ -2,6 +2,7 @@
 //! [`Process`] as it was at that moment goes out.
 
 mod address_space;
+mod cgroup;
 mod labels;
 pub mod mounts;
 pub mod procfs;
@@ -14,7 +15,7 @@ use foldhash::HashMap;
 pub use address_space::{AddressSpace, Code, Mapping};
 pub use labels::Labels;
 
-use crate::binary::{Binaries, Whereabouts};
+use crate::binary::{Binaries, Binary, Whereabouts};
 use crate::clock::{self, SECOND_NS};
 use crate::raw::{Backing, Pid, ProcessKey, Region, Sample, Subject, TaskName};
 
@@ -29,10 +30,8 @@ pub struct Process {
     pub space: AddressSpace,
     /// What the kernel's tables call this run; known from its first sample.
     pub run: Option<ProcessKey>,
-    /// The file name of the program.
-    pub executable: Option<Arc<str>>,
-    /// With what they were made from.
-    labels: Option<(TaskName, Arc<Labels>)>,
+    pub executable: Option<Arc<Binary>>,
+    labels: Option<Labelled>,
     /// The top of the main stack according to `/proc`, which tells one `exec` from the next.
     start_stack: Option<u64>,
     /// Samples from before this time may have had other mappings.
@@ -44,14 +43,16 @@ pub struct Process {
     gone_at_ns: Option<u64>,
 }
 
-impl Process {
-    pub fn labels(&mut self, subject: &Subject) -> Arc<Labels> {
-        self.labels.take_if(|(name, _)| *name != subject.process_name);
-        let make =
-            || (subject.process_name, Arc::new(Labels::of(subject, self.executable.as_deref())));
-        self.labels.get_or_insert_with(make).1.clone()
-    }
+/// Labels, with what they were made from.
+#[derive(Debug)]
+struct Labelled {
+    labels: Arc<Labels>,
+    name: TaskName,
+    cgroup_id: u64,
+    time_ns: u64,
+}
 
+impl Process {
     pub fn is_ending(&self) -> bool {
         self.gone_at_ns.is_some()
     }
@@ -60,6 +61,7 @@ impl Process {
 pub struct Processes {
     by_pid: HashMap<Pid, Process>,
     binaries: Binaries,
+    cgroups: cgroup::Cgroups,
     /// Runs that ended, and whose entries in the kernel's tables can go.
     retired: Vec<ProcessKey>,
     gap_ns: Option<u64>,
@@ -72,6 +74,7 @@ impl Processes {
         Self {
             by_pid,
             binaries: Binaries::new(linger),
+            cgroups: Default::default(),
             retired: Vec::new(),
             gap_ns: None,
             next_full_sweep_ns: 0,
@@ -116,7 +119,7 @@ impl Processes {
         let process = self.known_or_read(pid, tid);
         // The kernel maps the program first, then its loader.
         if let (None, Code::File(binary)) = (&process.executable, code) {
-            (process.executable, process.labels) = (Some(binary.file_name().into()), None);
+            (process.executable, process.labels) = (Some(binary.clone()), None);
         }
         process
     }
@@ -181,6 +184,22 @@ impl Processes {
         (process, is_trusted)
     }
 
+    pub fn labels(&mut self, subject: &Subject, time_ns: u64) -> Arc<Labels> {
+        // A move between version 1 cgroups shows in no sample.
+        const REFRESH_NS: u64 = 10 * SECOND_NS;
+        let process = self.by_pid.entry(subject.pid).or_default();
+        process.labels.take_if(|made| {
+            (made.name, made.cgroup_id) != (subject.process_name, subject.cgroup_id)
+                || made.time_ns + REFRESH_NS < time_ns
+        });
+        let made = process.labels.get_or_insert_with(|| {
+            let cgroup = self.cgroups.find(subject.cgroup_id, subject.tid, &process.relatives);
+            let labels = Arc::new(Labels::of(subject, process.executable.as_deref(), &cgroup));
+            Labelled { labels, name: subject.process_name, cgroup_id: subject.cgroup_id, time_ns }
+        });
+        made.labels.clone()
+    }
+
     /// Reads a process that is already running, unless it is known.
     pub fn known_or_read(&mut self, pid: Pid, tid: Pid) -> &mut Process {
         if !self.by_pid.contains_key(&pid) {
@@ -202,10 +221,14 @@ impl Processes {
             return process;
         };
         process.start_stack = Some(found.status.start_stack).filter(|&top| top != 0);
-        process.executable = found.executable.map(Into::into);
         process.relatives = self.relatives_through(found.status.parent);
         for region in &found.regions {
             let code = self.open(pid, found.tid, Some(found.status.parent), region, now);
+            if let (Backing::File(file), Code::File(binary)) = (&region.backing, &code)
+                && Some(&file.path) == found.executable.as_ref()
+            {
+                process.executable = Some(binary.clone());
+            }
             process.space.insert(Mapping::new(region, code, 0), None);
         }
         process

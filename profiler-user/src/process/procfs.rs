@@ -22,7 +22,7 @@ pub struct Running {
     /// A thread through which the process can be seen.
     pub tid: Pid,
     pub status: Status,
-    pub executable: Option<String>,
+    pub executable: Option<PathBuf>,
     pub regions: Vec<Region>,
 }
 
@@ -66,10 +66,9 @@ pub fn read_process(tid: Pid) -> Option<Running> {
 fn read_thread(tid: Pid) -> Option<Running> {
     let before = status(tid)?;
     let regions = parse_maps(&std::fs::read(format!("/proc/{tid}/maps")).ok()?).collect();
-    let executable = std::fs::read_link(format!("/proc/{tid}/exe")).ok().and_then(|path| {
-        let name = path.file_name()?.as_bytes();
-        Some(String::from_utf8_lossy(name.strip_suffix(b" (deleted)").unwrap_or(name)).into_owned())
-    });
+    let executable = std::fs::read_link(format!("/proc/{tid}/exe"))
+        .ok()
+        .map(|path| crate::raw::without_deletion_mark(path.as_os_str().as_bytes()));
     // An `exec` in between would have mixed two programs.
     (status(tid)?.start_stack == before.start_stack).then_some(Running {
         tid,

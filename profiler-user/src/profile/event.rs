@@ -46,6 +46,15 @@ impl Event {
         Self { name: Self::CPU.into(), unit: Unit::Nanoseconds, measure: Measure::Samples, period }
     }
 
+    /// Of a file that gives only counts.
+    pub fn bare() -> Self {
+        Self { name: "samples".into(), unit: Unit::Count, measure: Measure::Samples, period: 1 }
+    }
+
+    pub fn is_bare(&self) -> bool {
+        self.name == "samples"
+    }
+
     pub fn is_cpu(&self) -> bool {
         self.name == Self::CPU
     }
@@ -70,14 +79,10 @@ impl Event {
 
     /// A weight as people read it.
     pub fn describe(&self, weight: u64) -> String {
-        let seconds = weight as f64 / 1e9;
         match self.unit {
             Unit::Count => crate::text::grouped(weight),
             Unit::Bytes => crate::text::size(weight),
-            Unit::Nanoseconds if seconds >= 7200.0 => format!("{:.1} h", seconds / 3600.0),
-            Unit::Nanoseconds if seconds >= 120.0 => format!("{:.1} min", seconds / 60.0),
-            Unit::Nanoseconds if seconds >= 1.0 => format!("{seconds:.2} s"),
-            Unit::Nanoseconds => format!("{:.1} ms", seconds * 1e3),
+            Unit::Nanoseconds => crate::text::seconds(weight as f64 / 1e9),
         }
     }
 

@@ -34,6 +34,18 @@ impl FrameKind {
         Self::Marker,
     ];
 
+    /// The kind of a frame from a format that marks none.
+    pub fn of_plain_name(name: &str) -> Self {
+        let is_offset = name
+            .rsplit_once("+0x")
+            .is_some_and(|(_, digits)| u64::from_str_radix(digits, 16).is_ok());
+        match name {
+            TRUNCATED | PRUNED => Self::Marker,
+            _ if is_offset => Self::Unnamed,
+            _ => Self::Native,
+        }
+    }
+
     /// What folded stacks add to the name.
     pub fn suffix(self) -> &'static str {
         match self {

@@ -7,7 +7,8 @@ use super::{EventId, FrameKind, Profile, Value};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FunctionTotals<'a> {
     pub name: &'a str,
-    pub is_kernel: bool,
+    /// Of the first frame that names it.
+    pub kind: FrameKind,
     /// In the function itself.
     pub own: Value,
     /// In the function and all that it calls.
@@ -17,7 +18,11 @@ pub struct FunctionTotals<'a> {
 impl FunctionTotals<'_> {
     /// The name, with `_[k]` on kernel functions.
     pub fn label(&self) -> String {
-        format!("{}{}", self.name, if self.is_kernel { FrameKind::Kernel.suffix() } else { "" })
+        format!(
+            "{}{}",
+            self.name,
+            if self.kind == FrameKind::Kernel { FrameKind::Kernel.suffix() } else { "" }
+        )
     }
 }
 
@@ -32,7 +37,7 @@ impl Profile {
                 let (own, total) = Default::default();
                 functions.push(FunctionTotals {
                     name: self.string(frame.name),
-                    is_kernel,
+                    kind: frame.kind,
                     own,
                     total,
                 });

@@ -25,15 +25,7 @@ impl<'a> Importer<'a> {
 
     pub fn frame(&mut self, into: &mut Profile, id: FrameId) -> FrameId {
         let source = self.source;
-        *self.frames[id.index()].get_or_insert_with(|| {
-            let frame = source.frame(id);
-            let module = source.module(frame.module);
-            let [name, file, path, build_id] =
-                [frame.name, frame.file, module.path, module.build_id]
-                    .map(|id| into.intern(source.string(id)));
-            let module = into.intern_module(Module { path, build_id });
-            into.intern_frame(Frame { name, file, module, ..*frame })
-        })
+        *self.frames[id.index()].get_or_insert_with(|| into.copy_frame(source, id))
     }
 
     pub fn stack(&mut self, into: &mut Profile, id: StackId) -> StackId {
@@ -59,29 +51,76 @@ impl Profile {
         Self { span: self.span, lost: self.lost, events: self.events.clone(), ..Self::default() }
     }
 
+    fn copy_frame(&mut self, source: &Profile, id: FrameId) -> FrameId {
+        let frame = source.frame(id);
+        let module = source.module(frame.module);
+        let [name, file, path, build_id] = [frame.name, frame.file, module.path, module.build_id]
+            .map(|id| self.intern(source.string(id)));
+        let module = self.intern_module(Module { path, build_id });
+        self.intern_frame(Frame { name, file, module, ..*frame })
+    }
+
+    /// Adds one sample of a profile that is still growing. For many, [`Importer`] is quicker.
+    pub fn copy_sample(&mut self, source: &Profile, key: SampleKey, value: super::Value) {
+        let frames: Vec<_> =
+            source.stack(key.stack).iter().map(|&frame| self.copy_frame(source, frame)).collect();
+        let (event, labels) = (
+            self.intern_event(source.event(key.event)),
+            self.intern_labels(source.labels(key.labels)),
+        );
+        let stack = self.intern_stack(&frames);
+        self.add(SampleKey { event, labels, stack }, value);
+    }
+
     /// Adds all of `other`.
     pub fn merge(&mut self, other: &Profile) {
         self.merge_where(other, |_| true, |_| true);
+    }
+
+    pub fn merge_filtered(&mut self, other: &Profile, filter: &super::Filter) {
+        let matches: Vec<bool> =
+            other.label_sets().map(|labels| filter.matchers.accept(other.labels(labels))).collect();
+        self.merge_events(
+            other,
+            |name| filter.keeps_event(name),
+            |key| matches[key.labels.index()],
+            |name| filter.keeps_label(name),
+        );
     }
 
     /// Adds the samples of `other` that `keeps_sample` accepts, with the labels that `keeps_label` accepts.
     pub fn merge_where(
         &mut self,
         other: &Profile,
+        keeps_sample: impl FnMut(SampleKey) -> bool,
+        keeps_label: impl Fn(&str) -> bool,
+    ) {
+        self.merge_events(other, |_| true, keeps_sample, keeps_label);
+    }
+
+    fn merge_events(
+        &mut self,
+        other: &Profile,
+        keeps_event: impl Fn(&str) -> bool,
         mut keeps_sample: impl FnMut(SampleKey) -> bool,
         keeps_label: impl Fn(&str) -> bool,
     ) {
-        self.span = [self.span, other.span].into_iter().flatten().reduce(super::Span::union);
+        other.span.into_iter().for_each(|span| self.cover(span));
         self.lost = self.lost.saturating_add(other.lost);
-        let events: Vec<_> = other.events.iter().map(|event| self.intern_event(event)).collect();
+        let events: Vec<_> = other
+            .events
+            .iter()
+            .map(|event| keeps_event(&event.name).then(|| self.intern_event(event)))
+            .collect();
         let mut importer = Importer::new(other);
         let mut label_sets = vec![None; other.label_sets.len()];
         for (key, value) in other.samples().filter(|(key, _)| keeps_sample(*key)) {
+            let Some(event) = events[key.event.index()] else { continue };
             let labels = *label_sets[key.labels.index()].get_or_insert_with(|| {
                 self.intern_labels(other.labels(key.labels).filter(|(name, _)| keeps_label(name)))
             });
             let stack = importer.stack(self, key.stack);
-            self.add(SampleKey { event: events[key.event.index()], labels, stack }, value);
+            self.add(SampleKey { event, labels, stack }, value);
         }
     }
 }

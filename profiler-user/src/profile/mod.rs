@@ -1,9 +1,14 @@
 //! The model: named stacks with labels and values, interned so that each is held once.
 //! Everything here takes values and returns values; nothing does I/O.
 
+#[cfg(test)]
+pub mod arbitrary;
+mod diff;
 mod event;
+mod filter;
 mod frame;
 mod functions;
+mod matcher;
 mod merge;
 mod outline;
 mod prune;
@@ -12,19 +17,32 @@ mod span;
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
+pub use diff::{Change, Comparison, Normalization, Side};
 pub use event::{Event, Measure, Unit};
+pub use filter::{Filter, KeptLabels};
 pub use frame::{Frame, FrameKind, Module, PRUNED, TRUNCATED};
 pub use functions::FunctionTotals;
+pub use matcher::{Matchers, is_label_name, user_regex};
 pub use merge::Importer;
 pub use outline::Outline;
 pub use span::Span;
 
-/// Names of the labels that formats treat specially.
+/// Names of the labels that the agent gives.
 pub mod label {
+    pub const CGROUP: &str = "cgroup";
     pub const COMM: &str = "comm";
+    pub const CONTAINER_ID: &str = "container_id";
+    pub const HOST: &str = "host";
     pub const PID: &str = "pid";
     pub const SERVICE_NAME: &str = "service_name";
+    pub const SERVICE_VERSION: &str = "service_version";
     pub const THREAD: &str = "thread";
+    pub const UNIT: &str = "unit";
+
+    pub const ALL: [&str; 9] =
+        [CGROUP, COMM, CONTAINER_ID, HOST, PID, SERVICE_NAME, SERVICE_VERSION, THREAD, UNIT];
+    /// Those that roll-ups drop.
+    pub const OF_TASKS: [&str; 2] = [PID, THREAD];
 }
 
 macro_rules! ids {
@@ -210,6 +228,34 @@ impl Profile {
 
     pub fn events(&self) -> impl ExactSizeIterator<Item = (EventId, &Event)> {
         self.events.iter().enumerate().map(|(index, event)| (EventId(index as u32), event))
+    }
+
+    /// CPU time if it is there, otherwise the first event.
+    pub fn main_event(&self) -> Option<EventId> {
+        self.events().find(|(_, event)| event.is_cpu()).or(self.events().next()).map(|(id, _)| id)
+    }
+
+    pub fn event_named(&self, name: &str) -> Option<EventId> {
+        self.events().find(|(_, event)| event.name == name).map(|(id, _)| id)
+    }
+
+    /// Takes bare counts to be the numbers that `event` would be written with.
+    pub fn adopt_event(&mut self, event: &Event) {
+        let Some(bare) = self.events.iter().position(Event::is_bare) else { return };
+        self.events[bare] = event.clone();
+        let factor = match event.measure {
+            Measure::Samples => event.period.max(1),
+            Measure::Weight => 1,
+            Measure::Microseconds => 1000,
+        };
+        for (_, value) in self.samples.iter_mut().filter(|(key, _)| key.event.index() == bare) {
+            value.weight = value.weight.saturating_mul(factor);
+        }
+    }
+
+    /// Widens the span to include `span`.
+    pub fn cover(&mut self, span: Span) {
+        self.span = Some(self.span.map_or(span, |own| own.union(span)));
     }
 
     pub fn strings(&self) -> impl ExactSizeIterator<Item = &str> {

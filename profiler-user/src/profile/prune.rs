@@ -74,13 +74,7 @@ impl Profile {
                 return true;
             }
             // Labels that name short-lived tasks can outweigh the stacks.
-            let mut coarser = Profile::default();
-            coarser.merge_where(
-                self,
-                |_| true,
-                |name| ![super::label::PID, super::label::THREAD].contains(&name),
-            );
-            *self = coarser;
+            *self = self.filtered(&super::Filter::keeping(super::KeptLabels::NotOfTasks));
             if nodes == 0 || self.heap_bytes() <= max_bytes / 2 {
                 return true;
             }

@@ -1,5 +1,6 @@
 //! Accepts connections, a bounded number at a time.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,13 +9,19 @@ use anyhow::Result;
 use axum::{Extension, Router};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
+use tokio_rustls::TlsAcceptor;
 
 use super::peer::Peer;
 use crate::problem::{in_words, problem};
 
 const MAX_CONNECTIONS: usize = 64;
+const MAX_HEADER_BYTES: usize = 64 << 10;
+const KEEP_ALIVE: Duration = Duration::from_secs(300);
+/// Longer than the longest `/debug/pprof/profile`.
+const LAST_REQUEST_TIME: Duration = Duration::from_secs(420);
 const HEADER_TIME: Duration = Duration::from_secs(10);
 
 pub async fn bind(address: &str) -> Result<TcpListener> {
@@ -35,25 +42,40 @@ pub async fn bind(address: &str) -> Result<TcpListener> {
     })
 }
 
-pub async fn serve(listener: TcpListener, routes: Router) {
-    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(slot) = slots.clone().acquire_owned().await {
+pub async fn serve(listener: TcpListener, routes: Router, tls: Option<TlsAcceptor>) {
+    let mut connections: VecDeque<JoinHandle<()>> = VecDeque::new();
+    loop {
         let Ok((stream, remote)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
         let Ok(local) = stream.local_addr() else { continue };
-        let service = TowerToHyperService::new(
-            routes.clone().layer(Extension(Arc::new(Peer::new(local, remote)))),
-        );
-        tokio::spawn(async move {
-            let mut http = hyper::server::conn::http1::Builder::new();
-            let _ = http
-                .timer(TokioTimer::new())
-                .header_read_timeout(HEADER_TIME)
-                .serve_connection(TokioIo::new(stream), service)
-                .await;
-            drop(slot);
-        });
+        // The oldest makes way, so that clients which only hold connections cannot lock others out.
+        connections.retain(|connection| !connection.is_finished());
+        if connections.len() >= MAX_CONNECTIONS {
+            connections.pop_front().inspect(|oldest| oldest.abort());
+        }
+        let (routes, tls) =
+            (routes.clone().layer(Extension(Arc::new(Peer::new(local, remote)))), tls.clone());
+        connections.push_back(tokio::spawn(async move {
+            let Some(tls) = tls else { return converse(stream, routes).await };
+            if let Ok(Ok(stream)) = tokio::time::timeout(HEADER_TIME, tls.accept(stream)).await {
+                converse(stream, routes).await;
+            }
+        }));
+    }
+}
+
+async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, routes: Router) {
+    let mut http = hyper::server::conn::http1::Builder::new();
+    http.timer(TokioTimer::new())
+        .header_read_timeout(HEADER_TIME)
+        .max_buf_size(MAX_HEADER_BYTES)
+        .title_case_headers(true);
+    let connection = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes));
+    tokio::pin!(connection);
+    if tokio::time::timeout(KEEP_ALIVE, &mut connection).await.is_err() {
+        connection.as_mut().graceful_shutdown();
+        let _ = tokio::time::timeout(LAST_REQUEST_TIME, connection).await;
     }
 }

@@ -1,92 +1,109 @@
 //! HTTP: requests come in; profiles and metrics go out, to those who may see them.
 
+mod access;
+mod api;
 mod connection;
+mod live;
+mod parameters;
 mod peer;
+mod refusal;
+mod tls;
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::Arc;
 
-use axum::extract::{Query, State};
-use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::extract::State;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::Response;
 use axum::routing::get;
-use axum::{Extension, Json, Router};
+use axum::{Router, middleware};
+use tokio::sync::Semaphore;
 
+pub use access::{Access, read_token};
+pub use api::header as answer_header;
 pub use connection::{bind, serve};
-use peer::Peer;
+pub use live::Live;
+use refusal::Refusal;
+pub use tls::load as load_tls;
 
-use crate::export::metrics::Metrics;
-use crate::format::{Format, View};
-use crate::pipeline::Viewer;
-use crate::profile::Profile;
+use crate::export::Metrics;
+use crate::history::History;
 
-/// The last windows.
-#[derive(Default)]
-pub struct Recent(VecDeque<Profile>);
-
-impl Recent {
-    pub fn push(&mut self, window: Profile) {
-        self.0.push_back(window);
-        while self.0.len() > 90 || self.0.iter().map(Profile::heap_bytes).sum::<usize>() > 64 << 20
-        {
-            self.0.pop_front();
-        }
-    }
-}
+/// Queries that run at once. Each can hold a large answer in memory.
+const MAX_QUERIES: usize = 2;
 
 pub struct Agent {
+    pub history: History,
     pub metrics: Arc<Metrics>,
-    pub recent: Arc<Mutex<Recent>>,
-    pub viewer: Viewer,
-    pub root_labels: Vec<String>,
+    pub live: Live,
+    pub access: Access,
+    /// Labels that every answer is grouped by.
+    pub group_by: Vec<String>,
 }
+
+struct Shared {
+    agent: Agent,
+    queries: Arc<Semaphore>,
+}
+
+type Served = State<Arc<Shared>>;
 
 impl Agent {
     pub fn routes(self) -> Router {
-        Router::new()
+        let shared =
+            Arc::new(Shared { agent: self, queries: Arc::new(Semaphore::new(MAX_QUERIES)) });
+        let profiles = Router::new()
+            .route("/", get(api::flame_graph))
+            .route("/api/v1/profile", get(api::profile))
+            .route("/api/v1/diff", get(api::diff))
+            .route("/api/v1/timeline", get(api::timeline))
+            .route("/api/v1/labels", get(api::labels))
+            .route("/api/v1/label/{name}/values", get(api::label_values))
+            .route("/debug/pprof/profile", get(live::profile))
+            .route_layer(middleware::from_fn_with_state(shared.clone(), access::guard_profiles));
+        let metrics = get(metrics)
+            .route_layer(middleware::from_fn_with_state(shared.clone(), access::guard_metrics));
+        profiles
+            .route("/metrics", metrics)
             .route("/healthz", get("ok\n"))
-            .route("/readyz", get("ok\n"))
-            .route(
-                "/metrics",
-                get(async |State(agent): State<Arc<Agent>>| {
-                    agent.metrics.render().unwrap_or_default()
-                }),
-            )
-            .route("/api/v1/profile", get(profile))
-            .with_state(Arc::new(self))
+            .route("/readyz", get(ready))
+            .fallback(async || {
+                Refusal::new(
+                    StatusCode::NOT_FOUND,
+                    "there is no such route; try /api/v1/profile or /metrics",
+                )
+            })
+            .method_not_allowed_fallback(async || {
+                Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this route takes only GET")
+            })
+            .layer(middleware::map_response(with_safety_headers))
+            .with_state(shared)
     }
 }
 
-async fn profile(
-    State(agent): State<Arc<Agent>>,
-    Extension(peer): Extension<Arc<Peer>>,
-    Query(query): Query<std::collections::HashMap<String, String>>,
-) -> Response {
-    let refuse =
-        |status, error: &str| (status, Json(serde_json::json!({ "error": error }))).into_response();
-    if !peer.user().await.is_some_and(|uid| uid == 0 || uid == rustix::process::geteuid().as_raw())
-    {
-        return refuse(StatusCode::FORBIDDEN, "profiles are for root");
+async fn metrics(
+    State(shared): Served,
+) -> Result<([(header::HeaderName, &'static str); 1], String), Refusal> {
+    Ok((
+        [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
+        shared.agent.metrics.render()?,
+    ))
+}
+
+async fn ready(State(shared): Served) -> Result<&'static str, Refusal> {
+    shared.agent.live.is_sampling().then_some("ok\n").ok_or_else(|| {
+        Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "sampling has stopped or fallen behind")
+    })
+}
+
+async fn with_safety_headers(mut response: Response) -> Response {
+    // A flame graph carries its own script, which the sandbox keeps away from this origin.
+    const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; frame-ancestors 'none'; sandbox allow-scripts allow-modals";
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
     }
-    let Ok(format) = <Format as clap::ValueEnum>::from_str(
-        query.get("format").map_or("folded", |format| format),
-        true,
-    ) else {
-        return refuse(StatusCode::BAD_REQUEST, "unknown format");
-    };
-    let mut profile = agent.viewer.open_window(Duration::from_secs(5)).unwrap_or_default();
-    agent
-        .recent
-        .lock()
-        .iter()
-        .flat_map(|recent| &recent.0)
-        .for_each(|window| profile.merge(window));
-    let mut body = Vec::new();
-    let _ = format.write(
-        &profile,
-        &View { root_labels: agent.root_labels.clone(), ..View::default() },
-        &mut body,
-    );
-    ([(header::CONTENT_TYPE, format.content_type())], body).into_response()
+    response
 }

@@ -1,9 +1,11 @@
 //! pprof, the format of Go's profiler and of most back ends.
 
 mod proto;
+mod read;
 mod write;
 
-pub use write::{encode, write};
+pub use read::{is_pprof, read};
+pub use write::{BASE_LABEL, encode, write, write_difference};
 
 use crate::profile::{Event, FrameKind};
 
@@ -16,6 +18,8 @@ const PSEUDO_FILES: [(FrameKind, &str); 4] = [
     (FrameKind::Interpreted, "[interpreted]"),
     (FrameKind::Marker, "[marker]"),
 ];
+/// Followed by the sample type, its measure and the event's own name.
+const EVENT_COMMENT: &str = "event: ";
 const LOST_COMMENT: &str = "lost samples: ";
 
 /// An event's name as a sample type. Back ends accept only letters, digits and `_` there.

@@ -8,18 +8,49 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use prost::Message;
 
-use super::{LOST_COMMENT, PSEUDO_FILES, proto, sample_type};
+use super::{EVENT_COMMENT, LOST_COMMENT, PSEUDO_FILES, proto, sample_type};
 use crate::format::View;
 use crate::profile::{Frame, FrameId, FrameKind, Profile, StringId};
 
 pub fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::Result<()> {
+    pack(&encode(profile, view), out)
+}
+
+fn pack(bytes: &[u8], out: &mut dyn Write) -> io::Result<()> {
     let mut packed = GzEncoder::new(out, flate2::Compression::default());
-    packed.write_all(&encode(profile, view))?;
+    packed.write_all(bytes)?;
     packed.finish().map(drop)
 }
 
-/// Not compressed. Each event has two sample types: its samples, then their weight.
+/// The label by which pprof knows the samples that `-diff_base` subtracted.
+pub const BASE_LABEL: (&str, &str) = ("pprof::base", "true");
+
+/// Samples that have [`BASE_LABEL`] are multiplied by minus `scale`.
+pub fn write_difference(
+    profile: &Profile,
+    view: &View,
+    scale: f64,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let mut message = message(profile, view);
+    for (sample, _) in message
+        .sample
+        .iter_mut()
+        .zip(profile.samples())
+        .filter(|(_, (key, _))| profile.label(key.labels, BASE_LABEL.0).is_some())
+    {
+        sample.value.iter_mut().for_each(|value| *value = (*value as f64 * -scale).round() as i64);
+    }
+    pack(&message.encode_to_vec(), out)
+}
+
+/// Not compressed.
 pub fn encode(profile: &Profile, view: &View) -> Vec<u8> {
+    message(profile, view).encode_to_vec()
+}
+
+/// Each event has two sample types: its samples, then their weight. Bare counts have only the first.
+fn message(profile: &Profile, view: &View) -> proto::Profile {
     let mut encoder = Encoder {
         profile,
         out: proto::Profile::default(),
@@ -29,6 +60,7 @@ pub fn encode(profile: &Profile, view: &View) -> Vec<u8> {
         locations: HashMap::default(),
     };
     encoder.string("");
+    let mut columns = Vec::new();
     for (id, event) in profile.events() {
         let name = sample_type(event);
         let samples =
@@ -36,21 +68,26 @@ pub fn encode(profile: &Profile, view: &View) -> Vec<u8> {
         let types = [(&*samples, "count"), (&name, event.unit.name())].map(|(kind, unit)| {
             proto::ValueType { kind: encoder.string(kind), unit: encoder.string(unit) }
         });
-        encoder.out.sample_type.extend(types);
+        let first = encoder.out.sample_type.len();
+        encoder.out.sample_type.extend(&types[usize::from(event.is_bare())..]);
+        columns.push([first, encoder.out.sample_type.len() - 1]);
         if id == view.event {
             (encoder.out.period_type, encoder.out.period) = (Some(types[1]), event.period as i64);
             encoder.out.default_sample_type = types[1].kind;
         }
-        if !event.is_cpu() {
-            let comment = encoder.string(&format!("event {name}: {}", event.name));
+        if !event.is_cpu() && !event.is_bare() {
+            let comment = encoder
+                .string(&format!("{EVENT_COMMENT}{name} {:?} {}", event.measure, event.name));
             encoder.out.comment.push(comment);
         }
     }
     for (key, value) in profile.samples() {
         let mut values = vec![0; encoder.out.sample_type.len()];
-        values[2 * key.event.index()..][..2].copy_from_slice(
-            &[value.samples, value.weight].map(|value| value.try_into().unwrap_or(i64::MAX)),
-        );
+        for (column, value) in
+            std::iter::zip(columns[key.event.index()], [value.samples, value.weight])
+        {
+            values[column] = value.try_into().unwrap_or(i64::MAX);
+        }
         let physical = profile
             .stack(key.stack)
             .chunk_by(|_, &next| profile.frame(next).kind == FrameKind::Inlined);
@@ -72,7 +109,7 @@ pub fn encode(profile: &Profile, view: &View) -> Vec<u8> {
         (encoder.out.time_nanos, encoder.out.duration_nanos) = (span.start_ns, span.length_ns());
     }
     encoder.out.string_table = encoder.strings.into_iter().map(String::into_bytes).collect();
-    encoder.out.encode_to_vec()
+    encoder.out
 }
 
 struct Encoder<'a> {

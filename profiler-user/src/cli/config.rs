@@ -1,0 +1,221 @@
+//! The agent's options from `PILOTLIGHT_*` variables and a TOML file. Both become flags that the
+//! command line did not give, so that one parser checks all three.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, CommandFactory, Parser};
+use toml::de::{DeTable, DeValue};
+
+use super::{Cli, Command, agent};
+use crate::problem::{in_words, usage};
+
+const PREFIX: &str = "PILOTLIGHT_";
+const TARGETS: [&str; 4] = ["command", "pid", "cgroup", "all"];
+/// These say how to start, not how to run.
+const FLAGS_ONLY: [&str; 6] =
+    ["help", "config", "check_config", "sudo", "caller_environment", "verbose"];
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// An option's values, and where they were written.
+struct Setting<'a> {
+    option: &'a Arg,
+    values: Vec<String>,
+    place: String,
+}
+
+/// Parses the command line again, with the variables and then the file beneath it.
+pub fn layered(file: Option<&Path>) -> Result<agent::Arguments> {
+    let mut root = Cli::command();
+    root.build();
+    let (matches, definition) = (Cli::command().get_matches(), root.find_subcommand("agent"));
+    let (Some(given), Some(definition)) = (matches.subcommand_matches("agent"), definition) else {
+        bail!("this is not the agent")
+    };
+    let options: Vec<_> = definition
+        .get_arguments()
+        .filter(|option| {
+            option.get_long().is_some() && !FLAGS_ONLY.contains(&option.get_id().as_str())
+        })
+        .collect();
+    let mut taken: Vec<&str> = given
+        .ids()
+        .map(clap::Id::as_str)
+        .filter(|id| given.value_source(id) == Some(ValueSource::CommandLine))
+        .collect();
+
+    let mut arguments: Vec<OsString> = std::env::args_os().collect();
+    let end_of_options =
+        arguments.iter().position(|argument| argument == "--").unwrap_or(arguments.len());
+    for layer in [
+        from_variables(&options),
+        file.map(|file| from_file(file, &options)).transpose()?.unwrap_or_default(),
+    ] {
+        let has_target = taken.iter().any(|id| TARGETS.contains(id));
+        for setting in layer {
+            let (id, flags) = (setting.option.get_id().as_str(), setting.flags()?);
+            if !(taken.contains(&id) || has_target && TARGETS.contains(&id)) {
+                taken.push(id);
+                arguments.splice(end_of_options..end_of_options, flags.into_iter().map(Into::into));
+            }
+        }
+    }
+    match Cli::try_parse_from(arguments)
+        .map_err(|error| {
+            usage(
+                first_line(&error),
+                "check the flags, the PILOTLIGHT_* variables and the config file together",
+            )
+        })?
+        .command
+    {
+        Command::Agent(arguments) => Ok(arguments),
+        _ => bail!("this is not the agent"),
+    }
+}
+
+fn first_line(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let paragraph = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+    paragraph.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+impl Setting<'_> {
+    fn flags(&self) -> Result<Vec<String>> {
+        let long = self.option.get_long().unwrap_or_default();
+        let refusal = |cause: String| {
+            usage(
+                format!("{}: {cause}", self.place),
+                format!("see --{long} in `pilotlight agent --help`"),
+            )
+        };
+        if !self.option.get_action().takes_values() {
+            return match self.values.concat().to_lowercase().as_str() {
+                "true" | "yes" | "on" | "1" => Ok(vec![format!("--{long}")]),
+                "false" | "no" | "off" | "0" => Ok(Vec::new()),
+                other => Err(refusal(format!("`{other}` is neither true nor false"))),
+            };
+        }
+        let flags: Vec<_> = self.values.iter().map(|value| format!("--{long}={value}")).collect();
+        match Cli::try_parse_from(["pilotlight", "agent"].map(String::from).iter().chain(&flags)) {
+            Err(error) => Err(refusal(first_line(&error))),
+            Ok(_) => Ok(flags),
+        }
+    }
+}
+
+/// Unknown variables are ignored, as Kubernetes sets some with our prefix.
+fn from_variables<'a>(options: &[&'a Arg]) -> Vec<Setting<'a>> {
+    let setting = |option: &&'a Arg| {
+        let place = format!("{PREFIX}{}", option.get_long()?.to_uppercase().replace('-', "_"));
+        let text = std::env::var(&place).ok().filter(|text| !text.trim().is_empty())?;
+        // A pattern may hold commas, so watches are told apart by line alone.
+        let is_separator = |c| {
+            matches!(option.get_action(), ArgAction::Append)
+                && (c == '\n' || (c == ',' && option.get_id() != "watch"))
+        };
+        Some(Setting {
+            option,
+            values: text
+                .split(is_separator)
+                .map(str::trim)
+                .filter(|value| !value.is_empty())
+                .map(Into::into)
+                .collect(),
+            place,
+        })
+    };
+    options.iter().filter_map(setting).collect()
+}
+
+fn from_file<'a>(path: &Path, options: &[&'a Arg]) -> Result<Vec<Setting<'a>>> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| {
+            std::io::Read::read_to_end(
+                &mut std::io::Read::take(file, MAX_FILE_BYTES + 1),
+                &mut bytes,
+            )
+        })
+        .map_err(|error| {
+            usage(
+                format!("cannot read {}: {}", path.display(), in_words(&error)),
+                "give --config a TOML file",
+            )
+        })?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(usage(
+            format!("{} is larger than the limit of 1 MiB", path.display()),
+            "give --config a TOML file",
+        ));
+    }
+    let text = crate::format::input::decode_text(&bytes).replace("\r\n", "\n").replace('\r', "\n");
+    let place = |offset: usize| {
+        format!(
+            "{}, line {}",
+            path.display(),
+            text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
+        )
+    };
+    let table = DeTable::parse(&text).map_err(|error| {
+        usage(
+            format!("{}: {}", place(error.span().map_or(0, |span| span.start)), error.message()),
+            "write each option as key = \"value\", as in window = \"10s\"",
+        )
+    })?;
+    let mut settings: Vec<Setting> = Vec::new();
+    for (key, value) in table.get_ref() {
+        let (place, long) =
+            (place(key.span().start), key.get_ref().to_lowercase().replace('_', "-"));
+        let option =
+            options.iter().find(|option| option.get_long() == Some(&long)).ok_or_else(|| {
+                let nearest = crate::text::nearest(
+                    &long,
+                    options.iter().filter_map(|option| option.get_long()),
+                );
+                let advice = nearest.first().map_or(
+                    "use the long options of `pilotlight agent --help` as keys".into(),
+                    |near| format!("did you mean `{near}`?"),
+                );
+                usage(format!("{place}: there is no option `{}`", key.get_ref()), advice)
+            })?;
+        if let Some(first) = settings.iter().find(|setting| setting.option == *option) {
+            return Err(usage(
+                format!("{place}: `{long}` is also set at {}", first.place),
+                "keep one of the two",
+            ));
+        }
+        let values = match value.get_ref() {
+            DeValue::Array(items) => items.iter().map(|item| scalar(item.get_ref())).collect(),
+            DeValue::Table(pairs) => pairs
+                .iter()
+                .map(|(name, value)| {
+                    Some(format!("{}={}", name.get_ref(), scalar(value.get_ref())?))
+                })
+                .collect(),
+            other => scalar(other).map(|value| vec![value]),
+        };
+        let values = values.ok_or_else(|| {
+            usage(
+                format!("{place}: `{long}` has a value of the wrong kind"),
+                "write a string, a number, or a list of them",
+            )
+        })?;
+        settings.push(Setting { option, values, place });
+    }
+    Ok(settings)
+}
+
+fn scalar(value: &DeValue) -> Option<String> {
+    match value {
+        DeValue::String(text) => Some(text.to_string()),
+        DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
+            .ok()
+            .map(|number| number.to_string()),
+        DeValue::Float(number) => Some(number.as_str().into()),
+        DeValue::Boolean(truth) => Some(truth.to_string()),
+        _ => None,
+    }
+}

@@ -1,0 +1,179 @@
+//! `pilotlight query`
+
+use std::fmt::Write;
+
+use anyhow::Result;
+
+use super::output::{self, Outputs};
+use super::source::Source;
+use super::summary;
+use crate::account::Account;
+use crate::format::View;
+use crate::history::{Moment, Selection, Timeline};
+use crate::problem::usage;
+use crate::profile::{Filter, KeptLabels, Matchers, Profile, Unit, label};
+use crate::text::{printable, shortened};
+
+const TIMELINE_ROWS: usize = 40;
+const BAR_WIDTH: f64 = 30.0;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// From this time: 15m, 03:12, "2026-12-25 03:12", RFC 3339 or Unix time [default: 15m before --until]
+    #[arg(long, value_name = "TIME", value_parser = Moment::on_command_line, allow_hyphen_values = true, help_heading = "Selection")]
+    since: Option<Moment>,
+    /// Up to this time [default: now]
+    #[arg(long, value_name = "TIME", value_parser = Moment::on_command_line, allow_hyphen_values = true, help_heading = "Selection")]
+    until: Option<Moment>,
+    /// Prometheus matchers, such as 'service_name="api",comm=~"worker.*"'
+    #[arg(long = "match", value_name = "MATCHERS", help_heading = "Selection")]
+    matchers: Option<Matchers>,
+    /// The event to show [default: cpu-clock]
+    #[arg(short, long, value_name = "NAME", help_heading = "Selection")]
+    event: Option<String>,
+    /// Split by this label, whose value becomes the first frame. Repeatable
+    #[arg(long, value_name = "LABEL", value_delimiter = ',', help_heading = "Selection")]
+    group_by: Vec<String>,
+    #[command(flatten)]
+    source: Source,
+    #[command(flatten)]
+    outputs: Outputs,
+    /// Print CPU over time
+    #[arg(long, help_heading = "Output")]
+    timeline: bool,
+    /// How many functions to print
+    #[arg(long, value_name = "N", default_value = "20", help_heading = "Output")]
+    top: usize,
+}
+
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    let outputs = arguments.outputs.check(None, Account::behind_sudo().as_ref())?;
+    let selection = |labels| {
+        let filter = Filter {
+            matchers: arguments.matchers.clone().unwrap_or_default(),
+            event: arguments.event.clone(),
+            labels,
+        };
+        Selection::new(arguments.since, arguments.until, filter)
+            .map_err(|cause| usage(cause, "swap --since and --until"))
+    };
+    if arguments.timeline {
+        let group_by = arguments.group_by.first().map_or(label::SERVICE_NAME, |name| name);
+        let timeline = arguments.source.timeline(
+            &selection(KeptLabels::Only(vec![group_by.into()]))?,
+            group_by,
+            TIMELINE_ROWS,
+        )?;
+        output::print(&timeline_table(&timeline, group_by))?;
+        if outputs.is_empty() {
+            return Ok(0);
+        }
+    }
+    let selection = selection(View::kept_labels(
+        outputs.iter().any(|output| output.format.keeps_labels()),
+        &arguments.group_by,
+    ))?;
+    let profile = arguments.source.profile("", &selection, &arguments.group_by)?.profile;
+    for name in arguments.group_by.iter().filter(|name| {
+        !profile.is_empty()
+            && profile.label_sets().all(|labels| profile.label(labels, name).is_none())
+    }) {
+        let near = crate::text::nearest(name, label::ALL)
+            .first()
+            .filter(|near| *near != name)
+            .map(|near| format!("; did you mean `{near}`?"));
+        log::warn!("no sample has the label `{name}`{}", near.unwrap_or_default());
+    }
+    if outputs.is_empty() && !profile.is_empty() {
+        output::print(&tables(&profile, arguments))?;
+    }
+    let title = Some(selection.filter.matchers.text())
+        .filter(|text| !text.is_empty())
+        .unwrap_or("all processes");
+    output::write_profile(
+        &outputs,
+        &profile,
+        &View::of(&profile, title.into(), &arguments.group_by),
+    )?;
+    Ok(0)
+}
+
+/// The top functions, of each group if there are groups.
+fn tables(profile: &Profile, arguments: &Arguments) -> String {
+    let event = profile.main_event().unwrap_or_default();
+    if arguments.group_by.is_empty() {
+        return summary::top_functions(profile, event, arguments.top);
+    }
+    let grouped = profile.filtered(&Filter::keeping(KeptLabels::Only(arguments.group_by.clone())));
+    let totals = grouped.summary();
+    let mut groups: Vec<_> = totals.samples_of(event).collect();
+    groups.sort_by_key(|(_, value)| std::cmp::Reverse(value.weight));
+    let mut text = String::new();
+    for (key, value) in groups.into_iter().take(arguments.top) {
+        let mut group = Profile::default();
+        group.merge_where(
+            &grouped,
+            |sample| grouped.labels(sample.labels).eq(totals.labels(key.labels)),
+            |_| false,
+        );
+        let names: Vec<_> = arguments
+            .group_by
+            .iter()
+            .map(|name| format!("{name}={:?}", totals.label(key.labels, name).unwrap_or_default()))
+            .collect();
+        let share = 100.0 * value.weight as f64 / totals.total(event).weight.max(1) as f64;
+        let table = summary::top_functions(&group, event, arguments.top.min(5));
+        let _ = writeln!(
+            text,
+            "{}: {}, {share:.1}%\n{table}\n",
+            names.join(","),
+            profile.event(event).describe(value.weight)
+        );
+    }
+    text
+}
+
+/// One row a step: the rate, a bar, and who used most of it.
+fn timeline_table(timeline: &Timeline, group_by: &str) -> String {
+    let is_time = timeline.unit == Unit::Nanoseconds.name();
+    let rate = |step: usize| {
+        let weight: f64 = timeline.series.iter().filter_map(|series| series.values.get(step)).sum();
+        weight / (timeline.sampled_ms[step] / 1e3) / if is_time { 1e9 } else { 1.0 }
+    };
+    let sampled: Vec<_> =
+        (0..timeline.sampled_ms.len()).filter(|&step| timeline.sampled_ms[step] > 0.0).collect();
+    let peak = sampled.iter().map(|&step| rate(step)).fold(f64::MIN_POSITIVE, f64::max);
+    let unit = if timeline.event == crate::profile::Event::CPU { "CPUs" } else { "per second" };
+    let mut text = format!(
+        "{:<19} {unit:>10}  {:<width$}  top {group_by}",
+        "time",
+        "",
+        width = BAR_WIDTH as usize
+    );
+    for step in sampled {
+        let time =
+            jiff::Timestamp::from_millisecond(timeline.start_ms + step as i64 * timeline.step_ms)
+                .unwrap_or_default();
+        let values = timeline
+            .series
+            .iter()
+            .filter_map(|series| Some((*series.values.get(step)?, &*series.name)));
+        let top = values
+            .filter(|(value, _)| *value > 0.0)
+            .max_by(|a, b| a.0.total_cmp(&b.0))
+            .map_or("", |(_, name)| name);
+        let (time, bar) = (
+            time.to_zoned_datetime(jiff::tz::TimeZone::system()),
+            "█".repeat((BAR_WIDTH * rate(step) / peak).round() as usize),
+        );
+        let _ = write!(
+            text,
+            "\n{} {:>10.2}  {bar:<width$}  {}",
+            time.strftime("%F %T"),
+            rate(step),
+            printable(&shortened(top, 60)),
+            width = BAR_WIDTH as usize
+        );
+    }
+    text
+}

@@ -1,0 +1,157 @@
+//! Asks a running agent.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
+
+use crate::format::input;
+use crate::history::{Answer, Selection, Timeline};
+use crate::problem::{in_words, problem};
+use crate::server::{answer_header, read_token};
+
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Accepts `host:port` too, and gives a URL with no `/` at its end.
+pub fn parse_url(text: &str) -> Result<String, String> {
+    let url = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
+    let is_valid = url.parse::<axum::http::Uri>().is_ok_and(|uri| {
+        matches!(uri.scheme_str(), Some("http" | "https")) && uri.host().is_some()
+    });
+    is_valid
+        .then(|| url.trim_end_matches('/').into())
+        .ok_or_else(|| "write a URL such as http://127.0.0.1:7411".into())
+}
+
+pub struct Remote {
+    url: String,
+    token: Option<String>,
+    client: ureq::Agent,
+}
+
+impl Remote {
+    pub fn new(url: &str, token_file: Option<&Path>, ca_file: Option<&Path>) -> Result<Self> {
+        let mut tls = TlsConfig::builder();
+        const SYSTEM_ROOTS: [&str; 2] =
+            ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
+        let system_roots = SYSTEM_ROOTS
+            .into_iter()
+            .map(Path::new)
+            .find(|path| url.starts_with("https") && path.exists());
+        if let Some(path) = ca_file.or(system_roots) {
+            let pem =
+                std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+            let roots: Vec<_> = parse_pem(&pem)
+                .filter_map(|item| {
+                    if let Ok(PemItem::Certificate(root)) = item { Some(root) } else { None }
+                })
+                .collect();
+            tls = tls.root_certs(RootCerts::new_with_certs(&roots));
+        }
+        // A redirect or a proxy would carry the token, or our standing as a local user, elsewhere.
+        let config = ureq::Agent::config_builder()
+            .tls_config(tls.build())
+            .max_redirects(0)
+            .proxy(None)
+            .http_status_as_error(false)
+            .timeout_global(Some(PATIENCE));
+        Ok(Self {
+            url: url.into(),
+            token: token_file.map(read_token).transpose()?,
+            client: config.build().into(),
+        })
+    }
+
+    fn get(
+        &self,
+        route: &str,
+        selection: &Selection,
+        more: &[(&str, &str)],
+    ) -> Result<(axum::http::HeaderMap, Vec<u8>)> {
+        let time =
+            |ns: i64| jiff::Timestamp::from_nanosecond(ns.into()).unwrap_or_default().to_string();
+        let mut request = (self.client.get(format!("{}/api/v1/{route}", self.url)))
+            .query("since", time(selection.range.start_ns))
+            .query("until", time(selection.range.end_ns))
+            .query("match", selection.filter.matchers.text())
+            .query("event", selection.filter.event.as_deref().unwrap_or_default())
+            .query_pairs(more.iter().copied());
+        if let Some(token) = &self.token {
+            request = request.header("Authorization", format!("Bearer {token}"));
+        }
+        let unreachable = |error: ureq::Error| {
+            let cause = if let ureq::Error::Io(error) = &error {
+                in_words(error)
+            } else {
+                error.to_string()
+            };
+            let advice = match cause.contains("certificate") {
+                true => "give --ca-file the certificate that signed the agent's",
+                false => {
+                    "start it with `sudo pilotlight agent`, name another with --agent URL, or read a folder with --data-dir DIR"
+                }
+            };
+            problem(format!("cannot reach the agent at {}: {cause}", self.url), advice)
+        };
+        let (head, mut body) = request.call().map_err(unreachable)?.into_parts();
+        let body =
+            body.with_config().limit(input::MAX_INPUT_BYTES).read_to_vec().map_err(unreachable)?;
+        if head.status.is_success() {
+            return Ok((head.headers, body));
+        }
+        let said = serde_json::from_slice::<serde_json::Value>(&body)
+            .ok()
+            .and_then(|body| Some(body["error"].as_str()?.to_owned()));
+        let advice = match head.status.as_u16() {
+            401 | 403 => "run with sudo, join the group `pilotlight`, or give --token-file",
+            _ => "check that --agent names a pilotlight agent, and the selection",
+        };
+        Err(problem(
+            format!(
+                "the agent at {} refused: {}",
+                self.url,
+                said.unwrap_or(head.status.to_string())
+            ),
+            advice,
+        ))
+    }
+
+    pub fn profile(&self, selection: &Selection, group_by: &[String]) -> Result<Answer> {
+        let (headers, body) = self.get(
+            "profile",
+            selection,
+            &[("format", "pprof"), ("group_by", &group_by.join(","))],
+        )?;
+        let texts = |name| {
+            headers
+                .get_all(name)
+                .into_iter()
+                .map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())
+        };
+        let sampled_seconds: f64 =
+            texts(answer_header::SAMPLED_SECONDS).find_map(|text| text.parse().ok()).unwrap_or(0.0);
+        let profile = input::parse(&body)
+            .with_context(|| format!("cannot read the answer of {}", self.url))?;
+        Ok(Answer {
+            profile,
+            sampled_ns: (sampled_seconds * 1e9) as i64,
+            warnings: texts(answer_header::WARNING).collect(),
+        })
+    }
+
+    pub fn timeline(
+        &self,
+        selection: &Selection,
+        group_by: &str,
+        points: usize,
+    ) -> Result<Timeline> {
+        let (_, body) = self.get(
+            "timeline",
+            selection,
+            &[("group_by", group_by), ("points", &points.to_string())],
+        )?;
+        serde_json::from_slice(&body)
+            .with_context(|| format!("cannot read the answer of {}", self.url))
+    }
+}

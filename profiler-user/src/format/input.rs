@@ -1,0 +1,105 @@
+//! Reads a profile from a file of any format that we know, told apart by its contents.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::{folded, pprof};
+use crate::problem::{in_words, problem};
+use crate::profile::Profile;
+
+/// Packed or unpacked.
+pub const MAX_INPUT_BYTES: u64 = 256 << 20;
+pub const FORMATS: &str =
+    "pilotlight reads folded stacks (`main;work 42`) and pprof, plain or gzipped";
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+/// `-` is standard input.
+pub fn read_file(path: &Path) -> Result<Profile> {
+    let read = || -> Result<Profile> {
+        let unreadable =
+            |error| problem(in_words(&error), "check the path, and that you may read it");
+        let file = File::open(if path == "-" { "/dev/stdin".as_ref() } else { path })
+            .map_err(unreadable)?;
+        if file.metadata()?.len() > MAX_INPUT_BYTES {
+            return Err(too_large());
+        }
+        parse(&read_within_limit(file).map_err(unreadable)?.ok_or_else(too_large)?)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn read_within_limit(source: impl Read) -> std::io::Result<Option<Vec<u8>>> {
+    let mut bytes = Vec::new();
+    source.take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes)?;
+    Ok((bytes.len() as u64 <= MAX_INPUT_BYTES).then_some(bytes))
+}
+
+pub(super) fn too_large() -> anyhow::Error {
+    problem(
+        "it is larger than the limit of 256 MiB, packed or unpacked",
+        "split it, or record a shorter time",
+    )
+}
+
+pub fn parse(bytes: &[u8]) -> Result<Profile> {
+    if !bytes.starts_with(&GZIP_MAGIC) {
+        return parse_unpacked(bytes);
+    }
+    let unpacked = read_within_limit(flate2::read::MultiGzDecoder::new(bytes));
+    let unpacked = unpacked.map_err(|error| {
+        problem(format!("its gzip data is damaged or cut off: {error}"), "copy or record it again")
+    })?;
+    parse_unpacked(&unpacked.ok_or_else(too_large)?)
+}
+
+fn parse_unpacked(bytes: &[u8]) -> Result<Profile> {
+    if pprof::is_pprof(bytes) {
+        return pprof::read(bytes);
+    }
+    let text = decode_text(bytes);
+    if text.contains('\0') {
+        return Err(problem("it is not a profile, or is a damaged one", FORMATS));
+    }
+    folded::read(&text)
+}
+
+/// UTF-8, or UTF-16 as Windows tools save it, without a byte-order mark.
+pub fn decode_text(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(
+            &bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>(),
+        )
+        .into()
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [1..=0x7f, 0, 1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes),
+        [0, 1..=0x7f, 0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes),
+        _ => String::from_utf8_lossy(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)),
+    }
+}
+
+/// Merges profiles from files. Folded stacks say nothing of their event, so beside a profile
+/// that does, they are taken to be of its event and rate.
+pub fn merge(mut profiles: Vec<Profile>) -> Profile {
+    share_event(&mut profiles);
+    profiles
+        .into_iter()
+        .reduce(|mut merged, profile| {
+            merged.merge(&profile);
+            merged
+        })
+        .unwrap_or_default()
+}
+
+pub fn share_event(profiles: &mut [Profile]) {
+    let mut events =
+        profiles.iter().filter_map(|profile| Some(profile.event(profile.main_event()?)));
+    if let Some(known) = events.find(|event| !event.is_bare()).cloned() {
+        profiles.iter_mut().for_each(|profile| profile.adopt_event(&known));
+    }
+}

@@ -1,0 +1,199 @@
+//! Answers questions about the past. A [`Selection`] comes in; a profile, a timeline or labels go
+//! out, from a store, from the windows that an agent has not stored yet, or from files.
+
+mod archive;
+mod explain;
+mod selection;
+mod timeline;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+pub use archive::Archive;
+pub use selection::{Moment, Selection, parse_range};
+pub use timeline::Timeline;
+
+use crate::pipeline::Viewer;
+use crate::problem::{causes, usage};
+use crate::profile::{Filter, Profile, Span};
+use crate::store::{BlockRow, Part, Reader, Resolution};
+
+/// Past this, an answer's rare stacks are folded into their callers.
+const MAX_ANSWER_BYTES: usize = 96 << 20;
+const MAX_AGENT_QUERY_TIME: Duration = Duration::from_secs(30);
+const OPEN_WINDOW_PATIENCE: Duration = Duration::from_secs(5);
+
+pub enum History {
+    Folder(PathBuf),
+    Agent { archive: Arc<Archive>, viewer: Viewer },
+}
+
+pub struct Answer {
+    /// Its span is the range that is really covered.
+    pub profile: Profile,
+    /// For how much of that range the agent was running.
+    pub sampled_ns: i64,
+    pub warnings: Vec<String>,
+}
+
+impl Answer {
+    /// The profile, with a span as long as the time that was sampled, so that it can be compared by rate.
+    pub fn for_comparison(mut self) -> Profile {
+        self.profile.span =
+            self.profile.span.map(|span| Span { start_ns: span.end_ns - self.sampled_ns, ..span });
+        self.profile
+    }
+}
+
+/// All that may hold samples of a range.
+struct Sources {
+    reader: Option<Reader>,
+    blocks: Vec<BlockRow>,
+    windows: Vec<Arc<Profile>>,
+    warnings: Vec<String>,
+    deadline: Option<Instant>,
+}
+
+impl History {
+    fn sources(&self, range: Span, resolution: Resolution) -> Result<Sources> {
+        let stored = |folder| {
+            Reader::open(folder)
+                .and_then(|reader| Ok((reader.blocks(range, resolution)?, Some(reader))))
+        };
+        let (mut windows, mut warnings, mut deadline) = (Vec::new(), Vec::new(), None);
+        let (blocks, reader) = match self {
+            Self::Folder(folder) => stored(folder)?,
+            Self::Agent { archive, viewer } => {
+                deadline = Some(Instant::now() + MAX_AGENT_QUERY_TIME);
+                let open = viewer.open_window(OPEN_WINDOW_PATIENCE);
+                warnings.extend(open.is_none().then(|| {
+                    "the open window is left out, as naming its frames has fallen behind".to_owned()
+                }));
+                let result;
+                (windows, result) = archive.consistently(open, || stored(archive.folder()));
+                result
+                    .inspect_err(|error| warnings.push(self.note_failure(error)))
+                    .unwrap_or_default()
+            }
+        };
+        windows.retain(|window| window.span.is_some_and(|span| span.overlaps(range)));
+        Ok(Sources { reader, blocks, windows, warnings, deadline })
+    }
+
+    fn note_failure(&self, error: &anyhow::Error) -> String {
+        if let (Self::Agent { archive, .. }, true) = (self, crate::store::is_damage(error)) {
+            archive.report_damage();
+        }
+        causes(error)
+    }
+
+    /// Merges each source into `into`, and then calls `after_each` with its span and sampled time.
+    fn read(
+        &self,
+        sources: &mut Sources,
+        part: Part,
+        filter: &Filter,
+        into: &mut Profile,
+        mut after_each: impl FnMut(&mut Profile, Span, i64),
+    ) -> Result<()> {
+        for (row, reader) in sources.blocks.iter().zip(sources.reader.iter().cycle()) {
+            if sources.deadline.is_some_and(|deadline| Instant::now() > deadline) {
+                return Err(usage(
+                    "the query took more than 30 seconds",
+                    "ask for a shorter range",
+                ));
+            }
+            match reader.merge_into(row, part, filter, into) {
+                Ok(true) => after_each(into, row.span, row.sampled_ns),
+                Ok(false) => {}
+                Err(error) => sources.warnings.push(self.note_failure(&error)),
+            }
+        }
+        for (window, span) in
+            sources.windows.iter().filter_map(|window| Some((window, window.span?)))
+        {
+            match part {
+                Part::Summary => into.merge_filtered(&window.summary(), filter),
+                Part::Stacks => into.merge_filtered(window, filter),
+            }
+            after_each(into, span, span.length_ns());
+        }
+        sources.warnings.truncate(8);
+        Ok(())
+    }
+
+    pub fn profile(&self, selection: &Selection) -> Result<Answer> {
+        let mut sources =
+            self.sources(selection.range, selection.resolution(Resolution::Coarsest))?;
+        let (mut profile, mut sampled_ns, mut is_pruned) = (Profile::default(), 0, false);
+        self.read(
+            &mut sources,
+            Part::Stacks,
+            &selection.filter,
+            &mut profile,
+            |profile, _, sampled| {
+                sampled_ns += sampled;
+                is_pruned |= profile.shrink_to(MAX_ANSWER_BYTES);
+            },
+        )?;
+        let mut warnings = std::mem::take(&mut sources.warnings);
+        warnings.extend(is_pruned.then(|| "rare stacks were folded into [pruned] to bound memory; a narrower selection shows them".to_owned()));
+        warnings.extend(self.explain(
+            selection,
+            &sources,
+            profile.span,
+            sampled_ns,
+            profile.is_empty(),
+        )?);
+        Ok(Answer { profile, sampled_ns, warnings })
+    }
+
+    /// The totals of each event and label set.
+    pub fn summary(&self, selection: &Selection, resolution: Resolution) -> Result<Profile> {
+        let mut summary = Profile::default();
+        self.read(
+            &mut self.sources(selection.range, resolution)?,
+            Part::Summary,
+            &selection.filter,
+            &mut summary,
+            |_, _, _| {},
+        )?;
+        Ok(summary)
+    }
+
+    fn explain(
+        &self,
+        selection: &Selection,
+        sources: &Sources,
+        covered: Option<Span>,
+        sampled_ns: i64,
+        is_empty: bool,
+    ) -> Result<Vec<String>> {
+        let extent = sources.reader.as_ref().and_then(|reader| reader.extent().ok()?);
+        let Some(covered) = covered else {
+            return Ok(vec![explain::no_history(selection, extent)]);
+        };
+        let mut warnings = Vec::from_iter(explain::short_coverage(selection, covered, sampled_ns));
+        if is_empty {
+            let everything = Selection { filter: Filter::default(), ..selection.clone() };
+            warnings.push(explain::nothing_matches(
+                selection,
+                &self.summary(&everything, selection.resolution(Resolution::Coarsest))?,
+            ));
+        }
+        Ok(warnings)
+    }
+}
+
+/// The values of each label that has samples.
+pub fn label_values(summary: &Profile) -> BTreeMap<&str, BTreeSet<&str>> {
+    let mut values: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+    for (name, value) in summary.samples().flat_map(|(key, _)| summary.labels(key.labels)) {
+        values.entry(name).or_default().insert(value);
+    }
+    values
+}

@@ -1,0 +1,196 @@
+//! What a cgroup's path says about the service or container in it.
+
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use crate::raw::Pid;
+
+const ROOT_ID: u64 = 1;
+const MAX_REMEMBERED: usize = 4096;
+const CONTAINER_ID_DIGITS: usize = 64;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Cgroup {
+    pub path: String,
+    /// The innermost systemd service or scope.
+    pub unit: Option<String>,
+    pub container_id: Option<String>,
+}
+
+impl Cgroup {
+    pub fn at(path: &str) -> Self {
+        let unit =
+            path.rsplit('/').find(|part| part.ends_with(".service") || part.ends_with(".scope"));
+        Self {
+            path: path.into(),
+            unit: unit.map(unescaped),
+            container_id: path.rsplit('/').find_map(container_id).map(Into::into),
+        }
+    }
+
+    /// From the text of `/proc/PID/cgroup`. Where version 1 is in use, its hierarchies can
+    /// disagree, and the one that says most is taken.
+    pub fn parse(text: &str) -> Option<Self> {
+        let hierarchies = text.lines().filter_map(|line| {
+            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+            let rank = ["cpu,cpuacct", "cpu", "name=systemd", ""]
+                .iter()
+                .position(|known| *known == controllers);
+            Some((Self::at(path.trim_end_matches(" (deleted)")), rank))
+        });
+        let best = hierarchies.max_by_key(|(cgroup, rank)| {
+            (cgroup.container_id.is_some(), rank.is_some() && cgroup.path != "/", *rank)
+        });
+        best.map(|(cgroup, _)| cgroup)
+    }
+
+    /// The container, else the systemd service.
+    pub fn service_name(&self) -> Option<&str> {
+        const SHORT_ID_DIGITS: usize = 12;
+        let service = self.unit.as_deref().and_then(|unit| unit.strip_suffix(".service"));
+        self.container_id.as_deref().map(|id| &id[..SHORT_ID_DIGITS]).or(service)
+    }
+}
+
+/// The ID in `ID`, `docker-ID.scope`, `cri-containerd-ID.scope`, `crio-ID`, `libpod-ID.scope` or
+/// `slice:cri-containerd:ID`. `conmon` watches a container from outside it.
+fn container_id(part: &str) -> Option<&str> {
+    let id = part.strip_suffix(".scope").unwrap_or(part).rsplit(['-', ':']).next()?;
+    (id.len() == CONTAINER_ID_DIGITS
+        && id.bytes().all(|byte| byte.is_ascii_hexdigit())
+        && !part.contains("conmon"))
+    .then_some(id)
+}
+
+fn unescaped(unit: &str) -> String {
+    unit.replace("\\x2d", "-")
+}
+
+/// Finds the cgroup of a process, also of one that has ended.
+#[derive(Default)]
+pub struct Cgroups {
+    /// By version 2 ID, which BPF records with each sample.
+    by_id: HashMap<u64, Arc<Cgroup>>,
+}
+
+impl Cgroups {
+    pub fn find(&mut self, id: u64, tid: Pid, relatives: &[Pid]) -> Arc<Cgroup> {
+        if self.by_id.len() >= MAX_REMEMBERED {
+            self.by_id.clear();
+        }
+        let read = |pid: Pid| {
+            Cgroup::parse(&String::from_utf8_lossy(
+                &std::fs::read(format!("/proc/{pid}/cgroup")).ok()?,
+            ))
+        };
+        let by_id = (id > ROOT_ID).then(|| match self.by_id.get(&id) {
+            Some(known) => Some(known.clone()),
+            None => {
+                Some(self.by_id.entry(id).or_insert(Arc::new(Cgroup::at(&path_of_id(id)?))).clone())
+            }
+        });
+        // The ID is of the sample's own moment, so it wins unless only version 1 knows of a container.
+        if let Some(Some(known)) = by_id
+            .as_ref()
+            .filter(|known| known.as_ref().is_some_and(|known| known.container_id.is_some()))
+        {
+            return known.clone();
+        }
+        // An exiting task shows the root of each version 1 hierarchy.
+        let own = read(tid).filter(|own| own.path != "/" || !super::procfs::has_ended(tid));
+        match (by_id.flatten(), own.or_else(|| relatives.iter().find_map(|&pid| read(pid)))) {
+            (Some(known), found)
+                if found
+                    .as_ref()
+                    .is_none_or(|found| found.container_id.is_none() || !has_version_1()) =>
+            {
+                known
+            }
+            (_, found) => Arc::new(found.unwrap_or_default()),
+        }
+    }
+}
+
+fn has_version_1() -> bool {
+    static HAS: std::sync::LazyLock<bool> =
+        std::sync::LazyLock::new(|| super::mounts::find("cgroup").is_some());
+    *HAS
+}
+
+/// A version 2 cgroup's ID is its file handle.
+fn path_of_id(id: u64) -> Option<String> {
+    #[repr(C)]
+    struct Handle {
+        bytes: u32,
+        kind: i32,
+        id: u64,
+    }
+    const FILEID_KERNFS: i32 = 0xfe;
+    let root = super::mounts::find("cgroup2")?;
+    let (mount, handle) =
+        (std::fs::File::open(&root).ok()?, Handle { bytes: 8, kind: FILEID_KERNFS, id });
+    // SAFETY: `handle` is a whole `struct file_handle`, and a new descriptor is ours to own.
+    let folder = unsafe {
+        let descriptor = libc::syscall(
+            libc::SYS_open_by_handle_at,
+            mount.as_raw_fd(),
+            &raw const handle,
+            libc::O_PATH | libc::O_CLOEXEC,
+        );
+        (descriptor >= 0).then(|| OwnedFd::from_raw_fd(descriptor as i32))?
+    };
+    let path = std::fs::read_link(format!("/proc/self/fd/{}", folder.as_raw_fd())).ok()?;
+    Some(format!(
+        "/{}",
+        path.strip_prefix(root).ok()?.to_string_lossy().trim_end_matches(" (deleted)")
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ID: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
+
+    #[test]
+    fn every_runtime_and_driver_gives_the_same_container_id() {
+        for text in [
+            "0::/system.slice/docker-ID.scope",
+            "0::/docker/ID",
+            "4:cpu,cpuacct:/docker/ID\n1:name=systemd:/docker/ID\n0::/system.slice/containerd.service",
+            "0::/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod1_2.slice/cri-containerd-ID.scope",
+            "0::/kubepods.slice/kubepods-pod1_2.slice/crio-ID.scope/container",
+            "3:memory:/kubepods/besteffort/pod1-2/ID\n2:cpu:/",
+            "3:cpu:/kubepods/pod1-2/crio-ID",
+            "0::/system.slice/containerd.service/kubepods-pod1_2.slice:cri-containerd:ID",
+            "0::/user.slice/user-1000.slice/user@1000.service/user.slice/libpod-ID.scope/container",
+        ] {
+            let cgroup = Cgroup::parse(&text.replace("ID", ID)).unwrap();
+            assert_eq!(
+                (cgroup.container_id.as_deref(), cgroup.service_name()),
+                (Some(ID), Some(&ID[..12])),
+                "{text}"
+            );
+        }
+    }
+
+    #[test]
+    fn only_a_service_names_the_service() {
+        for (text, unit, service) in [
+            ("0::/system.slice/api.service/worker", Some("api.service"), Some("api")),
+            (
+                "2:cpu:/\n1:name=systemd:/system.slice/my\\x2dapp.service\n0::/",
+                Some("my-app.service"),
+                Some("my-app"),
+            ),
+            ("0::/user.slice/user@0.service/app.slice/run-1.scope", Some("run-1.scope"), None),
+            ("0::/machine.slice/libpod-conmon-ID", None, None),
+            ("0::/", None, None),
+        ] {
+            let cgroup = Cgroup::parse(&text.replace("ID", ID)).unwrap();
+            assert_eq!((cgroup.unit.as_deref(), cgroup.service_name()), (unit, service), "{text}");
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! The routes that read history. docs/api.md describes them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Bytes;
+use axum::extract::{Path, State};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::parameters::Parameters;
+use super::{Agent, Refusal, Served, Shared};
+use crate::format::diff::Difference;
+use crate::format::{Format, View};
+use crate::history::{Answer, label_values as values_of};
+use crate::profile::{KeptLabels, Normalization, Profile, label};
+use crate::store::Resolution;
+
+const QUEUE_TIME: Duration = Duration::from_secs(20);
+/// An answer larger than this keeps its place among the queries until the client has taken it.
+const LARGE_ANSWER_BYTES: usize = 4 << 20;
+const MAX_LABEL_VALUES: usize = 10_000;
+
+/// What an answer says about itself, whatever its format.
+pub mod header {
+    pub const SINCE: &str = "pilotlight-since";
+    pub const UNTIL: &str = "pilotlight-until";
+    pub const SAMPLED_SECONDS: &str = "pilotlight-sampled-seconds";
+    pub const WARNING: &str = "pilotlight-warning";
+}
+
+pub(super) struct Reply {
+    content_type: &'static str,
+    headers: Vec<(&'static str, String)>,
+    body: Vec<u8>,
+}
+
+impl Reply {
+    fn json(value: impl serde::Serialize) -> Result<Self, Refusal> {
+        Self::written("application/json", |out| Ok(serde_json::to_writer(out, &value)?))
+    }
+
+    pub(super) fn written(
+        content_type: &'static str,
+        write: impl FnOnce(&mut dyn std::io::Write) -> std::io::Result<()>,
+    ) -> Result<Self, Refusal> {
+        let mut body = Vec::new();
+        write(&mut body).map_err(anyhow::Error::from)?;
+        Ok(Self { content_type, headers: Vec::new(), body })
+    }
+}
+
+fn headers_of(answer: &Answer) -> Vec<(&'static str, String)> {
+    let time =
+        |ns: i64| jiff::Timestamp::from_nanosecond(ns.into()).unwrap_or_default().to_string();
+    let range = answer.profile.span.into_iter().flat_map(|span| {
+        [(header::SINCE, time(span.start_ns)), (header::UNTIL, time(span.end_ns))]
+    });
+    let sampled = (header::SAMPLED_SECONDS, (answer.sampled_ns as f64 / 1e9).to_string());
+    range
+        .chain([sampled])
+        .chain(answer.warnings.iter().map(|warning| (header::WARNING, warning.clone())))
+        .collect()
+}
+
+struct HeldBody(
+    Vec<u8>,
+    #[expect(dead_code, reason = "held until it is dropped")] Option<OwnedSemaphorePermit>,
+);
+
+impl AsRef<[u8]> for HeldBody {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// Runs a query off the server's thread, a few at a time.
+pub(super) async fn answer(
+    shared: Arc<Shared>,
+    work: impl FnOnce(&Agent) -> Result<Reply, Refusal> + Send + 'static,
+) -> Result<Response, Refusal> {
+    let permit = tokio::time::timeout(QUEUE_TIME, shared.queries.clone().acquire_owned())
+        .await
+        .ok()
+        .and_then(Result::ok);
+    let permit = permit.ok_or_else(|| {
+        Refusal::new(
+            StatusCode::TOO_MANY_REQUESTS,
+            "other queries are still running; try again shortly",
+        )
+    })?;
+    let query =
+        tokio::task::spawn_blocking(move || work(&shared.agent).map(|reply| (reply, permit)));
+    let (Reply { content_type, headers, body }, permit) =
+        query.await.map_err(anyhow::Error::from)??;
+    let permit = (body.len() > LARGE_ANSWER_BYTES).then_some(permit);
+    let mut response = (
+        [(axum::http::header::CONTENT_TYPE, content_type)],
+        Bytes::from_owner(HeldBody(body, permit)),
+    )
+        .into_response();
+    for (name, text) in headers {
+        if let Ok(value) = HeaderValue::from_bytes(
+            crate::text::printable(&crate::text::shortened(&text, 2000)).as_bytes(),
+        ) {
+            response.headers_mut().append(name, value);
+        }
+    }
+    Ok(response)
+}
+
+fn title(parameters: &Parameters) -> String {
+    parameters.get("match").unwrap_or("all processes").into()
+}
+
+fn profile_reply(agent: &Agent, parameters: &Parameters, format: Format) -> Result<Reply, Refusal> {
+    let group_by = [parameters.group_by()?, agent.group_by.clone()].concat();
+    let (selection, focus) = (
+        parameters.selection("", View::kept_labels(format.keeps_labels(), &group_by))?,
+        parameters.focus()?,
+    );
+    let mut answer = agent.history.profile(&selection)?;
+    if let Some(focus) = focus {
+        answer.profile = answer.profile.focused(&focus);
+    }
+    let view = View::of(&answer.profile, title(parameters), &group_by);
+    Ok(Reply {
+        headers: headers_of(&answer),
+        ..Reply::written(format.content_type(), |out| format.write(&answer.profile, &view, out))?
+    })
+}
+
+/// JSON when there is no `format`.
+fn diff_reply(
+    agent: &Agent,
+    parameters: &Parameters,
+    format: Option<Format>,
+) -> Result<Reply, Refusal> {
+    if !parameters.has_baseline() {
+        return Err(Refusal::bad_request(
+            "a diff needs baseline_since, baseline_until or baseline_match",
+        ));
+    }
+    if format.is_some_and(|format| !Difference::supports(format)) {
+        return Err(Refusal::bad_request("format: a diff comes as json, svg, pprof or folded"));
+    }
+    let (group_by, focus) = (parameters.group_by()?, parameters.focus()?);
+    let normalization = parameters
+        .choice("normalize")?
+        .filter(|chosen| *chosen != Normalization::Auto)
+        .unwrap_or(Normalization::Time);
+    let [before, after] = ["baseline_", ""]
+        .map(|prefix| parameters.selection(prefix, View::kept_labels(false, &group_by)));
+    let (before, after) = (agent.history.profile(&before?)?, agent.history.profile(&after?)?);
+    if let Some(empty) = [&before, &after].into_iter().find(|answer| answer.profile.is_empty()) {
+        return Err(Refusal::new(StatusCode::NOT_FOUND, empty.warnings.join("; ")));
+    }
+    let mut headers = headers_of(&after);
+    headers.extend(
+        before.warnings.iter().map(|warning| (header::WARNING, format!("baseline: {warning}"))),
+    );
+    let difference = Difference::new(
+        [before, after].map(Answer::for_comparison),
+        None,
+        focus.as_ref(),
+        normalization,
+    )?;
+    let view = View::of(&Profile::default(), title(parameters), &group_by);
+    let reply = match format {
+        Some(format) => {
+            Reply::written(format.content_type(), |out| difference.write(format, &view, out))?
+        }
+        None => Reply::json(&difference.comparison)?,
+    };
+    Ok(Reply { headers, ..reply })
+}
+
+pub(super) async fn flame_graph(
+    State(shared): Served,
+    parameters: Parameters,
+) -> Result<Response, Refusal> {
+    answer(shared, move |agent| match parameters.has_baseline() {
+        true => diff_reply(agent, &parameters, Some(Format::Svg)),
+        false => profile_reply(agent, &parameters, Format::Svg),
+    })
+    .await
+}
+
+pub(super) async fn profile(
+    State(shared): Served,
+    parameters: Parameters,
+) -> Result<Response, Refusal> {
+    let format = parameters.choice("format")?.unwrap_or(Format::Folded);
+    answer(shared, move |agent| profile_reply(agent, &parameters, format)).await
+}
+
+pub(super) async fn diff(
+    State(shared): Served,
+    parameters: Parameters,
+) -> Result<Response, Refusal> {
+    let format = if parameters.get("format") == Some("json") {
+        None
+    } else {
+        parameters.choice("format")?
+    };
+    answer(shared, move |agent| diff_reply(agent, &parameters, format)).await
+}
+
+pub(super) async fn timeline(
+    State(shared): Served,
+    parameters: Parameters,
+) -> Result<Response, Refusal> {
+    let group_by = parameters.group_by()?.pop().unwrap_or(label::SERVICE_NAME.into());
+    let selection = parameters.selection("", KeptLabels::Only(vec![group_by.clone()]))?;
+    let (points, focus) =
+        (parameters.number("points", 1..=1000)?.unwrap_or(240) as usize, parameters.focus()?);
+    answer(shared, move |agent| {
+        Reply::json(agent.history.timeline(&selection, &group_by, points, focus.as_ref())?)
+    })
+    .await
+}
+
+pub(super) async fn labels(
+    State(shared): Served,
+    parameters: Parameters,
+) -> Result<Response, Refusal> {
+    let selection = parameters.selection("", KeptLabels::All)?;
+    answer(shared, move |agent| {
+        let summary = agent.history.summary(&selection, selection.resolution(Resolution::Coarsest))?;
+        let events: Vec<_> = summary.events().map(|(_, event)| &event.name).collect();
+        Reply::json(json!({ "labels": values_of(&summary).into_keys().collect::<Vec<_>>(), "events": events }))
+    })
+    .await
+}
+
+pub(super) async fn label_values(
+    State(shared): Served,
+    name: Result<Path<String>, axum::extract::rejection::PathRejection>,
+    parameters: Parameters,
+) -> Result<Response, Refusal> {
+    let Path(name) = name.map_err(|error| Refusal::bad_request(error.body_text()))?;
+    let selection = parameters.selection("", KeptLabels::Only(vec![name.clone()]))?;
+    answer(shared, move |agent| {
+        let summary =
+            agent.history.summary(&selection, selection.resolution(Resolution::Coarsest))?;
+        let values: Vec<_> = values_of(&summary)
+            .remove(&*name)
+            .into_iter()
+            .flatten()
+            .take(MAX_LABEL_VALUES)
+            .collect();
+        Reply::json(json!({ "values": values }))
+    })
+    .await
+}

@@ -1,0 +1,53 @@
+//! Loads the certificate and key for HTTPS.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::TlsAcceptor;
+
+use crate::problem::{in_words, problem};
+
+pub fn load(certificate: &Path, key: &Path) -> Result<TlsAcceptor> {
+    let unreadable = |path: &Path, what: &str, error| {
+        let cause = match error {
+            pem::Error::Io(error) => in_words(&error),
+            _ => format!("it holds no {what} in PEM form"),
+        };
+        problem(
+            format!("cannot use {}: {cause}", path.display()),
+            "give --tls-cert the certificate chain and --tls-key its private key, both as PEM",
+        )
+    };
+    let chain =
+        CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let chain = chain
+        .and_then(|chain| if chain.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(chain) });
+    let chain = chain.map_err(|error| unreadable(certificate, "certificate", error))?;
+    let private_key =
+        PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable(key, "private key", error))?;
+    #[allow(
+        deprecated,
+        reason = "the other provider needs a large C build on every user's machine"
+    )]
+    let builder = rustls::ServerConfig::builder_with_provider(Arc::new(
+        rustls::crypto::ring::default_provider(),
+    ));
+    let config = builder
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, private_key)
+        .map_err(|error| {
+            problem(
+                format!(
+                    "{} and {} do not make a pair: {error}",
+                    certificate.display(),
+                    key.display()
+                ),
+                "give the key that the certificate was made for",
+            )
+        })?;
+    Ok(Arc::new(config).into())
+}
