@@ -6,6 +6,9 @@ use bytemuck::{Pod, Zeroable};
 /// The kernel's limit on process IDs (`PID_MAX_LIMIT`).
 pub const MAX_PIDS: u32 = 1 << 22;
 
+/// Events in one run. Each has entry programs of its own.
+pub const MAX_EVENTS: usize = 8;
+
 /// Values of [`Config::target`].
 pub mod target {
     pub const ALL: u32 = 0;
@@ -33,6 +36,7 @@ pub struct KernelOffsets {
     pub task_mm: u32,
     pub task_pid: u32,
     pub task_stack: u32,
+    pub task_state: u32,
     pub task_tgid: u32,
     pub task_thread_pid: u32,
     pub task_thread_pointer: u32,
@@ -56,4 +60,31 @@ pub struct Config {
     pub ring_bytes: u32,
     /// How much of a frame-pointer chain the kernel will give.
     pub frame_pointer_bytes: u32,
+    /// One bit for each event whose interrupted registers are wanted.
+    pub interrupted_registers: u32,
+    /// Nonzero to send the user registers with every sample.
+    pub user_registers: u32,
+    /// How much stack to send with every sample.
+    pub stack_bytes: u32,
+    /// For tracepoints and probes, which fire before perf applies a period.
+    pub every: [u32; MAX_EVENTS],
+    pub off_cpu: OffCpuConfig,
+}
+
+/// Past these numbers of waits in an eighth of a second, stacks are taken by lot and weighted.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct OffCpuConfig {
+    pub event: u32,
+    pub exact_per_thread: u32,
+    pub exact_per_cpu: u32,
+    pub min_ns: u32,
+}
+
+impl OffCpuConfig {
+    /// A wait this long is counted exactly, with or without its stack, and never weighted.
+    pub const LONG_NS: u64 = 20_000_000;
+    /// The `period` of a wait that stands only for itself.
+    pub const UNIT_WEIGHT: u64 = 256;
+    pub const THREAD_SLOTS: u32 = 1 << 14;
 }

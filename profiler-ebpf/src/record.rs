@@ -16,6 +16,8 @@ pub const INTERRUPTED: u64 = 1 << 63;
 pub mod kind {
     pub const SAMPLE: u32 = 1;
     pub const STACK_PAGE: u32 = 2;
+    /// A header alone: its thread runs again. If the start of the wait was not sent, `period` is its length.
+    pub const WOKE: u32 = 3;
 }
 
 /// Bits of [`SampleHeader::flags`].
@@ -26,6 +28,10 @@ pub mod flag {
     pub const USER_REGISTERS: u8 = 1 << 1;
     /// The snapshot budget was spent, or the ring too full for pages.
     pub const SNAPSHOT_REFUSED: u8 = 1 << 2;
+    /// The registers at the interrupt come last.
+    pub const INTERRUPTED_REGISTERS: u8 = 1 << 3;
+    /// The thread left the CPU while it could still run.
+    pub const PREEMPTED: u8 = 1 << 4;
 }
 
 /// Values of [`SampleHeader::ending`]: how the user chain stops.

@@ -25,6 +25,19 @@ impl Registers {
     pub const SP: usize = 19;
     const USER32_CS: u64 = 0x23;
 
+    /// With perf's names. `orig_ax` is the kernel's note, not a register.
+    pub fn named(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        const NAMES: [&str; REGISTER_COUNT] = [
+            "r15", "r14", "r13", "r12", "bp", "bx", "r11", "r10", "r9", "r8", "ax", "cx", "dx",
+            "si", "di", "", "ip", "cs", "flags", "sp", "ss",
+        ];
+        // With FRED, the upper bits of a segment's slot describe the event.
+        let cleaned = |(name, value)| {
+            (name, if name == "cs" || name == "ss" { value & 0xffff } else { value })
+        };
+        NAMES.into_iter().zip(self.0).filter(|(name, _)| !name.is_empty()).map(cleaned)
+    }
+
     #[inline(always)]
     pub const fn in_user_mode(&self) -> bool {
         self.0[Self::CS] & 3 == 3

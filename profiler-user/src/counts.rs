@@ -47,6 +47,7 @@ reasons! {
         ScratchBusy = "scratch_busy", "another probe was preempted on the same CPU";
         UnwindBacklog = "unwind_backlog", "unwinding fell behind; lower -F";
         SymbolBacklog = "symbol_backlog", "naming frames fell behind; lower -F or use --no-inline";
+        TooManyWaits = "too_many_waits", "more than 32,768 threads were waiting at once";
         Storage = "storage", "history could not be written; free some disk space";
     }
 }
@@ -62,6 +63,7 @@ reasons! {
         UnreadableFile = "unreadable_file", "an executable file that is gone, damaged or too slow to read";
         UnknownCode = "unknown_code", "an address in no known mapping";
         CodeReplaced = "code_replaced", "a library was replaced at the same address";
+        WaitNotSampled = "wait_not_sampled", "a long wait among too many short ones; its time is counted, without its stack";
         FramePointers = "frame_pointers", "the frame-pointer chain ended early; use --unwind auto";
     }
 }
@@ -72,6 +74,8 @@ pub struct Counts {
     pub taken: Count,
     /// Samples of a command before its `exec`, which are ours and not the command's.
     pub before_exec: Count,
+    /// Samples that BPF did not begin: of threads asleep before sampling, and of waits with no stack.
+    pub taken_otherwise: Count,
     pub unwound_in_kernel: Count,
     pub unwound_in_user: Count,
     lost: [Count; Loss::ALL.len()],

@@ -55,6 +55,8 @@ pub enum Body {
         pid: Pid,
         tid: Pid,
     },
+    /// A wait ended. If its start was not reported, the period is its length.
+    Woke(Box<Subject>),
     /// Records about processes were lost here.
     Gap,
     Kernel(KernelChange),
@@ -127,6 +129,8 @@ pub struct Subject {
     pub period: u64,
     pub cgroup_id: u64,
     pub in_kernel: bool,
+    /// Of a wait: the thread could have run.
+    pub is_preempted: bool,
 }
 
 #[derive(Debug, Default)]
@@ -142,6 +146,7 @@ pub struct Sample {
     pub user: Vec<ChainEntry>,
     pub ending: Ending,
     pub user_registers: Option<Box<Registers>>,
+    pub interrupted_registers: Option<Box<Registers>>,
     pub stack: StackMemory,
 }
 
@@ -170,7 +175,7 @@ pub enum Ending {
 }
 
 /// Copied parts of a stack.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct StackMemory {
     parts: Vec<(u64, Vec<u8>)>,
 }
@@ -190,6 +195,17 @@ impl StackMemory {
             bytes.get(usize::try_from(address.checked_sub(*start)?).ok()?..)
         });
         rests.find(|rest| !rest.is_empty())
+    }
+
+    /// Up to `max_bytes` from `address`, as far as they were read without a gap.
+    pub fn contiguous(&self, address: u64, max_bytes: usize) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        while let Some(part) =
+            self.from(address.wrapping_add(bytes.len() as u64)).filter(|_| bytes.len() < max_bytes)
+        {
+            bytes.extend_from_slice(&part[..part.len().min(max_bytes - bytes.len())]);
+        }
+        bytes
     }
 
     pub fn word(&self, address: u64) -> Option<u64> {

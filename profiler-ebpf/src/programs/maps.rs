@@ -21,6 +21,10 @@ static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(counter::COUNT
 #[map]
 pub static TARGETS: Array<u64> = Array::with_max_entries(MAX_PIDS / 64, BPF_F_MMAPABLE);
 
+/// One bit for each thread whose wait user space has been told of.
+#[map]
+pub static WAITING: Array<u64> = Array::with_max_entries(MAX_PIDS / 64, BPF_F_MMAPABLE);
+
 #[map]
 pub static CGROUP: CgroupArray = CgroupArray::with_max_entries(1, 0);
 
@@ -28,6 +32,20 @@ pub static CGROUP: CgroupArray = CgroupArray::with_max_entries(1, 0);
 pub fn count(counter: u32, amount: u64) {
     if let Some(value) = COUNTERS.get_ptr_mut(counter) {
         atomic_add(value, amount);
+    }
+}
+
+#[inline(always)]
+pub fn bit(bits: &Array<u64>, id: u32) -> bool {
+    bits.get(id / 64).is_some_and(|word| word >> (id % 64) & 1 != 0)
+}
+
+/// Only one CPU at a time has reason to change a given bit.
+#[inline(always)]
+pub fn set_bit(bits: &Array<u64>, id: u32, value: bool) {
+    let change = u64::from(value).wrapping_sub(bit(bits, id).into());
+    if let Some(word) = bits.get_ptr_mut(id / 64) {
+        atomic_add(word, change << (id % 64));
     }
 }
 

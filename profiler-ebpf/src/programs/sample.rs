@@ -5,7 +5,6 @@ use aya_ebpf::bindings::{
     BPF_F_USER_STACK, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP,
 };
 use aya_ebpf::helpers::generated as helpers;
-use aya_ebpf::programs::PerfEventContext;
 use aya_log_ebpf::debug;
 use pilotlight_ebpf::arch::{REGISTER_COUNT, Registers};
 use pilotlight_ebpf::config::unwind;
@@ -16,44 +15,34 @@ use pilotlight_ebpf::table::opaque;
 
 use crate::maps::{SAMPLES, count};
 use crate::scratch::{AREAS, MAX_WORDS, Scratch, barrier};
+use crate::snapshot;
 use crate::task::{self, Task};
-use crate::{snapshot, target};
 
-/// `struct bpf_perf_event_data`.
-#[repr(C)]
-struct Overflow {
-    registers: Registers,
-    period: u64,
-}
-
-/// A timer or counter overflowed.
+/// Counts a sample, and tells whether the ring can take it. A flood of events then costs little.
 #[inline(always)]
-pub fn on_overflow(context: &PerfEventContext, event: u8) {
-    let (pid, tid) = task::current_ids();
-    if !target::includes_current(pid) {
-        return;
-    }
+pub fn is_admitted() -> bool {
+    const HEADROOM_BYTES: u64 = 1 << 10;
     count(counter::TAKEN, 1);
-    let overflow = context.as_ptr().cast::<Overflow>();
-    Scratch::with(0, |scratch| {
-        // SAFETY: this is the context of a perf event program; volatile keeps each offset constant.
-        let (segment, period) = unsafe {
-            (
-                (&raw const (*overflow).registers.0[Registers::CS]).read_volatile(),
-                (&raw const (*overflow).period).read_volatile(),
-            )
-        };
-        begin(scratch, 0, pid, tid);
-        scratch.header.event = event;
-        scratch.header.period = period;
-        scratch.header.flags = if segment & 3 == 3 { 0 } else { flag::IN_KERNEL };
-        finish(context, scratch);
-    });
+    let has_room =
+        SAMPLES.query(BPF_RB_AVAIL_DATA.into()) + HEADROOM_BYTES < setting!(ring_bytes).into();
+    if !has_room {
+        count(counter::RING_FULL, 1);
+    }
+    has_room
 }
 
-/// Sets every header field but the caller's three, so that nothing is left of the last sample.
+/// What differs by the kind of event.
+#[derive(Clone, Copy)]
+pub struct Cause {
+    pub area: u32,
+    pub event: u8,
+    pub flags: u8,
+    pub period: u64,
+}
+
+/// Sets every field of the header, so that nothing is left of the last sample.
 #[inline(always)]
-fn begin(scratch: &mut Scratch, area: u32, pid: u32, tid: u32) {
+pub fn begin(scratch: &mut Scratch, cause: Cause, task: Task, (pid, tid): (u32, u32)) {
     let header = &mut scratch.header;
     // SAFETY: these helpers take no arguments.
     let (cpu, time_ns, cgroup_id) = unsafe {
@@ -63,10 +52,12 @@ fn begin(scratch: &mut Scratch, area: u32, pid: u32, tid: u32) {
             helpers::bpf_get_current_cgroup_id(),
         )
     };
-    let task = Task::current();
     header.kind = kind::SAMPLE;
-    header.writer = cpu * AREAS + area;
+    header.writer = cpu * AREAS + cause.area;
     header.cpu = cpu as u16;
+    header.event = cause.event;
+    header.flags = cause.flags;
+    header.period = cause.period;
     header.time_ns = time_ns;
     header.cgroup_id = cgroup_id;
     header.tid = tid;
@@ -84,8 +75,9 @@ fn begin(scratch: &mut Scratch, area: u32, pid: u32, tid: u32) {
     scratch.length = 0;
 }
 
+/// Appends the current task's chains, and whatever else was asked for.
 #[inline(always)]
-fn finish(context: &impl EbpfContext, scratch: &mut Scratch) {
+pub fn take_stacks(context: &impl EbpfContext, scratch: &mut Scratch) {
     if scratch.header.flags & flag::IN_KERNEL != 0 {
         let frames = chain::<MAX_KERNEL_FRAMES>(context, scratch, 0, 8 * MAX_KERNEL_FRAMES as u32);
         scratch.header.kernel_frames = frames as u8;
@@ -94,9 +86,32 @@ fn finish(context: &impl EbpfContext, scratch: &mut Scratch) {
         task::user_registers_into(&mut scratch.user_registers);
         if scratch.user_registers.in_user_mode() {
             user_chain(context, scratch);
+            push_extras(scratch);
         }
     }
-    if !send(scratch) {
+}
+
+#[inline(always)]
+fn push_extras(scratch: &mut Scratch) {
+    if setting!(stack_bytes) != 0 {
+        let sp = scratch.user_registers.0[Registers::SP];
+        snapshot::copy_range(
+            scratch.area(),
+            sp,
+            sp.wrapping_add(u64::from(setting!(stack_bytes)) - 1),
+        );
+        barrier();
+    }
+    if scratch.header.ending == ending::RESUME || setting!(user_registers) != 0 {
+        push_user_registers(scratch);
+    }
+}
+
+/// Sends the record, or counts it as lost.
+#[inline(always)]
+pub fn finish(context: &impl EbpfContext, scratch: &Scratch) -> bool {
+    let is_sent = send(scratch);
+    if !is_sent {
         count(counter::RING_FULL, 1);
         debug!(
             context,
@@ -104,10 +119,9 @@ fn finish(context: &impl EbpfContext, scratch: &mut Scratch) {
         );
     }
     // SAFETY: the helper takes no arguments.
-    count(
-        counter::RUN_NS,
-        unsafe { helpers::bpf_ktime_get_ns() }.wrapping_sub(scratch.header.time_ns),
-    );
+    let now = unsafe { helpers::bpf_ktime_get_ns() };
+    count(counter::RUN_NS, now.wrapping_sub(scratch.header.time_ns));
+    is_sent
 }
 
 /// Appends one of the kernel's own call chains, and returns its length.
@@ -162,7 +176,6 @@ fn user_chain(context: &impl EbpfContext, scratch: &mut Scratch) {
         scratch.header.resume_bp = scratch.cursor.bp;
         snapshot::copy_stack(scratch.area());
         barrier();
-        push_user_registers(scratch);
     }
 }
 

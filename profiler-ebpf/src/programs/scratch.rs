@@ -9,12 +9,12 @@ use pilotlight_ebpf::table::opaque;
 
 use crate::maps::{atomic_add, count};
 
-/// Kinds of program that can interrupt each other.
+/// Kinds of program that can interrupt each other. User space makes only the areas that are used.
 pub const AREAS: u32 = 4;
 pub const MAX_WORDS: usize = 2 * REGISTER_COUNT + MAX_KERNEL_FRAMES + MAX_USER_FRAMES;
 
 #[map]
-static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(AREAS, 0);
+static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
 
 #[repr(C)]
 pub struct Scratch {

@@ -68,7 +68,7 @@ fn copy_within_budget(scratch: &mut Scratch) {
 
 #[inline(never)]
 #[unsafe(no_mangle)]
-extern "C" fn copy_range(area: u32, bottom: u64, top: u64) -> i32 {
+pub extern "C" fn copy_range(area: u32, bottom: u64, top: u64) -> i32 {
     let mut address = bottom & !(PAGE - 1);
     for _ in 0..MAX_SNAPSHOT_PAGES {
         if address > top || copy_page(area, address) == 0 {

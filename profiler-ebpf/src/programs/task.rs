@@ -6,6 +6,7 @@ use pilotlight_ebpf::arch::Registers;
 const MAX_PID_NAMESPACE_DEPTH: u32 = 32;
 const UPID_BYTES: u32 = 16;
 const UPID_NAMESPACE: u32 = 8;
+const PF_EXITING: u32 = 0x4;
 const PF_IO_WORKER: u32 = 0x10;
 const PF_KTHREAD: u32 = 0x20_0000;
 
@@ -63,6 +64,17 @@ impl Task {
     #[inline(always)]
     pub fn exec_id(self) -> u32 {
         read(self.0, setting!(offsets.task_exec_id))
+    }
+
+    #[inline(always)]
+    pub fn is_runnable(self) -> bool {
+        read::<u32>(self.0, setting!(offsets.task_state)) == 0
+    }
+
+    /// Kernel threads wait for work nearly all the time, and an exiting task never wakes.
+    #[inline(always)]
+    pub fn has_waits_worth_counting(self) -> bool {
+        read::<u32>(self.0, setting!(offsets.task_flags)) & (PF_EXITING | PF_KTHREAD) == 0
     }
 
     /// Where thread libraries keep a thread's own data: just above its stack.

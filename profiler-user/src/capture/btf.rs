@@ -40,6 +40,7 @@ pub fn kernel_offsets() -> Result<KernelOffsets> {
         task_mm: offset(task, "mm")?,
         task_pid: offset(task, "pid")?,
         task_stack: offset(task, "stack")?,
+        task_state: offset(task, "__state").or_else(|_| offset(task, "state"))?,
         task_tgid: offset(task, "tgid")?,
         task_thread_pid: offset(task, "thread_pid")?,
         task_thread_pointer: offset(task, "thread.fsbase")?,

@@ -3,14 +3,19 @@
 
 mod btf;
 mod cpus;
+pub mod event;
 mod perf_event;
 mod perf_ring;
 mod privilege;
+mod probes;
 mod programs;
 mod sample_ring;
+mod samplers;
 pub mod side_band;
+mod sleepers;
 mod table_maps;
 mod target;
+mod tracefs;
 
 use std::collections::BTreeMap;
 use std::mem::MaybeUninit;
@@ -23,14 +28,17 @@ use pilotlight_ebpf::record::counter;
 use rustix::event::epoll;
 
 pub use target::{Marks, Target};
+pub use tracefs::Tracefs;
 
 use crate::counts::{Counts, Loss};
-use crate::profile::Event;
+use crate::format::stream::Extras;
 use crate::raw::{Body, Pid, Record};
 use crate::unwind::TableWriter;
+use event::{Counter, EventSpec, Rate, Source};
 use perf_ring::PerfRing;
 use programs::Programs;
 use sample_ring::SampleRing;
+use samplers::Resolved;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Unwind {
@@ -45,7 +53,11 @@ pub enum Unwind {
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub target: Target,
-    pub frequency: u64,
+    pub events: Vec<EventSpec>,
+    pub extras: Extras,
+    pub off_cpu_min: Duration,
+    /// How many of a thread's waits in an eighth of a second are all taken.
+    pub exact_waits: u32,
     pub unwind: Unwind,
     pub table_bytes: u64,
     /// For each CPU.
@@ -56,19 +68,64 @@ pub struct Settings {
 impl Settings {
     pub fn check(&self) -> Result<()> {
         self.target.check()?;
-        perf_event::check_frequency(self.frequency)?;
+        perf_event::check_frequency(self.frequency())?;
         privilege::check(&self.target)
     }
 
-    pub fn events(&self) -> Vec<Event> {
-        vec![Event::cpu(self.frequency)]
+    /// 0 when no event has one.
+    pub fn frequency(&self) -> u64 {
+        self.events
+            .iter()
+            .find_map(|event| {
+                if let Rate::Frequency(frequency) = event.rate { Some(frequency) } else { None }
+            })
+            .unwrap_or(0)
     }
+
+    pub fn off_cpu_event(&self) -> Option<u8> {
+        self.events.iter().position(|event| event.source == Source::OffCpu).map(|index| index as u8)
+    }
+}
+
+/// Whether this host can sample a counter.
+pub fn can_sample(name: &str, counter: Counter) -> bool {
+    let in_user_mode = Counter { excludes_kernel: true, ..counter };
+    perf_event::open_counter(
+        name,
+        in_user_mode,
+        Rate::Every(1_000_000),
+        perf_event::Scope::Thread(0),
+    )
+    .is_ok()
+}
+
+pub fn unknown_event(name: &str, tracepoints: Vec<String>) -> anyhow::Error {
+    let known: Vec<String> = event::named_counters()
+        .map(|(name, ..)| name)
+        .chain([event::OFF_CPU.into()])
+        .chain(tracepoints)
+        .collect();
+    let with_group = known
+        .iter()
+        .map(String::as_str)
+        .filter(|known| known.split_once(':').is_some_and(|(_, event)| event == name));
+    let near: Vec<_> = with_group
+        .chain(crate::text::nearest(name, known.iter().map(String::as_str)))
+        .take(3)
+        .collect();
+    let advice = if near.is_empty() { String::new() } else { format!("{}; ", near.join(", ")) };
+    crate::problem::usage(
+        format!("there is no event `{name}`"),
+        advice + "`pilotlight events` lists them all",
+    )
 }
 
 /// The events of one CPU.
 struct Cpu {
     side_band: PerfRing,
     samplers: Vec<OwnedFd>,
+    /// Of the first sampler, when it was last looked at.
+    enabled_ns: Option<u64>,
 }
 
 pub struct Capture {
@@ -76,6 +133,11 @@ pub struct Capture {
     programs: Programs,
     samples: SampleRing,
     cpus: BTreeMap<u32, Cpu>,
+    /// Tracepoints and probes. They close before `resolved` removes the probes' definitions.
+    hooks: Vec<OwnedFd>,
+    resolved: Vec<Resolved>,
+    /// Records that did not come from a ring.
+    own_records: Vec<Record>,
     marks: Option<Arc<Marks>>,
     cgroup: Option<OwnedFd>,
     already_running: Vec<Pid>,
@@ -90,6 +152,7 @@ impl Capture {
         privilege::warn_of_missing();
         privilege::raise_limits();
         let cgroup = settings.target.open_cgroup()?;
+        let resolved = samplers::resolve(&settings.events)?;
         let mut programs = Programs::load(&settings, cgroup.as_ref())?;
         let marks = programs.follow_forks(&settings.target)?.map(Arc::new);
         let samples = SampleRing::new(programs.take_map("SAMPLES")?)?;
@@ -99,6 +162,9 @@ impl Capture {
             programs,
             samples,
             cpus: BTreeMap::new(),
+            hooks: Vec::new(),
+            resolved,
+            own_records: Vec::new(),
             marks,
             cgroup,
             already_running: Vec::new(),
@@ -112,6 +178,17 @@ impl Capture {
         if let (Target::Processes(pids), Some(marks)) = (&capture.settings.target, &capture.marks) {
             capture.already_running = marks.mark_families(pids);
         }
+        let Self { resolved, settings, already_running, programs, .. } = &mut capture;
+        capture.hooks =
+            samplers::start_hooks(resolved, &settings.target, already_running, programs)?;
+        if let Some(event) = capture.settings.off_cpu_event() {
+            let pids = capture
+                .cgroup
+                .as_ref()
+                .map_or_else(|| capture.already_running.clone(), target::cgroup_members);
+            capture.own_records = sleepers::samples(&pids, event, &capture.programs.waiting()?);
+            capture.counts.taken_otherwise.add(capture.own_records.len() as u64);
+        }
         Ok(capture)
     }
 
@@ -119,11 +196,30 @@ impl Capture {
         let side_band = perf_event::open_side_band(cpu, self.cgroup.as_ref())
             .context("cannot watch processes")?;
         self.wake_on(&side_band)?;
-        let sampler =
-            perf_event::open_cpu_clock(cpu, self.settings.frequency, self.programs.sampler()?)
-                .context("cannot start sampling")?;
-        self.cpus.insert(cpu, Cpu { side_band, samplers: vec![sampler] });
+        let samplers =
+            samplers::start_counters(cpu, &self.settings.events, &self.resolved, &self.programs)?;
+        self.cpus.insert(cpu, Cpu { side_band, samplers, enabled_ns: None });
         Ok(())
+    }
+
+    /// Follows CPUs that go offline and come online. Call it after a drain, now and then.
+    /// The kernel does not revive a CPU's events when it comes back.
+    pub fn follow_cpus(&mut self) {
+        let Ok(online) = cpus::online() else { return };
+        self.cpus.retain(|number, cpu| {
+            let enabled_ns = cpu.samplers.first().and_then(perf_event::enabled_ns);
+            online.contains(number)
+                && (std::mem::replace(&mut cpu.enabled_ns, enabled_ns) != enabled_ns
+                    || enabled_ns.is_none())
+        });
+        for cpu in online {
+            if !self.cpus.contains_key(&cpu) && self.open_cpu(cpu).is_ok() {
+                log::info!("CPU {cpu} came online");
+                // What processes did there until now went unreported.
+                self.own_records
+                    .push(Record { time_ns: crate::clock::monotonic_ns(), body: Body::Gap });
+            }
+        }
     }
 
     /// Says which processes are sampled, when the target is a command or some PIDs.
@@ -159,6 +255,7 @@ impl Capture {
 
     /// Empties the rings. Samples go first, so that the mappings of each one come with it or before.
     pub fn drain(&mut self, records: &mut Vec<Record>) {
+        records.append(&mut self.own_records);
         self.samples.drain(records, &self.counts);
         let is_target = |pid| self.marks.as_ref().is_none_or(|marks| marks.contains(pid));
         for cpu in self.cpus.values_mut() {
@@ -186,7 +283,7 @@ impl Capture {
     /// Copies BPF's own counters.
     pub fn update_counts(&self) {
         self.counts.bpf_ns.set(self.programs.counter(counter::RUN_NS));
-        self.counts.frequency.set(self.settings.frequency);
+        self.counts.frequency.set(self.settings.frequency());
         self.counts.taken.set(self.programs.counter(counter::TAKEN));
         self.counts.lost(Loss::RingFull).set(self.programs.counter(counter::RING_FULL));
         self.counts.lost(Loss::ScratchBusy).set(self.programs.counter(counter::SCRATCH_BUSY));
@@ -195,5 +292,7 @@ impl Capture {
     /// No sample is taken after this returns.
     pub fn stop(&mut self) {
         self.cpus.values_mut().for_each(|cpu| cpu.samplers.clear());
+        self.programs.stop_following_switches();
+        self.hooks.clear();
     }
 }

@@ -7,9 +7,11 @@ use anyhow::Result;
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
 use perf_event_open_sys::ioctls;
 
+use super::event::{Counter, Rate};
 use super::perf_ring::PerfRing;
 use crate::problem::{in_words, problem};
 use crate::process::procfs::sysctl;
+use crate::raw::Pid;
 
 const MAX_RATE: &str = "kernel.perf_event_max_sample_rate";
 
@@ -32,25 +34,36 @@ fn attributes(kind: u32, config: u64) -> perf_event_attr {
     }
 }
 
-/// Opens an event on one CPU, for all tasks or for those of a cgroup.
-fn open(
-    attributes: &mut perf_event_attr,
-    cpu: u32,
-    cgroup: Option<&OwnedFd>,
-) -> io::Result<OwnedFd> {
-    let (scope, flag) =
-        cgroup.map_or((-1, 0), |cgroup| (cgroup.as_raw_fd(), perf::PERF_FLAG_PID_CGROUP));
-    let flags = (flag | perf::PERF_FLAG_FD_CLOEXEC).into();
+#[derive(Clone, Copy)]
+pub enum Scope<'a> {
+    Cpu(u32),
+    Cgroup(&'a OwnedFd, u32),
+    /// On every CPU. 0 is the calling thread.
+    Thread(Pid),
+}
+
+fn open(attributes: &mut perf_event_attr, scope: Scope) -> io::Result<OwnedFd> {
+    let (task, cpu, flag) = match scope {
+        Scope::Cpu(cpu) => (-1, cpu as i32, 0),
+        Scope::Cgroup(cgroup, cpu) => (cgroup.as_raw_fd(), cpu as i32, perf::PERF_FLAG_PID_CGROUP),
+        Scope::Thread(tid) => (tid as i32, -1, 0),
+    };
     // SAFETY: `attributes` is valid for the call, and a new descriptor is ours to own.
     unsafe {
-        match perf_event_open_sys::perf_event_open(attributes, scope, cpu as i32, -1, flags) {
+        match perf_event_open_sys::perf_event_open(
+            attributes,
+            task,
+            cpu,
+            -1,
+            (flag | perf::PERF_FLAG_FD_CLOEXEC).into(),
+        ) {
             ..0 => Err(io::Error::last_os_error()),
             descriptor => Ok(OwnedFd::from_raw_fd(descriptor)),
         }
     }
 }
 
-fn explained(error: io::Error) -> anyhow::Error {
+pub fn explained(error: io::Error) -> anyhow::Error {
     let advice = match error.raw_os_error() {
         Some(libc::EACCES | libc::EPERM) => {
             "run as root or with CAP_SYS_ADMIN; kernel.perf_event_paranoid above 2 or a seccomp filter refuses others"
@@ -81,9 +94,10 @@ pub fn open_side_band(cpu: u32, cgroup: Option<&OwnedFd>) -> Result<PerfRing> {
     attributes.set_watermark(1);
     attributes.wakeup_watermark = 1;
     // Where perf's cgroup controller is not on v2, other processes are watched too, but never sampled.
-    let event = open(&mut attributes, cpu, cgroup)
-        .or_else(|_| open(&mut attributes, cpu, None))
-        .map_err(explained)?;
+    let of_cgroup =
+        cgroup.and_then(|cgroup| open(&mut attributes, Scope::Cgroup(cgroup, cpu)).ok());
+    let event =
+        of_cgroup.map_or_else(|| open(&mut attributes, Scope::Cpu(cpu)), Ok).map_err(explained)?;
     PerfRing::new(event).map_err(|error| {
         problem(
             in_words(&error),
@@ -92,19 +106,61 @@ pub fn open_side_band(cpu: u32, cgroup: Option<&OwnedFd>) -> Result<PerfRing> {
     })
 }
 
-pub fn open_cpu_clock(cpu: u32, frequency: u64, program: BorrowedFd) -> Result<OwnedFd> {
-    let mut attributes = attributes(perf::PERF_TYPE_SOFTWARE, perf::PERF_COUNT_SW_CPU_CLOCK.into());
-    attributes.set_freq(1);
-    attributes.sample_freq = frequency;
-    attributes.set_exclude_idle(1);
+/// Opens a counter that is not running yet.
+pub fn open_counter(name: &str, counter: Counter, rate: Rate, scope: Scope) -> io::Result<OwnedFd> {
+    let mut attributes = attributes(counter.kind, counter.config);
+    let (Rate::Frequency(number) | Rate::Every(number)) = rate;
+    attributes.set_freq(matches!(rate, Rate::Frequency(_)).into());
+    attributes.sample_period = number;
+    attributes.read_format = perf::PERF_FORMAT_TOTAL_TIME_ENABLED.into();
     attributes.set_disabled(1);
-    let event = open(&mut attributes, cpu, None).map_err(explained)?;
-    // SAFETY: both descriptors are open, and these requests take plain integers.
-    if unsafe {
-        ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd() as u32) < 0
-            || ioctls::ENABLE(event.as_raw_fd(), 0) < 0
-    } {
-        return Err(explained(io::Error::last_os_error()));
+    attributes.set_exclude_user(counter.excludes_user.into());
+    attributes.set_exclude_kernel(counter.excludes_kernel.into());
+    attributes.set_exclude_hv((counter.excludes_user || counter.excludes_kernel).into());
+    // Some PMUs refuse this bit; BPF passes over the idle task in any case.
+    attributes.set_exclude_idle(counter.is_clock().into());
+    attributes.set_precise_ip(counter.precise.into());
+    if counter.precise > 0 {
+        // Otherwise the kernel refuses a program that calls `bpf_get_stack`.
+        attributes.sample_type = perf::PERF_SAMPLE_CALLCHAIN.into();
     }
-    Ok(event)
+    log::debug!(
+        "perf_event_attr {name}: type={} config={:#x} {}={} exclude_user={} exclude_kernel={} precise_ip={}",
+        attributes.type_,
+        attributes.config,
+        if attributes.freq() != 0 { "sample_freq" } else { "sample_period" },
+        attributes.sample_period,
+        attributes.exclude_user(),
+        attributes.exclude_kernel(),
+        attributes.precise_ip(),
+    );
+    open(&mut attributes, scope)
+}
+
+/// Arms a tracepoint or probe. A program on one such event runs for all CPUs and tasks.
+pub fn open_tracepoint(id: u64, scope: Scope) -> io::Result<OwnedFd> {
+    let mut attributes = attributes(perf::PERF_TYPE_TRACEPOINT, id);
+    attributes.set_disabled(1);
+    attributes.set_inherit(matches!(scope, Scope::Thread(_)).into());
+    open(&mut attributes, scope)
+}
+
+pub fn attach(event: &OwnedFd, program: BorrowedFd) -> io::Result<()> {
+    // SAFETY: both descriptors are open, and the request takes a plain integer.
+    (unsafe { ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd() as u32) } >= 0)
+        .then_some(())
+        .ok_or_else(io::Error::last_os_error)
+}
+
+pub fn enable(event: &OwnedFd) -> io::Result<()> {
+    // SAFETY: the descriptor is open, and the request takes a plain integer.
+    (unsafe { ioctls::ENABLE(event.as_raw_fd(), 0) } >= 0)
+        .then_some(())
+        .ok_or_else(io::Error::last_os_error)
+}
+
+/// For how long a counter has been enabled. This stops for good when its CPU goes offline.
+pub fn enabled_ns(counter: &OwnedFd) -> Option<u64> {
+    let mut values = [0u64; 2];
+    rustix::io::read(counter, bytemuck::bytes_of_mut(&mut values)).ok().map(|_| values[1])
 }

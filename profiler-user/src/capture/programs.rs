@@ -5,14 +5,16 @@ use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
 use aya::maps::{CgroupArray, Map, MapData, PerCpuArray};
-use aya::programs::{PerfEvent, ProgramError, ProgramType, RawTracePoint};
+use aya::programs::raw_trace_point::RawTracePointLinkId;
+use aya::programs::{KProbe, PerfEvent, ProgramError, ProgramType, RawTracePoint, TracePoint};
 use aya::sys::{BpfHelper, is_helper_supported};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
-use pilotlight_ebpf::config::{Config, target, unwind};
+use pilotlight_ebpf::config::{Config, OffCpuConfig, target, unwind};
 use pilotlight_ebpf::record::{MAX_USER_FRAMES, PAGE_BYTES};
 use pilotlight_ebpf::table::Block;
 
+use super::event::{Rate, Source};
 use super::table_maps::{Plain, TableMaps};
 use super::{Marks, Settings, Target, Unwind, btf};
 use crate::clock::SECOND_NS;
@@ -24,13 +26,15 @@ static COPYING_OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/x86_64-cop
 
 /// `PROC_PID_INIT_INO`.
 const ROOT_PID_NAMESPACE: u32 = 0xefff_fffc;
-const SAMPLER: &str = "on_overflow";
 
 pub struct Programs {
     object: Ebpf,
     counters: PerCpuArray<MapData, u64>,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     uses_tables: bool,
+    /// The program of each event.
+    samplers: Vec<String>,
+    switch_link: Option<RawTracePointLinkId>,
 }
 
 /// Whether this kernel can run the table walk.
@@ -68,11 +72,22 @@ impl Programs {
             .override_global("CONFIG", &config, true)
             .override_global(aya_log::LEVEL, &log_level, true)
             .map_max_entries("SAMPLES", config.0.ring_bytes)
+            .map_max_entries(
+                "SCRATCH",
+                settings
+                    .events
+                    .iter()
+                    .map(|event| scratch_area(&event.source) + 1)
+                    .max()
+                    .unwrap_or(1),
+            )
             .map_max_entries("PIECES", blocks)
             .map_max_entries("BLOCKS", blocks);
         for (map, is_used) in [
             ("AYA_LOGS", is_logging),
             ("PROCESSES", uses_tables),
+            ("THREADS", settings.off_cpu_event().is_some()),
+            ("WAITING", settings.off_cpu_event().is_some()),
             ("TARGETS", config.0.target == target::PROCESSES),
         ] {
             if !is_used {
@@ -90,16 +105,17 @@ impl Programs {
                 0,
             )?;
         }
-        program::<PerfEvent>(&mut object, SAMPLER)?.load().map_err(refusal)?;
-        log::info!(
-            "the sampler verified in {:?} instructions",
-            program::<PerfEvent>(&mut object, SAMPLER)?.info()?.verified_instruction_count()
-        );
+        let samplers = settings
+            .events
+            .iter()
+            .enumerate()
+            .map(|(index, event)| load_sampler(&mut object, index, &event.source))
+            .collect::<Result<_>>()?;
         if config.0.target == target::PROCESSES {
             program::<RawTracePoint>(&mut object, "on_fork")?.load().map_err(refusal)?;
         }
         let counters = object.take_map("COUNTERS").context("no counters")?.try_into()?;
-        Ok(Self { object, counters, logger, uses_tables })
+        Ok(Self { object, counters, logger, uses_tables, samplers, switch_link: None })
     }
 
     pub fn take_map(&mut self, name: &str) -> Result<Map> {
@@ -132,8 +148,32 @@ impl Programs {
         Ok(Some(marks))
     }
 
-    pub fn sampler(&self) -> Result<BorrowedFd<'_>> {
-        Ok(self.object.program(SAMPLER).context("no sampler")?.fd()?.as_fd())
+    pub fn follow_switches(&mut self) -> Result<()> {
+        self.switch_link = Some(
+            program::<RawTracePoint>(&mut self.object, "on_switch")?
+                .attach("sched_switch")
+                .map_err(refusal)?,
+        );
+        Ok(())
+    }
+
+    pub fn stop_following_switches(&mut self) {
+        if let Some(link) = self.switch_link.take() {
+            let _ = program::<RawTracePoint>(&mut self.object, "on_switch")
+                .map(|program| program.detach(link));
+        }
+    }
+
+    /// The threads whose waking BPF reports.
+    pub fn waiting(&self) -> Result<Marks> {
+        let Some(Map::Array(bits)) = self.object.map("WAITING") else {
+            anyhow::bail!("no map of waiting threads")
+        };
+        Ok(Marks::map(bits.fd())?)
+    }
+
+    pub fn sampler(&self, event: usize) -> Result<BorrowedFd<'_>> {
+        Ok(self.object.program(&self.samplers[event]).context("no sampler")?.fd()?.as_fd())
     }
 
     pub fn counter(&self, index: u32) -> u64 {
@@ -143,6 +183,33 @@ impl Programs {
     pub fn flush_log(&mut self) {
         self.logger.iter_mut().for_each(EbpfLogger::flush);
     }
+}
+
+/// As the programs number them.
+fn scratch_area(source: &Source) -> u32 {
+    match source {
+        Source::Counter(_) => 0,
+        Source::OffCpu => 1,
+        Source::Tracepoint { .. } => 2,
+        Source::Uprobe { .. } | Source::Kprobe { .. } => 3,
+    }
+}
+
+/// Returns the program's name.
+fn load_sampler(object: &mut Ebpf, index: usize, source: &Source) -> Result<String> {
+    let name = match source {
+        Source::Counter(_) => format!("on_overflow_{index}"),
+        Source::OffCpu => "on_switch".into(),
+        Source::Tracepoint { .. } => format!("on_tracepoint_{index}"),
+        Source::Uprobe { .. } | Source::Kprobe { .. } => format!("on_probe_{index}"),
+    };
+    let loaded = match source {
+        Source::Counter(_) => program::<PerfEvent>(object, &name)?.load(),
+        Source::OffCpu => program::<RawTracePoint>(object, &name)?.load(),
+        Source::Tracepoint { .. } => program::<TracePoint>(object, &name)?.load(),
+        Source::Uprobe { .. } | Source::Kprobe { .. } => program::<KProbe>(object, &name)?.load(),
+    };
+    loaded.map(|()| name).map_err(refusal)
 }
 
 fn program<'a, Kind>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut Kind>
@@ -190,6 +257,25 @@ fn config(settings: &Settings, uses_tables: bool) -> Result<Config> {
             .clamp(rustix::param::page_size() as u64, 1 << 30)
             .next_power_of_two() as u32,
         frame_pointer_bytes: 8 * max_frames as u32,
+        interrupted_registers: settings.events.iter().rev().fold(0, |bits, event| {
+            let has_them =
+                matches!(event.source, Source::Counter(counter) if counter.has_real_registers());
+            bits << 1 | u32::from(has_them && settings.extras.interrupted_registers)
+        }),
+        user_registers: (settings.extras.user_registers || settings.extras.stack_bytes > 0).into(),
+        stack_bytes: settings.extras.stack_bytes,
+        every: std::array::from_fn(|index| {
+            match settings.events.get(index).map(|event| event.rate) {
+                Some(Rate::Every(count)) => count as u32,
+                _ => 1,
+            }
+        }),
+        off_cpu: OffCpuConfig {
+            event: settings.off_cpu_event().unwrap_or(0).into(),
+            exact_per_thread: settings.exact_waits,
+            exact_per_cpu: 8 * settings.exact_waits,
+            min_ns: settings.off_cpu_min.as_nanos().try_into().unwrap_or(u32::MAX),
+        },
     })
 }
 

@@ -52,7 +52,12 @@ impl SampleRing {
                     .remove(&header.writer)
                     .filter(|(time_ns, _)| *time_ns == header.time_ns);
                 sample.stack = pages.map(|(_, stack)| stack).unwrap_or_default();
-                records.push(Record { time_ns: header.time_ns, body: Body::Sample(sample) });
+                let body = if header.kind == kind::WOKE {
+                    Body::Woke(sample.subject.into())
+                } else {
+                    Body::Sample(sample)
+                };
+                records.push(Record { time_ns: header.time_ns, body });
             }
         }
     }
@@ -100,6 +105,7 @@ fn parse_sample(record: &[u8]) -> Option<(&SampleHeader, Box<Sample>)> {
             period: header.period,
             cgroup_id: header.cgroup_id,
             in_kernel: header.flags & flag::IN_KERNEL != 0,
+            is_preempted: header.flags & flag::PREEMPTED != 0,
         },
         run: Some(header.process).filter(|_| ending != Ending::NoUserStack),
         generation: header.generation,
@@ -107,7 +113,8 @@ fn parse_sample(record: &[u8]) -> Option<(&SampleHeader, Box<Sample>)> {
         user,
         ending,
         user_registers: registers(flag::USER_REGISTERS),
-        stack: StackMemory::default(),
+        interrupted_registers: registers(flag::INTERRUPTED_REGISTERS),
+        ..Sample::default()
     };
     Some((header, Box::new(sample)))
 }

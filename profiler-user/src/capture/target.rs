@@ -96,6 +96,29 @@ impl Target {
     }
 }
 
+/// The processes in a cgroup and below it.
+pub(super) fn cgroup_members(cgroup: &OwnedFd) -> Vec<Pid> {
+    let (mut members, mut folders) =
+        (Vec::new(), vec![PathBuf::from(format!("/proc/self/fd/{}", cgroup.as_raw_fd()))]);
+    while let Some(folder) = folders.pop() {
+        members.extend(
+            std::fs::read_to_string(folder.join("cgroup.procs"))
+                .unwrap_or_default()
+                .lines()
+                .filter_map(|pid| pid.parse::<Pid>().ok()),
+        );
+        folders.extend(
+            std::fs::read_dir(folder)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path())
+                .filter(|path| path.is_dir()),
+        );
+    }
+    members
+}
+
 /// One bit for each PID, shared with BPF, which passes it from parent to child.
 pub struct Marks(MmapRaw);
 

@@ -207,6 +207,7 @@ pub fn run(flags: Arguments) -> Result<u8> {
             &Purpose::ALWAYS_ON,
             Some(Windows { length: arguments.window, on_close }),
             &arguments.label,
+            Vec::new(),
             counts,
         )?;
         let writer = archive.clone();

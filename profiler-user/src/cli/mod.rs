@@ -4,6 +4,8 @@ mod agent;
 mod config;
 mod convert;
 mod diff;
+mod event_options;
+mod events;
 mod launch;
 mod logging;
 mod output;
@@ -14,6 +16,7 @@ mod run;
 mod sampling;
 mod signals;
 mod source;
+mod streams;
 mod sudo;
 mod summary;
 
@@ -46,6 +49,8 @@ enum Command {
     Diff(diff::Arguments),
     /// Merge and convert profiles
     Convert(convert::Arguments),
+    /// List the events that this host offers
+    Events(events::Arguments),
     /// Print shell completions
     Completions { shell: clap_complete::Shell },
     /// Write the manual pages into a folder
@@ -79,6 +84,7 @@ pub fn main() -> ExitCode {
         Command::Query(arguments) => query::run(&arguments),
         Command::Diff(arguments) => diff::run(&arguments),
         Command::Convert(arguments) => convert::run(&arguments),
+        Command::Events(arguments) => events::run(&arguments),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "pilotlight", &mut script);

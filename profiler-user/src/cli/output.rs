@@ -26,8 +26,23 @@ pub struct Outputs {
 }
 
 impl Outputs {
-    /// The checked files, or `default` if none was named.
+    /// The checked files, or `default` if none was named, for a command that has only sums.
     pub fn check(&self, default: Option<&str>, account: Option<&Account>) -> Result<Vec<Output>> {
+        let outputs = self.check_with_streams(default, account)?;
+        if outputs.iter().any(|output| output.format.is_streamed()) {
+            return Err(usage(
+                "only `record` writes single samples",
+                "write .folded, .svg, .pb.gz or .speedscope.json",
+            ));
+        }
+        Ok(outputs)
+    }
+
+    pub fn check_with_streams(
+        &self,
+        default: Option<&str>,
+        account: Option<&Account>,
+    ) -> Result<Vec<Output>> {
         let default = default.map(|name| match self.format {
             Some(format) if Format::of_path(name.as_ref()) != Some(format) => {
                 format!("profile{}", format.ending()).into()
@@ -88,7 +103,7 @@ pub struct Destination {
 }
 
 /// A file that is being written.
-enum Draft {
+pub enum Draft {
     StandardOutput,
     /// A pipe or device, which cannot be replaced.
     Stream(File),
@@ -102,7 +117,7 @@ impl Destination {
         // Opening a pipe only to close it would end its reader.
         let is_stream = path.metadata().is_ok_and(|status| !status.is_file() && !status.is_dir());
         if !is_stream {
-            destination.as_owner(|| destination.draft().map(drop))?;
+            destination.as_owner(|| destination.draft(0o666).map(drop))?;
         }
         Ok(destination)
     }
@@ -123,20 +138,20 @@ impl Destination {
         problem(format!("cannot write {}: {}", self.path.display(), in_words(error)), advice)
     }
 
-    fn draft(&self) -> io::Result<Draft> {
+    fn draft(&self, max_mode: u32) -> io::Result<Draft> {
         if self.path == Path::new(STANDARD_OUTPUT) {
             return Ok(Draft::StandardOutput);
         }
         let (path, mode) = match OpenOptions::new().write(true).open(&self.path) {
             Ok(file) if file.metadata()?.is_file() => {
-                (self.path.canonicalize()?, file.metadata()?.permissions().mode() & 0o777)
+                (self.path.canonicalize()?, file.metadata()?.permissions().mode() & max_mode)
             }
             Ok(stream) => return Ok(Draft::Stream(stream)),
             Err(error)
                 if error.kind() == io::ErrorKind::NotFound
                     && !self.path.to_string_lossy().ends_with('/') =>
             {
-                (std::path::absolute(&self.path)?, 0o666)
+                (std::path::absolute(&self.path)?, max_mode)
             }
             Err(error) => return Err(error),
         };
@@ -154,7 +169,7 @@ impl Destination {
     }
 
     pub fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-        let draft = self.as_owner(|| self.draft())?;
+        let draft = self.as_owner(|| self.draft(0o666))?;
         let mut out: BufWriter<Box<dyn Write>> = BufWriter::new(match &draft {
             Draft::StandardOutput => Box::new(io::stdout().lock()),
             Draft::Stream(file) => Box::new(file),
@@ -162,6 +177,25 @@ impl Destination {
         });
         let written = write(&mut out).and_then(|()| out.flush());
         drop(out);
+        self.complete(draft, written)
+    }
+
+    /// Begins a file that only its owner may read, as it holds addresses and memory.
+    pub fn begin_private(&self) -> Result<(Draft, File)> {
+        self.as_owner(|| {
+            let draft = self.draft(0o600)?;
+            let file = match &draft {
+                Draft::StandardOutput => {
+                    std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?.into()
+                }
+                Draft::Stream(file) => file.try_clone()?,
+                Draft::Beside(draft, _) => draft.as_file().try_clone()?,
+            };
+            Ok((draft, file))
+        })
+    }
+
+    pub fn complete(&self, draft: Draft, written: io::Result<()>) -> Result<()> {
         self.as_owner(|| match (written, draft) {
             // The reader, such as `head`, has seen enough.
             (Err(error), _) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),

@@ -10,9 +10,10 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::logging::{TERMINAL, say};
 use super::output::{self, Destination, Outputs};
 use super::sampling::{Purpose, Sampling};
+use super::streams::Streams;
 use super::{sudo, summary};
 use crate::counts::Counts;
-use crate::format::View;
+use crate::format::{Format, View};
 use crate::profile::Profile;
 
 const TOP_FUNCTIONS: usize = 10;
@@ -38,7 +39,10 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         return sudo::run_again();
     }
     let account = sampling.account();
-    let outputs = arguments.outputs.check(Some("flamegraph.svg"), account.as_ref())?;
+    let (events, extras) = sampling.events(&Purpose::RECORDING)?;
+    let outputs = arguments.outputs.check_with_streams(Some("flamegraph.svg"), account.as_ref())?;
+    let (streamed, outputs): (Vec<_>, Vec<_>) =
+        outputs.into_iter().partition(|output| output.format.is_streamed());
     let statistics = arguments
         .stats
         .as_deref()
@@ -47,7 +51,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 
     super::block_on(async {
         let counts = Arc::new(Counts::default());
-        let run = sampling.start(&Purpose::RECORDING, None, &[], counts.clone())?;
+        let (streams, writers) = Streams::open(streamed, &events, extras)?;
+        let run = sampling.start(&Purpose::RECORDING, None, &[], writers, counts.clone())?;
         let progress = TERMINAL.add(
             ProgressBar::no_length()
                 .with_style(ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")?),
@@ -73,7 +78,15 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 
         report(&profile, &counts);
         let view = View::of(&profile, sampling.title(), &sampling.group_by());
-        let written = output::write_profile(&outputs, &profile, &view);
+        if events.len() > 1
+            && outputs.iter().any(|output| matches!(output.format, Format::Folded | Format::Svg))
+        {
+            log::warn!(
+                "folded text and flame graphs hold one event, here {}; pprof holds them all",
+                profile.event(view.event).name
+            );
+        }
+        let written = output::write_profile(&outputs, &profile, &view).and(streams.finish());
         if let Some(destination) = statistics {
             destination
                 .write(|out| writeln!(out, "{:#}", summary::statistics(&counts, launched_ns)))?;
@@ -89,8 +102,13 @@ fn report(profile: &Profile, counts: &Counts) {
     }
     say(&summary::counts_in_full(counts));
     if profile.is_empty() && counts.total_lost() == 0 {
-        say(
-            "no samples fell: the target used almost no CPU time\n  try: a longer run, a higher -F, or -e off-cpu to see where it waits",
-        );
+        say(match profile.event_named(crate::profile::Event::CPU) {
+            Some(_) => {
+                "no samples fell: the target used almost no CPU time\n  try: a longer run, a higher -F, or -e off-cpu to see where it waits"
+            }
+            None => {
+                "no samples fell: the event did not occur in the target\n  try: a longer run, -c 1, or another event"
+            }
+        });
     }
 }

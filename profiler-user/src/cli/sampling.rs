@@ -7,13 +7,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::event_options::EventOptions;
 use super::launch::{Launch, Running};
 use super::run::Run;
 use super::signals::StopSignals;
 use super::sudo;
 use crate::account::Account;
+use crate::capture::event::{EventSpec, Rate};
 use crate::capture::{Capture, Settings, Target, Unwind};
 use crate::counts::Counts;
+use crate::format::stream::{Extras, SampleWriter};
 use crate::pipeline::{self, Detail, Pipeline, Shape, Windows};
 use crate::problem::usage;
 use crate::profile::label;
@@ -44,9 +47,8 @@ pub struct Sampling {
     #[arg(short, long, alias = "all-cpus", help_heading = "Target")]
     all: bool,
 
-    /// Samples per second of CPU time [default: 997 for record, 19 for agent]
-    #[arg(short = 'F', long, alias = "freq", value_name = "HZ", value_parser = clap::value_parser!(u64).range(1..), help_heading = "Sampling")]
-    frequency: Option<u64>,
+    #[command(flatten)]
+    events: EventOptions,
     /// Stop after this long: 500ms, 30s, 5m
     #[arg(short, long, value_name = "TIME", value_parser = parse_duration, help_heading = "Sampling")]
     duration: Option<Duration>,
@@ -98,6 +100,7 @@ fn parse_call_graph(text: &str) -> Result<CallGraph, String> {
 /// What suits a kind of run, where the options are silent.
 pub struct Purpose {
     frequency: u64,
+    exact_waits: u32,
     snapshot_budget: u64,
     max_debug_info: u64,
     queue_bytes: u64,
@@ -110,6 +113,7 @@ impl Purpose {
     /// A short, close look.
     pub const RECORDING: Self = Self {
         frequency: 997,
+        exact_waits: 512,
         snapshot_budget: 64 * MIB,
         max_debug_info: 1024 * MIB,
         queue_bytes: 256 * MIB,
@@ -120,6 +124,7 @@ impl Purpose {
     /// For ever, at little cost.
     pub const ALWAYS_ON: Self = Self {
         frequency: 19,
+        exact_waits: 4,
         snapshot_budget: 4 * MIB,
         max_debug_info: 32 * MIB,
         queue_bytes: 24 * MIB,
@@ -177,15 +182,34 @@ impl Sampling {
         crate::text::shortened(&title, 100).into()
     }
 
-    fn settings(&self, purpose: &Purpose) -> Settings {
-        let frequency = self.frequency.unwrap_or(purpose.frequency);
-        // Room for a tenth of a second of snapshots from every CPU.
+    /// What is to be sampled, and kept of each sample.
+    pub fn events(&self, purpose: &Purpose) -> Result<(Vec<EventSpec>, Extras)> {
+        Ok((self.events.events(purpose.frequency)?, self.events.extras()?))
+    }
+
+    /// Registers and stacks are taken only when a stream will hold them.
+    fn settings(&self, purpose: &Purpose, is_streamed: bool) -> Result<Settings> {
+        let (events, extras) = self.events(purpose)?;
+        let extras = if is_streamed { extras } else { Extras::default() };
+        // Room for a sixteenth of a second of snapshots from every CPU. Events that are counted come in bursts.
         const TYPICAL_SNAPSHOT_BYTES: u64 = 16 << 10;
+        let rate = |event: &EventSpec| {
+            if let Rate::Frequency(frequency) = event.rate {
+                frequency
+            } else {
+                8 * purpose.frequency
+            }
+        };
         let cpus = aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u64);
-        let ring_bytes = cpus.saturating_mul(frequency).saturating_mul(TYPICAL_SNAPSHOT_BYTES) / 10;
-        Settings {
+        let per_second = events.iter().map(rate).fold(0, u64::saturating_add).saturating_mul(cpus);
+        let ring_bytes =
+            per_second.saturating_mul(TYPICAL_SNAPSHOT_BYTES + u64::from(extras.stack_bytes)) / 16;
+        Ok(Settings {
             target: self.target().unwrap_or(Target::All),
-            frequency,
+            events,
+            extras,
+            off_cpu_min: self.events.off_cpu_min,
+            exact_waits: purpose.exact_waits,
             unwind: if matches!(self.call_graph, Some(CallGraph::Fp)) {
                 Unwind::Fp
             } else {
@@ -194,12 +218,17 @@ impl Sampling {
             table_bytes: self.table_size,
             snapshot_bytes_per_second: self.snapshot_budget.unwrap_or(purpose.snapshot_budget),
             ring_bytes: self.ring_size.unwrap_or(ring_bytes.clamp(MIB, 32 * MIB)),
-        }
+        })
     }
 
     /// Refuses what cannot be sampled, before anything is created for it.
     pub fn check(&self) -> Result<()> {
-        self.settings(&Purpose::ALWAYS_ON).check()
+        if self.events.extras()? != Extras::default() {
+            log::warn!(
+                "registers and stack snapshots are process memory, which only `record` keeps"
+            );
+        }
+        self.settings(&Purpose::ALWAYS_ON, false)?.check()
     }
 
     /// Starts sampling, then the command if there is one. Call it inside a runtime.
@@ -208,13 +237,20 @@ impl Sampling {
         purpose: &Purpose,
         windows: Option<Windows>,
         labels: &[(String, String)],
+        streams: Vec<Box<dyn SampleWriter>>,
         counts: Arc<Counts>,
     ) -> Result<Run> {
         let environment =
             self.caller_environment.as_deref().map(sudo::read_environment).transpose()?;
         let launch = Launch::prepare(&self.command, self.account(), environment);
-        let settings = self.settings(purpose);
-        let events = settings.events();
+        let settings = self.settings(purpose, !streams.is_empty())?;
+        let events = settings.events.iter().map(EventSpec::event).collect();
+        let interval = windows.as_ref().map(|windows| windows.length.min(Duration::from_secs(10)));
+        let off_cpu = settings.off_cpu_event().map(|event| pipeline::off_cpu::Options {
+            event,
+            min: settings.off_cpu_min,
+            interval,
+        });
         let host =
             (label::HOST.into(), rustix::system::uname().nodename().to_string_lossy().into());
         let fixed_labels = labels.iter().cloned().chain([host]).collect();
@@ -242,6 +278,8 @@ impl Sampling {
                 max_debug_bytes: self.max_debug_info.unwrap_or(purpose.max_debug_info),
             },
             windows,
+            off_cpu,
+            streams,
             launched: command.as_ref().map(Running::pid),
         };
         let pipeline = Pipeline::start(capture, options, counts)?;

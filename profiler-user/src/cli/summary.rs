@@ -72,7 +72,7 @@ pub fn statistics(counts: &Counts, launched_ns: u64) -> serde_json::Value {
         "lost": counts.total_lost(),
         "truncated": counts.total_truncated(),
         "unwound_in_kernel": counts.unwound_in_kernel.get(),
-        "taken": counts.taken.get().saturating_sub(counts.before_exec.get()),
+        "taken": (counts.taken.get() + counts.taken_otherwise.get()).saturating_sub(counts.before_exec.get()),
         "lost_by_reason": by_label(Loss::ALL.iter().map(|&reason| (reason.label(), counts.lost(reason).get())).collect()),
         "truncated_by_reason": by_label(Truncation::ALL.iter().map(|&reason| (reason.label(), counts.truncated(reason).get())).collect()),
         "side_band_gaps": counts.side_band_gaps.get(),

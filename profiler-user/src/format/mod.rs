@@ -3,8 +3,10 @@
 pub mod diff;
 pub mod folded;
 pub mod input;
+pub mod jsonl;
 pub mod pprof;
 mod speedscope;
+pub mod stream;
 pub mod svg;
 
 use std::io::{self, Write};
@@ -22,6 +24,10 @@ pub enum Format {
     Pprof,
     /// speedscope (.speedscope.json)
     Speedscope,
+    /// perf.data, from `record` (.data)
+    Perf,
+    /// One JSON object a sample, from `record` (.jsonl)
+    Samples,
 }
 
 /// How to show a profile.
@@ -66,18 +72,25 @@ impl View {
 }
 
 impl Format {
+    /// Whether it holds single samples, not their sums.
+    pub fn is_streamed(self) -> bool {
+        matches!(self, Self::Perf | Self::Samples)
+    }
+
     /// Whether it has room for every label.
     pub fn keeps_labels(self) -> bool {
         self == Self::Pprof
     }
 
-    pub const ENDINGS: [(&str, Self); 6] = [
+    pub const ENDINGS: [(&str, Self); 8] = [
         (".folded", Self::Folded),
         (".txt", Self::Folded),
         (".svg", Self::Svg),
         (".pb.gz", Self::Pprof),
         (".pprof", Self::Pprof),
         (".speedscope.json", Self::Speedscope),
+        (".data", Self::Perf),
+        (".jsonl", Self::Samples),
     ];
 
     pub fn of_path(path: &Path) -> Option<Self> {
@@ -99,7 +112,7 @@ impl Format {
         match self {
             Self::Folded => "text/plain; charset=utf-8",
             Self::Svg => "image/svg+xml",
-            Self::Pprof => "application/octet-stream",
+            Self::Pprof | Self::Perf | Self::Samples => "application/octet-stream",
             Self::Speedscope => "application/json",
         }
     }
@@ -110,6 +123,9 @@ impl Format {
             Self::Svg => svg::write(profile, view, out),
             Self::Pprof => pprof::write(profile, view, out),
             Self::Speedscope => speedscope::write(profile, view, out),
+            Self::Perf | Self::Samples => Err(io::Error::other(
+                "this format holds single samples, which a profile no longer has",
+            )),
         }
     }
 }

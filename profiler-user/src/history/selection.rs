@@ -91,7 +91,7 @@ impl FromStr for Moment {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
-        let found = match text.parse::<f64>() {
+        let found = match text.parse::<f64>().ok().filter(|number| number.is_finite()).ok_or(()) {
             Ok(..1e9) => {
                 return Err(format!(
                     "`{text}` could be an age or a date; add a unit, as in {text}m or {text}s"

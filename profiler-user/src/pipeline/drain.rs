@@ -14,6 +14,7 @@ use crate::raw::{Body, Ending, Record, StackMemory};
 const IN_FLIGHT_NS: u64 = 2_000_000;
 /// Gathers a burst of wake-ups, such as one `exec`'s mappings, into one round.
 const MIN_ROUND: Duration = Duration::from_millis(1);
+const CPU_CHECK_NS: u64 = 1_000_000_000;
 const COUNTER_UPDATE_NS: u64 = 250_000_000;
 
 pub struct Batch {
@@ -49,7 +50,8 @@ pub fn run(
     next: &Sender<Batch>,
     counts: &Counts,
 ) {
-    let (mut last_round_ns, mut next_update_ns, mut has_gap) = (0, 0, false);
+    let (mut last_round_ns, mut next_update_ns, mut next_cpu_check_ns, mut has_gap) =
+        (0, 0, 0, false);
     loop {
         capture.wait(poll);
         let is_last = stop.is_requested.load(Ordering::SeqCst);
@@ -66,6 +68,10 @@ pub fn run(
         if is_last || last_round_ns >= next_update_ns {
             capture.update_counts();
             next_update_ns = last_round_ns + COUNTER_UPDATE_NS;
+        }
+        if !is_last && last_round_ns >= next_cpu_check_ns {
+            capture.follow_cpus();
+            next_cpu_check_ns = last_round_ns + CPU_CHECK_NS;
         }
         shed(&mut records, next.fullness(), &mut has_gap, counts);
         let bytes = records.iter().map(Record::heap_bytes).sum();

@@ -3,6 +3,7 @@
 
 mod drain;
 mod naming;
+pub mod off_cpu;
 mod queue;
 mod unwinding;
 mod windows;
@@ -42,6 +43,8 @@ pub struct Options {
     pub windows: Option<Windows>,
     /// A process that was started for profiling, and counts from its `exec`.
     pub launched: Option<Pid>,
+    pub off_cpu: Option<off_cpu::Options>,
+    pub streams: Vec<Box<dyn crate::format::stream::SampleWriter>>,
 }
 
 pub struct Pipeline {
@@ -96,6 +99,10 @@ impl Pipeline {
             options.launched,
             counts.clone(),
         );
+        if !options.streams.is_empty() {
+            unwinding.keep_raw_parts();
+        }
+        options.off_cpu.into_iter().for_each(|off_cpu| unwinding.time_waits(off_cpu));
         let already_running = capture.already_running().to_vec();
 
         let (poll, is_stopped, drain_counts) = (options.poll, stop.clone(), counts.clone());
@@ -110,7 +117,8 @@ impl Pipeline {
         ];
         let naming = spawn("name", move || {
             let symbolizer = Symbolizer::new(options.symbols, KernelSymbols::live());
-            let namer = Namer::new(symbolizer, options.shape, counts.clone());
+            let mut namer = Namer::new(symbolizer, options.shape, counts.clone());
+            namer.stream_to(options.streams);
             windows::run(from_unwinding, namer, options.windows, &counts)
         })?;
         Ok(Self { stop, viewer, threads, naming })

@@ -8,7 +8,9 @@ use foldhash::HashMap;
 use super::unwinding::Unwound;
 use crate::address::KernelAddress;
 use crate::binary::BinaryId;
+use crate::capture::event::OFF_CPU;
 use crate::counts::Counts;
+use crate::format::stream::{SampleWriter, StreamedSample};
 use crate::process::Labels;
 use crate::profile::{
     Event, EventId, Frame, FrameId, FrameKind, LabelsId, Module, ModuleId, Profile, SampleKey,
@@ -17,6 +19,9 @@ use crate::profile::{
 use crate::raw::{KernelChange, TaskName};
 use crate::symbolize::Symbolizer;
 use crate::unwind::{BinarySet, Place};
+
+/// The leaf of a wait in which the thread could have run.
+const PREEMPTED: &str = "[preempted]";
 
 /// How finely frames are told apart. Each step makes more distinct stacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +39,7 @@ struct Interned {
     kernel: HashMap<KernelAddress, FrameId>,
     modules: HashMap<BinaryId, ModuleId>,
     /// By the address of the process's labels, which the entry keeps alive.
-    labels: HashMap<(usize, TaskName), (LabelsId, Arc<Labels>)>,
+    labels: HashMap<(usize, TaskName, &'static str), (LabelsId, Arc<Labels>)>,
 }
 
 /// What goes into a profile.
@@ -53,15 +58,59 @@ pub struct Namer {
     profile: Profile,
     interned: Interned,
     stack: Vec<FrameId>,
+    streams: Vec<Box<dyn SampleWriter>>,
     counts: Arc<Counts>,
 }
 
 impl Namer {
     pub fn new(symbolizer: Symbolizer, shape: Shape, counts: Arc<Counts>) -> Self {
         let (profile, interned, stack) = Default::default();
-        let mut namer = Self { symbolizer, shape, profile, interned, stack, counts };
+        let mut namer =
+            Self { symbolizer, shape, profile, interned, stack, streams: Vec::new(), counts };
         namer.take_profile();
         namer
+    }
+
+    /// Each sample also goes to these. One that fails gets no more.
+    pub fn stream_to(&mut self, streams: Vec<Box<dyn SampleWriter>>) {
+        self.streams = streams;
+    }
+
+    pub fn finish_streams(&mut self) {
+        self.streams.drain(..).for_each(|mut stream| drop(stream.finish(self.counts.total_lost())));
+    }
+
+    fn stream(&mut self, sample: &Unwound, kernel: &[KernelAddress], binaries: &BinarySet) {
+        let Some(raw) = sample.raw.as_deref() else { return };
+        let (mut kernel_names, mut user_names) = (Vec::new(), Vec::new());
+        if self.streams.iter().any(|stream| stream.wants_names()) {
+            kernel_names.extend(
+                call_sites(kernel).map(|address| self.symbolizer.kernel(address).to_owned()),
+            );
+            user_names.extend(
+                sample.user.places.iter().map(|&place| self.symbolizer.user(place, binaries)),
+            );
+        }
+        let is_truncated = sample.user.truncation.is_some();
+        let streamed = StreamedSample {
+            time_ns: sample.time_ns,
+            subject: &sample.subject,
+            kernel,
+            is_truncated,
+            raw,
+            kernel_names: &kernel_names,
+            user_names: &user_names,
+        };
+        self.streams.retain_mut(|stream| stream.write(&streamed).is_ok());
+    }
+
+    /// A wait's kernel chain starts inside our own program, which is no part of the wait.
+    fn without_own_frames<'a>(&mut self, kernel: &'a [KernelAddress]) -> &'a [KernelAddress] {
+        const MAX_OWN_FRAMES: usize = 10;
+        let scheduler = call_sites(kernel)
+            .take(MAX_OWN_FRAMES)
+            .position(|address| self.symbolizer.kernel(address).starts_with("__schedule"));
+        &kernel[scheduler.unwrap_or(0)..]
     }
 
     pub fn profile(&self) -> &Profile {
@@ -115,18 +164,33 @@ impl Namer {
                 &self.interned.frames[frames.start as usize..frames.end as usize],
             );
         }
-        for (index, address) in sample.kernel.iter().enumerate().rev() {
-            // All but the leaf are return addresses.
-            let address = KernelAddress(address.0.wrapping_sub((index > 0).into()));
+        let is_wait = self
+            .shape
+            .events
+            .get(usize::from(sample.subject.event))
+            .is_some_and(|event| event.name == OFF_CPU);
+        let kernel = if is_wait { self.without_own_frames(&sample.kernel) } else { &sample.kernel };
+        self.stream(sample, kernel, binaries);
+        for address in call_sites(kernel).rev() {
             let name =
                 || self.profile.named_frame(self.symbolizer.kernel(address), FrameKind::Kernel);
             self.stack.push(*self.interned.kernel.entry(address).or_insert_with(name));
         }
+        if sample.subject.is_preempted {
+            self.stack.push(self.profile.named_frame(PREEMPTED, FrameKind::Kernel));
+        }
+        let state = if !is_wait {
+            ""
+        } else if sample.subject.is_preempted {
+            "preempted"
+        } else {
+            "blocked"
+        };
         let thread = sample.subject.thread_name;
         let (labels, _) = self
             .interned
             .labels
-            .entry((Arc::as_ptr(&sample.labels).addr(), thread))
+            .entry((Arc::as_ptr(&sample.labels).addr(), thread, state))
             .or_insert_with(|| {
                 let (thread, of_process) = (
                     thread.text(),
@@ -139,7 +203,7 @@ impl Namer {
                             .iter()
                             .map(|(name, value)| (&**name, &**value))
                             .chain(of_process)
-                            .chain([(label::THREAD, &*thread)]),
+                            .chain([(label::THREAD, &*thread), (label::STATE, state)]),
                     ),
                     sample.labels.clone(),
                 )
@@ -194,4 +258,12 @@ impl Namer {
         interned.places.insert(place, frames.clone());
         frames
     }
+}
+
+/// All entries of a kernel chain but the leaf are return addresses, which lie just past their calls.
+fn call_sites(chain: &[KernelAddress]) -> impl DoubleEndedIterator<Item = KernelAddress> {
+    chain
+        .iter()
+        .enumerate()
+        .map(|(index, address)| KernelAddress(address.0.wrapping_sub((index > 0).into())))
 }

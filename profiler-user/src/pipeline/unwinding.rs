@@ -6,16 +6,19 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::drain::Batch;
+use super::off_cpu::{self, Waits};
 use super::queue::{Receiver, Sender};
 use super::windows::Message;
 use crate::address::KernelAddress;
 use crate::clock::{SECOND_NS, monotonic_ns};
-use crate::counts::{Counts, Loss};
+use crate::counts::{Counts, Loss, Truncation};
+use crate::format::stream::RawParts;
 use crate::process::{AddressSpace, Code, Labels, Mapping, Processes};
 use crate::raw::{Body, Ending, KernelChange, Pid, Record, Region, Sample, Subject};
 use crate::unwind::{BinarySet, SpaceAt, Tables, Unwinder, UserStack};
 
 /// A whole stack that has no names yet.
+#[derive(Clone)]
 pub struct Unwound {
     pub time_ns: u64,
     pub subject: Subject,
@@ -23,6 +26,8 @@ pub struct Unwound {
     /// Leaf first.
     pub kernel: Vec<KernelAddress>,
     pub user: UserStack,
+    /// Present when samples are streamed.
+    pub raw: Option<Box<RawParts>>,
 }
 
 pub enum Item {
@@ -46,6 +51,8 @@ pub struct Unwinding {
     waiting: Vec<(Record, Option<Code>)>,
     before_exec: Option<Pid>,
     next_sweep_ns: u64,
+    waits: Option<Waits>,
+    keeps_raw_parts: bool,
     counts: Arc<Counts>,
 }
 
@@ -63,8 +70,18 @@ impl Unwinding {
             waiting: Vec::new(),
             before_exec: launched,
             next_sweep_ns: 0,
+            waits: None,
+            keeps_raw_parts: false,
             counts,
         }
+    }
+
+    pub fn keep_raw_parts(&mut self) {
+        self.keeps_raw_parts = true;
+    }
+
+    pub fn time_waits(&mut self, options: off_cpu::Options) {
+        self.waits = Some(Waits::new(options));
     }
 
     pub fn read_running(&mut self, pids: &[Pid]) {
@@ -74,20 +91,25 @@ impl Unwinding {
     }
 
     pub fn run(&mut self, batches: Receiver<Batch>, next: &Sender<Message>) {
-        for batch in batches {
-            let has_room = next.fullness() < 1.0;
-            let unwound = self.take(batch, has_room);
-            let frames = |item: &Item| {
-                if let Item::Sample(sample) = item {
-                    sample.kernel.len() + sample.user.places.len()
-                } else {
-                    0
+        let send = |unwound: UnwoundBatch| {
+            let bytes = |item: &Item| match item {
+                Item::Sample(sample) => {
+                    let raw = sample.raw.as_ref().map_or(0, |raw| 512 + raw.stack.bytes());
+                    raw + 16 * (sample.kernel.len() + sample.user.places.len())
                 }
+                Item::Kernel(_) => 0,
             };
-            let bytes =
-                unwound.items.iter().map(|item| size_of::<Item>() + 16 * frames(item)).sum();
+            let bytes = unwound.items.iter().map(|item| size_of::<Item>() + bytes(item)).sum();
             next.send(Message::Batch(unwound), bytes);
+        };
+        let mut complete_until_ns = 0;
+        for batch in batches {
+            complete_until_ns = batch.complete_until_ns;
+            send(self.take(batch, next.fullness() < 1.0));
         }
+        let mut last = UnwoundBatch { complete_until_ns, ..UnwoundBatch::default() };
+        self.waits.iter_mut().for_each(|waits| waits.count_unfinished(true, &mut last));
+        send(last);
     }
 
     /// Without `has_room` in the next stage, samples are counted as lost.
@@ -108,10 +130,8 @@ impl Unwinding {
                     self.counts.before_exec.add(1)
                 }
                 Body::Sample(_) if !has_room => self.counts.lost(Loss::SymbolBacklog).add(1),
-                Body::Sample(sample) => {
-                    let unwound = self.unwind(*sample, time_ns, &mut out.binaries);
-                    out.items.push(Item::Sample(unwound));
-                }
+                Body::Sample(sample) => self.sample(*sample, time_ns, &mut out),
+                Body::Woke(subject) => self.woke(*subject, time_ns, &mut out),
                 Body::Mapped { pid, tid, region } => {
                     self.map(pid, tid, &region, code.unwrap_or(Code::Anonymous), time_ns)
                 }
@@ -122,23 +142,59 @@ impl Unwinding {
                 Body::Forked { parent, parent_tid, child } => {
                     self.processes.fork(parent, parent_tid, child)
                 }
-                Body::ThreadEnded { pid, tid } => self.processes.thread_ended(pid, tid),
+                Body::ThreadEnded { pid, tid } => {
+                    self.processes.thread_ended(pid, tid);
+                    self.waits.iter_mut().for_each(|waits| waits.forget(tid));
+                }
                 Body::Gap => {
                     log::info!("records about processes were lost; reading /proc again");
                     self.counts.side_band_gaps.add(1);
                     self.before_exec = None;
                     self.processes.gap();
+                    self.waits.iter_mut().filter(|_| time_ns == 0).for_each(Waits::forget_all);
                 }
                 Body::Kernel(change) => out.items.push(Item::Kernel(change)),
             }
             self.retire();
         }
+        self.waits
+            .iter_mut()
+            .filter(|_| has_room)
+            .for_each(|waits| waits.count_unfinished(false, &mut out));
         if monotonic_ns() >= self.next_sweep_ns {
             self.processes.sweep(complete_until_ns, &self.counts);
             self.retire();
             self.next_sweep_ns = monotonic_ns() + SECOND_NS / 2;
         }
         out
+    }
+
+    fn sample(&mut self, sample: Sample, time_ns: u64, out: &mut UnwoundBatch) {
+        if self.waits.as_ref().is_none_or(|waits| waits.event() != sample.subject.event) {
+            let unwound = self.unwind(sample, time_ns, &mut out.binaries);
+            return out.items.push(Item::Sample(unwound));
+        }
+        let mut binaries = BinarySet::default();
+        let unwound = self.unwind(sample, time_ns, &mut binaries);
+        if let Some(waits) = &mut self.waits {
+            waits.begin(unwound, binaries, &self.counts);
+        }
+    }
+
+    fn woke(&mut self, subject: Subject, time_ns: u64, out: &mut UnwoundBatch) {
+        let Some(waits) = &mut self.waits else { return };
+        if subject.period == 0 {
+            return waits.end(subject.tid, time_ns, out);
+        }
+        waits.forget(subject.tid);
+        if subject.period >= waits.min_ns() {
+            let mut unwound =
+                self.unwind(Sample { subject, ..Sample::default() }, time_ns, &mut out.binaries);
+            unwound.user.truncation = Some(Truncation::WaitNotSampled);
+            self.counts.truncated(Truncation::WaitNotSampled).add(1);
+            self.counts.taken_otherwise.add(1);
+            out.items.push(Item::Sample(unwound));
+        }
     }
 
     fn open_files(&mut self, records: Vec<Record>) {
@@ -230,7 +286,18 @@ impl Unwinding {
         if self.counts.first_sample_ns.get() == 0 {
             self.counts.first_sample_ns.set(time_ns);
         }
+        let raw = self.keeps_raw_parts.then(|| {
+            let Sample { interrupted_registers, user_registers, .. } = sample;
+            Box::new(RawParts {
+                user: sample.user,
+                space: space.space.clone(),
+                interrupted_registers,
+                user_registers,
+                stack: sample.stack,
+            })
+        });
         Unwound {
+            raw,
             time_ns,
             subject: sample.subject,
             labels: self.processes.labels(&sample.subject, time_ns),

@@ -156,5 +156,6 @@ pub fn run(
             Message::Finish => break,
         }
     }
+    cutter.namer.finish_streams();
     cutter.open.stamp(cutter.namer.take_profile(), named_until_ns, counts)
 }

@@ -189,7 +189,8 @@ impl Processes {
         const REFRESH_NS: u64 = 10 * SECOND_NS;
         let process = self.by_pid.entry(subject.pid).or_default();
         process.labels.take_if(|made| {
-            (made.name, made.cgroup_id) != (subject.process_name, subject.cgroup_id)
+            made.name != subject.process_name
+                || ![0, made.cgroup_id].contains(&subject.cgroup_id)
                 || made.time_ns + REFRESH_NS < time_ns
         });
         let made = process.labels.get_or_insert_with(|| {

@@ -36,11 +36,13 @@ pub mod label {
     pub const PID: &str = "pid";
     pub const SERVICE_NAME: &str = "service_name";
     pub const SERVICE_VERSION: &str = "service_version";
+    /// Of a wait: `blocked` or `preempted`.
+    pub const STATE: &str = "state";
     pub const THREAD: &str = "thread";
     pub const UNIT: &str = "unit";
 
-    pub const ALL: [&str; 9] =
-        [CGROUP, COMM, CONTAINER_ID, HOST, PID, SERVICE_NAME, SERVICE_VERSION, THREAD, UNIT];
+    pub const ALL: [&str; 10] =
+        [CGROUP, COMM, CONTAINER_ID, HOST, PID, SERVICE_NAME, SERVICE_VERSION, STATE, THREAD, UNIT];
     /// Those that roll-ups drop.
     pub const OF_TASKS: [&str; 2] = [PID, THREAD];
 }

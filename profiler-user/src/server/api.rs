@@ -193,6 +193,11 @@ pub(super) async fn profile(
     parameters: Parameters,
 ) -> Result<Response, Refusal> {
     let format = parameters.choice("format")?.unwrap_or(Format::Folded);
+    if format.is_streamed() {
+        return Err(Refusal::bad_request(
+            "format: the agent keeps no single samples; ask for folded, svg, pprof or speedscope",
+        ));
+    }
     answer(shared, move |agent| profile_reply(agent, &parameters, format)).await
 }
 

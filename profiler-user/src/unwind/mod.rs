@@ -35,7 +35,7 @@ pub enum Place {
 /// The files that places refer to.
 pub type BinarySet = HashMap<BinaryId, Arc<Binary>>;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct UserStack {
     /// Leaf first.
     pub places: Vec<Place>,

@@ -1,0 +1,122 @@
+//! Counters, tracepoints and probes: how each leads to a sample.
+
+use core::ffi::c_void;
+
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::PerCpuArray;
+use aya_ebpf::programs::{PerfEventContext, TracePointContext};
+use pilotlight_ebpf::arch::{REGISTER_COUNT, Registers};
+use pilotlight_ebpf::config::MAX_EVENTS;
+use pilotlight_ebpf::record::flag;
+
+use crate::sample::{self, Cause};
+use crate::scratch::Scratch;
+use crate::target;
+use crate::task::{self, Task};
+
+/// Scratch areas.
+const OVERFLOW: u32 = 0;
+pub const SWITCH: u32 = 1;
+pub const TRACEPOINT: u32 = 2;
+pub const PROBE: u32 = 3;
+
+/// Hits of each event since its last sample.
+#[map]
+static HITS: PerCpuArray<u32> = PerCpuArray::with_max_entries(MAX_EVENTS as u32, 0);
+
+/// `struct bpf_perf_event_data`. A probe's context is just its first field.
+#[repr(C)]
+struct Overflow {
+    registers: Registers,
+    period: u64,
+}
+
+/// Reads a word of the context. The verifier rewrites each such read, and needs a constant offset.
+macro_rules! context_word {
+    ($context:expr, $($field:tt)+) => {
+        // SAFETY: the context of this kind of program has the field.
+        unsafe { (&raw const (*$context.cast::<Overflow>()).$($field)+).read_volatile() }
+    };
+}
+
+#[inline(always)]
+fn mode(context: *mut c_void) -> u8 {
+    if context_word!(context, registers.0[Registers::CS]) & 3 == 3 { 0 } else { flag::IN_KERNEL }
+}
+
+/// A timer or counter overflowed.
+#[inline(never)]
+pub fn overflow(context: *mut c_void, event: u8) {
+    let ids = task::current_ids();
+    if !target::includes_current(ids.0) || !sample::is_admitted() {
+        return;
+    }
+    let cause = Cause {
+        area: OVERFLOW,
+        event,
+        flags: mode(context),
+        period: context_word!(context, period),
+    };
+    Scratch::with(OVERFLOW, |scratch| {
+        sample::begin(scratch, cause, Task::current(), ids);
+        sample::take_stacks(&PerfEventContext::new(context.cast()), scratch);
+        if setting!(interrupted_registers) >> event & 1 != 0 {
+            push_interrupted_registers(context, scratch);
+        }
+        sample::finish(&PerfEventContext::new(context.cast()), scratch);
+    });
+}
+
+#[inline(always)]
+fn push_interrupted_registers(context: *mut c_void, scratch: &mut Scratch) {
+    let Some(room) = scratch.room::<REGISTER_COUNT>() else { return };
+    macro_rules! copy {
+        ($($index:literal)+) => { $(room[$index] = context_word!(context, registers.0[$index]);)+ };
+    }
+    copy!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20);
+    scratch.length += REGISTER_COUNT as u64;
+    scratch.header.flags |= flag::INTERRUPTED_REGISTERS;
+}
+
+/// A tracepoint or probe fired. It does so for every task, before perf applies a period.
+#[inline(always)]
+pub fn hit(context: *mut c_void, event: u8, area: u32) {
+    // SAFETY: the place is a field of a static.
+    let every =
+        unsafe { (&raw const crate::maps::CONFIG.every[usize::from(event)]).read_volatile() };
+    on_hit(
+        context,
+        event,
+        area,
+        every,
+        if area == PROBE { mode(context) } else { flag::IN_KERNEL },
+    );
+}
+
+#[inline(never)]
+fn on_hit(context: *mut c_void, event: u8, area: u32, every: u32, flags: u8) {
+    let ids = task::current_ids();
+    if !target::includes_current(ids.0) || !is_due(event, every) || !sample::is_admitted() {
+        return;
+    }
+    Scratch::with(area, |scratch| {
+        sample::begin(
+            scratch,
+            Cause { area, event, flags, period: every.into() },
+            Task::current(),
+            ids,
+        );
+        sample::take_stacks(&TracePointContext::new(context), scratch);
+        sample::finish(&TracePointContext::new(context), scratch);
+    });
+}
+
+#[inline(always)]
+fn is_due(event: u8, every: u32) -> bool {
+    HITS.get_ptr_mut(event.into()).is_some_and(|hits| {
+        // SAFETY: the value is this CPU's own.
+        let hits = unsafe { &mut *hits };
+        *hits = if *hits + 1 >= every { 0 } else { *hits + 1 };
+        *hits == 0
+    })
+}

@@ -1,0 +1,69 @@
+//! Threads that were asleep before sampling began. No switch shows their stacks, but a sleeping
+//! thread's stack holds still, so it can be read from here.
+
+use std::os::unix::fs::FileExt;
+
+use pilotlight_ebpf::config::OffCpuConfig;
+use pilotlight_ebpf::record::PAGE_BYTES;
+
+use super::Marks;
+use crate::address::ChainEntry;
+use crate::process::procfs;
+use crate::raw::{Body, Ending, Pid, Record, Sample, Subject, TaskName};
+
+const MAX_THREADS: usize = 2048;
+const MAX_PAGES: u64 = 16;
+
+/// A sample for each sleeping thread of `pids`. `waiting` makes BPF report when each one wakes.
+pub fn samples(pids: &[Pid], event: u8, waiting: &Marks) -> Vec<Record> {
+    let threads = pids.iter().flat_map(|&pid| {
+        procfs::numbered_entries(format!("/proc/{pid}/task")).map(move |tid| (pid, tid))
+    });
+    let sample = |(pid, tid)| {
+        let time_ns = crate::clock::monotonic_ns();
+        waiting.mark(tid);
+        Some(Record { time_ns, body: Body::Sample(Box::new(read(pid, tid, event)?)) })
+    };
+    threads.filter_map(sample).take(MAX_THREADS).collect()
+}
+
+fn read(pid: Pid, tid: Pid, event: u8) -> Option<Sample> {
+    let file = |task: Pid, name: &str| std::fs::read(format!("/proc/{task}/{name}")).ok();
+    // The system call, its arguments, the stack pointer and the instruction pointer; or "running".
+    let state = file(tid, "syscall")?;
+    let mut words = str::from_utf8(&state)
+        .ok()?
+        .split_ascii_whitespace()
+        .rev()
+        .map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
+    let (ip, sp) = (words.next()??, words.next()?.filter(|&sp| sp != 0)?);
+    let [process_name, thread_name] = [pid, tid]
+        .map(|task| TaskName::new(file(task, "comm").unwrap_or_default().trim_ascii_end()));
+    let mut sample = Sample {
+        subject: Subject {
+            pid,
+            tid,
+            process_name,
+            thread_name,
+            event,
+            period: OffCpuConfig::UNIT_WEIGHT,
+            in_kernel: true,
+            ..Subject::default()
+        },
+        user: vec![ChainEntry::interrupted(ip)],
+        // The frame pointer is not to be had; most frames do without it.
+        ending: Ending::Resume { sp, bp: 0, snapshot_refused: false },
+        ..Sample::default()
+    };
+    let memory = std::fs::File::open(format!("/proc/{tid}/mem")).ok()?;
+    for address in
+        (0..MAX_PAGES).map(|page| (sp / PAGE_BYTES as u64 + page).wrapping_mul(PAGE_BYTES as u64))
+    {
+        let mut page = vec![0; PAGE_BYTES];
+        if memory.read_exact_at(&mut page, address).is_err() {
+            break;
+        }
+        sample.stack.push(address, page);
+    }
+    (file(tid, "syscall")? == state).then_some(sample)
+}

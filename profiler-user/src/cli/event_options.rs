@@ -1,0 +1,128 @@
+//! The options that say what is sampled, and what is kept of each sample.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use pilotlight_ebpf::config::MAX_EVENTS;
+
+use crate::capture::event::{EventSpec, Rate, Source};
+use crate::capture::{Tracefs, unknown_event};
+use crate::format::stream::Extras;
+use crate::problem::usage;
+use crate::profile::Event;
+use crate::text::{nearest, parse_duration, parse_size};
+
+/// What fits in a perf.data record.
+const MAX_STACK_BYTES: u64 = 65_528;
+const REGISTER_SETS: [&str; 2] = ["intr", "user"];
+
+#[derive(clap::Args)]
+pub struct EventOptions {
+    /// What to sample: cpu-clock (default), off-cpu, page-faults, cycles, sched:sched_switch, uprobe:PATH:SYMBOL. Repeatable
+    #[arg(short, long, value_name = "NAME", value_delimiter = ',', help_heading = "Sampling")]
+    event: Vec<String>,
+    /// Samples per second of CPU time [default: 997 for record, 19 for agent]
+    #[arg(short = 'F', long, alias = "freq", value_name = "HZ", value_parser = clap::value_parser!(u64).range(1..), help_heading = "Sampling")]
+    frequency: Option<u64>,
+    /// One sample every N events [default: 1 for tracepoints and probes]
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), help_heading = "Sampling")]
+    count: Option<u32>,
+    /// perf's precise_ip, for hardware events
+    #[arg(long, value_name = "0..3", default_value = "0", value_parser = clap::value_parser!(u8).range(0..=3), help_heading = "Sampling")]
+    precise: u8,
+    /// Leave out waits shorter than this
+    #[arg(long, value_name = "TIME", default_value = "100us", value_parser = parse_duration, help_heading = "Sampling")]
+    pub off_cpu_min: Duration,
+    /// Keep registers with each sample: intr (at the interrupt), user (last in user mode), or both
+    #[arg(long, value_name = "SETS", value_delimiter = ',', help_heading = "Sampling")]
+    regs: Vec<String>,
+    /// perf's spelling of --regs intr; all registers are kept, whichever are named
+    #[arg(short = 'I', long, num_args = 0..=1, require_equals = true, default_missing_value = "all", hide = true)]
+    intr_regs: Option<String>,
+    /// perf's spelling of --regs user
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "all", hide = true)]
+    user_regs: Option<String>,
+    /// Keep this much user stack with each sample, up to 65528
+    #[arg(long, value_name = "BYTES", default_value = "0", value_parser = parse_stack_bytes, help_heading = "Sampling")]
+    stack_snapshot: u32,
+}
+
+fn parse_stack_bytes(text: &str) -> Result<u32, String> {
+    Some(parse_size(text)?)
+        .filter(|&bytes| bytes <= MAX_STACK_BYTES)
+        .map(|bytes| bytes as u32)
+        .ok_or_else(|| format!("the limit is {MAX_STACK_BYTES} bytes"))
+}
+
+impl EventOptions {
+    pub fn events(&self, default_frequency: u64) -> Result<Vec<EventSpec>> {
+        let mut events: Vec<EventSpec> = Vec::new();
+        for name in self
+            .event
+            .iter()
+            .map(|name| name.trim())
+            .chain(self.event.is_empty().then_some(Event::CPU))
+        {
+            let parse = |count| {
+                EventSpec::parse(
+                    name,
+                    self.frequency.unwrap_or(default_frequency),
+                    count,
+                    self.precise,
+                )
+            };
+            let unknown = || {
+                unknown_event(
+                    name,
+                    Tracefs::open().map(|tracefs| tracefs.tracepoints()).unwrap_or_default(),
+                )
+            };
+            let mut event = parse(self.count.map(Into::into)).ok_or_else(unknown)?;
+            // Beside other events, `-c 1` is meant for those, not for a clock of nanoseconds.
+            if matches!(event.source, Source::Counter(counter) if counter.is_clock())
+                && (self.event.len() > 1 || self.frequency.is_some())
+            {
+                event = parse(None).ok_or_else(unknown)?;
+            }
+            const MIN_CLOCK_PERIOD_NS: u64 = 10_000;
+            if matches!((&event.source, event.rate), (Source::Counter(counter), Rate::Every(..MIN_CLOCK_PERIOD_NS)) if counter.is_clock())
+            {
+                return Err(usage(
+                    format!("{name} counts nanoseconds, and its timer cannot fire within 10,000"),
+                    "-F HZ, or -c with another event",
+                ));
+            }
+            if events.iter().all(|known| known.name != event.name) {
+                events.push(event);
+            }
+        }
+        if events.len() > MAX_EVENTS {
+            return Err(usage(
+                format!("{} events are more than the limit of {MAX_EVENTS}", events.len()),
+                "split them over several runs",
+            ));
+        }
+        Ok(events)
+    }
+
+    pub fn extras(&self) -> Result<Extras> {
+        if let Some(unknown) =
+            self.regs.iter().find(|name| !REGISTER_SETS.contains(&name.to_lowercase().as_str()))
+        {
+            let advice = nearest(unknown, REGISTER_SETS)
+                .first()
+                .map(|near| format!("--regs {near}; "))
+                .unwrap_or_default();
+            return Err(usage(
+                format!("there is no register set `{unknown}`"),
+                advice + "the sets are intr and user",
+            ));
+        }
+        let has = |set| self.regs.iter().any(|name| name.eq_ignore_ascii_case(set));
+        Ok(Extras {
+            interrupted_registers: has("intr") || self.intr_regs.is_some(),
+            user_registers: has("user") || self.user_regs.is_some(),
+            stack_bytes: self.stack_snapshot,
+        })
+    }
+}

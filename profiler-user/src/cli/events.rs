@@ -1,0 +1,70 @@
+//! `pilotlight events`
+
+use std::fmt::Write;
+
+use anyhow::Result;
+
+use super::output;
+use crate::capture::event::{OFF_CPU, named_counters};
+use crate::capture::{Tracefs, can_sample};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// List only the events whose names hold this text
+    filter: Option<String>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    let (software, hardware): (Vec<_>, Vec<_>) =
+        named_counters().partition(|(.., counter)| counter.is_software());
+    let hardware: Vec<_> =
+        hardware.into_iter().filter(|(name, _, counter)| can_sample(name, *counter)).collect();
+    let has_hardware = !hardware.is_empty();
+    let tracefs = Tracefs::open()
+        .inspect_err(|error| {
+            log::warn!("tracepoints and probes are not listed: {}", crate::problem::causes(error))
+        })
+        .ok();
+    let has = |file| tracefs.as_ref().is_some_and(|tracefs| tracefs.path(file).exists());
+
+    let counters = [(software, "software"), (hardware, "hardware")].into_iter().flat_map(
+        |(counters, kind)| {
+            counters.into_iter().map(move |(name, alias, _)| {
+                (
+                    name,
+                    if alias.is_empty() {
+                        kind.to_owned()
+                    } else {
+                        format!("{kind}; also `{alias}`")
+                    },
+                )
+            })
+        },
+    );
+    let others = [
+        (OFF_CPU, "time blocked or preempted", true),
+        ("rNNNN", "hardware, by its raw code in hex", has_hardware),
+        ("uprobe:PATH:SYMBOL", "calls of a function in a program or library", has("uprobe_events")),
+        ("kprobe:SYMBOL", "calls of a kernel function", has("kprobe_events")),
+    ];
+    let others = others
+        .into_iter()
+        .filter(|(.., is_offered)| *is_offered)
+        .map(|(name, kind, _)| (name.to_owned(), kind.to_owned()));
+    let tracepoints =
+        tracefs.iter().flat_map(Tracefs::tracepoints).map(|name| (name, "tracepoint".to_owned()));
+
+    let (mut list, filter) =
+        (String::new(), arguments.filter.as_deref().unwrap_or_default().to_lowercase());
+    for (name, kind) in counters
+        .chain(others)
+        .chain(tracepoints)
+        .filter(|(name, _)| name.to_lowercase().contains(&filter))
+    {
+        let _ = writeln!(list, "{name:<48} {kind}");
+    }
+    if !has_hardware && filter.is_empty() {
+        log::warn!("no hardware counters are to be had here; virtual machines often have none");
+    }
+    output::print(&list).map(|()| 0)
+}

@@ -1,0 +1,99 @@
+//! One JSON object a sample.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+
+use base64::Engine;
+use serde_json::{Map, Value, json};
+
+use super::stream::{Extras, SampleWriter, StreamedSample};
+use crate::capture::event::EventSpec;
+use crate::raw::Registers;
+
+pub struct Writer {
+    out: BufWriter<File>,
+    events: Vec<String>,
+    extras: Extras,
+}
+
+impl Writer {
+    pub fn new(file: File, events: &[EventSpec], extras: Extras) -> Self {
+        Self {
+            out: BufWriter::new(file),
+            events: events.iter().map(|event| event.name.clone()).collect(),
+            extras,
+        }
+    }
+}
+
+fn hex(number: u64) -> String {
+    format!("{number:#x}")
+}
+
+fn registers(registers: &Registers) -> Value {
+    registers
+        .named()
+        .map(|(name, value)| (name.to_owned(), Value::from(hex(value))))
+        .collect::<Map<_, _>>()
+        .into()
+}
+
+impl SampleWriter for Writer {
+    fn wants_names(&self) -> bool {
+        true
+    }
+
+    fn write(&mut self, sample: &StreamedSample) -> io::Result<()> {
+        let (subject, raw) = (sample.subject, sample.raw);
+        let kernel = std::iter::zip(sample.kernel, sample.kernel_names)
+            .map(|(address, name)| json!({ "address": hex(address.0), "name": name }));
+        let user = std::iter::zip(&raw.user, sample.user_names).map(|(entry, symbols)| {
+            let mut frame = json!({ "address": hex(entry.address().0), "name": symbols.first().map(|symbol| &*symbol.name) });
+            if symbols.len() > 1 {
+                frame["inlined"] = symbols[1..].iter().rev().map(|symbol| &*symbol.name).collect();
+            }
+            frame
+        });
+        let mut line = json!({
+            "time_ns": sample.time_ns,
+            "cpu": subject.cpu,
+            "pid": subject.pid,
+            "tid": subject.tid,
+            "comm": subject.process_name.text(),
+            "thread": subject.thread_name.text(),
+            "event": self.events.get(usize::from(subject.event)),
+            "period": subject.period,
+            "truncated": sample.is_truncated,
+            "callchain": { "kernel": kernel.collect::<Value>(), "user": user.collect::<Value>() },
+        });
+        if subject.is_preempted {
+            line["preempted"] = true.into();
+        }
+        let sets = [
+            ("intr", self.extras.interrupted_registers, &raw.interrupted_registers),
+            ("user", self.extras.user_registers, &raw.user_registers),
+        ];
+        if sets.iter().any(|(_, is_wanted, _)| *is_wanted) {
+            let present = sets
+                .into_iter()
+                .filter(|(_, is_wanted, _)| *is_wanted)
+                .filter_map(|(name, _, set)| Some((name.to_owned(), registers(set.as_ref()?))));
+            line["regs"] = present.collect::<Map<_, _>>().into();
+        }
+        if let Some(sp) = raw
+            .user_registers
+            .as_ref()
+            .map(|set| set.0[Registers::SP])
+            .filter(|_| self.extras.stack_bytes > 0)
+        {
+            let bytes = raw.stack.contiguous(sp, self.extras.stack_bytes as usize);
+            line["stack"] = json!({ "sp": hex(sp), "size": bytes.len(), "data": base64::engine::general_purpose::STANDARD.encode(&bytes) });
+        }
+        serde_json::to_writer(&mut self.out, &line)?;
+        self.out.write_all(b"\n")
+    }
+
+    fn finish(&mut self, _lost: u64) -> io::Result<()> {
+        self.out.flush()
+    }
+}
