@@ -70,7 +70,8 @@ groups:
         expr: sum without (unwound) (rate(pilotlight_samples_total[15m]))
 
       - record: instance:pilotlight_samples_lost:rate15m
-        expr: sum without (reason) (rate(pilotlight_samples_lost_total[15m]))
+        # Samples that only the store lost have an alert of their own.
+        expr: sum without (reason) (rate(pilotlight_samples_lost_total{reason!="storage"}[15m]))
 
       - record: instance:pilotlight_stacks_truncated:rate15m
         expr: sum without (reason) (rate(pilotlight_stacks_truncated_total[15m]))
