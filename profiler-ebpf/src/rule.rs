@@ -20,6 +20,8 @@ pub enum Rule {
     },
     /// No unwind information: trust the frame pointer, if it looks like one.
     FramePointer,
+    /// Code that has moved to another stack, and whose frame pointer leads back to the first.
+    OtherStack,
     /// The signal trampoline, with the interrupted registers on its stack.
     Signal,
     /// A 16-byte PLT entry, which has pushed a word once it reaches byte `pushed_at`.
@@ -50,6 +52,7 @@ impl PackedRule {
             Rule::FromBp { cfa_offset, bp_slot } => (3, bp_slot, cfa_offset),
             Rule::FramePointer => (4, 0, 0),
             Rule::Signal => (5, 0, 0),
+            Rule::OtherStack => (8, 0, 0),
             Rule::Plt { pushed_at } => (6, 0, pushed_at),
             Rule::Realigned { cfa_below_bp } => (7, 0, cfa_below_bp),
         };
@@ -70,6 +73,7 @@ impl PackedRule {
             5 => Rule::Signal,
             6 => Rule::Plt { pushed_at: offset },
             7 => Rule::Realigned { cfa_below_bp: offset },
+            8 => Rule::OtherStack,
             _ => Rule::Unsupported,
         }
     }

@@ -76,6 +76,18 @@ pub fn last_at_most<T: Copy + Into<u64>, const N: usize>(starts: &[T; N], key: u
     index & (N - 1)
 }
 
+/// `0..count`, with a counter that the optimizer cannot merge into the loop's other conditions.
+/// The verifier must see it to know that the loop ends.
+#[inline(always)]
+pub fn turns(count: u64) -> impl Iterator<Item = u64> {
+    let mut next = 0;
+    core::iter::from_fn(move || {
+        let turn = opaque(next);
+        next = turn + 1;
+        (turn < count).then_some(turn)
+    })
+}
+
 /// Hides a value from the optimizer, which would otherwise turn arithmetic back into branches
 /// and drop the bounds checks that the verifier needs to see.
 #[inline(always)]

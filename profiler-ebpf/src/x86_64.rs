@@ -87,7 +87,7 @@ pub fn step(rule: Rule, cursor: &mut Cursor, mut read: impl FnMut(u64) -> Option
         Rule::FramePointer if bp % 8 != 0 || bp.wrapping_sub(sp) > MAX_FRAME_BYTES => {
             return Step::Implausible;
         }
-        Rule::FramePointer => (bp.wrapping_add(16), Some(bp)),
+        Rule::FramePointer | Rule::OtherStack => (bp.wrapping_add(16), Some(bp)),
         Rule::Plt { pushed_at } => {
             (sp.wrapping_add(if cursor.ip & 15 >= pushed_at.into() { 16 } else { 8 }), None)
         }
@@ -99,7 +99,7 @@ pub fn step(rule: Rule, cursor: &mut Cursor, mut read: impl FnMut(u64) -> Option
         Rule::Root => return Step::Root,
         Rule::Unsupported => return Step::Unsupported,
     };
-    if cfa <= sp {
+    if cfa <= sp && !matches!(rule, Rule::OtherStack) {
         return Step::Implausible;
     }
     let Some(caller_bp) = bp_at.map_or(Some(bp), &mut read) else { return Step::Unreadable };

@@ -64,6 +64,7 @@ reasons! {
         UnknownCode = "unknown_code", "an address in no known mapping";
         CodeReplaced = "code_replaced", "a library was replaced at the same address";
         WaitNotSampled = "wait_not_sampled", "a long wait among too many short ones; its time is counted, without its stack";
+        ThirtyTwoBit = "32_bit", "a 32-bit program, which is unwound by frame pointers alone";
         FramePointers = "frame_pointers", "the frame-pointer chain ended early; use --unwind auto";
     }
 }

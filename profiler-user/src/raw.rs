@@ -95,7 +95,8 @@ impl Backing {
         if !name.starts_with(b"/") || SHARED_MEMORY.iter().any(|prefix| name.starts_with(prefix)) {
             return Self::Anonymous;
         }
-        Self::File(MappedFile { path: without_deletion_mark(name), device, inode, generation })
+        let path = without_deletion_mark(name);
+        Self::File(MappedFile { path, device, inode, generation, build_id: Vec::new() })
     }
 }
 
@@ -113,6 +114,35 @@ pub struct MappedFile {
     pub inode: u64,
     /// Tells apart files that had the same inode number; 0 where unknown.
     pub generation: u64,
+    /// Known only from a recording; empty otherwise.
+    pub build_id: Vec<u8>,
+}
+
+/// Which kernel ran, and where it was in memory. What is unknown is empty or 0.
+#[derive(Clone, Debug, Default)]
+pub struct KernelImage {
+    pub build_id: Vec<u8>,
+    pub release: String,
+    /// A symbol whose address tells how far the kernel was moved at boot.
+    pub anchor: String,
+    pub anchor_address: u64,
+    pub code: std::ops::Range<u64>,
+    pub modules: Vec<(String, std::ops::Range<u64>)>,
+}
+
+/// A frame of a perf.data file that is neither the kernel's nor a process's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ForeignFrame {
+    /// `hypervisor`, `guest`, `guest_kernel` or `guest_user`.
+    pub context: &'static str,
+    pub address: u64,
+}
+
+impl ForeignFrame {
+    /// No symbols are at hand for these.
+    pub fn name(&self) -> String {
+        format!("[{}]+{:#x}", self.context, self.address)
+    }
 }
 
 /// Who and what a sample is about.
@@ -140,6 +170,8 @@ pub struct Sample {
     pub run: Option<ProcessKey>,
     /// Of the mapping list with which the kernel walked `user`; 0 when it used none.
     pub generation: u32,
+    /// Leaf first. They lie beyond the kernel's frames.
+    pub foreign: Vec<ForeignFrame>,
     /// Leaf first.
     pub kernel: Vec<KernelAddress>,
     /// Leaf first.
@@ -152,7 +184,8 @@ pub struct Sample {
 
 impl Sample {
     pub fn heap_bytes(&self) -> usize {
-        size_of::<Self>() + 8 * (self.kernel.len() + self.user.len()) + self.stack.bytes()
+        let frames = size_of_val(&*self.foreign) + 8 * (self.kernel.len() + self.user.len());
+        size_of::<Self>() + frames + self.stack.bytes()
     }
 }
 

@@ -5,7 +5,7 @@ use aya_ebpf::helpers::generated as helpers;
 use pilotlight_ebpf::arch::{RED_ZONE, USER_END};
 use pilotlight_ebpf::record::{MAX_SNAPSHOT_PAGES, PAGE_BYTES, StackPage, flag, kind};
 
-use pilotlight_ebpf::table::opaque;
+use pilotlight_ebpf::table::{opaque, turns};
 
 use crate::maps::SAMPLES;
 use crate::scratch::Scratch;
@@ -70,7 +70,7 @@ fn copy_within_budget(scratch: &mut Scratch) {
 #[unsafe(no_mangle)]
 pub extern "C" fn copy_range(area: u32, bottom: u64, top: u64) -> i32 {
     let mut address = bottom & !(PAGE - 1);
-    for _ in 0..MAX_SNAPSHOT_PAGES {
+    for _ in turns(MAX_SNAPSHOT_PAGES as u64) {
         if address > top || copy_page(area, address) == 0 {
             break;
         }

@@ -2,8 +2,9 @@
 
 use aya_ebpf::helpers::generated as helpers;
 use pilotlight_ebpf::arch::Registers;
+use pilotlight_ebpf::table::turns;
 
-const MAX_PID_NAMESPACE_DEPTH: u32 = 32;
+const MAX_PID_NAMESPACE_DEPTH: u64 = 32;
 const UPID_BYTES: u32 = 16;
 const UPID_NAMESPACE: u32 = 8;
 const PF_EXITING: u32 = 0x4;
@@ -114,7 +115,7 @@ extern "C" fn id_in_namespace(task: u64) -> u32 {
     let pid: u64 = read(task, setting!(offsets.task_thread_pid));
     let deepest: u32 = read(pid, setting!(offsets.pid_level));
     // Level 0 is the root namespace, which is not ours here.
-    for level in 1..MAX_PID_NAMESPACE_DEPTH + 1 {
+    for level in turns(MAX_PID_NAMESPACE_DEPTH).map(|turn| turn as u32 + 1) {
         if level > deepest {
             break;
         }

@@ -5,14 +5,16 @@ use std::io::Read;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use memmap2::{Mmap, UncheckedAdvice};
+use pilotlight_ebpf::rule::Rule;
 use rustix::fs::{MemfdFlags, Mode, OFlags};
 
 use super::deadline::within_deadline;
 use super::frame_table::FrameIndex;
 use super::locate::Stamp;
+use crate::address::ElfAddress;
 
 /// The largest file that is copied from a file system whose reads may hang.
 const MAX_COPY_BYTES: u64 = 256 << 20;
@@ -28,19 +30,25 @@ pub struct Contents {
     stamp: Stamp,
     is_damaged: AtomicBool,
     pub(super) frame_index: OnceLock<FrameIndex>,
+    pub inferred: Mutex<Inferred>,
+}
+
+/// What has been worked out about the file's code that has no CFI.
+#[derive(Debug, Default)]
+pub struct Inferred {
+    pub function_starts: Option<Vec<u64>>,
+    /// By the start of each stretch.
+    pub rules: foldhash::HashMap<ElfAddress, Arc<[(ElfAddress, Rule)]>>,
 }
 
 impl Contents {
     pub(super) fn load(handle: Arc<OwnedFd>, stamp: Stamp) -> Option<Self> {
         let file = within_deadline(stamp.device, move || {
-            // Without NONBLOCK, a lease on the file would hold the call for 45 seconds.
-            let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
-            let file =
-                File::from(rustix::fs::open(descriptor_path(&*handle), flags, Mode::empty()).ok()?);
+            let file = open_for_reading(&handle)?;
             if !Stamp::of(&file).ok()?.has_contents_of(&stamp) {
                 return None;
             }
-            if !REMOTE_FILE_SYSTEMS.contains(&(rustix::fs::fstatfs(&file).ok()?.f_type as u32)) {
+            if !is_remote(&file)? {
                 return Some(file);
             }
             (stamp.size <= MAX_COPY_BYTES).then(|| in_memory(file.take(stamp.size)).ok())?
@@ -58,6 +66,7 @@ impl Contents {
             map,
             is_damaged: false.into(),
             frame_index: OnceLock::new(),
+            inferred: Mutex::default(),
         })
     }
 
@@ -76,6 +85,16 @@ impl Contents {
             && Stamp::of(&self.file).is_ok_and(|now| now.has_contents_of(&self.stamp))
     }
 
+    /// Whether root installed it under the host's own `/usr`.
+    pub fn is_from_host_packages(&self) -> bool {
+        use std::os::unix::fs::MetadataExt;
+        let path = std::fs::read_link(self.path()).ok().filter(|path| path.starts_with("/usr"));
+        let statuses = path.and_then(|path| path.metadata().ok()).zip(self.file.metadata().ok());
+        statuses.is_some_and(|(named, open)| {
+            open.uid() == 0 && (named.dev(), named.ino()) == (open.dev(), open.ino())
+        })
+    }
+
     pub(super) fn mark_damaged(&self) {
         self.is_damaged.store(true, Ordering::Relaxed);
     }
@@ -85,6 +104,17 @@ impl Contents {
         // SAFETY: the mapping is read-only, so the same bytes come back on the next read.
         let _ = unsafe { self.map.unchecked_advise(UncheckedAdvice::DontNeed) };
     }
+}
+
+pub(super) fn open_for_reading(handle: &OwnedFd) -> Option<File> {
+    // Without NONBLOCK, a lease on the file would hold the call for 45 seconds.
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
+    rustix::fs::open(descriptor_path(handle), flags, Mode::empty()).ok().map(File::from)
+}
+
+/// Whether reads may hang.
+pub(super) fn is_remote(file: &File) -> Option<bool> {
+    Some(REMOTE_FILE_SYSTEMS.contains(&(rustix::fs::fstatfs(file).ok()?.f_type as u32)))
 }
 
 fn descriptor_path(descriptor: &impl AsRawFd) -> PathBuf {

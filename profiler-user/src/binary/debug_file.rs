@@ -26,7 +26,8 @@ pub fn find_debug_file(binary: &Binary) -> Option<(Contents, Layout)> {
     let linked = link.iter().flat_map(|(name, _)| {
         [folder.join(name), folder.join(".debug").join(name), mirrored.join(name)]
     });
-    let paths = build_id_path(&layout.build_id).into_iter().chain(linked).collect();
+    let paths =
+        build_id_path(DEBUG_FOLDER.as_ref(), &layout.build_id).into_iter().chain(linked).collect();
 
     candidates(binary, paths).find_map(|candidate| {
         let found = guarded(&candidate, || {
@@ -42,9 +43,46 @@ pub fn find_debug_file(binary: &Binary) -> Option<(Contents, Layout)> {
     })
 }
 
-fn build_id_path(build_id: &[u8]) -> Option<PathBuf> {
+pub fn build_id_path(folder: &Path, build_id: &[u8]) -> Option<PathBuf> {
     let (first, rest) = build_id.split_first()?;
-    Some(format!("{DEBUG_FOLDER}/.build-id/{first:02x}/{}.debug", crate::text::hex(rest)).into())
+    Some(folder.join(format!(".build-id/{first:02x}/{}.debug", crate::text::hex(rest))))
+}
+
+fn with_layout(file: Contents) -> Option<(Contents, Layout)> {
+    let layout = guarded(&file, || Layout::parse(file.bytes()))??;
+    Some((file, layout))
+}
+
+/// The file into which dwz moved what several files' DWARF has in common.
+pub fn find_shared_debug_file(
+    binary: &Binary,
+    path: &[u8],
+    build_id: &[u8],
+) -> Option<(Contents, Layout)> {
+    // A relative path starts at the debug file, which is beside the binary or in the build-ID folder.
+    let path = Path::new(OsStr::from_bytes(path));
+    let named = binary.path.parent().map(|folder| folder.join(path));
+    let in_dwz_folder =
+        path.strip_prefix("../..").ok().map(|rest| Path::new(DEBUG_FOLDER).join(rest));
+    let paths = build_id_path(DEBUG_FOLDER.as_ref(), build_id)
+        .into_iter()
+        .chain(named)
+        .chain(in_dwz_folder)
+        .collect();
+    candidates(binary, paths)
+        .filter_map(with_layout)
+        .find(|(_, layout)| layout.build_id == build_id)
+}
+
+/// The `.dwp` beside a binary that was built with split DWARF. Its units carry IDs of their own.
+pub fn find_package(binary: &Binary) -> Option<(Contents, Layout)> {
+    candidates(binary, vec![binary.path.with_added_extension("dwp")]).find_map(with_layout)
+}
+
+/// A file in our own cache, if it is what the server said it was.
+pub fn open_downloaded(path: &Path, build_id: &[u8]) -> Option<(Contents, Layout)> {
+    with_layout(Contents::of(std::fs::File::open(path).ok()?)?)
+        .filter(|(_, layout)| layout.build_id == build_id)
 }
 
 /// The files at `paths`, other than `binary` itself.

@@ -58,7 +58,8 @@ pub struct Description<'t, 'a> {
 impl<'a> FrameTable<'a> {
     pub fn new(contents: &'a Contents, layout: &Layout) -> Self {
         let mut table = Self::of_linker(contents.bytes(), layout);
-        let index = contents.frame_index.get_or_init(|| table.build_index(contents.bytes()));
+        let index =
+            contents.frame_index.get_or_init(|| table.build_index(contents.bytes(), layout));
         table.debug_frame = DebugFrame::new(&index.debug_frame, LittleEndian);
         table.own_entries = index.entries.as_deref();
         table.is_damaged |= index.is_damaged;
@@ -105,8 +106,14 @@ impl<'a> FrameTable<'a> {
         }
     }
 
-    fn build_index(&self, file: &[u8]) -> FrameIndex {
-        let debug_frame = debug_frame_of(file).unwrap_or_default();
+    fn build_index(&self, file: &[u8], layout: &Layout) -> FrameIndex {
+        // Go's own table knows where its runtime changes stacks; the CFI that it writes does not.
+        let debug_frame = layout
+            .go_table(file)
+            .is_none()
+            .then(|| debug_frame_of(file))
+            .flatten()
+            .unwrap_or_default();
         if debug_frame.is_empty() && !self.pairs.is_empty() {
             return FrameIndex::default();
         }

@@ -29,6 +29,10 @@ pub struct Layout {
     pub eh_frame: Option<Range<ElfAddress>>,
     /// The size of the file's own DWARF, unpacked.
     pub debug_bytes: u64,
+    /// Each section of stubs, and whether it starts with the lazy binder's entry.
+    pub plts: Vec<(Range<ElfAddress>, bool)>,
+    /// Go's table, with the start of `.text` if Go's own linker made the file.
+    go: Option<(ElfAddress, Option<ElfAddress>)>,
 }
 
 impl Layout {
@@ -79,12 +83,23 @@ impl Layout {
                 .filter(|id| id.len() <= MAX_BUILD_ID_BYTES)
                 .unwrap_or_default()
                 .into();
-            layout.eh_frame = file.section_by_name(".eh_frame").and_then(|section| {
+            let range = |name| {
+                let section = file.section_by_name(name)?;
                 Some(
                     ElfAddress(section.address())
                         ..ElfAddress(section.address().checked_add(section.size())?),
                 )
-            });
+            };
+            layout.eh_frame = range(".eh_frame");
+            let plts = [".plt", ".plt.sec", ".plt.got", ".iplt"].into_iter();
+            layout.plts = plts
+                .filter_map(|name| Some((range(name)?, name == ".plt" && needs_libraries)))
+                .collect();
+            let own_text =
+                range(".text").filter(|_| layout.eh_frame.is_none()).map(|text| text.start);
+            layout.go = range(".gopclntab")
+                .or(range(".data.rel.ro.gopclntab"))
+                .map(|table| (table.start, own_text));
             let is_dwarf = |name: &str| {
                 (name.starts_with(".debug_") || name.starts_with(".zdebug_"))
                     && !name.ends_with("_frame")
@@ -111,6 +126,28 @@ impl Layout {
             (segment.is_executable, segment.offset & !page_mask == offset.0)
         })?;
         Some(ElfAddress(segment.address.wrapping_sub(segment.offset).wrapping_add(offset.0)))
+    }
+
+    /// The addresses and file offset of each segment that holds no code.
+    pub fn data_segments(&self) -> impl Iterator<Item = (Range<ElfAddress>, FileOffset)> {
+        self.segments.iter().filter(|segment| !segment.is_executable).map(|segment| {
+            let end = segment.address.saturating_add(segment.file_bytes);
+            (ElfAddress(segment.address)..ElfAddress(end), FileOffset(segment.offset))
+        })
+    }
+
+    /// The executable segments.
+    pub fn code(&self) -> impl Iterator<Item = Range<ElfAddress>> {
+        let executable = self.segments.iter().filter(|segment| segment.is_executable);
+        executable.map(|segment| {
+            ElfAddress(segment.address)
+                ..ElfAddress(segment.address.saturating_add(segment.file_bytes))
+        })
+    }
+
+    pub fn go_table<'a>(&self, file: &'a [u8]) -> Option<super::GoTable<'a>> {
+        let (table, own_text) = self.go?;
+        super::GoTable::parse(self.bytes_from(file, table)?, own_text)
     }
 
     pub fn offset_of(&self, address: ElfAddress) -> Option<FileOffset> {

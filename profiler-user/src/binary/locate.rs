@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags};
 
@@ -71,13 +71,16 @@ pub struct Whereabouts {
     /// Ancestors, which mostly see the same files and live longer.
     pub relatives: [Pid; 3],
     pub mapped_unix_ns: i64,
+    /// Stands for the root folder of a recorded process, whose `tid` is 0.
+    pub symfs: Option<PathBuf>,
 }
 
 impl Whereabouts {
     /// Root folders in which to look, the process's own first and the profiler's last.
     pub(super) fn roots(&self) -> impl Iterator<Item = OwnedFd> + use<> {
         let tasks = std::iter::once(self.tid).chain(self.relatives).filter(|&pid| pid != 0);
-        let paths = tasks.map(|pid| format!("/proc/{pid}/root")).chain(["/".to_owned()]);
+        let of_tasks = tasks.map(|pid| PathBuf::from(format!("/proc/{pid}/root")));
+        let paths = of_tasks.chain(self.symfs.clone()).chain(["/".into()]);
         paths.filter_map(|path| {
             rustix::fs::open(path, HANDLE | OFlags::DIRECTORY, Mode::empty()).ok()
         })
@@ -136,5 +139,21 @@ pub fn find_again(whereabouts: Whereabouts, stamp: Stamp) -> Option<OwnedFd> {
         let mapped =
             whereabouts.through_mapping().filter(|found| found.stamp.has_contents_of(&stamp));
         Some(mapped.or_else(|| whereabouts.by_name(|found| found.stamp == stamp))?.handle)
+    })
+}
+
+/// Opens a regular file of a local file system, for reading, as a task sees its path.
+pub fn open_as_seen_by(tid: Pid, path: PathBuf) -> Option<std::fs::File> {
+    // No file system has this number; it stands for whichever holds such files.
+    const UNKNOWN: Device = (0, 0);
+    within_deadline(UNKNOWN, move || {
+        let root = rustix::fs::open(
+            format!("/proc/{tid}/root"),
+            HANDLE | OFlags::DIRECTORY,
+            Mode::empty(),
+        )
+        .ok()?;
+        let file = super::contents::open_for_reading(&open_within(&root, &path).ok()?.handle)?;
+        (!super::contents::is_remote(&file)?).then_some(file)
     })
 }

@@ -4,9 +4,12 @@
 mod contents;
 mod deadline;
 mod debug_file;
+mod debuginfod;
 mod frame_table;
+mod go;
 mod layout;
 mod locate;
+mod recorded;
 mod registry;
 mod shrink_guard;
 
@@ -16,11 +19,17 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 pub use contents::Contents;
-pub use debug_file::find_debug_file;
+pub use debug_file::{
+    build_id_path, find_debug_file, find_package, find_shared_debug_file, open_downloaded,
+};
+pub use debuginfod::Debuginfod;
 pub use frame_table::{Description, FrameTable};
+pub use go::{GoFunction, GoTable};
 pub use layout::Layout;
 pub use locate::Whereabouts;
+pub use locate::open_as_seen_by;
 use locate::{Found, Stamp};
+pub use recorded::{RecordedFiles, Search, VDSO, is_same_build};
 pub use registry::Binaries;
 pub use shrink_guard::guarded;
 
@@ -34,6 +43,8 @@ pub struct Binary {
     pub id: BinaryId,
     /// As the first process to map it saw it.
     pub path: PathBuf,
+    /// What to tell the user if a sample of a recording falls in it.
+    pub caveat: Option<String>,
     /// Absent when the file could not be found.
     stamp: Option<Stamp>,
     layout: OnceLock<Option<Layout>>,
@@ -58,11 +69,17 @@ impl Binary {
         Self {
             id: BinaryId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
             path: path.into(),
+            caveat: None,
             stamp,
             layout: OnceLock::new(),
             state: Mutex::new(State { handle, ..State::default() }),
             last_used_ns: AtomicU64::new(crate::clock::monotonic_ns()),
         }
+    }
+
+    /// A file of which only the name is known.
+    pub fn unreadable(path: &Path) -> Self {
+        Self::new(path, None)
     }
 
     /// A file in the profiler's own view of the file system.

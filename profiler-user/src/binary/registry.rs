@@ -89,8 +89,8 @@ impl Binaries {
 
     /// The kernel gives every 64-bit process the same vDSO, so ours serves for all.
     pub fn vdso(&mut self) -> Arc<Binary> {
-        let copy = || Found::new(contents::in_memory(own_vdso()?).ok()?.into()).ok();
-        self.vdso.get_or_insert_with(|| Arc::new(Binary::new("[vdso]".as_ref(), copy()))).clone()
+        let copy = || Arc::new(Binary::new(super::VDSO.as_ref(), copy_of_vdso()));
+        self.vdso.get_or_insert_with(copy).clone()
     }
 
     /// Closes and forgets what has not been used. Returns how many files stay open.
@@ -135,6 +135,10 @@ fn is_unchanged(binary: &Binary) -> bool {
         }
         _ => false,
     }
+}
+
+pub(super) fn copy_of_vdso() -> Option<Found> {
+    Found::new(contents::in_memory(own_vdso()?).ok()?.into()).ok()
 }
 
 fn own_vdso() -> Option<&'static [u8]> {

@@ -27,6 +27,9 @@ use anyhow::{Context, Result};
 use pilotlight_ebpf::record::counter;
 use rustix::event::epoll;
 
+pub use btf::{PATH as BTF_PATH, kernel_offsets};
+pub use privilege::{NEEDS, raise_limits};
+pub use programs::kernel_can_walk;
 pub use target::{Marks, Target};
 pub use tracefs::Tracefs;
 
@@ -94,7 +97,7 @@ pub fn can_sample(name: &str, counter: Counter) -> bool {
         name,
         in_user_mode,
         Rate::Every(1_000_000),
-        perf_event::Scope::Thread(0),
+        perf_event::Scope::OwnThread,
     )
     .is_ok()
 }
@@ -150,7 +153,7 @@ impl Capture {
     pub fn open(settings: Settings, counts: Arc<Counts>) -> Result<Self> {
         settings.check()?;
         privilege::warn_of_missing();
-        privilege::raise_limits();
+        raise_limits();
         let cgroup = settings.target.open_cgroup()?;
         let resolved = samplers::resolve(&settings.events)?;
         let mut programs = Programs::load(&settings, cgroup.as_ref())?;
@@ -178,9 +181,7 @@ impl Capture {
         if let (Target::Processes(pids), Some(marks)) = (&capture.settings.target, &capture.marks) {
             capture.already_running = marks.mark_families(pids);
         }
-        let Self { resolved, settings, already_running, programs, .. } = &mut capture;
-        capture.hooks =
-            samplers::start_hooks(resolved, &settings.target, already_running, programs)?;
+        capture.hooks = samplers::start_hooks(&capture.resolved, &mut capture.programs)?;
         if let Some(event) = capture.settings.off_cpu_event() {
             let pids = capture
                 .cgroup
@@ -193,8 +194,7 @@ impl Capture {
     }
 
     fn open_cpu(&mut self, cpu: u32) -> Result<()> {
-        let side_band = perf_event::open_side_band(cpu, self.cgroup.as_ref())
-            .context("cannot watch processes")?;
+        let side_band = perf_event::open_side_band(cpu).context("cannot watch processes")?;
         self.wake_on(&side_band)?;
         let samplers =
             samplers::start_counters(cpu, &self.settings.events, &self.resolved, &self.programs)?;

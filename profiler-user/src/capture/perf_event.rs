@@ -11,7 +11,6 @@ use super::event::{Counter, Rate};
 use super::perf_ring::PerfRing;
 use crate::problem::{in_words, problem};
 use crate::process::procfs::sysctl;
-use crate::raw::Pid;
 
 const MAX_RATE: &str = "kernel.perf_event_max_sample_rate";
 
@@ -35,18 +34,15 @@ fn attributes(kind: u32, config: u64) -> perf_event_attr {
 }
 
 #[derive(Clone, Copy)]
-pub enum Scope<'a> {
+pub enum Scope {
     Cpu(u32),
-    Cgroup(&'a OwnedFd, u32),
-    /// On every CPU. 0 is the calling thread.
-    Thread(Pid),
+    OwnThread,
 }
 
 fn open(attributes: &mut perf_event_attr, scope: Scope) -> io::Result<OwnedFd> {
-    let (task, cpu, flag) = match scope {
-        Scope::Cpu(cpu) => (-1, cpu as i32, 0),
-        Scope::Cgroup(cgroup, cpu) => (cgroup.as_raw_fd(), cpu as i32, perf::PERF_FLAG_PID_CGROUP),
-        Scope::Thread(tid) => (tid as i32, -1, 0),
+    let (task, cpu) = match scope {
+        Scope::Cpu(cpu) => (-1, cpu as i32),
+        Scope::OwnThread => (0, -1),
     };
     // SAFETY: `attributes` is valid for the call, and a new descriptor is ours to own.
     unsafe {
@@ -55,7 +51,7 @@ fn open(attributes: &mut perf_event_attr, scope: Scope) -> io::Result<OwnedFd> {
             task,
             cpu,
             -1,
-            (flag | perf::PERF_FLAG_FD_CLOEXEC).into(),
+            perf::PERF_FLAG_FD_CLOEXEC.into(),
         ) {
             ..0 => Err(io::Error::last_os_error()),
             descriptor => Ok(OwnedFd::from_raw_fd(descriptor)),
@@ -78,7 +74,7 @@ pub fn explained(error: io::Error) -> anyhow::Error {
 }
 
 /// An event that counts nothing and reports mappings, `exec`, forks, exits and new kernel code.
-pub fn open_side_band(cpu: u32, cgroup: Option<&OwnedFd>) -> Result<PerfRing> {
+pub fn open_side_band(cpu: u32) -> Result<PerfRing> {
     let mut attributes = attributes(perf::PERF_TYPE_SOFTWARE, perf::PERF_COUNT_SW_DUMMY.into());
     attributes.sample_type = perf::PERF_SAMPLE_TIME.into();
     attributes.set_sample_id_all(1);
@@ -93,11 +89,8 @@ pub fn open_side_band(cpu: u32, cgroup: Option<&OwnedFd>) -> Result<PerfRing> {
     // A file must be opened before its process ends, so every record wakes us.
     attributes.set_watermark(1);
     attributes.wakeup_watermark = 1;
-    // Where perf's cgroup controller is not on v2, other processes are watched too, but never sampled.
-    let of_cgroup =
-        cgroup.and_then(|cgroup| open(&mut attributes, Scope::Cgroup(cgroup, cpu)).ok());
-    let event =
-        of_cgroup.map_or_else(|| open(&mut attributes, Scope::Cpu(cpu)), Ok).map_err(explained)?;
+    // Of the whole CPU: beside an event of one cgroup, a CPU's clock event loses most samples.
+    let event = open(&mut attributes, Scope::Cpu(cpu)).map_err(explained)?;
     PerfRing::new(event).map_err(|error| {
         problem(
             in_words(&error),
@@ -138,11 +131,10 @@ pub fn open_counter(name: &str, counter: Counter, rate: Rate, scope: Scope) -> i
 }
 
 /// Arms a tracepoint or probe. A program on one such event runs for all CPUs and tasks.
-pub fn open_tracepoint(id: u64, scope: Scope) -> io::Result<OwnedFd> {
+pub fn open_tracepoint(id: u64, cpu: u32) -> io::Result<OwnedFd> {
     let mut attributes = attributes(perf::PERF_TYPE_TRACEPOINT, id);
     attributes.set_disabled(1);
-    attributes.set_inherit(matches!(scope, Scope::Thread(_)).into());
-    open(&mut attributes, scope)
+    open(&mut attributes, Scope::Cpu(cpu))
 }
 
 pub fn attach(event: &OwnedFd, program: BorrowedFd) -> io::Result<()> {

@@ -1,5 +1,4 @@
-//! Uprobes and kprobes. They are defined through tracefs, not through perf's own probe events,
-//! because only such an event can follow a process into its children and leave all others untouched.
+//! Uprobes and kprobes. Defined through tracefs, each becomes one more tracepoint.
 
 use std::io::Write;
 use std::os::fd::AsRawFd;

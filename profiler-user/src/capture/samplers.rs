@@ -5,23 +5,20 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
+use super::cpus;
 use super::event::{Counter, EventSpec, Source};
 use super::perf_event::{self, Scope, explained};
 use super::probes::Probe;
 use super::programs::Programs;
 use super::tracefs::Tracefs;
-use super::{Target, cpus};
 use crate::problem::problem;
-use crate::process::procfs;
-use crate::raw::Pid;
 
 /// What each event needs, found before any BPF is loaded so that a wrong name fails at once.
 pub enum Resolved {
     /// With the precision that the hardware granted.
     Counter(Counter),
     Tracepoint(u64),
-    Uprobe(Probe),
-    Kprobe(Probe),
+    Probe(Probe),
     OffCpu,
 }
 
@@ -35,10 +32,10 @@ pub fn resolve(events: &[EventSpec]) -> Result<Vec<Resolved>> {
             Source::Counter(counter) => Resolved::Counter(granted(event, *counter)?),
             Source::Tracepoint { group, name } => Resolved::Tracepoint(tracefs()?.id(group, name)?),
             Source::Uprobe { path, symbol } => {
-                Resolved::Uprobe(Probe::on_function(tracefs()?, index, path, symbol)?)
+                Resolved::Probe(Probe::on_function(tracefs()?, index, path, symbol)?)
             }
             Source::Kprobe { symbol } => {
-                Resolved::Kprobe(Probe::in_kernel(tracefs()?, index, symbol)?)
+                Resolved::Probe(Probe::in_kernel(tracefs()?, index, symbol)?)
             }
             Source::OffCpu => Resolved::OffCpu,
         })
@@ -59,7 +56,7 @@ fn granted(event: &EventSpec, asked: Counter) -> Result<Counter> {
     }
     let mut counter = asked;
     loop {
-        match perf_event::open_counter(&event.name, counter, event.rate, Scope::Thread(0)) {
+        match perf_event::open_counter(&event.name, counter, event.rate, Scope::OwnThread) {
             Ok(_) => break,
             Err(_) if counter.precise > 0 => counter.precise -= 1,
             Err(error)
@@ -115,50 +112,24 @@ pub fn start_counters(
     counters.map(start).collect()
 }
 
-/// Starts the events that are not tied to a CPU. `running` are the target's processes, if it has any yet.
-pub fn start_hooks(
-    resolved: &[Resolved],
-    target: &Target,
-    running: &[Pid],
-    programs: &mut Programs,
-) -> Result<Vec<OwnedFd>> {
-    let any_cpu = vec![Scope::Cpu(cpus::online()?.first().copied().unwrap_or(0))];
+/// Starts the events that are not tied to a CPU.
+///
+/// A uprobe is armed for every process that runs its file, and BPF picks the target. An event that
+/// children inherit would spare the others, but the kernel swaps such events between tasks and
+/// then misses calls.
+pub fn start_hooks(resolved: &[Resolved], programs: &mut Programs) -> Result<Vec<OwnedFd>> {
+    let any_cpu = cpus::online()?.first().copied().unwrap_or(0);
     let mut hooks = Vec::new();
     for (index, event) in resolved.iter().enumerate() {
-        // A uprobe plants breakpoints, so where it can, it touches only the target's processes.
-        let (id, scopes) = match (event, target) {
-            (Resolved::Counter(_), _) => continue,
-            (Resolved::OffCpu, _) => {
-                programs.follow_switches()?;
-                continue;
+        match event {
+            Resolved::Counter(_) => {}
+            Resolved::OffCpu => programs.follow_switches()?,
+            Resolved::Probe(Probe { id, .. }) | Resolved::Tracepoint(id) => {
+                let program = programs.sampler(index)?;
+                let hook = perf_event::open_tracepoint(*id, any_cpu)
+                    .and_then(|hook| perf_event::attach(&hook, program).map(|()| hook));
+                hooks.push(hook.map_err(explained).context("cannot arm the event")?);
             }
-            (Resolved::Uprobe(probe), Target::Command(_)) => (probe.id, vec![Scope::Thread(0)]),
-            (Resolved::Uprobe(probe), Target::Processes(_)) => (
-                probe.id,
-                running
-                    .iter()
-                    .flat_map(|pid| procfs::numbered_entries(format!("/proc/{pid}/task")))
-                    .map(Scope::Thread)
-                    .collect(),
-            ),
-            (
-                Resolved::Uprobe(Probe { id, .. })
-                | Resolved::Kprobe(Probe { id, .. })
-                | Resolved::Tracepoint(id),
-                _,
-            ) => (*id, any_cpu.clone()),
-        };
-        let first = hooks.len();
-        for scope in scopes {
-            match perf_event::open_tracepoint(id, scope) {
-                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
-                opened => hooks.push(opened.map_err(explained).context("cannot arm the event")?),
-            }
-        }
-        if let Some(hook) = hooks.get(first) {
-            perf_event::attach(hook, programs.sampler(index)?)
-                .map_err(explained)
-                .context("cannot attach to the event")?;
         }
     }
     Ok(hooks)

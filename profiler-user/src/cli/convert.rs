@@ -4,11 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::output::{self, Outputs};
+use super::output::{self, Output, Outputs};
+use super::recordings::Recordings;
+use super::streams::Streams;
 use crate::account::Account;
-use crate::format::{View, input};
+use crate::format::{Format, View, input};
 use crate::problem::usage;
 use crate::profile::{Filter, Matchers, Profile};
+use crate::replay::{self, Input};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -21,7 +24,7 @@ pub struct Arguments {
 /// Profiles in files.
 #[derive(clap::Args)]
 pub struct Inputs {
-    /// Folded stacks or pprof; `-` is standard input
+    /// Folded stacks, pprof or perf.data; `-` is standard input
     #[arg(required = true, value_name = "INPUT")]
     files: Vec<PathBuf>,
     /// Keep the samples whose labels match
@@ -33,13 +36,42 @@ pub struct Inputs {
     /// Make this label's value the first frame. Repeatable
     #[arg(long, value_name = "LABEL", value_delimiter = ',', help_heading = "Selection")]
     group_by: Vec<String>,
+    #[command(flatten)]
+    recordings: Recordings,
 }
 
 impl Inputs {
     pub fn read(&self) -> Result<(Profile, View)> {
-        let mut profile = input::merge(
-            self.files.iter().map(|path| input::read_file(path)).collect::<Result<_>>()?,
-        );
+        let options = self.recordings.options()?;
+        let profiles = self.files.iter().map(|path| replay::read_file(path, &options));
+        self.select(input::merge(profiles.collect::<Result<_>>()?))
+    }
+
+    /// As `read`, and writes each sample to `outputs` on the way.
+    fn read_streaming(&self, outputs: Vec<Output>) -> Result<(Profile, View)> {
+        if outputs.iter().any(|output| output.format == Format::Perf) {
+            let advice = "write .jsonl, .folded, .svg, .pb.gz or .speedscope.json";
+            return Err(usage("only `record` writes perf.data", advice));
+        }
+        let refusal = || {
+            usage(
+                "single samples come only from `record`, or from one whole perf.data file",
+                "give one perf.data file and no selection, or write .folded, .svg or .pb.gz",
+            )
+        };
+        let ([path], None, None) = (&self.files[..], &self.matchers, &self.event) else {
+            return Err(refusal());
+        };
+        let options = self.recordings.options()?;
+        let Input::Recording(recording) = replay::open(path)? else { return Err(refusal()) };
+        let (events, extras) = (recording.reader.events(), recording.reader.description().extras());
+        let (streams, writers) = Streams::open(outputs, events, extras)?;
+        let profile = recording.replay(&options, writers)?;
+        streams.finish()?;
+        self.select(profile)
+    }
+
+    fn select(&self, mut profile: Profile) -> Result<(Profile, View)> {
         if let Some(name) = self.event.as_deref().filter(|name| profile.event_named(name).is_none())
         {
             let known: Vec<_> = profile.events().map(|(_, event)| &*event.name).collect();
@@ -73,13 +105,26 @@ impl Inputs {
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    let outputs = arguments.outputs.check(None, Account::behind_sudo().as_ref())?;
+    let outputs = arguments.outputs.check_with_streams(None, Account::behind_sudo().as_ref())?;
     if outputs.is_empty() {
         return Err(usage(
             "nothing to write",
             "add -o FILE, such as -o flamegraph.svg, or -o - for folded text",
         ));
     }
-    let (profile, view) = arguments.inputs.read()?;
+    let (streamed, outputs): (Vec<_>, Vec<_>) =
+        outputs.into_iter().partition(|output| output.format.is_streamed());
+    let inputs = &arguments.inputs;
+    let (profile, view) =
+        if streamed.is_empty() { inputs.read() } else { inputs.read_streaming(streamed) }?;
+    let is_left_out = |(event, _)| event != view.event && profile.total(event).samples > 0;
+    if profile.events().any(is_left_out)
+        && outputs.iter().any(|output| matches!(output.format, Format::Folded | Format::Svg))
+    {
+        log::warn!(
+            "folded text and flame graphs hold one event, here {}; choose another with --event",
+            profile.event(view.event).name
+        );
+    }
     output::write_profile(&outputs, &profile, &view).map(|()| 0)
 }

@@ -10,8 +10,8 @@ use super::output::{self, Outputs};
 use super::source::Source;
 use super::status;
 use crate::account::Account;
+use crate::format::View;
 use crate::format::diff::Difference;
-use crate::format::{View, input};
 use crate::history::{Selection, parse_range};
 use crate::problem::usage;
 use crate::profile::{Change, Filter, Matchers, Normalization, Profile, user_regex};
@@ -47,6 +47,8 @@ pub struct Arguments {
     #[command(flatten)]
     source: Source,
     #[command(flatten)]
+    recordings: super::recordings::Recordings,
+    #[command(flatten)]
     outputs: Outputs,
     /// Print every function's change as JSON
     #[arg(long, help_heading = "Output")]
@@ -70,7 +72,8 @@ impl Arguments {
         let matchers = matchers.clone().or(self.matchers.clone()).unwrap_or_default();
         let filter = Filter { matchers, event: None, labels: View::kept_labels(false, &[]) };
         let Some(range) = parse_range(text).filter(|_| !Path::new(text).exists()) else {
-            return Ok((input::read_file(text.as_ref())?.filtered(&filter), false));
+            let profile = crate::replay::read_file(text.as_ref(), &self.recordings.options()?)?;
+            return Ok((profile.filtered(&filter), false));
         };
         let selection = range.and_then(|[since, until]| {
             Selection::new(since, until, Filter { event: self.event.clone(), ..filter })

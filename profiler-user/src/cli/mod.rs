@@ -4,6 +4,7 @@ mod agent;
 mod config;
 mod convert;
 mod diff;
+mod doctor;
 mod event_options;
 mod events;
 mod launch;
@@ -11,6 +12,7 @@ mod logging;
 mod output;
 mod query;
 mod record;
+mod recordings;
 mod remote;
 mod run;
 mod sampling;
@@ -51,6 +53,10 @@ enum Command {
     Convert(convert::Arguments),
     /// List the events that this host offers
     Events(events::Arguments),
+    /// Say whether this host can be profiled, and how to fix what can't
+    Doctor(doctor::Arguments),
+    #[command(name = crate::doctor::WORKLOAD_COMMAND, hide = true)]
+    SelfTestWorkload,
     /// Print shell completions
     Completions { shell: clap_complete::Shell },
     /// Write the manual pages into a folder
@@ -85,6 +91,8 @@ pub fn main() -> ExitCode {
         Command::Diff(arguments) => diff::run(&arguments),
         Command::Convert(arguments) => convert::run(&arguments),
         Command::Events(arguments) => events::run(&arguments),
+        Command::Doctor(arguments) => doctor::run(&arguments),
+        Command::SelfTestWorkload => Ok(u8::from(crate::doctor::workload() == 0)),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "pilotlight", &mut script);
@@ -106,7 +114,7 @@ pub fn main() -> ExitCode {
     }))
 }
 
-fn block_on(work: impl Future<Output = anyhow::Result<u8>>) -> anyhow::Result<u8> {
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(8)

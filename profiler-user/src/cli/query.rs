@@ -69,10 +69,11 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
             return Ok(0);
         }
     }
-    let selection = selection(View::kept_labels(
-        outputs.iter().any(|output| output.format.keeps_labels()),
-        &arguments.group_by,
-    ))?;
+    let has_room_for_all = outputs.iter().any(|output| output.format.keeps_labels());
+    let selection = selection(match outputs.is_empty() {
+        true => KeptLabels::Only(arguments.group_by.clone()),
+        false => View::kept_labels(has_room_for_all, &arguments.group_by),
+    })?;
     let profile = arguments.source.profile("", &selection, &arguments.group_by)?.profile;
     for name in arguments.group_by.iter().filter(|name| {
         !profile.is_empty()
@@ -86,6 +87,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     }
     if outputs.is_empty() && !profile.is_empty() {
         output::print(&tables(&profile, arguments))?;
+        summary::unnamed_files(&profile, profile.main_event().unwrap_or_default())
+            .inspect(|text| super::logging::say(text));
     }
     let title = Some(selection.filter.matchers.text())
         .filter(|text| !text.is_empty())

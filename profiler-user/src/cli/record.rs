@@ -101,6 +101,8 @@ fn report(profile: &Profile, counts: &Counts) {
         say(&format!("\n{}\n", summary::top_functions(profile, event, TOP_FUNCTIONS)));
     }
     say(&summary::counts_in_full(counts));
+    summary::unnamed_files(profile, profile.main_event().unwrap_or_default())
+        .inspect(|text| say(text));
     if profile.is_empty() && counts.total_lost() == 0 {
         say(match profile.event_named(crate::profile::Event::CPU) {
             Some(_) => {

@@ -53,7 +53,7 @@ impl Streams {
         for output in outputs {
             let (draft, file) = output.destination.begin_private()?;
             let writer: Box<dyn SampleWriter> = match output.format {
-                Format::Perf => anyhow::bail!("PERF_WRITER"),
+                Format::Perf => Box::new(crate::format::perf::Writer::new(file, events, extras)?),
                 _ => Box::new(jsonl::Writer::new(file, events, extras)),
             };
             let (report, outcome) = mpsc::channel();

@@ -44,6 +44,10 @@ impl Difference {
         // The scale comes from the whole profiles, or a function in focus would be compared with itself.
         if let Some(focus) = focus {
             sides = sides.map(|side| side.focused(focus));
+            if sides.iter().all(Profile::is_empty) {
+                let cause = format!("no function in either profile matches `{focus}`");
+                return Err(problem(cause, "check the pattern against the diff with no focus"));
+            }
             comparison = Comparison::scaled(
                 (&sides[0], Default::default()),
                 (&sides[1], Default::default()),

@@ -2,9 +2,10 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::os::fd::AsFd;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::{folded, pprof};
 use crate::problem::{in_words, problem};
@@ -13,22 +14,26 @@ use crate::profile::Profile;
 /// Packed or unpacked.
 pub const MAX_INPUT_BYTES: u64 = 256 << 20;
 pub const FORMATS: &str =
-    "pilotlight reads folded stacks (`main;work 42`) and pprof, plain or gzipped";
+    "pilotlight reads folded stacks (`main;work 42`) and pprof, plain or gzipped, and perf.data";
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// `-` is standard input.
-pub fn read_file(path: &Path) -> Result<Profile> {
-    let read = || -> Result<Profile> {
-        let unreadable =
-            |error| problem(in_words(&error), "check the path, and that you may read it");
-        let file = File::open(if path == "-" { "/dev/stdin".as_ref() } else { path })
-            .map_err(unreadable)?;
-        if file.metadata()?.len() > MAX_INPUT_BYTES {
-            return Err(too_large());
-        }
-        parse(&read_within_limit(file).map_err(unreadable)?.ok_or_else(too_large)?)
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
+pub fn open(path: &Path) -> Result<File> {
+    // Opening it again by name would need the permission of whoever made the pipe.
+    let standard_input = || std::io::stdin().as_fd().try_clone_to_owned().map(File::from);
+    if path == "-" { standard_input() } else { File::open(path) }.map_err(unreadable)
+}
+
+pub fn unreadable(error: std::io::Error) -> anyhow::Error {
+    problem(in_words(&error), "check the path, and that you may read it")
+}
+
+/// `start` is what has been read of `file`.
+pub fn read(start: &[u8], file: File) -> Result<Profile> {
+    if file.metadata()?.len() > MAX_INPUT_BYTES {
+        return Err(too_large());
+    }
+    parse(&read_within_limit(start.chain(file)).map_err(unreadable)?.ok_or_else(too_large)?)
 }
 
 fn read_within_limit(source: impl Read) -> std::io::Result<Option<Vec<u8>>> {

@@ -66,6 +66,10 @@ impl SampleWriter for Writer {
             "truncated": sample.is_truncated,
             "callchain": { "kernel": kernel.collect::<Value>(), "user": user.collect::<Value>() },
         });
+        for frames in sample.foreign.chunk_by(|one, next| one.context == next.context) {
+            let entries = frames.iter().map(|frame| json!({ "address": hex(frame.address) }));
+            line["callchain"][frames[0].context] = entries.collect();
+        }
         if subject.is_preempted {
             line["preempted"] = true.into();
         }

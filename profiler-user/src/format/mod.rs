@@ -4,6 +4,7 @@ pub mod diff;
 pub mod folded;
 pub mod input;
 pub mod jsonl;
+pub mod perf;
 pub mod pprof;
 mod speedscope;
 pub mod stream;

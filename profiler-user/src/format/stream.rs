@@ -35,6 +35,8 @@ pub struct StreamedSample<'a> {
     pub subject: &'a Subject,
     /// Leaf first.
     pub kernel: &'a [KernelAddress],
+    /// Leaf first.
+    pub foreign: &'a [crate::raw::ForeignFrame],
     pub is_truncated: bool,
     pub raw: &'a RawParts,
     /// For each entry of `kernel`, if the writer wants names.

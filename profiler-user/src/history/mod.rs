@@ -18,9 +18,9 @@ pub use selection::{Moment, Selection, parse_range};
 pub use timeline::Timeline;
 
 use crate::pipeline::Viewer;
-use crate::problem::{causes, usage};
+use crate::problem::{causes, problem, usage};
 use crate::profile::{Filter, Profile, Span};
-use crate::store::{BlockRow, Part, Reader, Resolution};
+use crate::store::{BlockRow, Part, Reader, Resolution, is_damage};
 
 /// Past this, an answer's rare stacks are folded into their callers.
 const MAX_ANSWER_BYTES: usize = 96 << 20;
@@ -66,7 +66,13 @@ impl History {
         };
         let (mut windows, mut warnings, mut deadline) = (Vec::new(), Vec::new(), None);
         let (blocks, reader) = match self {
-            Self::Folder(folder) => stored(folder)?,
+            Self::Folder(folder) => stored(folder).map_err(|error| match is_damage(&error) {
+                true => problem(
+                    format!("cannot read history in {}: the store is damaged", folder.display()),
+                    "start the agent, which sets it aside and begins a new one",
+                ),
+                false => error,
+            })?,
             Self::Agent { archive, viewer } => {
                 deadline = Some(Instant::now() + MAX_AGENT_QUERY_TIME);
                 let open = viewer.open_window(OPEN_WINDOW_PATIENCE);
@@ -85,7 +91,7 @@ impl History {
     }
 
     fn note_failure(&self, error: &anyhow::Error) -> String {
-        if let (Self::Agent { archive, .. }, true) = (self, crate::store::is_damage(error)) {
+        if let (Self::Agent { archive, .. }, true) = (self, is_damage(error)) {
             archive.report_damage();
         }
         causes(error)

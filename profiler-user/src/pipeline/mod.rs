@@ -2,10 +2,10 @@
 //! pipeline with different ends. No stage waits for a later one; what does not fit is counted.
 
 mod drain;
-mod naming;
+pub(crate) mod naming;
 pub mod off_cpu;
 mod queue;
-mod unwinding;
+pub(crate) mod unwinding;
 mod windows;
 
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 
+pub(crate) use drain::Batch;
 pub use naming::{Detail, Shape};
 pub use windows::Windows;
 
@@ -29,6 +30,8 @@ use drain::Stop;
 use naming::Namer;
 use unwinding::Unwinding;
 use windows::Message;
+
+const DOWNLOAD_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Options {
     pub shape: Shape,
@@ -116,7 +119,13 @@ impl Pipeline {
             })?,
         ];
         let naming = spawn("name", move || {
-            let symbolizer = Symbolizer::new(options.symbols, KernelSymbols::live());
+            let mut symbolizer = Symbolizer::new(options.symbols, KernelSymbols::live());
+            // A recording has only one chance to name a frame. The agent names it in a later window.
+            symbolizer.use_debuginfod(if options.windows.is_some() {
+                Duration::ZERO
+            } else {
+                DOWNLOAD_PATIENCE
+            });
             let mut namer = Namer::new(symbolizer, options.shape, counts.clone());
             namer.stream_to(options.streams);
             windows::run(from_unwinding, namer, options.windows, &counts)

@@ -17,7 +17,7 @@ use crate::profile::{
     TRUNCATED, Value, label,
 };
 use crate::raw::{KernelChange, TaskName};
-use crate::symbolize::Symbolizer;
+use crate::symbolize::{Symbol, Symbolizer};
 use crate::unwind::{BinarySet, Place};
 
 /// The leaf of a wait in which the thread could have run.
@@ -87,9 +87,13 @@ impl Namer {
             kernel_names.extend(
                 call_sites(kernel).map(|address| self.symbolizer.kernel(address).to_owned()),
             );
-            user_names.extend(
-                sample.user.places.iter().map(|&place| self.symbolizer.user(place, binaries)),
-            );
+            user_names.extend(sample.user.places.iter().map(|&place| {
+                let generated = self
+                    .symbolizer
+                    .generated(place, sample.jit_file.as_ref(), sample.time_ns)
+                    .map(|name| [Symbol::bare(name, FrameKind::Jit)].into());
+                generated.unwrap_or_else(|| self.symbolizer.user(place, binaries))
+            }));
         }
         let is_truncated = sample.user.truncation.is_some();
         let streamed = StreamedSample {
@@ -98,6 +102,7 @@ impl Namer {
             kernel,
             is_truncated,
             raw,
+            foreign: &sample.foreign,
             kernel_names: &kernel_names,
             user_names: &user_names,
         };
@@ -135,7 +140,9 @@ impl Namer {
     /// Frees what is no longer needed, and holds the profile to its size.
     pub fn tidy(&mut self) {
         const PLACE_BYTES: usize = 40;
-        self.symbolizer.sweep();
+        if self.symbolizer.sweep() {
+            self.interned = Interned::default();
+        }
         // A module may have been replaced at the same address.
         self.interned.kernel.clear();
         let is_pruned = self.profile.shrink_to(self.shape.max_bytes);
@@ -154,6 +161,12 @@ impl Namer {
             self.stack.push(self.profile.named_frame(TRUNCATED, FrameKind::Marker));
         }
         for &place in sample.user.places.iter().rev() {
+            if let Some(name) =
+                self.symbolizer.generated(place, sample.jit_file.as_ref(), sample.time_ns)
+            {
+                self.stack.push(self.profile.named_frame(name, FrameKind::Jit));
+                continue;
+            }
             let frames = self
                 .interned
                 .places
@@ -175,6 +188,9 @@ impl Namer {
             let name =
                 || self.profile.named_frame(self.symbolizer.kernel(address), FrameKind::Kernel);
             self.stack.push(*self.interned.kernel.entry(address).or_insert_with(name));
+        }
+        for frame in sample.foreign.iter().rev() {
+            self.stack.push(self.profile.named_frame(&frame.name(), FrameKind::Kernel));
         }
         if sample.subject.is_preempted {
             self.stack.push(self.profile.named_frame(PREEMPTED, FrameKind::Kernel));

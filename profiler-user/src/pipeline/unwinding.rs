@@ -15,7 +15,7 @@ use crate::counts::{Counts, Loss, Truncation};
 use crate::format::stream::RawParts;
 use crate::process::{AddressSpace, Code, Labels, Mapping, Processes};
 use crate::raw::{Body, Ending, KernelChange, Pid, Record, Region, Sample, Subject};
-use crate::unwind::{BinarySet, SpaceAt, Tables, Unwinder, UserStack};
+use crate::unwind::{BinarySet, Place, SpaceAt, Tables, Unwinder, UserStack};
 
 /// A whole stack that has no names yet.
 #[derive(Clone)]
@@ -25,7 +25,9 @@ pub struct Unwound {
     pub labels: Arc<Labels>,
     /// Leaf first.
     pub kernel: Vec<KernelAddress>,
+    pub foreign: Vec<crate::raw::ForeignFrame>,
     pub user: UserStack,
+    pub jit_file: Option<Arc<crate::process::JitFile>>,
     /// Present when samples are streamed.
     pub raw: Option<Box<RawParts>>,
 }
@@ -296,12 +298,19 @@ impl Unwinding {
                 stack: sample.stack,
             })
         });
+        // A recording's PIDs are not this host's, and its samples have no run.
+        let has_generated_code = sample.run.is_some()
+            && user.places.iter().any(|place| matches!(place, Place::Anonymous(_)));
         Unwound {
+            jit_file: has_generated_code
+                .then(|| process.jit_file(&sample.subject, time_ns))
+                .flatten(),
             raw,
             time_ns,
             subject: sample.subject,
             labels: self.processes.labels(&sample.subject, time_ns),
             kernel: sample.kernel,
+            foreign: sample.foreign,
             user,
         }
     }

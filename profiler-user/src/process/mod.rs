@@ -3,6 +3,7 @@
 
 mod address_space;
 mod cgroup;
+mod jit_files;
 mod labels;
 pub mod mounts;
 pub mod procfs;
@@ -13,9 +14,10 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 pub use address_space::{AddressSpace, Code, Mapping};
+pub use jit_files::JitFormat;
 pub use labels::Labels;
 
-use crate::binary::{Binaries, Binary, Whereabouts};
+use crate::binary::{Binaries, Binary, RecordedFiles, Whereabouts};
 use crate::clock::{self, SECOND_NS};
 use crate::raw::{Backing, Pid, ProcessKey, Region, Sample, Subject, TaskName};
 
@@ -38,10 +40,15 @@ pub struct Process {
     trusted_from_ns: u64,
     relatives: [Pid; 3],
     last_seen_ns: u64,
+    jit_file: Option<Arc<JitFile>>,
+    next_jit_search_ns: u64,
     leader_ended: bool,
     /// When the process was first seen to be gone. Its last samples may still be in a queue.
     gone_at_ns: Option<u64>,
 }
+
+/// Where a process names the code that it generates.
+pub type JitFile = (std::fs::File, JitFormat);
 
 /// Labels, with what they were made from.
 #[derive(Debug)]
@@ -53,6 +60,15 @@ struct Labelled {
 }
 
 impl Process {
+    /// Looks again now and then, as a runtime may start its map at any time.
+    pub fn jit_file(&mut self, subject: &Subject, time_ns: u64) -> Option<Arc<JitFile>> {
+        if self.jit_file.is_none() && time_ns >= self.next_jit_search_ns {
+            self.next_jit_search_ns = time_ns + SECOND_NS / 4;
+            self.jit_file = jit_files::find(subject.pid, subject.tid, &self.space).map(Arc::new);
+        }
+        self.jit_file.clone()
+    }
+
     pub fn is_ending(&self) -> bool {
         self.gone_at_ns.is_some()
     }
@@ -61,6 +77,8 @@ impl Process {
 pub struct Processes {
     by_pid: HashMap<Pid, Process>,
     binaries: Binaries,
+    /// Present for a recording, whose processes are not this host's.
+    recorded: Option<RecordedFiles>,
     cgroups: cgroup::Cgroups,
     /// Runs that ended, and whose entries in the kernel's tables can go.
     retired: Vec<ProcessKey>,
@@ -74,11 +92,17 @@ impl Processes {
         Self {
             by_pid,
             binaries: Binaries::new(linger),
+            recorded: None,
             cgroups: Default::default(),
             retired: Vec::new(),
             gap_ns: None,
             next_full_sweep_ns: 0,
         }
+    }
+
+    /// Knows only what records tell it, and never looks at this host's processes.
+    pub fn of_recording(files: RecordedFiles) -> Self {
+        Self { recorded: Some(files), ..Self::new(Duration::ZERO) }
     }
 
     /// Finds the file behind a new mapping. This cannot wait for the record's turn, as the process
@@ -91,12 +115,19 @@ impl Processes {
         region: &Region,
         time_ns: u64,
     ) -> Code {
+        if let (Some(recorded), Backing::File(file)) = (&mut self.recorded, &region.backing) {
+            return Code::File(recorded.find(file));
+        }
         let relatives = match (self.by_pid.get(&pid), parent) {
             (_, Some(parent)) => self.relatives_through(parent),
             (known, None) => known.map(|process| process.relatives).unwrap_or_default(),
         };
         match &region.backing {
             Backing::Anonymous => Code::Anonymous,
+            // Ours is the 64-bit one, and would give a 32-bit process wrong names.
+            Backing::Vdso if region.end.0 <= 1 << 32 => {
+                Code::File(Arc::new(Binary::unreadable("[vdso]".as_ref())))
+            }
             Backing::Vdso => Code::File(self.binaries.vdso()),
             Backing::File(file) => Code::File(self.binaries.mapped(Whereabouts {
                 file: file.clone(),
@@ -104,6 +135,7 @@ impl Processes {
                 tid,
                 relatives,
                 mapped_unix_ns: clock::to_unix_ns(time_ns),
+                symfs: None,
             })),
         }
     }
@@ -194,7 +226,10 @@ impl Processes {
                 || made.time_ns + REFRESH_NS < time_ns
         });
         let made = process.labels.get_or_insert_with(|| {
-            let cgroup = self.cgroups.find(subject.cgroup_id, subject.tid, &process.relatives);
+            let cgroup = match self.recorded {
+                Some(_) => Default::default(),
+                None => self.cgroups.find(subject.cgroup_id, subject.tid, &process.relatives),
+            };
             let labels = Arc::new(Labels::of(subject, process.executable.as_deref(), &cgroup));
             Labelled { labels, name: subject.process_name, cgroup_id: subject.cgroup_id, time_ns }
         });
@@ -211,6 +246,9 @@ impl Processes {
     }
 
     fn read(&mut self, pid: Pid, tid: Pid) -> Process {
+        if self.recorded.is_some() {
+            return Process::default();
+        }
         let now = clock::monotonic_ns();
         let mut process = Process {
             last_seen_ns: now,
@@ -245,6 +283,16 @@ impl Processes {
 
     /// Forgets processes that ended before `judged_until_ns`, and closes idle files.
     pub fn sweep(&mut self, judged_until_ns: u64, counts: &crate::counts::Counts) {
+        if let Some(recorded) = &mut self.recorded {
+            // Threads can outlive their leader, so it is forgotten late, and only to make room.
+            if self.by_pid.len() > MAX_PROCESSES / 4 {
+                self.by_pid.retain(|_, process| {
+                    !process.leader_ended
+                        || judged_until_ns.saturating_sub(process.last_seen_ns) < SECOND_NS
+                });
+            }
+            return recorded.sweep();
+        }
         let now = clock::monotonic_ns();
         let checks_all = now >= self.next_full_sweep_ns;
         if checks_all {

@@ -15,6 +15,7 @@ pub struct Status {
     pub is_in_foreground: bool,
     pub parent: Pid,
     pub threads: u64,
+    pub started_ticks: i64,
     pub start_stack: u64,
 }
 
@@ -41,8 +42,22 @@ fn parse_status(stat: &[u8]) -> Option<Status> {
         is_in_foreground: field(5)? == field(8)?,
         parent: field(4)?.parse().ok()?,
         threads: field(20)?.parse().ok()?,
+        started_ticks: field(22)?.parse().ok()?,
         start_stack: field(28)?.parse().ok()?,
     })
+}
+
+/// No later than when the process began, even by the coarse clock that stamps files.
+pub fn started_unix_ns(pid: Pid) -> Option<i64> {
+    const SLACK_NS: i64 = 50_000_000;
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
+    let started_ns = status(pid)?.started_ticks
+        * (1_000_000_000 / rustix::param::clock_ticks_per_second() as i64);
+    Some(
+        crate::clock::unix_ns()
+            - (now.tv_sec * 1_000_000_000 + now.tv_nsec - started_ns)
+            - SLACK_NS,
+    )
 }
 
 /// A leader that ends before its other threads stays a zombie while they work.
@@ -152,8 +167,13 @@ mod tests {
                      2000-3000 r-xp 00001000 103:0a 7     /my lib (deleted)\n\
                      3000-4000 rwxp 00000000 00:00 0 \n\
                      4000-5000 r-xp 00000000 00:00 0      [vdso]\n";
-        let file =
-            MappedFile { path: "/my lib".into(), device: (0x103, 10), inode: 7, generation: 0 };
+        let file = MappedFile {
+            path: "/my lib".into(),
+            device: (0x103, 10),
+            inode: 7,
+            generation: 0,
+            build_id: Vec::new(),
+        };
         let found: Vec<_> = parse_maps(text)
             .map(|region| (region.start.0, region.offset.0, region.backing))
             .collect();
@@ -177,6 +197,7 @@ mod tests {
                 is_in_foreground: true,
                 parent: 42,
                 threads: 3,
+                started_ticks: 0,
                 start_stack: 4096
             })
         );

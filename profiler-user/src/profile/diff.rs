@@ -3,12 +3,17 @@
 use foldhash::HashMap;
 use serde::Serialize;
 
-use super::{EventId, FrameKind, Profile, Value};
+use super::{EventId, FrameKind, Profile, SampleKey, Value};
 
 /// A profile has hundreds of functions, so the bar is well above the usual two.
 const SIGNIFICANT_SIGMAS: f64 = 3.5;
 /// A change smaller than this share of the profile fails no gate, however sure it is.
 const MATERIAL_SHARE: f64 = 0.01;
+/// The kernel's time for the same work swings with what else the host does.
+const MATERIAL_KERNEL_SHARE: f64 = 0.05;
+/// Interrupts are charged to whatever was running, so they say nothing about it.
+const INTERRUPT_ENTRIES: [&str; 4] =
+    ["asm_common_interrupt", "asm_sysvec_", "irq_exit_rcu", "__irq_exit_rcu"];
 /// Functions with fewer samples, or less of the profile, say nothing about its length.
 const TYPICAL_MIN_SAMPLES: u64 = 20;
 const TYPICAL_MIN_SHARE: f64 = 0.02;
@@ -45,6 +50,9 @@ pub struct Change {
     pub sigmas: f64,
     pub total_sigmas: f64,
     pub significant: bool,
+    /// The greater rise, of self and total, that a gate may act on, as a fraction; else 0.
+    #[serde(skip)]
+    sure_rise: f64,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -91,7 +99,24 @@ impl Comparison {
 
     pub fn scaled(before: Side, after: Side, normalization: Normalization, scale: f64) -> Self {
         let totals = [before, after].map(|(profile, event)| profile.total(event));
+        let interrupts =
+            measure((&in_interrupts(before), before.1), (&in_interrupts(after), after.1));
+        let sure_rise = |name: &str, measured: Measured, which: usize| {
+            let foreign = interrupts.get(name).copied().unwrap_or_default();
+            let [before, after] = [0, 1].map(|side| Value {
+                samples: measured[side][which].samples - foreign[side][which].samples,
+                weight: measured[side][which].weight - foreign[side][which].weight,
+            });
+            let is_kernel = name.ends_with(FrameKind::Kernel.suffix());
+            let least_share = if is_kernel { MATERIAL_KERNEL_SHARE } else { MATERIAL_SHARE };
+            let rise = after.weight as f64 - before.weight as f64 * scale;
+            let is_sure = sigmas(before, after, scale, totals) >= SIGNIFICANT_SIGMAS
+                && rise >= least_share * totals[1].weight as f64;
+            if is_sure { rise / (before.weight as f64 * scale) } else { 0.0 }
+        };
         let change = |(name, [before, after]): (String, Measured)| {
+            let [own_rise, total_rise] =
+                [0, 1].map(|which| sure_rise(&name, [before, after], which));
             let [sigmas, total_sigmas] =
                 [0, 1].map(|which| sigmas(before[which], after[which], scale, totals));
             let ([before_self, before_total], [after_self, after_total]) = (
@@ -109,6 +134,7 @@ impl Comparison {
                 sigmas,
                 total_sigmas,
                 significant: sigmas.abs() >= SIGNIFICANT_SIGMAS,
+                sure_rise: own_rise.max(total_rise),
             }
         };
         let mut functions: Vec<_> = measure(before, after).into_iter().map(change).collect();
@@ -133,16 +159,25 @@ impl Comparison {
 
     /// Functions whose self or total value rose by more than `percent`, beyond noise.
     pub fn regressions(&self, percent: f64) -> impl Iterator<Item = &Change> {
-        let has_risen = move |before: f64, after: f64, sigmas: f64| {
-            sigmas >= SIGNIFICANT_SIGMAS
-                && after > before * (1.0 + percent / 100.0)
-                && after - before >= MATERIAL_SHARE * self.after_total
-        };
-        self.functions.iter().filter(move |change| {
-            has_risen(change.before_self, change.after_self, change.sigmas)
-                || has_risen(change.before_total, change.after_total, change.total_sigmas)
-        })
+        self.functions.iter().filter(move |change| change.sure_rise > percent / 100.0)
     }
+}
+
+/// The samples that were taken while an interrupt was being served.
+fn in_interrupts((profile, event): Side) -> Profile {
+    let is_entry: Vec<bool> = profile
+        .frames()
+        .map(|frame| {
+            frame.kind == FrameKind::Kernel
+                && INTERRUPT_ENTRIES.iter().any(|name| profile.string(frame.name).starts_with(name))
+        })
+        .collect();
+    let mut interrupts = profile.emptied();
+    let is_wanted = |key: SampleKey| {
+        key.event == event && profile.stack(key.stack).iter().any(|frame| is_entry[frame.index()])
+    };
+    interrupts.merge_where(profile, is_wanted, |_| false);
+    interrupts
 }
 
 fn measure(before: Side, after: Side) -> HashMap<String, Measured> {

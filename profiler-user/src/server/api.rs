@@ -91,8 +91,11 @@ pub(super) async fn answer(
             "other queries are still running; try again shortly",
         )
     })?;
-    let query =
-        tokio::task::spawn_blocking(move || work(&shared.agent).map(|reply| (reply, permit)));
+    let query = tokio::task::spawn_blocking(move || {
+        let reply = work(&shared.agent);
+        crate::memory::release_free_pages();
+        reply.map(|reply| (reply, permit))
+    });
     let (Reply { content_type, headers, body }, permit) =
         query.await.map_err(anyhow::Error::from)??;
     let permit = (body.len() > LARGE_ANSWER_BYTES).then_some(permit);

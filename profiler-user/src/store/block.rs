@@ -113,7 +113,18 @@ fn encode_samples(profile: &Profile, out: &mut Writer) {
 struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
+    #[inline(always)]
     fn number(&mut self) -> Option<u64> {
+        match *self.0 {
+            [only @ ..0x80, ref rest @ ..] => {
+                self.0 = rest;
+                Some(only.into())
+            }
+            _ => self.long_number(),
+        }
+    }
+
+    fn long_number(&mut self) -> Option<u64> {
         decode_varint(&mut self.0).ok()
     }
 
@@ -229,6 +240,7 @@ fn merge_unpacked(mut reader: Reader, filter: &Filter, into: &mut Profile) -> Op
     // `imported` is as much of `stored` as has been needed.
     let (mut stored, mut imported, mut stack): (Vec<u64>, Vec<FrameId>, Option<StackId>) =
         Default::default();
+    let mut rows: Vec<(SampleKey, Value)> = Vec::new();
     for _ in 0..count {
         let (dropped, added) = (shapes.index()?, shapes.index()?);
         stored.truncate(stored.len().checked_sub(dropped)?);
@@ -245,8 +257,14 @@ fn merge_unpacked(mut reader: Reader, filter: &Filter, into: &mut Profile) -> Op
             imported.push(tables.frame(frame as usize, into)?);
         }
         let stack = *stack.get_or_insert_with(|| into.intern_stack(&imported));
-        into.add(SampleKey { event, labels, stack }, Value { samples, weight });
+        let (key, value) = (SampleKey { event, labels, stack }, Value { samples, weight });
+        match rows.last_mut() {
+            Some((last, sum)) if *last == key => *sum += value,
+            _ => rows.push((key, value)),
+        }
     }
+    // Each of these misses the cache. In a loop of their own, the misses overlap.
+    rows.into_iter().for_each(|(key, value)| into.add(key, value));
     Some(())
 }
 

@@ -113,7 +113,7 @@ impl Store {
     /// Stores a window, whole or not at all.
     pub fn insert(&mut self, window: &Profile) -> Result<()> {
         let span = window.span.context("a window has no time")?;
-        let encoded = Encoded::within(window, WINDOWS, self.budget(WINDOWS))?;
+        let encoded = Encoded::within(window, WINDOWS, self.block_budget(WINDOWS))?;
         self.surviving_damage(|store| {
             let clock_ns = store.clock_at_start_of(span)? + span.length_ns();
             store.write(
@@ -147,7 +147,7 @@ impl Store {
                 .unwrap_or(0)
                 .saturating_sub(store.limits.retention.as_nanos() as i64);
             store.expire(expired_ns)?;
-            store.shrink_files()
+            store.shrink_files(now_ns)
         })
     }
 
@@ -214,12 +214,27 @@ impl Store {
                 clock_ns: new.clock_ns.max(*clock_ns),
             };
         }
-        let encoded = Encoded::within(&merged, tier, self.budget(tier))?;
+        let encoded = Encoded::within(&merged, tier, self.block_budget(tier))?;
         self.write(&encoded, new, &blocks.iter().map(|(row, _)| row.id).collect::<Vec<_>>())
     }
 
     fn budget(&self, tier: usize) -> i64 {
         (self.limits.max_bytes as f64 * TIERS[tier].disk_share) as i64
+    }
+
+    /// A tier holds enough blocks for a whole roll-up. The last is the only copy of what is old, so
+    /// on a small disk it gives up detail to keep a week.
+    fn block_budget(&self, tier: usize) -> i64 {
+        const LEAST_BLOCKS: i64 = 12;
+        const WEEK_OF_BLOCKS: i64 = 7 * 24 + 2;
+        const LEAST_BYTES: i64 = 16 << 10;
+        let wanted = self.limits.retention.as_nanos() as i64 / TIERS[tier].period_ns;
+        let blocks = if tier + 1 == TIERS.len() {
+            wanted.saturating_add(2).clamp(LEAST_BLOCKS, WEEK_OF_BLOCKS)
+        } else {
+            LEAST_BLOCKS
+        };
+        (self.budget(tier) / blocks).max(LEAST_BYTES)
     }
 
     /// Makes room, adds a block, and links its children to it.
@@ -283,11 +298,11 @@ impl Store {
     }
 
     /// Freed pages are reused, so this has work only after `--max-disk` was lowered.
-    fn shrink_files(&mut self) -> Result<()> {
+    fn shrink_files(&mut self, now_ns: i64) -> Result<()> {
         if database::size_on_disk(&self.folder) <= self.limits.max_bytes / 10 * 9 {
             return Ok(());
         }
-        (0..TIERS.len()).try_for_each(|tier| self.evict_rolled_up(tier, self.budget(tier)))?;
+        (0..TIERS.len()).try_for_each(|tier| self.evict(tier, self.budget(tier), now_ns))?;
         let connection = self.connection()?;
         while connection.pragma_query_value(None, "freelist_count", |row| row.get::<_, i64>(0))? > 0
         {
@@ -325,8 +340,8 @@ struct Encoded {
 }
 
 impl Encoded {
-    /// Prunes until the block suits its tier, and takes at most a quarter of the tier's bytes.
-    fn within(profile: &Profile, tier: usize, budget: i64) -> Result<Self> {
+    /// Prunes until the block suits its tier, and takes at most `max_bytes`.
+    fn within(profile: &Profile, tier: usize, max_bytes: i64) -> Result<Self> {
         let mut nodes = TIERS[tier].max_nodes;
         let mut pruned = (tier != WINDOWS).then(|| profile.pruned(nodes));
         loop {
@@ -335,7 +350,9 @@ impl Encoded {
                 summary: block::encode(&current.summary())?,
                 stacks: block::encode(current)?,
             };
-            if encoded.bytes_on_disk() <= budget / 4 || nodes == 0 {
+            // Each label set repeats its stacks, so nodes alone do not bound a query's time.
+            let is_quick = current.samples().len() / 2 <= TIERS[tier].max_nodes;
+            if (encoded.bytes_on_disk() <= max_bytes && is_quick) || nodes == 0 {
                 return Ok(encoded);
             }
             nodes = nodes.min(4 * current.stack_count()) / 2;

@@ -2,13 +2,15 @@
 
 use std::sync::{Arc, Weak};
 
-use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
 
 use super::exports::Exports;
+use super::sources::Sources;
 use super::{Options, Symbol, Texts};
 use crate::address::ElfAddress;
-use crate::binary::{Binary, Contents, FrameTable, Layout, find_debug_file, guarded};
+use crate::binary::{
+    Binary, Contents, Debuginfod, FrameTable, Layout, find_debug_file, guarded, open_downloaded,
+};
 use crate::profile::FrameKind;
 
 /// No real code is inlined deeper.
@@ -20,34 +22,34 @@ pub struct ElfSymbols {
     contents: Arc<Contents>,
     /// One for each file, since dropping it is the surest way to free what it has cached.
     blazesym: Symbolizer,
-    /// Best first. One that fails is dropped.
-    sources: Vec<Source<'static>>,
-    _debug_file: Option<Contents>,
+    /// One that fails is dropped.
+    sources: Sources,
     exports: Exports,
     inlined_frames: bool,
 }
 
 impl ElfSymbols {
-    pub fn open(binary: &Arc<Binary>, options: Options) -> Option<Self> {
+    pub fn open(
+        binary: &Arc<Binary>,
+        options: Options,
+        debuginfod: Option<&mut Debuginfod>,
+    ) -> Option<Self> {
         let (contents, layout) = (binary.contents()?, binary.layout()?);
-        let debug_file = (layout.debug_bytes == 0).then(|| find_debug_file(binary)).flatten();
-        let mut sources = Vec::new();
-        for (file, layout) in
-            debug_file.iter().map(|(file, layout)| (file, layout)).chain([(&*contents, layout)])
+        let mut sources = Sources::default();
+        sources.add(binary, &contents, layout, options.max_debug_bytes);
+        let downloaded = || open_downloaded(&debuginfod?.path(&layout.build_id)?, &layout.build_id);
+        let needs_more = sources.debug_bytes == 0 && layout.debug_bytes <= options.max_debug_bytes;
+        if let Some((file, layout)) =
+            needs_more.then(|| find_debug_file(binary).or_else(downloaded)).flatten()
         {
-            if layout.debug_bytes > options.max_debug_bytes {
-                log::info!(
-                    "{} has {} of debug information; using its symbol table",
-                    binary.path.display(),
-                    crate::text::size(layout.debug_bytes)
-                );
-            }
-            let with_dwarf =
-                (1..=options.max_debug_bytes).contains(&layout.debug_bytes).then_some(true);
-            let source = |debug_syms| Source::Elf(Elf { debug_syms, ..Elf::new(file.path()) });
-            sources.extend(with_dwarf.into_iter().chain([false]).map(source));
+            let own = std::mem::take(&mut sources.list);
+            sources.add(binary, &file, &layout, options.max_debug_bytes);
+            sources.list.extend(own);
+            sources.hold(file);
         }
-        let builder = Symbolizer::builder().enable_auto_reload(false).set_debug_dirs(Some([""; 0]));
+        let builder = Symbolizer::builder()
+            .enable_auto_reload(false)
+            .set_debug_dirs(Some(sources.debug_folder()));
         Some(Self {
             binary: Arc::downgrade(binary),
             layout: layout.clone(),
@@ -57,9 +59,13 @@ impl ElfSymbols {
             contents,
             blazesym: builder.enable_inlined_fns(true).build(),
             sources,
-            _debug_file: debug_file.map(|(file, _)| file),
+
             inlined_frames: options.inlined_frames,
         })
+    }
+
+    pub fn debug_bytes(&self) -> u64 {
+        self.sources.debug_bytes
     }
 
     pub fn is_wanted(&self) -> bool {
@@ -68,8 +74,13 @@ impl ElfSymbols {
 
     /// The function at `address`, then those inlined there.
     pub fn symbols(&mut self, address: ElfAddress, texts: &mut Texts) -> Option<Vec<Symbol>> {
+        if let Some(stub) = guarded(&self.contents, || {
+            super::plt::name(self.contents.bytes(), &self.layout, address)
+        })? {
+            return Some(vec![Symbol::bare(&texts.share(&stub), FrameKind::Native)]);
+        }
         let mut index = 0;
-        while let Some(source) = self.sources.get(index) {
+        while let Some(source) = self.sources.list.get(index) {
             let found = guarded(&self.contents, || {
                 let found = self
                     .blazesym
@@ -89,11 +100,24 @@ impl ElfSymbols {
                         "giving up on a source of symbols: {:?}",
                         failure.and_then(Result::err)
                     );
-                    self.sources.remove(index);
+                    self.sources.list.remove(index);
                 }
             }
         }
-        None
+        guarded(&self.contents, || self.go_symbol(address, texts))?.map(|symbol| vec![symbol])
+    }
+
+    fn go_symbol(&self, address: ElfAddress, texts: &mut Texts) -> Option<Symbol> {
+        let table = self.layout.go_table(self.contents.bytes())?;
+        let function = table.function_at(address)?;
+        let (file, line) =
+            function.source_at(address).map(|(file, line)| (texts.share(&file), line)).unzip();
+        Some(Symbol {
+            name: texts.share(&function.name()?),
+            kind: FrameKind::Native,
+            file,
+            line: line.unwrap_or(0),
+        })
     }
 
     /// A symbol with no size seems to run up to the next one. It is believed only within one

@@ -39,7 +39,12 @@ impl Exports {
             .collect();
         // `cfree` and `__libc_free` lose to `free`; `_IO_puts` loses to `puts`.
         names.sort_unstable_by_key(|(range, name)| {
-            (range.start, name.len() - name.trim_start_matches('_').len(), name.len(), *name)
+            (
+                range.start,
+                name.len() - name.trim_start_matches('_').len(),
+                name.len(),
+                std::cmp::Reverse(*name),
+            )
         });
         names.dedup_by_key(|(range, _)| range.start);
         Some(Self(names.into_iter().map(|(range, name)| (range, name.into())).collect()))

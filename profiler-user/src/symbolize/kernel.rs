@@ -3,11 +3,15 @@
 //! That file gives starts but no sizes. So each symbol is trusted only inside code whose bounds are
 //! known, and something that was loaded later never gets the name of its neighbour.
 
+mod recorded;
+
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
+
+pub use recorded::RecordedKernel;
 
 use crate::address::KernelAddress;
 use crate::raw::KernelChange;
@@ -33,6 +37,7 @@ pub struct KernelSymbols {
     /// Absent when no names are to be had.
     kallsyms: Option<PathBuf>,
     is_live: bool,
+    recorded: Option<RecordedKernel>,
     table: Option<Table>,
     modules: Vec<(String, Range<u64>)>,
     modules_checked: Option<Instant>,
@@ -44,6 +49,11 @@ impl KernelSymbols {
     /// Of the running kernel. Nothing is read until a name is needed.
     pub fn live() -> Self {
         Self { kallsyms: Some("/proc/kallsyms".into()), is_live: true, ..Self::default() }
+    }
+
+    /// Of the kernel that a recording was made on.
+    pub fn recorded(kernel: RecordedKernel) -> Self {
+        Self { recorded: Some(kernel), ..Self::default() }
     }
 
     pub fn apply(&mut self, change: KernelChange) {
@@ -77,6 +87,9 @@ impl KernelSymbols {
             self.announced.range(..=address).next_back().filter(|(_, (end, _))| address < *end)
         {
             return Some(name);
+        }
+        if let Some(recorded) = &self.recorded {
+            return self.table.get_or_insert_with(|| recorded.table()).name(address);
         }
         let path = self.kallsyms.as_ref()?;
         let table = self.table.get_or_insert_with(|| {

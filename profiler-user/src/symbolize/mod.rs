@@ -3,16 +3,22 @@
 
 mod elf;
 mod exports;
+mod jit;
 mod kernel;
+mod plt;
+mod sources;
 
 use std::rc::Rc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use foldhash::HashMap;
 
-pub use kernel::KernelSymbols;
+pub use kernel::{KernelSymbols, RecordedKernel};
 
 use crate::address::KernelAddress;
-use crate::binary::BinaryId;
+use crate::binary::{BinaryId, Debuginfod};
+use crate::process::JitFile;
 use crate::profile::FrameKind;
 use crate::raw::KernelChange;
 use crate::unwind::{BinarySet, Place};
@@ -39,7 +45,7 @@ pub struct Symbol {
 }
 
 impl Symbol {
-    fn bare(name: &str, kind: FrameKind) -> Self {
+    pub fn bare(name: &str, kind: FrameKind) -> Self {
         Self { name: name.into(), kind, file: None, line: 0 }
     }
 }
@@ -53,6 +59,9 @@ pub struct Symbolizer {
     /// With the time of each one's last use, in look-ups.
     files: HashMap<BinaryId, (ElfSymbols, u64)>,
     look_ups: u64,
+    debuginfod: Option<Debuginfod>,
+    /// By the address of each process's file, which the weak reference keeps from being reused.
+    generated: HashMap<usize, (Weak<JitFile>, jit::JitNames)>,
     /// When `recent` is full it becomes `older`, so what is in use survives.
     recent: HashMap<Place, Symbols>,
     older: HashMap<Place, Symbols>,
@@ -62,7 +71,37 @@ pub struct Symbolizer {
 impl Symbolizer {
     pub fn new(options: Options, kernel: KernelSymbols) -> Self {
         let (files, recent, older, texts) = Default::default();
-        Self { options, kernel, files, look_ups: 0, recent, older, texts }
+        Self {
+            options,
+            kernel,
+            files,
+            look_ups: 0,
+            debuginfod: None,
+            generated: HashMap::default(),
+            recent,
+            older,
+            texts,
+        }
+    }
+
+    /// Asks the servers in `DEBUGINFOD_URLS` for missing debug files, and waits up to `patience` in all.
+    pub fn use_debuginfod(&mut self, patience: Duration) {
+        self.debuginfod = Debuginfod::from_environment(patience);
+    }
+
+    /// The name of generated code. It is never cached, as the next code may take its address.
+    pub fn generated(
+        &mut self,
+        place: Place,
+        file: Option<&Arc<JitFile>>,
+        time_ns: u64,
+    ) -> Option<&str> {
+        let (Place::Anonymous(address), Some(file)) = (place, file) else { return None };
+        let (_, names) = self
+            .generated
+            .entry(Arc::as_ptr(file).addr())
+            .or_insert_with(|| (Arc::downgrade(file), Default::default()));
+        names.name(&file.0, file.1, address.0, time_ns)
     }
 
     pub fn kernel_changed(&mut self, change: KernelChange) {
@@ -103,13 +142,9 @@ impl Symbolizer {
             }
         };
         if !self.files.contains_key(&id) {
-            if self.files.len() >= MAX_PARSED_FILES {
-                let idlest =
-                    self.files.iter().min_by_key(|(_, (_, last_use))| *last_use).map(|(id, _)| *id);
-                self.files.retain(|id, _| Some(*id) != idlest);
-            }
-            self.files
-                .extend(ElfSymbols::open(&binaries[&id], self.options).map(|file| (id, (file, 0))));
+            let opened = ElfSymbols::open(&binaries[&id], self.options, self.debuginfod.as_mut());
+            self.make_room(opened.as_ref().map_or(0, ElfSymbols::debug_bytes));
+            self.files.extend(opened.map(|file| (id, (file, 0))));
         }
         self.look_ups += 1;
         let Some((file, last_use)) = self.files.get_mut(&id) else { return unnamed(id, address.0) };
@@ -118,9 +153,35 @@ impl Symbolizer {
             .unwrap_or_else(|| unnamed(id, file.function_start(address).unwrap_or(address).0))
     }
 
+    /// Drops the files that were used longest ago, until one with this much DWARF fits.
+    fn make_room(&mut self, debug_bytes: u64) {
+        let budget = self.options.max_debug_bytes.saturating_add(self.options.max_debug_bytes / 2);
+        loop {
+            let is_crowded = self.files.len() >= MAX_PARSED_FILES;
+            let is_heavy = self.files.values().map(|(file, _)| file.debug_bytes()).sum::<u64>()
+                + debug_bytes
+                > budget;
+            let culprits = self
+                .files
+                .iter()
+                .filter(|(_, (file, _))| is_crowded || (is_heavy && file.debug_bytes() > 0));
+            let Some((&idlest, _)) = culprits.min_by_key(|(_, (_, last_use))| *last_use) else {
+                return;
+            };
+            self.files.remove(&idlest);
+        }
+    }
+
     /// Lets go of files that nothing runs any more, so that their mounts can go.
-    pub fn sweep(&mut self) {
-        self.files.retain(|_, (file, _)| file.is_wanted());
+    /// Returns whether names have changed, as they do when a debug file has been downloaded.
+    pub fn sweep(&mut self) -> bool {
+        let has_news = self.debuginfod.as_ref().is_some_and(Debuginfod::has_news);
+        self.files.retain(|_, (file, _)| file.is_wanted() && (file.debug_bytes() > 0 || !has_news));
+        self.generated.retain(|_, (file, _)| file.strong_count() > 0);
+        if has_news {
+            (self.recent, self.older) = Default::default();
+        }
+        has_news
     }
 }
 

@@ -76,6 +76,7 @@ impl Finisher {
                 WayOut::Damaged => (Step::Unsupported, false),
             };
             bp_is_chained = is_frame_pointer(way_out);
+            let has_no_rule = matches!(way_out, WayOut::Inferred(Rule::Unsupported));
             match step {
                 Step::Moved if sample.user.len() >= MAX_USER_FRAMES => {
                     return Err(Truncation::TooDeep);
@@ -83,7 +84,7 @@ impl Finisher {
                 Step::Moved => {}
                 Step::Root => return Ok(()),
                 Step::Unreadable if snapshot_refused => return Err(Truncation::SnapshotBudget),
-                _ if bp_is_chained => return Err(Truncation::NoUnwindInfo),
+                _ if bp_is_chained || has_no_rule => return Err(Truncation::NoUnwindInfo),
                 Step::Unreadable => return Err(Truncation::SnapshotEnd),
                 Step::Unsupported | Step::Implausible => return Err(Truncation::BadUnwindInfo),
             }
@@ -117,6 +118,11 @@ impl Finisher {
         chain.truncate(
             chain.iter().take_while(|entry| locator.locate(entry.instruction()).is_some()).count(),
         );
+        let first =
+            chain.first().and_then(|leaf| locator.locate(leaf.instruction())?.0.binary()?.layout());
+        if first.is_some_and(|layout| !layout.is_64_bit) {
+            return Err(Truncation::ThirtyTwoBit);
+        }
         let is_root = |way_out: &WayOut| match way_out {
             WayOut::Described(recipe) => arch::compact(recipe) == Rule::Root,
             WayOut::Inferred(rule) => *rule == Rule::Root,

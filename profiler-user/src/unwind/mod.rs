@@ -4,6 +4,7 @@
 mod finish;
 mod recipe;
 mod rows;
+mod scan;
 mod tables;
 mod undescribed;
 mod x86_64;

@@ -104,7 +104,15 @@ impl Recipe {
         for (register, rule) in &self.saved {
             let value = match rule {
                 Saved::Lost => Err(Step::Unsupported),
-                Saved::AtCfa(offset) => load(cfa.wrapping_add_signed(*offset)),
+                Saved::AtCfa(offset) => {
+                    // An epilogue's rules still name the slots that it popped, and perf copies
+                    // nothing below the stack pointer. Such a register is already restored.
+                    let slot = cfa.wrapping_add_signed(*offset);
+                    let is_popped =
+                        CALLEE_SAVED.contains(register) && Some(slot) < registers[usize::from(SP)];
+                    load(slot)
+                        .or_else(|step| if is_popped { value_of(*register) } else { Err(step) })
+                }
                 Saved::IsCfa(offset) => Ok(cfa.wrapping_add_signed(*offset)),
                 Saved::InRegister(other) => value_of(*other),
                 Saved::AtExpression(expression) => {

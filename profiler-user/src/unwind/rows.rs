@@ -9,7 +9,7 @@ use pilotlight_ebpf::table::PIECE_SHIFT;
 use super::recipe::Recipe;
 use super::{arch, undescribed};
 use crate::address::ElfAddress;
-use crate::binary::{Binary, FrameTable, Layout, guarded};
+use crate::binary::{Binary, FrameTable, guarded};
 
 /// A piece holds no more functions than bytes; an index that claims more is damaged.
 const MAX_FUNCTIONS_PER_PIECE: usize = 1 << PIECE_SHIFT;
@@ -27,10 +27,20 @@ pub enum WayOut {
 /// A rule, from this offset in its piece up to the next row.
 pub type Row = (u16, PackedRule);
 
-fn with_table<T>(binary: &Binary, work: impl FnOnce(&FrameTable, &Layout) -> T) -> Option<T> {
+/// Gives the rules of a gap between described functions, for the part of it that is wanted.
+type Undescribed<'a> = dyn Fn(Range<ElfAddress>, &Range<ElfAddress>) -> undescribed::Rules + 'a;
+
+fn with_table<T>(binary: &Binary, work: impl FnOnce(&FrameTable, &Undescribed) -> T) -> Option<T> {
     let (contents, layout) =
         (binary.contents()?, binary.layout().filter(|layout| layout.is_64_bit)?);
-    guarded(&contents, || work(&FrameTable::new(&contents, layout), layout))
+    guarded(&contents, || {
+        let table = FrameTable::new(&contents, layout);
+        // Where descriptions may be missing, a gap proves nothing.
+        work(&table, &|gap, wanted| match table.is_damaged {
+            true => vec![(gap.start, Rule::Unsupported)],
+            false => undescribed::rules(gap, wanted, &contents, layout),
+        })
+    })
 }
 
 /// Absent when the file cannot be read.
@@ -39,7 +49,7 @@ pub fn way_out(
     address: ElfAddress,
     context: &mut UnwindContext<usize>,
 ) -> Option<WayOut> {
-    with_table(binary, |table, layout| {
+    with_table(binary, |table, undescribed| {
         let mut gap = ElfAddress(0)..ElfAddress(u64::MAX);
         for (start, description) in table.functions_from(address).take(2) {
             if start > address {
@@ -60,12 +70,12 @@ pub fn way_out(
             }
             gap.start = description.range().end;
         }
-        match undescribed::rules(gap, table, layout)
+        match undescribed(gap, &(address..ElfAddress(address.0.saturating_add(1))))
             .into_iter()
             .rfind(|(start, _)| *start <= address)
         {
-            None | Some((_, Rule::Unsupported)) => WayOut::Damaged,
-            Some((_, rule)) => WayOut::Inferred(rule),
+            Some((_, rule)) if !table.is_damaged => WayOut::Inferred(rule),
+            _ => WayOut::Damaged,
         }
     })
 }
@@ -78,7 +88,7 @@ pub fn rows_of_piece(
 ) -> Option<Vec<Row>> {
     let piece = ElfAddress(u64::from(number) << PIECE_SHIFT)
         ..ElfAddress((u64::from(number) + 1) << PIECE_SHIFT);
-    with_table(binary, |table, layout| {
+    with_table(binary, |table, undescribed| {
         let mut rows =
             Rows { piece: piece.clone(), rows: vec![(0, PackedRule::new(Rule::Unsupported))] };
         let (mut described_until, mut rows_read) = (Some(ElfAddress(0)), 0);
@@ -89,7 +99,7 @@ pub fn rows_of_piece(
             if let Some(gap_start) =
                 described_until.filter(|&until| until < start && start > piece.start)
             {
-                let rules = undescribed::rules(gap_start..start, table, layout);
+                let rules = undescribed(gap_start..start, &piece);
                 rules
                     .into_iter()
                     .filter(|(from, _)| *from < start)

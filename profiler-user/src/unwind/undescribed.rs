@@ -1,30 +1,164 @@
-//! Rules for code that has no CFI.
+//! Rules for code that has no CFI: from Go's table, or else from reading its instructions.
 
 use std::ops::Range;
+use std::sync::{Arc, PoisonError};
 
+use object::{Object, ObjectSymbol, SymbolKind};
 use pilotlight_ebpf::rule::Rule;
 
+use super::scan::{self, Code};
 use crate::address::ElfAddress;
-use crate::binary::{FrameTable, Layout};
+use crate::binary::{Contents, GoFunction, GoTable, Layout};
 
-/// The dynamic loader's entry code, which has no CFI, is shorter than this.
-const ENTRY_CODE_BYTES: u64 = 96;
+/// Reading more would hold up other samples, so a larger gap is left to frame pointers.
+const MAX_SCANNED_BYTES: u64 = 2 << 20;
+const MAX_CACHED_RULES: usize = 1 << 18;
+const PLT_ENTRY_BYTES: usize = 16;
 
-/// Splits a `gap` between described functions into stretches, each given by its start.
+pub type Rules = Vec<(ElfAddress, Rule)>;
+
+/// Splits the `wanted` part of a `gap` between described functions into stretches, each given by
+/// its start. A later stretch overrides an earlier one from its start on.
 pub fn rules(
     gap: Range<ElfAddress>,
-    table: &FrameTable,
+    wanted: &Range<ElfAddress>,
+    contents: &Contents,
     layout: &Layout,
-) -> Vec<(ElfAddress, Rule)> {
-    if table.is_damaged {
-        return vec![(gap.start, Rule::Unsupported)];
-    }
-    let mut rules = vec![(gap.start, Rule::FramePointer)];
-    if let Some(entry) = layout.entry.filter(|entry| gap.contains(entry)) {
-        rules.extend([
-            (entry, Rule::Root),
-            (ElfAddress(entry.0.saturating_add(ENTRY_CODE_BYTES)), Rule::FramePointer),
-        ]);
+) -> Rules {
+    let mut rules = vec![(gap.start, Rule::Unsupported)];
+    let go = layout.go_table(contents.bytes());
+    let go_text = go.as_ref().map_or(gap.end..gap.end, GoTable::text);
+    let within = |a: &Range<ElfAddress>, b: &Range<ElfAddress>| {
+        Some(a.start.max(b.start)..a.end.min(b.end)).filter(|range| !range.is_empty())
+    };
+    for code in layout.code().filter_map(|segment| within(&segment, &gap)) {
+        let parts = [
+            (code.start..go_text.start, None),
+            (go_text.clone(), go.as_ref()),
+            (go_text.end..code.end, None),
+        ];
+        for (part, go) in
+            parts.into_iter().filter_map(|(part, go)| Some((within(&part, &code)?, go)))
+        {
+            let Some(needed) = within(&part, wanted) else { continue };
+            match go {
+                Some(go) => go
+                    .functions_from(needed.start)
+                    .take_while(|function| function.range.start < needed.end)
+                    .for_each(|function| go_rules(&function, &mut rules)),
+                None => {
+                    let scanned = scanned(&part, contents, layout);
+                    let first = scanned
+                        .partition_point(|(start, _)| *start <= needed.start)
+                        .saturating_sub(1);
+                    rules.extend(
+                        scanned[first..].iter().take_while(|(start, _)| *start < needed.end),
+                    );
+                }
+            }
+            rules.push((needed.end, Rule::Unsupported));
+        }
     }
     rules
+}
+
+fn go_rules(function: &GoFunction, rules: &mut Rules) {
+    // On the scheduler's stack these have no caller, whatever goroutine they left.
+    const ROOTS: [&str; 3] = ["runtime.mcall", "runtime.morestack", "runtime.clone"];
+    const BRIDGES: [&str; 2] = ["runtime.asmcgocall", "runtime.systemstack"];
+    let is_one_of = |names: &[&str]| {
+        function.name().is_some_and(|name| names.contains(&name.trim_end_matches(".abi0")))
+    };
+    let is_trampoline = function.is_top_frame() && is_one_of(&["runtime.sigtramp"]);
+    rules.push((function.range.start, Rule::Unsupported));
+    rules.extend(function.frame_sizes().map(|(range, size)| {
+        let rule = match u32::try_from(size) {
+            _ if (function.is_top_frame() && !is_trampoline)
+                || (function.switches_stacks() && is_one_of(&ROOTS)) =>
+            {
+                Rule::Root
+            }
+            Ok(size) if function.switches_stacks() && (size > 0 || is_one_of(&BRIDGES)) => {
+                Rule::OtherStack
+            }
+            Ok(_) if function.switches_stacks() => Rule::Unsupported,
+            // A function with a frame keeps its caller's frame pointer just under the return address.
+            Ok(size) => {
+                Rule::FromSp { cfa_offset: size + 8, bp_slot: if size > 0 { 2 } else { 0 } }
+            }
+            Err(_) => Rule::Unsupported,
+        };
+        (range.start, rule)
+    }));
+}
+
+/// The rules of a whole stretch, worked out once while the file is open.
+fn scanned(
+    part: &Range<ElfAddress>,
+    contents: &Contents,
+    layout: &Layout,
+) -> Arc<[(ElfAddress, Rule)]> {
+    let length = part.end.0 - part.start.0;
+    let bytes = layout
+        .bytes_from(contents.bytes(), part.start)
+        .and_then(|bytes| bytes.get(..length as usize));
+    let bytes = match bytes {
+        Some(_) if length > MAX_SCANNED_BYTES => return [(part.start, Rule::FramePointer)].into(),
+        Some(bytes) if !scan::is_padding(bytes) => bytes,
+        _ => return [(part.start, Rule::Unsupported)].into(),
+    };
+    let mut cache = contents.inferred.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(known) = cache.rules.get(&part.start) {
+        return known.clone();
+    }
+    let symbols = cache
+        .function_starts
+        .get_or_insert_with(|| function_starts(contents.bytes()).unwrap_or_default());
+    let mut starts: Vec<u64> = symbols[symbols.partition_point(|&start| start < part.start.0)..]
+        .iter()
+        .copied()
+        .take_while(|&start| start < part.end.0)
+        .collect();
+    // The first entry of a lazy PLT is reached from the others, not called.
+    for (plt, is_lazy) in
+        layout.plts.iter().filter(|(plt, _)| plt.start < part.end && part.start < plt.end)
+    {
+        starts.extend(
+            (plt.start.0.max(part.start.0)..plt.end.0.min(part.end.0))
+                .step_by(PLT_ENTRY_BYTES)
+                .skip((*is_lazy).into()),
+        );
+    }
+    let rules: Arc<[_]> = scan::rules(
+        Code { address: part.start.0, bytes },
+        starts,
+        layout.entry.map(|entry| entry.0),
+    )
+    .into();
+    if cache.rules.values().map(|rules| rules.len()).sum::<usize>() > MAX_CACHED_RULES {
+        cache.rules.clear();
+    }
+    cache.rules.insert(part.start, rules.clone());
+    rules
+}
+
+/// Sorted.
+fn function_starts(file: &[u8]) -> Option<Vec<u64>> {
+    const MAX_SYMBOLS: usize = 1 << 20;
+    let file = object::File::parse(file).ok()?;
+    let functions = file
+        .symbols()
+        .chain(file.dynamic_symbols())
+        .take(MAX_SYMBOLS)
+        .filter(|symbol| symbol.kind() == SymbolKind::Text);
+    // The cold part of a function is jumped to, with the frame already built.
+    let called = functions.filter(|symbol| {
+        symbol.name_bytes().is_ok_and(|name| !name.windows(5).any(|part| part == b".cold"))
+    });
+    let sections = [".init", ".fini"]
+        .into_iter()
+        .filter_map(|name| Some(object::ObjectSection::address(&file.section_by_name(name)?)));
+    let mut starts: Vec<u64> = called.map(|symbol| symbol.address()).chain(sections).collect();
+    starts.sort_unstable();
+    Some(starts)
 }

@@ -10,7 +10,7 @@ use prost::Message;
 
 use super::{EVENT_COMMENT, LOST_COMMENT, PSEUDO_FILES, proto, sample_type};
 use crate::format::View;
-use crate::profile::{Frame, FrameId, FrameKind, Profile, StringId};
+use crate::profile::{Frame, FrameId, FrameKind, LabelsId, Profile, StringId};
 
 pub fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::Result<()> {
     pack(&encode(profile, view), out)
@@ -32,25 +32,21 @@ pub fn write_difference(
     scale: f64,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let mut message = message(profile, view);
-    for (sample, _) in message
-        .sample
-        .iter_mut()
-        .zip(profile.samples())
-        .filter(|(_, (key, _))| profile.label(key.labels, BASE_LABEL.0).is_some())
-    {
-        sample.value.iter_mut().for_each(|value| *value = (*value as f64 * -scale).round() as i64);
-    }
-    pack(&message.encode_to_vec(), out)
+    let factor = |labels| profile.label(labels, BASE_LABEL.0).map(|_| -scale);
+    pack(&encode_scaled(profile, view, factor), out)
 }
 
 /// Not compressed.
 pub fn encode(profile: &Profile, view: &View) -> Vec<u8> {
-    message(profile, view).encode_to_vec()
+    encode_scaled(profile, view, |_| None)
 }
 
 /// Each event has two sample types: its samples, then their weight. Bare counts have only the first.
-fn message(profile: &Profile, view: &View) -> proto::Profile {
+fn encode_scaled(
+    profile: &Profile,
+    view: &View,
+    factor: impl Fn(LabelsId) -> Option<f64>,
+) -> Vec<u8> {
     let mut encoder = Encoder {
         profile,
         out: proto::Profile::default(),
@@ -81,12 +77,17 @@ fn message(profile: &Profile, view: &View) -> proto::Profile {
             encoder.out.comment.push(comment);
         }
     }
+    // Samples are encoded one by one: as messages they take many times the room.
+    const SAMPLE_FIELD: u32 = 2;
+    let mut bytes = Vec::new();
     for (key, value) in profile.samples() {
         let mut values = vec![0; encoder.out.sample_type.len()];
         for (column, value) in
             std::iter::zip(columns[key.event.index()], [value.samples, value.weight])
         {
-            values[column] = value.try_into().unwrap_or(i64::MAX);
+            let value = value.try_into().unwrap_or(i64::MAX);
+            values[column] =
+                factor(key.labels).map_or(value, |factor| (value as f64 * factor).round() as i64);
         }
         let physical = profile
             .stack(key.stack)
@@ -101,7 +102,8 @@ fn message(profile: &Profile, view: &View) -> proto::Profile {
                 number: 0,
             })
             .collect();
-        encoder.out.sample.push(proto::Sample { location_id, value: values, label });
+        let sample = proto::Sample { location_id, value: values, label };
+        prost::encoding::message::encode(SAMPLE_FIELD, &sample, &mut bytes);
     }
     let lost = encoder.string(&format!("{LOST_COMMENT}{}", profile.lost));
     encoder.out.comment.push(lost);
@@ -109,7 +111,8 @@ fn message(profile: &Profile, view: &View) -> proto::Profile {
         (encoder.out.time_nanos, encoder.out.duration_nanos) = (span.start_ns, span.length_ns());
     }
     encoder.out.string_table = encoder.strings.into_iter().map(String::into_bytes).collect();
-    encoder.out
+    bytes.extend(encoder.out.encode_to_vec());
+    bytes
 }
 
 struct Encoder<'a> {

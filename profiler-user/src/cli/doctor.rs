@@ -1,0 +1,77 @@
+//! `pilotlight doctor`
+
+use std::ffi::OsString;
+use std::fmt::Write;
+use std::sync::Arc;
+
+use anyhow::Result;
+use clap::{Args, FromArgMatches};
+
+use super::sampling::{Purpose, Sampling};
+use super::{output, status};
+use crate::doctor::{self, Check, Status};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print the findings as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    let mut checks = doctor::examine();
+    checks.push(self_test().map_or_else(
+        |error| Check::of_error("self_test", Status::Fail, &error),
+        |found| Check::ok("self_test", found),
+    ));
+    let is_ok = checks.iter().all(|check| check.status != Status::Fail);
+    output::print(&if arguments.json {
+        format!("{:#}", serde_json::json!({ "ok": is_ok, "checks": checks }))
+    } else {
+        report(&checks, is_ok)
+    })?;
+    Ok(if is_ok { 0 } else { status::FAILURE })
+}
+
+/// Records a second of our own workload, as `record` would.
+fn self_test() -> Result<String> {
+    let options =
+        ["doctor", "--as-root", "--max-debug-info", "0", "-F", "199", "--"].map(OsString::from);
+    let words = options
+        .into_iter()
+        .chain([std::env::current_exe()?.into(), doctor::WORKLOAD_COMMAND.into()]);
+    let sampling = Sampling::from_arg_matches(
+        &Sampling::augment_args(clap::Command::new("doctor")).try_get_matches_from(words)?,
+    )?;
+    super::block_on(async {
+        let run = sampling.start(&Purpose::RECORDING, None, &[], Vec::new(), Arc::default())?;
+        let (profile, ender) = run.until_end(None, || true).await?;
+        ender.status().await;
+        doctor::check_profile(&profile)
+    })
+}
+
+fn report(checks: &[Check], is_ok: bool) -> String {
+    let mut text = String::new();
+    for check in checks {
+        let status = match check.status {
+            Status::Ok => "ok",
+            Status::Warn => "warn",
+            Status::Fail => "FAIL",
+        };
+        let _ = writeln!(
+            text,
+            "{status:<5} {:<20} {}",
+            check.name,
+            crate::text::printable(&check.found)
+        );
+        if let Some(fix) = &check.fix {
+            let _ = writeln!(text, "{:<26} fix: {fix}", "");
+        }
+    }
+    text + if is_ok {
+        "\nThis host can be profiled."
+    } else {
+        "\nThis host cannot be profiled yet."
+    }
+}
