@@ -74,6 +74,12 @@ fn on_fork(context: RawTracePointContext) {
     target::inherit(task::Task::at(context.arg(1)));
 }
 
+/// `exec` renames the task just before it reports itself and its mappings.
+#[raw_tracepoint(tracepoint = "task_rename")]
+fn on_rename(_: RawTracePointContext) {
+    target::adopt();
+}
+
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]
 static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";

@@ -16,11 +16,22 @@ pub fn includes_current(pid: u32) -> bool {
         }
 }
 
-/// Gives a new process its parent's mark. That also clears the mark of a dead process with the
-/// same PID, so no program has to watch exits.
+/// Marks a new process if its parent is a target. That also clears the mark of a dead process with
+/// the same PID, so no program has to watch exits.
+///
+/// For a cgroup, marks tell only whose mappings user space should follow.
 #[inline(always)]
 pub fn inherit(child: Task) {
     if child.is_leader() {
-        set_bit(&TARGETS, child.visible_id(), bit(&TARGETS, task::current_ids().0));
+        set_bit(&TARGETS, child.visible_id(), includes_current(task::current_ids().0));
+    }
+}
+
+/// Marks a process that was moved into the cgroup, before its `exec` maps the new program.
+#[inline(always)]
+pub fn adopt() {
+    let (pid, tid) = task::current_ids();
+    if pid == tid && includes_current(pid) {
+        set_bit(&TARGETS, pid, true);
     }
 }

@@ -178,16 +178,18 @@ impl Capture {
         for cpu in cpus::online()? {
             capture.open_cpu(cpu)?;
         }
-        if let (Target::Processes(pids), Some(marks)) = (&capture.settings.target, &capture.marks) {
-            capture.already_running = marks.mark_families(pids);
-        }
+        capture.already_running = match (&capture.settings.target, &capture.marks, &capture.cgroup)
+        {
+            (Target::Processes(pids), Some(marks), _) => marks.mark_families(pids),
+            (_, Some(marks), Some(cgroup)) => {
+                target::cgroup_members(cgroup).into_iter().inspect(|&pid| marks.mark(pid)).collect()
+            }
+            _ => Vec::new(),
+        };
         capture.hooks = samplers::start_hooks(&capture.resolved, &mut capture.programs)?;
         if let Some(event) = capture.settings.off_cpu_event() {
-            let pids = capture
-                .cgroup
-                .as_ref()
-                .map_or_else(|| capture.already_running.clone(), target::cgroup_members);
-            capture.own_records = sleepers::samples(&pids, event, &capture.programs.waiting()?);
+            capture.own_records =
+                sleepers::samples(&capture.already_running, event, &capture.programs.waiting()?);
             capture.counts.taken_otherwise.add(capture.own_records.len() as u64);
         }
         Ok(capture)
@@ -222,7 +224,7 @@ impl Capture {
         }
     }
 
-    /// Says which processes are sampled, when the target is a command or some PIDs.
+    /// Says which processes are followed, unless all are.
     pub fn marks(&self) -> Option<Arc<Marks>> {
         self.marks.clone()
     }
@@ -257,6 +259,17 @@ impl Capture {
     pub fn drain(&mut self, records: &mut Vec<Record>) {
         records.append(&mut self.own_records);
         self.samples.drain(records, &self.counts);
+        // A process that was moved into the cgroup makes itself known by a sample.
+        if let (Some(marks), Some(_)) = (&self.marks, &self.cgroup) {
+            let sampled = records.iter().filter_map(|record| {
+                if let Body::Sample(sample) = &record.body {
+                    Some(sample.subject.pid)
+                } else {
+                    None
+                }
+            });
+            sampled.for_each(|pid| marks.mark(pid));
+        }
         let is_target = |pid| self.marks.as_ref().is_none_or(|marks| marks.contains(pid));
         for cpu in self.cpus.values_mut() {
             let mut last_ns = None;

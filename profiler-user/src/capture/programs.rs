@@ -88,7 +88,7 @@ impl Programs {
             ("PROCESSES", uses_tables),
             ("THREADS", settings.off_cpu_event().is_some()),
             ("WAITING", settings.off_cpu_event().is_some()),
-            ("TARGETS", config.0.target == target::PROCESSES),
+            ("TARGETS", settings.target != Target::All),
         ] {
             if !is_used {
                 loader.map_max_entries(map, 1);
@@ -111,9 +111,6 @@ impl Programs {
             .enumerate()
             .map(|(index, event)| load_sampler(&mut object, index, &event.source))
             .collect::<Result<_>>()?;
-        if config.0.target == target::PROCESSES {
-            program::<RawTracePoint>(&mut object, "on_fork")?.load().map_err(refusal)?;
-        }
         let counters = object.take_map("COUNTERS").context("no counters")?.try_into()?;
         Ok(Self { object, counters, logger, uses_tables, samplers, switch_link: None })
     }
@@ -136,15 +133,18 @@ impl Programs {
 
     /// From now on a marked process passes its mark to its children.
     pub fn follow_forks(&mut self, target: &Target) -> Result<Option<Marks>> {
-        let (Target::Command(_) | Target::Processes(_), Some(Map::Array(marks))) =
-            (target, self.object.map("TARGETS"))
+        let Some(Map::Array(marks)) = self.object.map("TARGETS").filter(|_| *target != Target::All)
         else {
             return Ok(None);
         };
         let marks = Marks::map(marks.fd())?;
-        program::<RawTracePoint>(&mut self.object, "on_fork")?
-            .attach("sched_process_fork")
-            .map_err(refusal)?;
+        let for_cgroup =
+            matches!(target, Target::Cgroup(_)).then_some(("on_rename", "task_rename"));
+        for (name, tracepoint) in [("on_fork", "sched_process_fork")].into_iter().chain(for_cgroup)
+        {
+            let program = program::<RawTracePoint>(&mut self.object, name)?;
+            program.load().and_then(|()| program.attach(tracepoint)).map_err(refusal)?;
+        }
         Ok(Some(marks))
     }
 
