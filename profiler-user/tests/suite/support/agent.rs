@@ -5,14 +5,14 @@ use std::process::Command;
 use super::folded::Profile;
 use super::host::{self, pilotlight};
 use super::http::{self, Response};
-use super::process::Process;
+use super::process::{Finished, Process};
 use super::scratch::Scratch;
 use super::wait;
 
 pub struct Agent {
     pub process: Process,
     pub address: String,
-    _data: Scratch,
+    _data: Option<Scratch>,
 }
 
 impl Agent {
@@ -21,17 +21,38 @@ impl Agent {
         Self::start_with(pilotlight(), arguments)
     }
 
-    pub fn start_with(mut pilotlight: Command, arguments: &[&str]) -> Self {
-        let has_target = arguments.iter().any(|word| ["-p", "--cgroup", "--"].contains(word));
-        assert!(has_target || host::is_guest(), "with no target, it would profile the whole host");
+    pub fn start_with(pilotlight: Command, arguments: &[&str]) -> Self {
         let data = Scratch::new();
-        pilotlight.args(["agent", "--listen", "127.0.0.1:0", "--data-dir", data.folder()]);
-        let process = Process::spawn(pilotlight.args(arguments));
+        let agent = Self::launch(&mut agent_command(pilotlight, data.folder(), arguments));
+        Self { _data: Some(data), ..agent }
+    }
+
+    /// With a data folder that outlives it.
+    pub fn start_in(folder: &str, arguments: &[&str]) -> Self {
+        Self::launch(&mut agent_command(pilotlight(), folder, arguments))
+    }
+
+    /// For a whole command line, which must name a target and a free port.
+    pub fn launch(command: &mut Command) -> Self {
+        let process = Process::spawn(command);
         let address = process.await_output("stderr", "listening on http://");
         let address = address.split([' ', '/']).next().unwrap().to_owned();
-        let agent = Self { process, address, _data: data };
+        let agent = Self { process, address, _data: None };
         wait::until("the agent to be ready", || agent.get("/readyz").status == 200);
         agent
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    /// Ends it as a service manager does.
+    #[track_caller]
+    pub fn stop(self) -> Finished {
+        self.process.signal(libc::SIGTERM);
+        let finished = self.process.finish();
+        finished.assert_status(0);
+        finished
     }
 
     pub fn get(&self, path: &str) -> Response {
@@ -53,6 +74,14 @@ impl Agent {
             condition(&metrics).then_some(metrics)
         })
     }
+}
+
+/// `pilotlight agent` on a free port.
+pub fn agent_command(mut pilotlight: Command, folder: &str, arguments: &[&str]) -> Command {
+    let has_target = arguments.iter().any(|word| ["-p", "--cgroup", "--"].contains(word));
+    assert!(has_target || host::is_guest(), "with no target, it would profile the whole host");
+    pilotlight.args(["agent", "--listen", "127.0.0.1:0", "--data-dir", folder]).args(arguments);
+    pilotlight
 }
 
 pub struct Metrics {

@@ -27,6 +27,11 @@ impl Response {
         self
     }
 
+    #[track_caller]
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_slice(&self.assert_status(200).body).unwrap()
+    }
+
     /// The message of an `{"error": ...}` body.
     #[track_caller]
     pub fn error(&self) -> String {
@@ -36,10 +41,15 @@ impl Response {
 }
 
 pub fn get(address: &str, path: &str) -> Response {
+    get_with(address, path, &[&format!("Host: {address}")])
+}
+
+/// As `get`, with exactly these header lines.
+pub fn get_with(address: &str, path: &str, headers: &[&str]) -> Response {
     let mut stream = TcpStream::connect(address).unwrap();
     stream.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
     // In HTTP/1.0 a body is never chunked, and ends with the connection.
-    let request = format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n");
+    let request = format!("GET {path} HTTP/1.0\r\n{}\r\n\r\n", headers.join("\r\n"));
     stream.write_all(request.as_bytes()).unwrap();
     let mut bytes = Vec::new();
     stream.read_to_end(&mut bytes).unwrap();
@@ -52,11 +62,20 @@ pub fn get(address: &str, path: &str) -> Response {
 
 /// As `get`, from a socket that belongs to another user.
 pub fn get_as(user: u32, address: &str, path: &str) -> Response {
+    as_user(user, || get(address, path))
+}
+
+pub fn as_user(user: u32, request: impl FnOnce() -> Response + Send) -> Response {
     let request = || {
         // SAFETY: `setfsuid` takes no pointers. It changes only this thread, whose new sockets
         // then belong to that user.
         unsafe { libc::setfsuid(user) };
-        get(address, path)
+        request()
     };
     std::thread::scope(|scope| scope.spawn(request).join().unwrap())
+}
+
+/// Text as the value of a URL's parameter.
+pub fn encoded(text: &str) -> String {
+    text.bytes().map(|byte| format!("%{byte:02X}")).collect()
 }
