@@ -7,23 +7,37 @@ pub struct Figure {
     unit: &'static str,
     /// One for each repeat, sorted.
     values: Vec<f64>,
-    limit: Option<f64>,
+    goal: Option<Goal>,
+}
+
+#[derive(Clone, Copy)]
+enum Goal {
+    AtMost(f64),
+    AtLeast(f64),
 }
 
 impl Figure {
     pub fn new(name: &'static str, unit: &'static str, values: impl Iterator<Item = f64>) -> Self {
         let mut values: Vec<f64> = values.collect();
         values.sort_by(f64::total_cmp);
-        Self { name, unit, values, limit: None }
+        Self { name, unit, values, goal: None }
     }
 
     /// Sets a goal for the median.
     pub fn at_most(self, limit: f64) -> Self {
-        Self { limit: Some(limit), ..self }
+        Self { goal: Some(Goal::AtMost(limit)), ..self }
+    }
+
+    pub fn at_least(self, limit: f64) -> Self {
+        Self { goal: Some(Goal::AtLeast(limit)), ..self }
     }
 
     pub fn misses_goal(&self) -> bool {
-        self.limit.is_some_and(|limit| self.median().is_nan() || self.median() > limit)
+        let is_met = |goal| match goal {
+            Goal::AtMost(limit) => self.median() <= limit,
+            Goal::AtLeast(limit) => self.median() >= limit,
+        };
+        !self.goal.is_none_or(is_met)
     }
 
     fn median(&self) -> f64 {
@@ -33,12 +47,16 @@ impl Figure {
 
 impl fmt::Display for Figure {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Self { name, unit, values, limit } = self;
+        let Self { name, unit, values, goal } = self;
         let (median, least, most) = (self.median(), values[0], values[values.len() - 1]);
         write!(out, "{name:<40} {median:>8.2} {unit:<5} ({least:.2} to {most:.2})")?;
-        if let Some(limit) = limit {
+        if let Some(goal) = goal {
+            let (side, limit) = match goal {
+                Goal::AtMost(limit) => ("most", limit),
+                Goal::AtLeast(limit) => ("least", limit),
+            };
             let verdict = if self.misses_goal() { "MISSED" } else { "met" };
-            write!(out, "  goal: at most {limit:.2}, {verdict}")?;
+            write!(out, "  goal: at {side} {limit:.2}, {verdict}")?;
         }
         Ok(())
     }

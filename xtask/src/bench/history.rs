@@ -1,0 +1,168 @@
+//! A week of a busy 64-core host, replayed from recorded stacks by the example `replay`: its size,
+//! the time of queries, and the memory that writing and answering take.
+
+use std::fs;
+use std::net::{TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use super::Bench;
+use super::process::Process;
+use super::report::Figure;
+use crate::command::Checked;
+
+const REPEATS: usize = 9;
+const MEBIBYTE: f64 = 1024.0 * 1024.0;
+const HOUR: i64 = 3600;
+/// Ranges end this long before the week does, so that they need blocks of every tier.
+const OFFSET: i64 = 7 * 60 + 20;
+
+/// Each runs for about five seconds.
+const PROGRAMS: [(&str, &str); 4] = [
+    (
+        "g++",
+        r#"printf '#include <regex>\nbool has(char *t) { return regex_search(t, std::regex("a+")); }' |
+           g++ -O2 -x c++ -c - -o search.o"#,
+    ),
+    (
+        "python3",
+        "/usr/bin/python3 -c 'import ast, glob, json, os, re, time, zlib
+for name in glob.glob(os.path.dirname(os.__file__) + \"/*.py\") * 9:
+    if time.process_time() > 5: break
+    tree = ast.dump(ast.parse(open(name, \"rb\").read()))
+    zlib.compress(json.dumps(sorted(re.findall(\"[a-z]+\", tree))).encode())'",
+    ),
+    (
+        "perl",
+        r#"perl -e 'until ((times)[0] > 5) {
+            my %seen = map { ("key $_" => $_ * $_) } 1 .. 5000;
+            my @sevens = grep { /7\d*$/ } sort { $seen{$b} <=> $seen{$a} } keys %seen; }'"#,
+    ),
+    ("xz", "tar -cC /usr include | head -c 12M | xz --threads=1 > include.tar.xz"),
+];
+
+/// Each is elapsed and CPU milliseconds.
+struct Times {
+    hour: [f64; 2],
+    hour_of_tenth: [f64; 2],
+    day: [f64; 2],
+    graph: [f64; 2],
+}
+
+pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
+    let recordings: Vec<_> =
+        PROGRAMS.iter().map(|(name, script)| record(bench, name, script)).collect::<Result<_>>()?;
+    let mut replay = Command::new(bench.pilotlight.with_file_name("examples/replay"));
+    let replay: Value = serde_json::from_str(&replay.arg(&bench.folder).args(recordings).read()?)?;
+    let number = |path: &str| replay.pointer(path).and_then(Value::as_f64).unwrap_or(f64::NAN);
+    let end = number("/end") as i64 - OFFSET;
+
+    let [week, tenth] = ["week", "tenth"].map(|name| bench.folder.join(name));
+    let timed = |folder: &Path, length: i64, output: &[&str]| -> Result<[f64; 2]> {
+        let (mut query, start) = (query(bench, end, length), Instant::now());
+        let usage = Process::spawn(query.args(output).arg("--data-dir").arg(folder))?.finish()?;
+        let seconds = [start.elapsed().as_secs_f64(), usage.user_seconds + usage.system_seconds];
+        Ok(seconds.map(|seconds| seconds * 1e3))
+    };
+    let repeat = |_| {
+        Ok(Times {
+            hour: timed(&week, HOUR, &[])?,
+            hour_of_tenth: timed(&tenth, HOUR, &[])?,
+            day: timed(&week, 24 * HOUR, &[])?,
+            graph: timed(&week, HOUR, &["-o", "hour.svg"])?,
+        })
+    };
+    let times: Vec<Times> = (0..REPEATS).map(repeat).collect::<Result<_>>()?;
+    let time =
+        |name, unit, value: fn(&Times) -> f64| Figure::new(name, unit, times.iter().map(value));
+    let folded = query(bench, end, 24 * HOUR).args(["-o", "-", "--data-dir"]).arg(&week).read()?;
+    let samples_in = |text: &str| -> f64 {
+        let lines = folded.lines().filter(|line| line.contains(text));
+        lines.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
+    };
+    let one = |name, unit, value: f64| Figure::new(name, unit, std::iter::once(value));
+    let agent_peaks = agent_peaks(bench, &week, end)?;
+    let all_pprof = number("/pprof_bytes") * number("/windows");
+    Ok(vec![
+        one("distinct stacks recorded", "", number("/recorded_stacks")),
+        one("distinct stacks in a window", "", number("/window_stacks")),
+        one("the week on disk, with the log", "MiB", number("/disk_bytes") / MEBIBYTE)
+            .at_most(1024.0),
+        one("kept as windows", "h", number("/tier_hours/0")),
+        one("kept as minutes", "h", number("/tier_hours/1")).at_least(24.0),
+        one("kept as ten minutes", "h", number("/tier_hours/2")),
+        one("kept as hours", "h", number("/tier_hours/3")).at_least(168.0),
+        one("a window as gzipped pprof", "KiB", number("/pprof_bytes") / 1024.0),
+        one("a window as a block", "KiB", number("/block_bytes/0") / 1024.0),
+        one("a gzipped pprof a window / the week", "times", all_pprof / number("/disk_bytes"))
+            .at_least(5.0),
+        time("query of an hour", "ms", |times| times.hour[0]).at_most(100.0),
+        time("  its CPU time", "ms", |times| times.hour[1]),
+        time("query of a day", "ms", |times| times.day[0]).at_most(500.0),
+        time("  its CPU time", "ms", |times| times.day[1]),
+        one(
+            "  its samples that end in [pruned]",
+            "%",
+            100.0 * samples_in("[pruned]") / samples_in(""),
+        ),
+        time("flame graph of an hour", "ms", |times| times.graph[0]),
+        time("  its CPU time", "ms", |times| times.graph[1]),
+        time("an hour, in ten times the history", "times", |times| {
+            times.hour[0] / times.hour_of_tenth[0]
+        })
+        .at_most(1.5),
+        one("CPU to draw and store an hour", "s", number("/hour_cpu_seconds")),
+        one("writer's peak memory, first hour", "MiB", number("/writer_bytes/0") / MEBIBYTE),
+        one("writer's peak memory, last hour", "MiB", number("/writer_bytes/1") / MEBIBYTE),
+        one("agent's peak RSS, first queries", "MiB", agent_peaks[0]),
+        one("agent's peak RSS, last queries", "MiB", agent_peaks[REPEATS - 1]).at_most(100.0),
+    ])
+}
+
+fn pilotlight(bench: &Bench) -> Command {
+    let mut command = Command::new(&bench.pilotlight);
+    command.env_remove("SUDO_UID").env_remove("SUDO_GID").current_dir(&bench.folder);
+    command
+}
+
+fn record(bench: &Bench, name: &str, script: &str) -> Result<PathBuf> {
+    let file = bench.folder.join(format!("{name}.pb.gz"));
+    let mut record = pilotlight(bench);
+    record.args(["record", "-F", "4999", "-o"]).arg(&file).args(["--", "sh", "-c", script]);
+    Process::spawn(&mut record)?.finish()?;
+    Ok(file)
+}
+
+fn query(bench: &Bench, end: i64, length: i64) -> Command {
+    let mut query = pilotlight(bench);
+    query.args(["query", "--since", &(end - length).to_string(), "--until", &end.to_string()]);
+    query
+}
+
+/// The peak RSS of an agent on the week, after each round of asking it for an hour, a day and the week.
+fn agent_peaks(bench: &Bench, week: &Path, end: i64) -> Result<Vec<f64>> {
+    let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string();
+    let target = Process::spawn(Command::new("sleep").arg("1h"))?;
+    let mut agent = pilotlight(bench);
+    agent.args(["agent", "--listen", &address, "-p", &target.pid().to_string(), "--data-dir"]);
+    let agent = Process::spawn(agent.arg(week))?;
+    let start = Instant::now();
+    while TcpStream::connect(&address).is_err() {
+        ensure!(start.elapsed() < Duration::from_secs(60), "the agent did not start");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    let round = |_| {
+        for length in [HOUR, 24 * HOUR, 167 * HOUR] {
+            let url = format!("http://{address}");
+            Process::spawn(query(bench, end, length).args(["--agent", &url]))?.finish()?;
+        }
+        let status = fs::read_to_string(format!("/proc/{}/status", agent.pid()))?;
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no RSS")?;
+        Ok(peak.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
+    };
+    (0..REPEATS).map(round).collect()
+}
