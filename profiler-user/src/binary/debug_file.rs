@@ -21,7 +21,8 @@ pub fn find_debug_file(binary: &Binary) -> Option<(Contents, Layout)> {
             object::File::parse(contents.bytes()).ok()?.gnu_debuglink().ok()??;
         Some((Path::new(OsStr::from_bytes(name)).file_name()?.to_owned(), checksum))
     })?;
-    let folder = binary.path.parent().unwrap_or(Path::new("/"));
+    let path = path_in_own_root(binary);
+    let folder = path.parent().unwrap_or(Path::new("/"));
     let mirrored = Path::new(DEBUG_FOLDER).join(folder.strip_prefix("/").unwrap_or(folder));
     let linked = link.iter().flat_map(|(name, _)| {
         [folder.join(name), folder.join(".debug").join(name), mirrored.join(name)]
@@ -43,6 +44,15 @@ pub fn find_debug_file(binary: &Binary) -> Option<(Contents, Layout)> {
     })
 }
 
+/// `/proc` gives the paths of a process in a chroot from outside it.
+fn path_in_own_root(binary: &Binary) -> PathBuf {
+    let inner = || {
+        let root = std::fs::read_link(format!("/proc/{}/root", binary.whereabouts()?.tid)).ok()?;
+        Some(Path::new("/").join(binary.path.strip_prefix(root).ok()?))
+    };
+    inner().unwrap_or_else(|| binary.path.clone())
+}
+
 pub fn build_id_path(folder: &Path, build_id: &[u8]) -> Option<PathBuf> {
     let (first, rest) = build_id.split_first()?;
     Some(folder.join(format!(".build-id/{first:02x}/{}.debug", crate::text::hex(rest))))
@@ -61,7 +71,7 @@ pub fn find_shared_debug_file(
 ) -> Option<(Contents, Layout)> {
     // A relative path starts at the debug file, which is beside the binary or in the build-ID folder.
     let path = Path::new(OsStr::from_bytes(path));
-    let named = binary.path.parent().map(|folder| folder.join(path));
+    let named = path_in_own_root(binary).parent().map(|folder| folder.join(path));
     let in_dwz_folder =
         path.strip_prefix("../..").ok().map(|rest| Path::new(DEBUG_FOLDER).join(rest));
     let paths = build_id_path(DEBUG_FOLDER.as_ref(), build_id)
@@ -76,7 +86,8 @@ pub fn find_shared_debug_file(
 
 /// The `.dwp` beside a binary that was built with split DWARF. Its units carry IDs of their own.
 pub fn find_package(binary: &Binary) -> Option<(Contents, Layout)> {
-    candidates(binary, vec![binary.path.with_added_extension("dwp")]).find_map(with_layout)
+    candidates(binary, vec![path_in_own_root(binary).with_added_extension("dwp")])
+        .find_map(with_layout)
 }
 
 /// A file in our own cache, if it is what the server said it was.

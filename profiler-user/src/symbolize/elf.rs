@@ -3,6 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
+use object::{Object, ObjectSymbol};
 
 use super::exports::Exports;
 use super::sources::Sources;
@@ -59,7 +60,6 @@ impl ElfSymbols {
             contents,
             blazesym: builder.enable_inlined_fns(true).build(),
             sources,
-
             inlined_frames: options.inlined_frames,
         })
     }
@@ -96,6 +96,9 @@ impl ElfSymbols {
                 Some(Ok(Some(symbols))) => return self.contents.is_intact().then_some(symbols),
                 Some(Ok(None)) => index += 1,
                 failure => {
+                    if let Some(name) = self.malformed_name(address) {
+                        return Some(vec![Symbol::bare(&texts.share(&name), FrameKind::Native)]);
+                    }
                     log::debug!(
                         "giving up on a source of symbols: {:?}",
                         failure.and_then(Result::err)
@@ -105,6 +108,22 @@ impl ElfSymbols {
             }
         }
         guarded(&self.contents, || self.go_symbol(address, texts))?.map(|symbol| vec![symbol])
+    }
+
+    /// blazesym fails on a name that is not UTF-8, which says nothing about the file's others.
+    fn malformed_name(&self, address: ElfAddress) -> Option<String> {
+        const MAX_SYMBOLS: usize = 1 << 20;
+        let search = |bytes: &[u8]| {
+            let file = object::File::parse(bytes).ok()?;
+            let symbols = file.symbols().chain(file.dynamic_symbols()).take(MAX_SYMBOLS);
+            let name = symbols
+                .filter(|symbol| address.0.wrapping_sub(symbol.address()) < symbol.size())
+                .filter_map(|symbol| symbol.name_bytes().ok())
+                .find(|name| str::from_utf8(name).is_err())?;
+            Some(String::from_utf8_lossy(name).into_owned())
+        };
+        let mut files = self.sources.held().iter().chain([&*self.contents]);
+        files.find_map(|file| guarded(file, || search(file.bytes()))?)
     }
 
     fn go_symbol(&self, address: ElfAddress, texts: &mut Texts) -> Option<Symbol> {
@@ -149,11 +168,21 @@ impl ElfSymbols {
         let name = self.exports.name_at(address).unwrap_or(&found.name);
         let mut symbols = vec![symbol(name, FrameKind::Native, found.code_info.as_deref())];
         let inlined = found.inlined.iter().take(if self.inlined_frames { MAX_INLINED } else { 0 });
-        symbols.extend(
-            inlined.filter(|inlined| !inlined.name.is_empty()).map(|inlined| {
-                symbol(&inlined.name, FrameKind::Inlined, inlined.code_info.as_ref())
-            }),
-        );
+        let shared = inlined
+            .clone()
+            .any(|inlined| inlined.name.is_empty())
+            .then(|| self.sources.shared.as_ref()?.inlined_at(address))
+            .flatten()
+            .filter(|names| names.len() == found.inlined.len());
+        for (depth, inlined) in inlined.enumerate() {
+            let name = match &shared {
+                Some(names) if inlined.name.is_empty() => names[depth].as_str(),
+                _ => &inlined.name,
+            };
+            if !name.is_empty() {
+                symbols.push(symbol(name, FrameKind::Inlined, inlined.code_info.as_ref()));
+            }
+        }
         symbols
     }
 

@@ -14,6 +14,7 @@ const ENTRY_BYTES: usize = 64;
 const CHUNK_BYTES: usize = 64 << 10;
 /// Bounds the time of one look-up.
 const MAX_CHUNKS_AT_ONCE: usize = 1 << 14;
+const TAIL_BYTES: usize = 32;
 const DUMP_MAGIC: u32 = 0x4a69_5444;
 const CODE_LOAD: u32 = 0;
 const CODE_MOVE: u32 = 1;
@@ -24,6 +25,8 @@ pub struct JitNames {
     code: BTreeMap<u64, (u64, Box<str>)>,
     bytes: usize,
     read_until: u64,
+    /// The bytes before `read_until`. If they change, a perf map was written afresh.
+    tail: [u8; TAIL_BYTES],
     /// Samples up to this time need no new read.
     current_until_ns: u64,
 }
@@ -48,7 +51,7 @@ impl JitNames {
 
     fn read_new(&mut self, file: &File, format: JitFormat, time_ns: u64) {
         let length = file.metadata().map_or(0, |status| status.len());
-        if length < self.read_until && format == JitFormat::PerfMap {
+        if format == JitFormat::PerfMap && self.tail != self.tail_of(file) {
             *self = Self::default();
         }
         self.current_until_ns = crate::clock::monotonic_ns();
@@ -60,10 +63,17 @@ impl JitNames {
                 JitFormat::Jitdump => self.take_records(&chunk[..read], time_ns),
             };
             self.read_until += used as u64;
+            self.tail = self.tail_of(file);
             if used == 0 || self.read_until >= length {
                 return;
             }
         }
+    }
+
+    fn tail_of(&self, file: &File) -> [u8; TAIL_BYTES] {
+        let (mut tail, length) = ([0; TAIL_BYTES], self.read_until.min(TAIL_BYTES as u64));
+        let _ = file.read_at(&mut tail[..length as usize], self.read_until - length);
+        tail
     }
 
     /// Returns how many bytes were used. A last line that is half written waits for its end.

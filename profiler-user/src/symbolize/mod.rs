@@ -6,6 +6,7 @@ mod exports;
 mod jit;
 mod kernel;
 mod plt;
+mod shared_dwarf;
 mod sources;
 
 use std::rc::Rc;

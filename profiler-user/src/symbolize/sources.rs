@@ -11,6 +11,7 @@ use blazesym::symbolize::source::{Elf, Source};
 use object::{CompressionFormat, Object, ObjectSection};
 use tempfile::TempDir;
 
+use super::shared_dwarf::SharedDwarf;
 use crate::binary::{
     Binary, Contents, Layout, build_id_path, find_package, find_shared_debug_file, guarded,
 };
@@ -24,6 +25,7 @@ pub struct Sources {
     pub list: Vec<Source<'static>>,
     /// The DWARF that they hold, unpacked.
     pub debug_bytes: u64,
+    pub shared: Option<SharedDwarf>,
     links: Option<TempDir>,
     /// What the links lead to.
     held: Vec<Contents>,
@@ -32,6 +34,10 @@ pub struct Sources {
 impl Sources {
     pub fn debug_folder(&self) -> Option<&Path> {
         self.links.as_ref().map(TempDir::path)
+    }
+
+    pub fn held(&self) -> &[Contents] {
+        &self.held
     }
 
     pub fn hold(&mut self, file: Contents) {
@@ -89,6 +95,8 @@ impl Sources {
                 .filter(|found| build_id.len() >= 8 && is_usable(found))?;
             self.link(&build_id_path(Path::new(""), &build_id)?, &shared)?;
             self.debug_bytes += layout.debug_bytes;
+            let load = || guarded(&shared, || SharedDwarf::load(file.bytes(), shared.bytes()));
+            self.shared = guarded(file, load).flatten().flatten();
             self.hold(shared);
         }
         let Some((package, layout)) =
