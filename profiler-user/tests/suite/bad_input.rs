@@ -133,7 +133,9 @@ fn no_samples_is_said_in_words() {
     let mut command = pilotlight();
     command.current_dir(files.folder()).args(["record", "-d", "200ms", "-p", &idle.pid()]);
     let output = run(&mut command);
-    assert!(output.stderr.contains("no samples"), "{}", output.stderr);
+    for wanted in ["no samples", "-e off-cpu"] {
+        assert!(output.stderr.contains(wanted), "{}", output.stderr);
+    }
 }
 
 #[test]
