@@ -144,8 +144,11 @@ impl RecordedFiles {
     }
 }
 
-/// perf keeps 20 bytes of a build ID, and before 5.11 padded shorter ones with zeros.
+/// perf keeps 20 bytes of a build ID. It reads a shorter one in whole 4-byte words, whatever
+/// follows it in the file, and before 5.11 filled the rest with zeros.
 pub fn is_same_build(found: &[u8], recorded: &[u8]) -> bool {
+    let is_rounded_up = recorded.len() == found.len().next_multiple_of(4);
+    let recorded = if is_rounded_up { &recorded[..found.len()] } else { recorded };
     let padded = |id: &[u8]| -> [u8; 20] {
         std::array::from_fn(|index| id.get(index).copied().unwrap_or(0))
     };
@@ -166,4 +169,24 @@ fn is_inode(found: &Found, file: &MappedFile) -> bool {
     };
     [0, found.stamp.inode].contains(&file.inode)
         && (file.generation == 0 || generation().is_none_or(|now| now == file.generation))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn build_ids_match_as_perf_keeps_them() {
+        let cases: [(&[u8], &[u8], bool); 6] = [
+            (b"12345", b"12345xyz", true),
+            (b"1234", b"1234\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0", true),
+            (&[7; 32], &[7; 20], true),
+            (b"1234", b"12345678", false),
+            (b"1234", b"1235", false),
+            (b"", b"1234", false),
+        ];
+        for (found, recorded, is_same) in cases {
+            assert_eq!(is_same_build(found, recorded), is_same, "{found:?} and {recorded:?}");
+        }
+    }
 }

@@ -89,7 +89,7 @@ impl Reader {
         }
         let header = header::read(&file).ok_or_else(no_header)?;
         if header.description.is_part_of_directory {
-            let advice = "join its parts with `perf inject -i FOLDER -o FILE`, and convert that";
+            let advice = "record again without --threads";
             return Err(problem("it is one part of what `perf record --threads` wrote", advice));
         }
         file.seek(SeekFrom::Start(header.records.start))?;
