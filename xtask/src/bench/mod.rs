@@ -1,11 +1,17 @@
 //! `cargo xtask bench`: pilotlight's costs, as ratios to peers. Each file here is one benchmark,
 //! or a tool of theirs. Contenders take turns, so that a busy machine slows them alike.
 
+mod agent;
 mod bpf_time;
+mod convert;
 mod fdinfo;
 mod footprint;
+mod history;
+mod large_debug_info;
+mod off_cpu;
 mod process;
 mod report;
+mod soak;
 
 use std::fs;
 use std::path::PathBuf;
@@ -20,8 +26,17 @@ use crate::{cargo, gcc, install};
 
 type Benchmark = fn(&Bench) -> Result<Vec<Figure>>;
 
-const BENCHMARKS: [(&str, Benchmark); 2] =
-    [("bpf-time", bpf_time::measure), ("footprint", footprint::measure)];
+const BENCHMARKS: [(&str, Benchmark); 7] = [
+    ("bpf-time", bpf_time::measure),
+    ("convert", convert::measure), ("footprint", footprint::measure),
+    ("history", history::measure),
+    ("large-debug-info", large_debug_info::measure),
+    ("off-cpu", off_cpu::measure),
+    ("soak", soak::measure),
+];
+
+/// Takes half an hour, so it runs only when named.
+const LONG: &str = "soak";
 
 const HERTZ: u32 = 997;
 
@@ -34,10 +49,14 @@ pub fn main(names: &[String]) -> Result<()> {
         let advice = known.join(", ");
         ensure!(known.contains(&name.as_str()), "there is no benchmark {name}\n  try: {advice}");
     }
-    install::packages(&["linux-perf"])?;
+    install::packages(&["g++", "linux-perf", "perl", "python3", "xz-utils"])?;
     let pilotlight = match std::env::var_os(BUILT_VARIABLE) {
         Some(path) => path.into(),
-        None => cargo::build_pilotlight("release")?,
+        None => {
+            let build = ["build", "--release", "--bin", "pilotlight", "--example", "replay"];
+            let [pilotlight] = cargo::executables(&build, ["pilotlight"])?;
+            pilotlight
+        }
     };
     if !is_root() {
         return as_root("env")
@@ -51,7 +70,7 @@ pub fn main(names: &[String]) -> Result<()> {
     let bench = Bench::new(pilotlight)?;
     let mut missed = 0;
     for (name, measure) in BENCHMARKS {
-        if names.is_empty() || names.iter().any(|wanted| wanted == name) {
+        if (names.is_empty() && name != LONG) || names.iter().any(|wanted| wanted == name) {
             println!("{name}: median (least to most)");
             for figure in measure(&bench).context(name)? {
                 println!("  {figure}");

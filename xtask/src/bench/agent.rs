@@ -1,0 +1,123 @@
+//! An agent at its defaults, on a cgroup of its own, for benchmarks of what it holds and loses.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::process::Process;
+use super::{Bench, fdinfo};
+
+pub const BUDGET_MEBIBYTES: f64 = 128.0;
+const MEBIBYTE: f64 = 1024.0 * 1024.0;
+
+pub struct Agent {
+    process: Process,
+    address: SocketAddr,
+    cgroup: Cgroup,
+}
+
+/// Sizes are in MiB.
+pub struct Holdings {
+    pub resident: f64,
+    pub peak_resident: f64,
+    pub maps: f64,
+    pub descriptors: f64,
+}
+
+impl Agent {
+    /// Returns once it is sampling, with 256 descriptors at most.
+    pub fn start(bench: &Bench, name: &str) -> Result<Self> {
+        let cgroup = Cgroup::new(name)?;
+        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+        let mut command = Command::new("sh");
+        command.args(["-c", "ulimit -n 256 && exec \"$@\"", "sh"]).arg(&bench.pilotlight);
+        command.args(["agent", "--listen", &address.to_string(), "--cgroup"]).arg(&cgroup.0);
+        command.arg("--data-dir").arg(bench.folder.join(format!("{name}-data")));
+        let agent = Self { process: Process::spawn(&mut command)?, address, cgroup };
+        let mut waits = (0..600).map(|_| sleep(Duration::from_millis(100)));
+        ensure!(waits.any(|()| agent.get("/readyz").is_ok()), "the agent never became ready");
+        Ok(agent)
+    }
+
+    /// A command that runs `program` where the agent samples it.
+    pub fn watched(&self, program: &Path) -> Command {
+        let mut command = Command::new("sh");
+        command.args(["-c", "echo $$ >\"$0/cgroup.procs\" && exec \"$@\""]);
+        command.arg(&self.cgroup.0).arg(program);
+        command
+    }
+
+    pub fn holdings(&self) -> Result<Holdings> {
+        let pid = self.process.pid();
+        let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+        let size = |name| -> Result<f64> {
+            let line = status.lines().find_map(|line| line.strip_prefix(name));
+            let kibibytes = line.context("the agent has died")?.trim_end_matches("kB").trim();
+            Ok(kibibytes.parse::<f64>()? / 1024.0)
+        };
+        Ok(Holdings {
+            resident: size("VmRSS:")?,
+            peak_resident: size("VmHWM:")?,
+            maps: fdinfo::map_bytes(pid)? as f64 / MEBIBYTE,
+            descriptors: fs::read_dir(format!("/proc/{pid}/fd"))?.count() as f64,
+        })
+    }
+
+    /// The sum of a metric's series.
+    pub fn metric(&self, name: &str) -> Result<f64> {
+        let text = self.get("/metrics")?;
+        let series = text.lines().filter(|line| line.split(['{', ' ']).next() == Some(name));
+        Ok(series.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum())
+    }
+
+    /// The percentage of all samples whose stack holds `frames`, once the open window has closed.
+    pub fn share(&self, frames: &str) -> Result<f64> {
+        sleep(Duration::from_secs(12));
+        let (mut all, mut matching) = (0.0, 0.0);
+        for line in self.get("/api/v1/profile?since=1h")?.lines() {
+            let (stack, count) = line.rsplit_once(' ').context("malformed folded text")?;
+            let count: f64 = count.parse()?;
+            all += count;
+            matching += if stack.contains(frames) { count } else { 0.0 };
+        }
+        ensure!(all > 0.0, "the agent took no samples");
+        Ok(100.0 * matching / all)
+    }
+
+    fn get(&self, path: &str) -> Result<String> {
+        let mut stream = TcpStream::connect(self.address)?;
+        write!(stream, "GET {path} HTTP/1.0\r\nHost: {}\r\n\r\n", self.address)?;
+        let mut response = String::new();
+        stream.read_to_string(&mut response)?;
+        let (head, body) = response.split_once("\r\n\r\n").context("a malformed response")?;
+        ensure!(head.split(' ').nth(1) == Some("200"), "cannot get {path}: {response}");
+        Ok(body.to_owned())
+    }
+}
+
+struct Cgroup(PathBuf);
+
+impl Cgroup {
+    fn new(name: &str) -> Result<Self> {
+        let mounts = fs::read_to_string("/proc/self/mounts")?;
+        let mut mounts = mounts.lines().map(|line| line.split(' ').collect::<Vec<_>>());
+        let mount = mounts.find(|fields| fields[2] == "cgroup2").context("there is no cgroup2")?;
+        let path = Path::new(mount[1]).join(format!("pilotlight-{name}-{}", std::process::id()));
+        fs::create_dir(&path).with_context(|| format!("cannot create {}", path.display()))?;
+        Ok(Self(path))
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        if let Err(error) = fs::remove_dir(&self.0) {
+            eprintln!("warning: cannot remove {}: {error}", self.0.display());
+        }
+    }
+}
