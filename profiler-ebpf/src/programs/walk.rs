@@ -63,12 +63,10 @@ impl Window {
         // A misaligned address keeps its low bits, and so never matches.
         let start = address & !(WINDOW_BYTES - 8);
         if start != self.start {
+            let words = self.words.as_mut_ptr().cast();
             // SAFETY: `words` holds one window.
-            if start % 8 != 0
-                || !unsafe {
-                    read_user(self.words.as_mut_ptr().cast(), WINDOW_BYTES as usize, start)
-                }
-            {
+            let read = || unsafe { read_user(words, WINDOW_BYTES as usize, start) };
+            if !start.is_multiple_of(8) || !read() {
                 return None;
             }
             self.start = start;
@@ -94,7 +92,7 @@ pub extern "C" fn walk_stack(area: u32) -> i32 {
 #[inline(always)]
 fn walk(scratch: &mut Scratch) {
     // SAFETY: an entry that is replaced under us changes its generation, which `find_rule` checks.
-    let Some(ranges) = (unsafe { PROCESSES.get(&scratch.header.process) }) else { return };
+    let Some(ranges) = (unsafe { PROCESSES.get(scratch.header.process) }) else { return };
     scratch.header.generation = ranges.generation as u32;
     scratch.walk.window.start = Window::EMPTY;
     scratch.walk.rewind_bytes = REWIND_BYTES;
@@ -161,7 +159,7 @@ fn find_rule(list: &ProcessRanges, generation: u32, address: u64) -> Option<Pack
     let key = PieceKey { file: range.file, number: (elf_address >> PIECE_SHIFT) as u32 };
     let within_piece = u64::from(elf_address as u16);
     // SAFETY: a piece that is replaced under us leads to a block with another owner.
-    let piece = unsafe { PIECES.get(&key) }?;
+    let piece = unsafe { PIECES.get(key) }?;
     let block = BLOCKS.get(piece.blocks[last_at_most(&piece.starts, within_piece)].into())?;
     let rule = block.rules[last_at_most(&block.starts, within_piece)];
     (read_again(&block.owner.file) == key.file && read_again(&block.owner.number) == key.number)
