@@ -10,8 +10,23 @@ use crate::command::{Checked, is_root};
 use crate::{bpf, cargo, install, suite, vm};
 
 /// What the tests profile, what reads their output, and the linters of scripts and units.
-const PACKAGES: [&str; 8] =
-    ["g++", "golang-go", "linux-perf", "perl", "python3", "shellcheck", "systemd", "xz-utils"];
+const PACKAGES: [&str; 15] = [
+    "debuginfod",
+    "dwz",
+    "g++",
+    "gcc-multilib",
+    "golang-go",
+    "iproute2",
+    "linux-perf",
+    "lld",
+    "mold",
+    "musl-tools",
+    "perl",
+    "python3",
+    "shellcheck",
+    "systemd",
+    "xz-utils",
+];
 
 const SCRIPTS: [&str; 6] = [
     ".ci/run",
@@ -36,10 +51,7 @@ pub fn main(arguments: &[String]) -> Result<()> {
     step("BPF objects", bpf::check)?;
     step("lints", lint)?;
     step("tests on this host", test_on_host)?;
-    step("tests in the guest", || {
-        ensure!(vm::run(&[])? == 0, "a test failed");
-        Ok(())
-    })
+    step("tests in the guest", vm::test)
 }
 
 fn step(name: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {

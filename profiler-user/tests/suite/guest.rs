@@ -1,19 +1,23 @@
 //! Tests that profile or change the whole host, and so run only under `cargo xtask vm`.
 
+use std::collections::BTreeSet;
 use std::fs;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+use crate::doctor::{check, examine};
 use crate::support::agent::Agent;
-use crate::support::folded::MOSTLY;
-use crate::support::host::{is_guest, pilotlight};
-use crate::support::process::run;
+use crate::support::colour::{assert_whole, copy};
+use crate::support::folded::{MOSTLY, Profile, Stack};
+use crate::support::host::{CAPABILITIES, binary, is_guest, pilotlight, sysctl, without};
+use crate::support::process::{Finished, Process, run};
 use crate::support::record::{Recording, record};
 use crate::support::scratch::Scratch;
-use crate::support::workload::{CHAIN, start_chain, workload};
+use crate::support::workload::{CHAIN, ENDLESS, start, start_chain, workload};
 
 /// Keeps `--include-ignored` from running these on a developer's machine.
 #[track_caller]
-fn require_guest() {
+pub fn require_guest() {
     assert!(is_guest(), "this test runs only in the guest\n  try: cargo xtask vm");
 }
 
@@ -51,7 +55,8 @@ fn all_takes_in_processes_old_and_new_and_no_idle_cpu() {
     let recording = Recording::start(&["-a"]);
     recording.await_sampling();
     old.await_cpu_time(std::time::Duration::from_secs(1));
-    drop(old);
+    // It stays in /proc for as long as a slow start may take to read it.
+    old.signal(libc::SIGSTOP);
     run(Command::new(workload("chain-static")).arg("1000")).assert_status(0);
     recording.process.signal(libc::SIGINT);
 
@@ -74,11 +79,17 @@ fn agent_profiles_the_whole_host_by_default() {
 
 #[test]
 #[ignore = "runs in the guest"]
-fn frames_in_a_kernel_module_are_named() {
+fn frames_in_a_module_loaded_later_are_named() {
     require_guest();
-    shell("for module in af_alg algif_hash wp512; do insmod /lib/modules/$module.ko; done");
-    let profile = record(&["--", &workload("hasher"), "1500"]).profile;
-    profile.assert_share(MOSTLY / 2.0, |stack| {
+    // The first burn has the kernel's symbols read before the modules are there.
+    let script = format!(
+        "{} 500; for module in af_alg algif_hash wp512; do insmod /lib/modules/$module.ko; done
+         {} 1500",
+        workload("reads"),
+        workload("hasher")
+    );
+    let profile = record(&["--", "sh", "-ec", &script]).profile;
+    profile.only(|stack| stack.process == "hasher").assert_share(MOSTLY / 2.0, |stack| {
         let in_module = stack.kernel.iter().any(|frame| frame.starts_with("wp512_"));
         in_module && stack.reaches_libc_entry() && stack.has("hash")
     });
@@ -115,6 +126,11 @@ fn hidden_kernel_symbols_cost_only_the_names_of_kernel_frames() {
     let _hidden = Setting::change("/proc/sys/kernel/kptr_restrict", "2");
     let recorded = record(&["--", &workload("reads"), "1000"]);
     recorded.profile.assert_share(MOSTLY, |stack| stack.reaches_libc_entry() && stack.has("pump"));
+    let said = &recorded.output.stderr;
+    assert_eq!(said.matches("kernel frames are unnamed").count(), 1, "{said}");
+    let names: BTreeSet<_> =
+        recorded.profile.stacks.iter().flat_map(|stack| &stack.kernel).collect();
+    assert!(names.len() == 1 && names.iter().all(|name| name.starts_with('[')), "{names:?}");
     assert!(
         !recorded.folded.contains("ffffffff"),
         "kernel addresses got out:\n{}",
@@ -127,4 +143,182 @@ fn hidden_kernel_symbols_cost_only_the_names_of_kernel_frames() {
 fn offline_cpu_is_passed_over() {
     let _offline = Setting::change("/sys/devices/system/cpu/cpu1/online", "0");
     record(&["--", &workload("chain"), "1000"]).profile.assert_true_stack(CHAIN);
+}
+
+#[test]
+#[ignore = "runs in the guest"]
+fn cpu_that_comes_online_in_a_gap_is_sampled_like_the_others() {
+    let _offline = Setting::change("/sys/devices/system/cpu/cpu1/online", "0");
+    let _third = Setting::change("/sys/devices/system/cpu/cpu2/online", "1");
+    let _fourth = Setting::change("/sys/devices/system/cpu/cpu3/online", "1");
+    // An emulated agent is slow to drain its ring, and would cut stacks short.
+    let room = ["--snapshot-budget", "64MiB", "--ring-size", "16MiB"];
+    let agent = Agent::start(&[&["-F", "199", "--window", "500ms"], &room[..]].concat());
+    let files = Scratch::new();
+    let assert_sampled = |cpu: u32| {
+        let name = format!("on-{cpu}");
+        copy("chain", &files.path(&name));
+        let pinned = ["-c", &cpu.to_string(), &files.path(&name), ENDLESS];
+        let _chain = Process::spawn(Command::new("taskset").args(pinned));
+        let burns = |stack: &Stack| stack.process == name && stack.has("inner");
+        let profile = agent.await_profile(|profile| profile.count(burns) >= 30);
+        profile.only(burns).assert_true_stack(CHAIN);
+    };
+    [0, 2, 3].into_iter().for_each(assert_sampled);
+    let _online = Setting::change("/sys/devices/system/cpu/cpu1/online", "1");
+    assert_sampled(1);
+    // Off and on again at once: the list of CPUs looks the same, but its events are dead.
+    drop(Setting::change("/sys/devices/system/cpu/cpu3/online", "0"));
+    let _chain = Process::spawn(Command::new("taskset").args([
+        "-c",
+        "3",
+        &workload("red-program"),
+        ENDLESS,
+    ]));
+    let profile =
+        agent.await_profile(|profile| profile.count(|stack| stack.process == "red") >= 30);
+    assert_whole(&profile, &["red"], 90.0);
+}
+
+#[test]
+#[ignore = "runs in the guest"]
+fn host_without_tracefs_modules_or_counters_gives_cpu_profiles() {
+    require_guest();
+    assert!(!fs::read_to_string("/proc/mounts").unwrap().contains("tracefs"));
+    assert!(!fs::exists("/sys/bus/event_source/devices/cpu").unwrap());
+    // The second is what systemd's `ProcSubset=pid` does, which hides /proc/sys and kallsyms too.
+    for hide in ["mount --bind /dev/null /proc/modules", "mount -t proc -o subset=pid proc /proc"] {
+        let script =
+            format!("{hide}; exec {} record -o - -- {} 700", binary(), workload("red-program"));
+        let output = run(Command::new("unshare").args(["-m", "sh", "-ec", &script]));
+        assert_whole(&Profile::parse(&output.assert_status(0).stdout), &["red"], 100.0);
+    }
+}
+
+#[test]
+#[ignore = "runs in the guest"]
+fn bpf_programs_loaded_later_have_their_own_names() {
+    require_guest();
+    let profile = record(&["--", &workload("filters"), "700", "earlier", "later"]).profile;
+    for (name, other) in [("earlier", "later"), ("later", "earlier")] {
+        let is_in = |stack: &Stack, name| {
+            stack.kernel.iter().any(|frame| frame.starts_with("bpf_prog_") && frame.ends_with(name))
+        };
+        let running = profile.only(|stack| stack.process == name);
+        running.assert_share(50.0, |stack| is_in(stack, name));
+        running.assert_share(100.0, |stack| !is_in(stack, other));
+    }
+}
+
+#[test]
+#[ignore = "runs in the guest"]
+fn file_system_that_hangs_costs_only_its_own_programs() {
+    require_guest();
+    shell("grep -qw fuse /proc/filesystems || insmod /lib/modules/fuse.ko");
+    // The first hangs reads, and the second every request.
+    for signal in [libc::SIGUSR1, libc::SIGSTOP] {
+        let folder = Scratch::new();
+        let daemon = start("hanging", &[folder.folder(), &workload("chain")]);
+        let victim = Process::spawn(Command::new(folder.path("victim")).args(["0", ENDLESS]));
+        victim.await_output("stdout", "ready");
+        daemon.signal(signal);
+        let other = start_chain("chain");
+
+        let pids = format!("{},{}", victim.pid(), other.pid());
+        let agent = Agent::start(&[
+            "-F",
+            "99",
+            "--window",
+            "500ms",
+            "--snapshot-budget",
+            "64MiB",
+            "-p",
+            &pids,
+        ]);
+        let profile = agent.await_profile(|profile| {
+            ["victim", "chain"]
+                .iter()
+                .all(|name| profile.count(|stack| stack.process == *name) >= 50)
+        });
+        profile.only(|stack| stack.process == "chain").assert_true_stack(CHAIN);
+        let said = agent.stop().stderr;
+        assert!(said.contains("does not answer"), "{said}");
+        drop((daemon, victim));
+        shell(&format!("umount -l {}", folder.folder()));
+    }
+}
+
+/// Maps count as locked memory before Linux 5.11.
+#[test]
+#[ignore = "runs in the guest"]
+fn small_limit_on_locked_memory_is_raised_or_named() {
+    require_guest();
+    const CAP_SYS_RESOURCE: u64 = 24;
+    let limited = |mut pilotlight: Command| {
+        let limit = libc::rlimit { rlim_cur: 64 << 10, rlim_max: 64 << 10 };
+        // SAFETY: the hook makes one system call, which is allowed between fork and exec.
+        unsafe {
+            pilotlight.pre_exec(move || {
+                libc::setrlimit(libc::RLIMIT_MEMLOCK, &limit);
+                Ok(())
+            })
+        };
+        record_red(pilotlight)
+    };
+    assert_red_is_whole(&limited(pilotlight()));
+    let cannot_raise = limited(without(&[CAP_SYS_RESOURCE]));
+    if sysctl("kernel/osrelease").starts_with("5.10.") {
+        cannot_raise.assert_status(125);
+        assert!(cannot_raise.stderr.contains("RLIMIT_MEMLOCK"), "{}", cannot_raise.stderr);
+    } else {
+        assert_red_is_whole(&cannot_raise);
+    }
+}
+
+fn record_red(mut pilotlight: Command) -> Finished {
+    run(pilotlight.args(["record", "-o", "-", "--", &workload("red-program"), "400"]))
+}
+
+#[track_caller]
+fn assert_red_is_whole(output: &Finished) {
+    assert_whole(&Profile::parse(&output.assert_status(0).stdout), &["red"], 100.0);
+}
+
+#[test]
+#[ignore = "runs in the guest"]
+fn each_missing_capability_is_named_and_no_profile_is_empty_in_silence() {
+    let _upstream = Setting::change("/proc/sys/kernel/perf_event_paranoid", "2");
+    for (name, numbers) in CAPABILITIES {
+        let output = record_red(without(numbers));
+        if ["CAP_BPF", "CAP_PERFMON"].contains(&name) {
+            output.assert_status(125).assert_explains(name);
+        } else {
+            assert!(output.stderr.contains(name), "{name}: {}", output.stderr);
+            assert_red_is_whole(&output);
+        }
+    }
+}
+
+/// At 3, Debian's kernels open perf events only for CAP_SYS_ADMIN.
+#[test]
+#[ignore = "runs in the guest"]
+fn paranoid_kernel_is_named_as_the_cause() {
+    const CAP_SYS_ADMIN: u64 = 21;
+    let _debian = Setting::change("/proc/sys/kernel/perf_event_paranoid", "3");
+    let output = record_red(without(&[CAP_SYS_ADMIN]));
+    assert!(output.assert_status(125).stderr.contains("perf_event_paranoid"), "{}", output.stderr);
+    let checks = examine(without(&[CAP_SYS_ADMIN]));
+    for name in ["perf_event_paranoid", "self_test"] {
+        assert_ne!(check(&checks, name)["status"], "ok", "{checks:#?}");
+    }
+}
+
+#[test]
+#[ignore = "runs in the guest"]
+fn doctor_warns_of_what_this_host_hides_and_lacks() {
+    let _hidden = Setting::change("/proc/sys/kernel/kptr_restrict", "2");
+    let checks = examine(pilotlight());
+    for (name, status) in [("kptr_restrict", "warn"), ("counters", "warn")] {
+        assert_eq!(check(&checks, name)["status"], status, "{checks:#?}");
+    }
 }

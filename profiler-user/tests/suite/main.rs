@@ -3,13 +3,33 @@
 //! On the host they profile only processes that they started. `cargo xtask vm` also runs `stacks`,
 //! `targets` and `unwinders` on other kernels, so those may use no tool but busybox.
 
+mod access;
 mod accuracy;
 mod agent;
+mod awkward;
 mod bad_input;
+mod config;
+mod containers;
+mod convert;
+mod debug_files;
+mod diff;
+mod doctor;
+mod events;
 mod exit_status;
 mod formats;
 mod guest;
+mod history;
+mod jit;
+mod labels;
+mod off_cpu;
+mod odd_names;
+mod lives;
+mod overload;
+mod perf_data;
+mod prometheus;
 mod real_programs;
+mod registers;
+mod service;
 mod stacks;
 mod sudo;
 mod support;

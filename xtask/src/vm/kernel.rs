@@ -31,9 +31,13 @@ pub struct Kernel {
     pub modules: PathBuf,
 }
 
+pub fn names() -> [&'static str; 3] {
+    SERIES.map(|series| series.name)
+}
+
 pub fn fetch(name: &str) -> Result<Kernel> {
     let series = SERIES.iter().find(|series| series.name == name).with_context(|| {
-        let names = SERIES.map(|series| series.name).join(", ");
+        let names = names().join(", ");
         format!("there is no kernel {name}\n  try: one of {names}")
     })?;
     let folder = cargo::cache(&format!("vm/linux-{name}"))?;

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use self::initramfs::Initramfs;
 use crate::{cargo, install, suite};
@@ -19,6 +19,21 @@ use crate::{cargo, install, suite};
 /// or do not depend on the kernel.
 const GUEST_MODULES: [&str; 4] = ["guest::", "stacks::", "targets::", "unwinders::"];
 
+/// What differs most between kernels, for those that do not run it all.
+const CORE_TESTS: [&str; 10] = [
+    "events::guest::tracepoint_and_uprobe",
+    "guest::small_limit_on_locked_memory",
+    "off_cpu::guest::sleeps",
+    "stacks::kernel_chain",
+    "stacks::position_independent",
+    "stacks::signal_handler",
+    "targets::cgroup_includes_those_below",
+    "targets::command_includes",
+    "targets::several_pids",
+    "unwinders::auto_and_snapshot",
+];
+
+const DEFAULT_KERNEL: &str = "6.1";
 const PILOTLIGHT: &str = "/usr/bin/pilotlight";
 
 struct Options {
@@ -33,7 +48,7 @@ struct Options {
 impl Options {
     fn parse(arguments: &[String]) -> Result<Self> {
         let mut options = Self {
-            kernel: "6.1".to_owned(),
+            kernel: DEFAULT_KERNEL.to_owned(),
             cpus: 2,
             timeout: Duration::from_secs(900),
             files: Vec::new(),
@@ -72,8 +87,20 @@ pub fn main(arguments: &[String]) -> Result<ExitCode> {
     Ok(run(arguments)?.into())
 }
 
+/// Runs all the guest's tests on the default kernel, and the core of them on the others.
+pub fn test() -> Result<()> {
+    for kernel in kernel::names() {
+        eprintln!("==> Linux {kernel}");
+        let filters = if kernel == DEFAULT_KERNEL { &[][..] } else { &CORE_TESTS };
+        let arguments = ["--kernel", kernel].into_iter().chain(filters.iter().copied());
+        let status = run(&arguments.map(str::to_owned).collect::<Vec<_>>())?;
+        ensure!(status == 0, "a test failed on Linux {kernel}");
+    }
+    Ok(())
+}
+
 /// Returns the exit status of what ran in the guest.
-pub fn run(arguments: &[String]) -> Result<u8> {
+fn run(arguments: &[String]) -> Result<u8> {
     let options = Options::parse(arguments)?;
     install::packages(&["qemu-system-x86", "busybox-static", "xz-utils"])?;
     let kernel = kernel::fetch(&options.kernel)?;

@@ -13,18 +13,22 @@ use super::initramfs::Initramfs;
 const KERNEL_ARGUMENTS: &str =
     "console=ttyS0 loglevel=5 panic=-1 oops=panic softlockup_panic=1 mitigations=off tsc=reliable";
 const KERNEL_FAULTS: [&str; 3] = ["BUG:", "WARNING: CPU", "Kernel panic"];
+/// Those beyond `--cpus` start offline, for tests to bring up.
+const LEAST_CPUS: u32 = 4;
 /// What `timeout` exits with when the time has passed.
 const TIMED_OUT: i32 = 124;
 
 /// Passes on the job's output as it comes, and returns its exit status.
 pub fn boot(kernel: &Path, image: &Initramfs, options: &Options, folder: &Path) -> Result<u8> {
     image.write(&mut File::create(folder.join("initramfs"))?)?;
+    let cpus = options.cpus.max(LEAST_CPUS);
+    let arguments = format!("{KERNEL_ARGUMENTS} maxcpus={}", options.cpus);
     let qemu = Command::new("timeout")
         .args(["--foreground", &options.timeout.as_secs().to_string(), "qemu-system-x86_64"])
         .args(["-nodefaults", "-no-reboot", "-display", "none", "-nic", "none"])
-        .args(["-accel", "tcg,thread=multi", "-m", "2G", "-smp", &options.cpus.to_string()])
+        .args(["-accel", "tcg,thread=multi", "-m", "2G", "-smp", &cpus.to_string()])
         .args(["-serial", "file:console", "-serial", "stdio", "-serial", "file:status"])
-        .args(["-initrd", "initramfs", "-append", KERNEL_ARGUMENTS, "-kernel"])
+        .args(["-initrd", "initramfs", "-append", &arguments, "-kernel"])
         .arg(kernel)
         .current_dir(folder)
         .stdin(Stdio::null())

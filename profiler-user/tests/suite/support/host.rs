@@ -1,6 +1,7 @@
 //! The machine under test: the developer's own, or the guest of `cargo xtask vm`.
 
 use std::fs;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 /// The user and group ID of `nobody`.
@@ -22,6 +23,31 @@ pub fn binary() -> &'static str {
 pub fn pilotlight() -> Command {
     let mut command = Command::new(binary());
     forget_sudo(&mut command);
+    command
+}
+
+/// Each capability that pilotlight needs: its number, and that of any that can stand in for it.
+pub const CAPABILITIES: [(&str, &[u64]); 6] = [
+    ("CAP_BPF", &[39, 21]),
+    ("CAP_PERFMON", &[38, 21]),
+    ("CAP_SYS_PTRACE", &[19]),
+    ("CAP_DAC_READ_SEARCH", &[2, 1]),
+    ("CAP_CHECKPOINT_RESTORE", &[40, 21]),
+    ("CAP_SYSLOG", &[34]),
+];
+
+/// pilotlight as root, but for some capabilities.
+pub fn without(capabilities: &'static [u64]) -> Command {
+    let mut command = pilotlight();
+    // SAFETY: the hook makes only system calls, which are allowed between fork and exec.
+    unsafe {
+        command.pre_exec(move || {
+            for &capability in capabilities {
+                libc::prctl(libc::PR_CAPBSET_DROP, capability);
+            }
+            Ok(())
+        })
+    };
     command
 }
 

@@ -2,7 +2,9 @@
 
 pub mod agent;
 pub mod cgroup;
+pub mod colour;
 pub mod folded;
+pub mod history;
 pub mod host;
 pub mod http;
 pub mod process;

@@ -1,6 +1,7 @@
 //! Processes that never outlive their test.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
@@ -52,6 +53,10 @@ impl Process {
     pub fn signal_group(&self, signal: i32) {
         // SAFETY: as in `signal`.
         unsafe { libc::killpg(self.child.id() as i32, signal) };
+    }
+
+    pub fn send_newline(&self) {
+        self.child.stdin.as_ref().unwrap().write_all(b"\n").unwrap();
     }
 
     pub fn close_stdin(&mut self) {

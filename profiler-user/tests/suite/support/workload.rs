@@ -13,11 +13,15 @@ pub const ENDLESS: &str = "300000";
 /// The build ID of `chain-bare`, which a test can find and replace.
 pub const BARE_BUILD_ID: &[u8] = b"bare build ID";
 
+const C_COMPILER: &str = "gcc -std=gnu2x -O2 -fomit-frame-pointer -Wall";
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/workloads");
 const CACHE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/workloads");
 
 /// Name, source, and flags beyond the usual. Names fit the kernel's 15 bytes for a process's name.
 const RECIPES: &[(&str, &str, &str)] = &[
+    ("blue-program", "colour.c", "-DCOLOUR=blue -DROOM=600 -fno-PIE -no-pie"),
+    ("blue.so", "colour.c", "-DCOLOUR=blue -DROOM=600 -shared -fPIC"),
+    ("calls", "calls.c", "-pthread"),
     ("chain", "chain.c", "-g -fPIE -pie"),
     ("chain-no-pie", "chain.c", "-g -fno-PIE -no-pie"),
     ("chain-static", "chain.c", "-g -static"),
@@ -28,15 +32,27 @@ const RECIPES: &[(&str, &str, &str)] = &[
     ("clock", "clock.c", ""),
     ("deep", "deep.c", ""),
     ("family", "family.c", "-pthread"),
+    ("faults", "faults.c", ""),
+    ("filters", "filters.c", ""),
     ("handler", "handler.c", ""),
+    ("hanging", "hanging.c", ""),
     ("hasher", "hasher.c", ""),
     ("inlined", "inlined.c", "-g"),
+    ("jit", "jit.c", ""),
+    ("known", "known.c", ""),
     ("loader", "loader.c", ""),
     ("mangled-cpp", "mangled.cpp", ""),
     ("mangled-rust", "mangled.rs", ""),
+    ("maze", "maze.c", "-fno-omit-frame-pointer"),
+    ("naps", "naps.c", ""),
+    ("pingpong", "pingpong.c", "-pthread"),
     ("plugin.so", "plugin.c", "-g -shared -fPIC"),
     ("reads", "reads.c", ""),
+    ("red-program", "colour.c", "-DCOLOUR=red -DROOM=300 -fno-PIE -no-pie"),
+    ("red.so", "colour.c", "-DCOLOUR=red -DROOM=300 -shared -fPIC"),
     ("split", "split.c", ""),
+    ("stages", "stages.c", ""),
+    ("steps", "steps.c", "-pthread"),
     ("wide", "wide.c", ""),
 ];
 
@@ -68,7 +84,7 @@ pub fn workload(name: &str) -> String {
 
 fn compiler(file: &str) -> Command {
     let line = match file.rsplit_once('.') {
-        Some((_, "c")) => "gcc -std=gnu2x -O2 -fomit-frame-pointer -Wall",
+        Some((_, "c")) => C_COMPILER,
         Some((_, "cpp")) => "g++ -O2 -fomit-frame-pointer -Wall",
         Some((_, "rs")) => "rustc --edition=2024 -Copt-level=2 -Cforce-frame-pointers=no",
         _ => panic!("no compiler for {file}"),
@@ -77,6 +93,17 @@ fn compiler(file: &str) -> Command {
     let mut command = Command::new(words[0]);
     command.args(&words[1..]);
     command
+}
+
+/// Runs a script in `folder`, for programs that take more than a recipe. `$CC` is the recipes' C
+/// compiler, and `$SOURCES` their folder.
+#[track_caller]
+pub fn build_in(folder: &str, script: &str) -> String {
+    let mut shell = Command::new("sh");
+    shell.current_dir(folder).env("CC", C_COMPILER).env("SOURCES", SOURCES);
+    let output = run(shell.args(["-ec", script]));
+    output.assert_status(0);
+    output.stdout
 }
 
 pub fn source(file: &str) -> String {
