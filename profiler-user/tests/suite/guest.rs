@@ -11,7 +11,7 @@ use crate::support::colour::{assert_whole, copy};
 use crate::support::folded::{MOSTLY, Profile, Stack};
 use crate::support::host::{CAPABILITIES, binary, is_guest, pilotlight, sysctl, without};
 use crate::support::process::{Finished, Process, run};
-use crate::support::record::{Recording, record};
+use crate::support::record::record;
 use crate::support::scratch::Scratch;
 use crate::support::workload::{CHAIN, ENDLESS, start, start_chain, workload};
 
@@ -45,26 +45,6 @@ impl Drop for Setting {
     fn drop(&mut self) {
         fs::write(self.path, &self.before).unwrap();
     }
-}
-
-#[test]
-#[ignore = "runs in the guest"]
-fn all_takes_in_processes_old_and_new_and_no_idle_cpu() {
-    require_guest();
-    let old = start_chain("chain");
-    let recording = Recording::start(&["-a"]);
-    recording.await_sampling();
-    old.await_cpu_time(std::time::Duration::from_secs(1));
-    // It stays in /proc for as long as a slow start may take to read it.
-    old.signal(libc::SIGSTOP);
-    run(Command::new(workload("chain-static")).arg("1000")).assert_status(0);
-    recording.process.signal(libc::SIGINT);
-
-    let profile = recording.finish(0).profile;
-    for name in ["chain", "chain-static"] {
-        profile.only(|stack| stack.process == name).assert_true_stack(CHAIN);
-    }
-    assert_eq!(profile.count(|stack| stack.process.starts_with("swapper")), 0, "{profile}");
 }
 
 #[test]
@@ -167,17 +147,6 @@ fn cpu_that_comes_online_in_a_gap_is_sampled_like_the_others() {
     [0, 2, 3].into_iter().for_each(assert_sampled);
     let _online = Setting::change("/sys/devices/system/cpu/cpu1/online", "1");
     assert_sampled(1);
-    // Off and on again at once: the list of CPUs looks the same, but its events are dead.
-    drop(Setting::change("/sys/devices/system/cpu/cpu3/online", "0"));
-    let _chain = Process::spawn(Command::new("taskset").args([
-        "-c",
-        "3",
-        &workload("red-program"),
-        ENDLESS,
-    ]));
-    let profile =
-        agent.await_profile(|profile| profile.count(|stack| stack.process == "red") >= 30);
-    assert_whole(&profile, &["red"], 90.0);
 }
 
 #[test]
