@@ -157,9 +157,7 @@ impl EventSpec {
             }
             ("uprobe", place) => {
                 // A C++ or Rust name has colons of its own.
-                let (path, symbol) = place
-                    .split_once(':')
-                    .filter(|(path, symbol)| !path.is_empty() && !symbol.is_empty())?;
+                let (path, symbol) = place.split_once(':').unwrap_or((place, ""));
                 spec(Source::Uprobe { path: path.into(), symbol: symbol.into() }, every)
             }
             ("kprobe", symbol) if is_word(symbol) => {

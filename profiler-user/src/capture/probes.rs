@@ -11,7 +11,7 @@ use object::{Object, ObjectSymbol, SymbolKind};
 use super::tracefs::Tracefs;
 use crate::address::{ElfAddress, FileOffset};
 use crate::binary::{Binary, guarded};
-use crate::problem::{in_words, problem};
+use crate::problem::{in_words, problem, usage};
 use crate::text::nearest;
 
 const GROUP_PREFIX: &str = "pilotlight_";
@@ -129,6 +129,10 @@ fn unknown_symbol<'a>(
 
 /// Only a symbol is accepted: a breakpoint in the middle of an instruction would crash the program.
 fn function_offset(path: &Path, symbol: &str) -> Result<FileOffset> {
+    if symbol.is_empty() {
+        let cause = format!("`uprobe:{}` needs both a file and a function", path.display());
+        return Err(usage(cause, "write uprobe:PATH:SYMBOL"));
+    }
     let unreadable = |cause: &str| {
         problem(
             format!("cannot read {}: {cause}", path.display()),

@@ -18,7 +18,7 @@ pub fn go_pprof(file: &str, options: &[&str]) -> String {
 }
 
 /// The total in the heading of a `-top` listing.
-fn total(top: &str) -> f64 {
+pub fn total(top: &str) -> f64 {
     let (before, _) = top.split_once(" total\n").unwrap_or_else(|| panic!("no total in {top}"));
     before.rsplit(' ').next().unwrap().trim_end_matches("ms").parse().unwrap()
 }

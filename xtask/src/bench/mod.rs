@@ -28,7 +28,8 @@ type Benchmark = fn(&Bench) -> Result<Vec<Figure>>;
 
 const BENCHMARKS: [(&str, Benchmark); 7] = [
     ("bpf-time", bpf_time::measure),
-    ("convert", convert::measure), ("footprint", footprint::measure),
+    ("convert", convert::measure),
+    ("footprint", footprint::measure),
     ("history", history::measure),
     ("large-debug-info", large_debug_info::measure),
     ("off-cpu", off_cpu::measure),

@@ -1,0 +1,87 @@
+// naps MODE: spends time off the CPU. A timed function prints its name and the microseconds for
+// which it did not run, by its own clocks.
+//   timed     0.9 s in `long_nap` at one go, then 0.3 s in `short_naps` in six
+//   rival     burns in `toil` on a CPU that a child wants too, then `short_naps`
+//   restless  2,000 of the shortest sleeps in `fidget`, then `long_nap`
+//   migrant   moves to each CPU in turn in `wander`, twice over
+//   forever   says "ready", and sleeps in `hibernate`
+
+#define _GNU_SOURCE
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "workload.h"
+
+#define SLEEP_US(us) SYSCALL(SYS_nanosleep, (&(struct timespec){0, (us) * 1000L}), 0, 0)
+
+#define OFF_CPU_NS()                                                \
+    ({                                                              \
+        struct timespec wall_;                                      \
+        SYSCALL(SYS_clock_gettime, CLOCK_MONOTONIC, &wall_, 0);     \
+        wall_.tv_sec * 1000000000L + wall_.tv_nsec - CPU_NS();      \
+    })
+
+// The clocks are read inside the function, so that a preemption cannot fall between the two views.
+#define TIMED(name, work)                     \
+    FRAME long name(void) {                   \
+        long start = OFF_CPU_NS();            \
+        work;                                 \
+        return (OFF_CPU_NS() - start) / 1000; \
+    }
+#define REPORT(name) printf(#name " %ld\n", name())
+
+TIMED(long_nap, SLEEP_US(900000))
+TIMED(short_naps, for (int turn = 0; turn < 6; turn++) SLEEP_US(50000))
+TIMED(fidget, for (int turn = 0; turn < 2000; turn++) SLEEP_US(1))
+TIMED(toil, BURN(300))
+
+FRAME void hibernate(void) {
+    for (;;)
+        SYSCALL(SYS_pause, 0, 0, 0);
+}
+
+static void pin(int cpu) {
+    cpu_set_t only = {0};
+    CPU_SET(cpu, &only);
+    sched_setaffinity(0, sizeof only, &only);
+}
+
+FRAME void wander(void) {
+    cpu_set_t allowed;
+    sched_getaffinity(0, sizeof allowed, &allowed);
+    for (int turn = 0; turn < 2 * CPU_SETSIZE; turn++)
+        if (CPU_ISSET(turn % CPU_SETSIZE, &allowed))
+            pin(turn % CPU_SETSIZE);
+}
+
+#define IS(mode) (__builtin_strcmp(argv[1], mode) == 0)
+
+int main(int, char **argv) {
+    if (IS("timed")) {
+        REPORT(long_nap);
+        REPORT(short_naps);
+    } else if (IS("rival")) {
+        pin(sched_getcpu());
+        pid_t rival = fork();
+        if (rival == 0) {
+            prctl(PR_SET_PDEATHSIG, SIGKILL);
+            BURN(60000);
+            _exit(0);
+        }
+        REPORT(toil);
+        kill(rival, SIGKILL);
+        REPORT(short_naps);
+    } else if (IS("restless")) {
+        REPORT(fidget);
+        REPORT(long_nap);
+    } else if (IS("migrant")) {
+        wander();
+    } else {
+        SAY("ready");
+        hibernate();
+    }
+    return 0;
+}
