@@ -4,9 +4,8 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::json;
 
-use crate::command::{Checked, is_root};
+use crate::command::{Checked, as_root};
 use crate::{bpf, cargo, install, suite, vm};
 
 /// What the tests profile, what reads their output, and the linters of scripts and units.
@@ -28,7 +27,10 @@ const PACKAGES: [&str; 15] = [
     "xz-utils",
 ];
 
-const SCRIPTS: [&str; 6] = [
+const RUN_SUITE: &str = "xtask/src/run-suite.sh";
+
+const SCRIPTS: [&str; 7] = [
+    RUN_SUITE,
     ".ci/run",
     "deploy/debian/build",
     "deploy/debian/postinst",
@@ -71,12 +73,13 @@ fn lint() -> Result<()> {
 fn test_on_host() -> Result<()> {
     let path = install::prometheus()?;
     // First, and as the caller: root may have no rustc, and must own nothing in `target`.
-    suite::build()?;
-    let mut test = cargo::command();
-    test.args(["test", "--workspace", "--no-fail-fast"]).env("PATH", &path);
-    if !is_root() {
-        let runner = json!(["sudo", "env", format!("PATH={path}")]);
-        test.args(["--config", &format!("target.'cfg(unix)'.runner={runner}")]);
+    let suite = suite::build()?;
+    for units in [&["--package", "pilotlight", "--lib"][..], &["--package", "xtask"]] {
+        cargo::command().arg("test").args(units).run()?;
     }
-    test.run()
+    as_root("env")
+        .args([&format!("PATH={path}"), "sh", RUN_SUITE])
+        .arg(suite.executable)
+        .current_dir(cargo::workspace())
+        .run()
 }

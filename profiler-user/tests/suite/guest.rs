@@ -11,7 +11,7 @@ use crate::support::colour::{assert_whole, copy};
 use crate::support::folded::{MOSTLY, Profile, Stack};
 use crate::support::host::{CAPABILITIES, binary, is_guest, pilotlight, sysctl, without};
 use crate::support::process::{Finished, Process, run};
-use crate::support::record::record;
+use crate::support::record::{Recording, record};
 use crate::support::scratch::Scratch;
 use crate::support::workload::{CHAIN, ENDLESS, start, start_chain, workload};
 
@@ -45,6 +45,27 @@ impl Drop for Setting {
     fn drop(&mut self) {
         fs::write(self.path, &self.before).unwrap();
     }
+}
+
+#[test]
+#[ignore = "runs in the guest"]
+fn all_takes_in_processes_old_and_new_and_no_idle_cpu() {
+    require_guest();
+    let old = start_chain("chain");
+    // An emulated CPU is far too slow for the default rate.
+    let recording = Recording::start(&["-a", "-F", "199"]);
+    recording.await_sampling();
+    old.await_cpu_time(std::time::Duration::from_secs(1));
+    // It stays in /proc for as long as a slow start may take to read it.
+    old.signal(libc::SIGSTOP);
+    run(Command::new(workload("chain-static")).arg("1000")).assert_status(0);
+    recording.process.signal(libc::SIGINT);
+
+    let profile = recording.finish(0).profile;
+    for name in ["chain", "chain-static"] {
+        profile.only(|stack| stack.process == name).assert_true_stack(CHAIN);
+    }
+    assert_eq!(profile.count(|stack| stack.process.starts_with("swapper")), 0, "{profile}");
 }
 
 #[test]

@@ -41,6 +41,9 @@ FRAME void hold(int zeroes, long ms) {
 }
 
 int main(int, char **argv) {
+    // The kernel leaves a random gap below the arguments, and a snapshot ends at an untouched page.
+    for (volatile char *page = (char *)argv; page < argv[0]; page += 4096)
+        (void)*page;
     hold(argv[1][0] == 'k' ? open("/dev/zero", O_RDONLY) : -1, NUMBER(argv[2]));
     KEEP_FRAME();
     return 0;

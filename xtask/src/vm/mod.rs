@@ -135,12 +135,15 @@ fn add_suite(image: &mut Initramfs, filters: &[String]) -> Result<String> {
     image.add_file(PILOTLIGHT, &suite.pilotlight)?;
     image.add_file("/usr/bin/suite", &suite.executable)?;
     image.add_folder("/opt/workloads", &suite.workloads)?;
+    image.add_text("/run-suite.sh", include_str!("../run-suite.sh"));
     let filters = match filters {
         [] => GUEST_MODULES.join(" "),
         _ => filters.iter().map(|filter| quote(filter)).collect::<Vec<_>>().join(" "),
     };
     // One at a time: some tests change the whole guest.
-    Ok(format!("SUITE_IN_GUEST=1 suite --include-ignored --test-threads=1 --color=never {filters}"))
+    Ok(format!(
+        "SUITE_IN_GUEST=1 sh /run-suite.sh suite --include-ignored --test-threads=1 {filters}"
+    ))
 }
 
 fn quote(word: &str) -> String {
