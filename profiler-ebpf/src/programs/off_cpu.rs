@@ -1,7 +1,7 @@
 //! Time off the CPU. A stack can be read only as its thread leaves, before the length of the wait
 //! is known. So the stack goes out then, and a small record when the thread is back.
 //!
-//! A switch that is not sampled costs one clock read and two array slots.
+//! A busy thread's switch that is not sampled costs two helper calls: the clock and its state.
 
 use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::macros::map;
@@ -27,13 +27,15 @@ static THREADS: Array<Thread> = Array::with_max_entries(OffCpuConfig::THREAD_SLO
 #[map]
 static CPU_RATE: PerCpuArray<Rate> = PerCpuArray::with_max_entries(1, 0);
 
-/// Threads whose IDs collide share a slot. That makes their samples rarer, not wrong.
+/// Found by the task's address, which a switch gives without a read. Tasks that collide share a
+/// slot; that makes their samples rarer, not wrong.
 #[repr(C)]
 struct Thread {
-    tid: u32,
-    flags: u32,
+    task: u64,
     /// 0 while it runs.
     since_ns: u64,
+    tid: u32,
+    flags: u32,
     rate: Rate,
 }
 
@@ -43,104 +45,129 @@ struct Rate {
     waits: u32,
 }
 
+/// Spreads any change of its input over the upper half of the word.
+#[inline(always)]
+fn scrambled(value: u64) -> u64 {
+    value.wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+#[inline(always)]
+fn epoch_of(now: u64) -> u32 {
+    (now >> EPOCH_SHIFT) as u32
+}
+
 impl Rate {
     /// Draws for the epoch's next wait. The Nth is taken with a chance of `exact / N`, so the
     /// number taken grows with the logarithm of the rate. Returns the weight of a winner.
     #[inline(always)]
-    fn draw(&mut self, now: u64, exact: u32, weight: u64) -> Option<u64> {
-        let epoch = (now >> EPOCH_SHIFT) as u32;
-        let waits = if self.epoch == epoch { self.waits.saturating_add(1) } else { 1 };
-        *self = Self { epoch, waits };
+    fn draw(&mut self, now: u64, noise: u64, exact: u32, weight: u64) -> Option<u64> {
+        let waits = if self.epoch == epoch_of(now) { self.waits.saturating_add(1) } else { 1 };
+        *self = Self { epoch: epoch_of(now), waits };
         if waits <= exact {
             return Some(weight);
         }
-        // SAFETY: the helper takes no arguments.
-        let lot = (u64::from(unsafe { helpers::bpf_get_prandom_u32() }) * u64::from(waits)) >> 32;
+        let lot = ((noise >> 32) * u64::from(waits)) >> 32;
         (lot < exact.into()).then(|| weight * u64::from(waits) / u64::from(exact).max(1))
     }
 }
 
 #[inline(always)]
-fn slot<'a>(tid: u32) -> Option<&'a mut Thread> {
+fn slot<'a>(task: u64) -> Option<&'a mut Thread> {
+    let index = (scrambled(task) >> 32) as u32 % OffCpuConfig::THREAD_SLOTS;
     // SAFETY: a thread switches on one CPU at a time, and a collision only mixes plain numbers.
-    THREADS.get_ptr_mut(tid % OffCpuConfig::THREAD_SLOTS).map(|thread| unsafe { &mut *thread })
+    THREADS.get_ptr_mut(index).map(|thread| unsafe { &mut *thread })
 }
 
 #[inline(always)]
 pub fn on_switch(context: &RawTracePointContext) {
     // SAFETY: the helper takes no arguments.
     let now = unsafe { helpers::bpf_ktime_get_ns() };
-    comes_back(context, Task::at(context.arg(2)), now);
+    comes_back(context, now);
     leaves(context, now);
 }
 
-#[inline(never)]
+/// The current task's IDs, if its waits count.
+#[inline(always)]
+fn counted_ids(task: Task) -> Option<(u32, u32)> {
+    let ids = task::current_ids();
+    (target::includes_current(ids.0) && task.has_waits_worth_counting()).then_some(ids)
+}
+
+#[inline(always)]
 fn leaves(context: &RawTracePointContext, now: u64) {
-    let (ids, task) = (task::current_ids(), Task::current());
-    if !target::includes_current(ids.0) {
-        return;
-    }
-    let Some(thread) = slot(ids.1) else { return };
-    if !task.has_waits_worth_counting() {
-        thread.since_ns = 0;
-        return;
+    let address: u64 = context.arg(1);
+    let (Some(thread), task) = (slot(address), Task::at(address)) else { return };
+    // Whether a task is a target is looked up once an epoch, and again for each sample.
+    if thread.task != address || thread.rate.epoch != epoch_of(now) {
+        let Some((_, tid)) = counted_ids(task) else { return };
+        (thread.task, thread.tid) = (address, tid);
     }
     let is_preempted = context.arg::<u64>(0) as u8 != 0 || task.is_runnable();
-    let flags = flag::IN_KERNEL | if is_preempted { flag::PREEMPTED } else { 0 };
-    (thread.tid, thread.flags, thread.since_ns) = (ids.1, flags.into(), now);
-
-    let Some(weight) =
-        thread.rate.draw(now, setting!(off_cpu.exact_per_thread), OffCpuConfig::UNIT_WEIGHT)
-    else {
-        return;
-    };
-    // SAFETY: the value is this CPU's own.
-    let on_cpu = CPU_RATE.get_ptr_mut(0).map(|rate| unsafe { &mut *rate });
-    let Some(period) =
-        on_cpu.and_then(|rate| rate.draw(now, setting!(off_cpu.exact_per_cpu), weight))
-    else {
-        return;
-    };
-    if !sample::is_admitted() {
-        return;
+    thread.flags = (flag::IN_KERNEL | if is_preempted { flag::PREEMPTED } else { 0 }).into();
+    thread.since_ns = now;
+    // The clock's last digits are as good as a random number here, and cost no call.
+    let (exact, unit) = (setting!(off_cpu.exact_per_thread), OffCpuConfig::UNIT_WEIGHT);
+    if let Some(weight) = thread.rate.draw(now, scrambled(now), exact, unit) {
+        send_stack(context, thread, now, weight);
     }
+}
+
+#[inline(never)]
+fn send_stack(context: &RawTracePointContext, thread: &mut Thread, now: u64, weight: u64) {
+    let task = Task::current();
+    let Some(ids) = counted_ids(task) else {
+        thread.since_ns = 0;
+        return;
+    };
+    thread.tid = ids.1;
+    // SAFETY: the value is this CPU's own, and the helper takes no arguments.
+    let (on_cpu, noise) =
+        unsafe { (CPU_RATE.get_ptr_mut(0).map(|rate| &mut *rate), helpers::bpf_get_prandom_u32()) };
+    let draw = |rate: &mut Rate| {
+        rate.draw(now, u64::from(noise) << 32, setting!(off_cpu.exact_per_cpu), weight)
+    };
+    let Some(period) = on_cpu.and_then(draw).filter(|_| sample::is_admitted()) else { return };
     Scratch::with(SWITCH, |scratch| {
-        sample::begin(
-            scratch,
-            Cause { area: SWITCH, event: setting!(off_cpu.event) as u8, flags, period },
-            task,
-            ids,
-        );
+        sample::begin(scratch, cause(thread, period), task, ids);
         sample::take_stacks(context, scratch);
         set_bit(&WAITING, ids.1, sample::finish(context, scratch));
     });
 }
 
-#[inline(never)]
-fn comes_back(context: &RawTracePointContext, task: Task, now: u64) {
-    let tid = task.visible_id();
-    let Some(thread) = slot(tid).filter(|_| tid != 0) else { return };
+#[inline(always)]
+fn cause(thread: &Thread, period: u64) -> Cause {
+    Cause { area: SWITCH, event: setting!(off_cpu.event) as u8, flags: thread.flags as u8, period }
+}
+
+#[inline(always)]
+fn comes_back(context: &RawTracePointContext, now: u64) {
+    let address: u64 = context.arg(2);
+    let Some(thread) = slot(address) else { return };
     let mut length = 0;
-    if thread.tid == tid && thread.since_ns != 0 {
+    if thread.task == address && thread.since_ns != 0 {
         length = now.wrapping_sub(core::mem::take(&mut thread.since_ns));
         if length < setting!(off_cpu.min_ns).into() {
             thread.rate.waits = thread.rate.waits.saturating_add(SHORT_WAIT_COST);
         }
+        if length < OffCpuConfig::LONG_NS && !bit(&WAITING, thread.tid) {
+            return;
+        }
     }
+    send_end(context, thread, Task::at(address), length);
+}
+
+#[inline(never)]
+fn send_end(context: &RawTracePointContext, thread: &Thread, task: Task, mut length: u64) {
+    let tid = task.visible_id();
     if bit(&WAITING, tid) {
         set_bit(&WAITING, tid, false);
         length = 0;
-    } else if length < OffCpuConfig::LONG_NS {
+    } else if length < OffCpuConfig::LONG_NS || tid != thread.tid {
+        // A new task can have the address of one that ended.
         return;
     }
-    let cause = Cause {
-        area: SWITCH,
-        event: setting!(off_cpu.event) as u8,
-        flags: thread.flags as u8,
-        period: length,
-    };
     Scratch::with(SWITCH, |scratch| {
-        sample::begin(scratch, cause, task, (task.leader().visible_id(), tid));
+        sample::begin(scratch, cause(thread, length), task, (task.leader().visible_id(), tid));
         // The current task, whose cgroup that is, is the one that leaves.
         (scratch.header.kind, scratch.header.cgroup_id) = (kind::WOKE, 0);
         if !sample::finish(context, scratch) {
