@@ -200,8 +200,10 @@ fn send(scratch: &Scratch) -> bool {
             (scratch as *const Scratch).cast::<u8>().add(core::mem::offset_of!(Scratch, header));
         core::slice::from_raw_parts(header, size_of::<SampleHeader>() + 8 * words)
     };
-    // User space polls on a timer; waking it is for when the ring fills faster than that.
+    // User space polls on a timer. It is woken when the ring fills faster than that, or when there
+    // is code to learn: every sample until then is a snapshot.
+    let has_lesson = setting!(unwind) == unwind::TABLES && scratch.header.ending == ending::RESUME;
     let is_filling = SAMPLES.query(BPF_RB_AVAIL_DATA.into()) > u64::from(setting!(ring_bytes) / 4);
-    let wakeup = if is_filling { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+    let wakeup = if is_filling || has_lesson { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
     SAMPLES.output::<[u8]>(record, wakeup.into()).is_ok()
 }

@@ -191,7 +191,7 @@ impl Sampling {
     fn settings(&self, purpose: &Purpose, is_streamed: bool) -> Result<Settings> {
         let (events, extras) = self.events(purpose)?;
         let extras = if is_streamed { extras } else { Extras::default() };
-        // Room for a sixteenth of a second of snapshots from every CPU. Events that are counted come in bursts.
+        // Room for a tenth of a second of snapshots from every CPU. Events that are counted come in bursts.
         const TYPICAL_SNAPSHOT_BYTES: u64 = 16 << 10;
         let rate = |event: &EventSpec| {
             if let Rate::Frequency(frequency) = event.rate {
@@ -203,7 +203,7 @@ impl Sampling {
         let cpus = aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u64);
         let per_second = events.iter().map(rate).fold(0, u64::saturating_add).saturating_mul(cpus);
         let ring_bytes =
-            per_second.saturating_mul(TYPICAL_SNAPSHOT_BYTES + u64::from(extras.stack_bytes)) / 16;
+            per_second.saturating_mul(TYPICAL_SNAPSHOT_BYTES + u64::from(extras.stack_bytes)) / 10;
         Ok(Settings {
             target: self.target().unwrap_or(Target::All),
             events,

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::Value;
 
 use super::folded::Profile;
-use super::host::pilotlight;
+use super::host::{is_guest, pilotlight};
 use super::process::{Finished, Process};
 use super::scratch::Scratch;
 use super::wait;
@@ -28,7 +28,11 @@ impl Recording {
     pub fn start(arguments: &[&str]) -> Self {
         let files = Scratch::new();
         let outputs = ["-o", &files.path("profile.folded"), "--stats", &files.path("stats.json")];
-        let process = Process::spawn(pilotlight().arg("record").args(outputs).args(arguments));
+        // An emulated CPU empties the ring many times slower, while the timer keeps its pace.
+        let needs_room = is_guest() && !arguments.contains(&"--ring-size");
+        let ring = needs_room.then_some("--ring-size=32MiB");
+        let process =
+            Process::spawn(pilotlight().arg("record").args(outputs).args(ring).args(arguments));
         Self { process, files }
     }
 
