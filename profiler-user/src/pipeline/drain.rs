@@ -52,8 +52,9 @@ pub fn run(
 ) {
     let (mut last_round_ns, mut next_update_ns, mut next_cpu_check_ns, mut has_gap) =
         (0, 0, 0, false);
+    let (mut timeout, mut last_mapping_ns) = (poll, 0);
     loop {
-        capture.wait(poll);
+        capture.wait(timeout);
         let is_last = stop.is_requested.load(Ordering::SeqCst);
         if is_last {
             capture.stop();
@@ -75,17 +76,13 @@ pub fn run(
         }
         shed(&mut records, next.fullness(), &mut has_gap, counts);
         let bytes = records.iter().map(Record::heap_bytes).sum();
-        next.send(
-            Batch {
-                records,
-                complete_until_ns: if is_last {
-                    monotonic_ns()
-                } else {
-                    last_round_ns - IN_FLIGHT_NS
-                },
-            },
-            bytes,
-        );
+        let complete_until_ns = if is_last { monotonic_ns() } else { last_round_ns - IN_FLIGHT_NS };
+        // The kernel walks replaced code with its old rules until the new mapping has had its turn.
+        let mappings = records.iter().filter(|record| matches!(record.body, Body::Mapped { .. }));
+        last_mapping_ns = mappings.map(|record| record.time_ns).fold(last_mapping_ns, u64::max);
+        let holds_back_a_mapping = last_mapping_ns > complete_until_ns;
+        timeout = if holds_back_a_mapping { Duration::from_nanos(IN_FLIGHT_NS) } else { poll };
+        next.send(Batch { records, complete_until_ns }, bytes);
         if is_last {
             return;
         }
