@@ -21,3 +21,7 @@ pub fn unix_ns() -> i64 {
 pub fn to_unix_ns(monotonic: u64) -> i64 {
     unix_ns() - (monotonic_ns() as i64 - monotonic as i64)
 }
+
+pub fn rfc3339(unix_ns: i64) -> String {
+    jiff::Timestamp::from_nanosecond(unix_ns.into()).unwrap_or_default().to_string()
+}

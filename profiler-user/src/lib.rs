@@ -19,12 +19,14 @@ pub mod pipeline;
 pub mod problem;
 pub mod process;
 pub mod profile;
+pub mod random;
 pub mod raw;
 pub mod replay;
 pub mod server;
 pub mod store;
 pub mod symbolize;
 pub mod text;
+pub mod top;
 pub mod unwind;
 
 /// Property tests give the same cases on every run, unless `PROPTEST_RNG_SEED` says otherwise.

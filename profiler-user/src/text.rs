@@ -34,6 +34,10 @@ pub fn shortened(text: &str, max_bytes: usize) -> Cow<'_, str> {
         .into()
 }
 
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}
+
 /// The text before the first NUL byte.
 pub fn until_nul(bytes: &[u8]) -> &[u8] {
     &bytes[..bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len())]

@@ -28,6 +28,7 @@ use pilotlight_ebpf::record::counter;
 use rustix::event::epoll;
 
 pub use btf::{PATH as BTF_PATH, kernel_offsets};
+pub use cpus::online as online_cpus;
 pub use privilege::{NEEDS, raise_limits};
 pub use programs::kernel_can_walk;
 pub use target::{Marks, Target};

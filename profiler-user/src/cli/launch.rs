@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -63,6 +63,15 @@ impl Launch {
             limits: [Resource::Nofile, Resource::Memlock]
                 .map(|resource| (resource, getrlimit(resource))),
         })
+    }
+
+    /// Starts it apart from our terminal, and forgets it.
+    pub fn detach(self) -> io::Result<()> {
+        let Self { mut command, account, .. } = self;
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
+        // SAFETY: the closure only makes system calls.
+        unsafe { command.pre_exec(move || account.as_ref().map_or(Ok(()), Account::assume)) };
+        command.spawn().map(drop)
     }
 
     /// Returns once the command has called `exec`.

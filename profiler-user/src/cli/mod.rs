@@ -1,6 +1,7 @@
 //! The command line, one file a command: parse, wire the stages together, print.
 
 mod agent;
+mod browser;
 mod config;
 mod convert;
 mod diff;
@@ -21,6 +22,8 @@ mod source;
 mod streams;
 mod sudo;
 mod summary;
+mod top;
+mod view;
 
 use std::process::ExitCode;
 
@@ -51,6 +54,10 @@ enum Command {
     Diff(diff::Arguments),
     /// Merge and convert profiles
     Convert(convert::Arguments),
+    /// Open profiles in the web page
+    View(view::Arguments),
+    /// Show the hottest functions, live, in the terminal
+    Top(top::Arguments),
     /// List the events that this host offers
     Events(events::Arguments),
     /// Say whether this host can be profiled, and how to fix what can't
@@ -82,6 +89,7 @@ pub fn main() -> ExitCode {
     let has_command = match &cli.command {
         Command::Record(arguments) => arguments.sampling.has_command(),
         Command::Agent(arguments) => arguments.sampling.has_command(),
+        Command::Top(arguments) => arguments.sampling.has_command(),
         _ => false,
     };
     let result = match cli.command {
@@ -90,6 +98,8 @@ pub fn main() -> ExitCode {
         Command::Query(arguments) => query::run(&arguments),
         Command::Diff(arguments) => diff::run(&arguments),
         Command::Convert(arguments) => convert::run(&arguments),
+        Command::View(arguments) => view::run(&arguments),
+        Command::Top(arguments) => top::run(arguments),
         Command::Events(arguments) => events::run(&arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
         Command::SelfTestWorkload => Ok(u8::from(crate::doctor::workload() == 0)),

@@ -32,7 +32,7 @@ impl Outputs {
         if outputs.iter().any(|output| output.format.is_streamed()) {
             return Err(usage(
                 "only `record` writes single samples",
-                "write .folded, .svg, .pb.gz or .speedscope.json",
+                "write .folded, .svg, .html, .pb.gz or .speedscope.json",
             ));
         }
         Ok(outputs)
@@ -120,6 +120,11 @@ impl Destination {
             destination.as_owner(|| destination.draft(0o666).map(drop))?;
         }
         Ok(destination)
+    }
+
+    /// Absent for standard output.
+    pub fn file(&self) -> Option<&Path> {
+        Some(&*self.path).filter(|path| *path != STANDARD_OUTPUT)
     }
 
     fn as_owner<T: Send>(&self, work: impl FnOnce() -> io::Result<T> + Send) -> Result<T> {

@@ -8,12 +8,13 @@ use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::logging::{TERMINAL, say};
-use super::output::{self, Destination, Outputs};
+use super::output::{self, Destination, Output, Outputs};
 use super::sampling::{Purpose, Sampling};
 use super::streams::Streams;
-use super::{sudo, summary};
+use super::{browser, sudo, summary};
 use crate::counts::Counts;
 use crate::format::{Format, View};
+use crate::problem::usage;
 use crate::profile::Profile;
 
 const TOP_FUNCTIONS: usize = 10;
@@ -29,6 +30,9 @@ pub struct Arguments {
     /// Write the counts of samples, lost and truncated as JSON
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     stats: Option<PathBuf>,
+    /// Open the result in a browser; with no -o, that is flamegraph.html
+    #[arg(long, help_heading = "Output")]
+    open: bool,
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
@@ -40,7 +44,9 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     }
     let account = sampling.account();
     let (events, extras) = sampling.events(&Purpose::RECORDING)?;
-    let outputs = arguments.outputs.check_with_streams(Some("flamegraph.svg"), account.as_ref())?;
+    let default = if arguments.open { "flamegraph.html" } else { "flamegraph.svg" };
+    let outputs = arguments.outputs.check_with_streams(Some(default), account.as_ref())?;
+    let shown = arguments.open.then(|| page_among(&outputs)).transpose()?;
     let (streamed, outputs): (Vec<_>, Vec<_>) =
         outputs.into_iter().partition(|output| output.format.is_streamed());
     let statistics = arguments
@@ -91,9 +97,24 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
             destination
                 .write(|out| writeln!(out, "{:#}", summary::statistics(&counts, launched_ns)))?;
         }
+        if let (Some(path), Ok(())) = (shown, &written) {
+            browser::open(path.as_os_str(), account.clone(), sampling.environment()?);
+        }
         let status = ender.status().await;
         written.map(|()| status)
     })
+}
+
+/// The file that a browser shows best.
+fn page_among(outputs: &[Output]) -> Result<PathBuf> {
+    let file_of = |format| {
+        let mut fitting = outputs.iter().filter(|output| output.format == format);
+        fitting.find_map(|output| output.destination.file())
+    };
+    let path = file_of(Format::Html).or(file_of(Format::Svg)).ok_or_else(|| {
+        usage("--open needs a file that a browser can show", "add -o profile.html")
+    })?;
+    Ok(std::path::absolute(path)?)
 }
 
 fn report(profile: &Profile, counts: &Counts) {

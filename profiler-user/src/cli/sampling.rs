@@ -132,6 +132,9 @@ impl Purpose {
         detail: Detail::Lines,
         poll: Duration::from_millis(250),
     };
+    /// For as long as someone looks.
+    pub const WATCHING: Self =
+        Self { frequency: 199, exact_waits: 64, snapshot_budget: 32 * MIB, ..Self::ALWAYS_ON };
 }
 
 impl Sampling {
@@ -147,6 +150,20 @@ impl Sampling {
     /// On whose behalf the command runs and files are written, when that is not us.
     pub fn account(&self) -> Option<Account> {
         Account::behind_sudo().filter(|_| !self.as_root)
+    }
+
+    /// That of the caller of `--sudo`.
+    pub fn environment(&self) -> Result<Option<sudo::Environment>> {
+        self.caller_environment.as_deref().map(sudo::read_environment).transpose()
+    }
+
+    pub fn duration(&self) -> Option<Duration> {
+        self.duration
+    }
+
+    /// For a run that would otherwise never end.
+    pub fn end_after(&mut self, duration: Duration) {
+        self.duration = self.duration.or((!self.has_command()).then_some(duration));
     }
 
     pub fn group_by(&self) -> Vec<String> {
@@ -200,7 +217,7 @@ impl Sampling {
                 8 * purpose.frequency
             }
         };
-        let cpus = aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u64);
+        let cpus = crate::capture::online_cpus().map_or(1, |cpus| cpus.len() as u64);
         let per_second = events.iter().map(rate).fold(0, u64::saturating_add).saturating_mul(cpus);
         let ring_bytes =
             per_second.saturating_mul(TYPICAL_SNAPSHOT_BYTES + u64::from(extras.stack_bytes)) / 10;
@@ -240,9 +257,7 @@ impl Sampling {
         streams: Vec<Box<dyn SampleWriter>>,
         counts: Arc<Counts>,
     ) -> Result<Run> {
-        let environment =
-            self.caller_environment.as_deref().map(sudo::read_environment).transpose()?;
-        let launch = Launch::prepare(&self.command, self.account(), environment);
+        let launch = Launch::prepare(&self.command, self.account(), self.environment()?);
         let settings = self.settings(purpose, !streams.is_empty())?;
         let events = settings.events.iter().map(EventSpec::event).collect();
         let interval = windows.as_ref().map(|windows| windows.length.min(Duration::from_secs(10)));
@@ -251,8 +266,7 @@ impl Sampling {
             min: settings.off_cpu_min,
             interval,
         });
-        let host =
-            (label::HOST.into(), rustix::system::uname().nodename().to_string_lossy().into());
+        let host = (label::HOST.into(), crate::text::host_name());
         let fixed_labels = labels.iter().cloned().chain([host]).collect();
         let signals = StopSignals::catch()?;
         let capture = Capture::open(settings, counts.clone())?;

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use crate::counts::{Counts, Loss, Truncation};
-use crate::profile::{EventId, FrameKind, Profile};
+use crate::profile::{EventId, Profile};
 use crate::text::{grouped, printable, shortened};
 
 const MAX_NAME_BYTES: usize = 110;
@@ -32,29 +32,12 @@ pub fn top_functions(profile: &Profile, event: EventId, rows: usize) -> String {
 pub fn unnamed_files(profile: &Profile, event: EventId) -> Option<String> {
     const MAX_FILES: usize = 5;
     const MIN_PERCENT: f64 = 0.5;
-    let mut by_file = std::collections::BTreeMap::<&str, u64>::new();
-    for (key, value) in profile.samples_of(event) {
-        let leaf = profile
-            .stack(key.stack)
-            .iter()
-            .rev()
-            .map(|&id| profile.frame(id))
-            .find(|frame| frame.kind != FrameKind::Kernel);
-        if let Some(leaf) = leaf.filter(|leaf| leaf.kind == FrameKind::Unnamed) {
-            let path = Some(profile.string(profile.module(leaf.module).path))
-                .filter(|path| !path.is_empty());
-            *by_file.entry(path.unwrap_or("generated code")).or_default() += value.weight;
-        }
-    }
     let total = profile.total(event).weight as f64;
-    let mut files: Vec<_> = by_file
-        .into_iter()
-        .map(|(path, weight)| (100.0 * weight as f64 / total, path))
-        .filter(|(percent, _)| *percent >= MIN_PERCENT)
-        .collect();
-    files.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let files = profile.unnamed_files(profile.stacks_of(event));
     let lines: Vec<_> = files
         .iter()
+        .map(|&(path, weight)| (100.0 * weight as f64 / total, path))
+        .filter(|(percent, _)| *percent >= MIN_PERCENT)
         .take(MAX_FILES)
         .map(|(percent, path)| format!("no symbols for {percent:.1}% in {}\n", printable(path)))
         .collect();

@@ -161,7 +161,7 @@ fn limits() -> Check {
     const SPARE_DESCRIPTORS: u64 = 128;
     const LOCKED_BYTES: u64 = 64 << 20;
     let needed =
-        SPARE_DESCRIPTORS + 2 * aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u64);
+        SPARE_DESCRIPTORS + 2 * crate::capture::online_cpus().map_or(1, |cpus| cpus.len() as u64);
     let (files, locked) = (
         getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX),
         getrlimit(Resource::Memlock).current,

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 
-use super::{Format, View, folded, pprof, svg};
+use super::{Format, View, folded, html, pprof, svg};
 use crate::problem::problem;
 use crate::profile::{Comparison, Event, Filter, Importer, Normalization, Profile, SampleKey};
 
@@ -63,7 +63,7 @@ impl Difference {
     }
 
     pub fn supports(format: Format) -> bool {
-        matches!(format, Format::Folded | Format::Svg | Format::Pprof)
+        matches!(format, Format::Folded | Format::Svg | Format::Html | Format::Pprof)
     }
 
     pub fn write(&self, format: Format, view: &View, out: &mut dyn Write) -> io::Result<()> {
@@ -82,6 +82,7 @@ impl Difference {
                 options.count_name = self.event().noun().into();
                 svg::draw(&mut options, &self.lines(view, svg::frame_text), out)
             }
+            Format::Html => html::write(&self.with_base(), view, Some(&self.comparison), out),
             _ => pprof::write_difference(&self.with_base(), view, self.comparison.scale, out),
         }
     }
@@ -116,7 +117,7 @@ impl Difference {
     }
 
     /// The later profile, and the earlier one's samples marked as the base.
-    fn with_base(&self) -> Profile {
+    pub fn with_base(&self) -> Profile {
         let [before, after] = &self.sides;
         let (mut both, mut importer) = (after.clone(), Importer::new(before));
         for (key, value) in before.samples() {

@@ -2,6 +2,7 @@
 
 pub mod diff;
 pub mod folded;
+pub mod html;
 pub mod input;
 pub mod jsonl;
 pub mod perf;
@@ -9,6 +10,7 @@ pub mod pprof;
 mod speedscope;
 pub mod stream;
 pub mod svg;
+pub mod tree;
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -21,6 +23,8 @@ pub enum Format {
     Folded,
     /// A flame graph with zoom and search (.svg)
     Svg,
+    /// The web page with the profile inside, working offline (.html)
+    Html,
     /// Gzipped pprof (.pb.gz, .pprof)
     Pprof,
     /// speedscope (.speedscope.json)
@@ -80,13 +84,14 @@ impl Format {
 
     /// Whether it has room for every label.
     pub fn keeps_labels(self) -> bool {
-        self == Self::Pprof
+        matches!(self, Self::Pprof | Self::Html)
     }
 
-    pub const ENDINGS: [(&str, Self); 8] = [
+    pub const ENDINGS: [(&str, Self); 9] = [
         (".folded", Self::Folded),
         (".txt", Self::Folded),
         (".svg", Self::Svg),
+        (".html", Self::Html),
         (".pb.gz", Self::Pprof),
         (".pprof", Self::Pprof),
         (".speedscope.json", Self::Speedscope),
@@ -113,6 +118,7 @@ impl Format {
         match self {
             Self::Folded => "text/plain; charset=utf-8",
             Self::Svg => "image/svg+xml",
+            Self::Html => "text/html; charset=utf-8",
             Self::Pprof | Self::Perf | Self::Samples => "application/octet-stream",
             Self::Speedscope => "application/json",
         }
@@ -122,6 +128,7 @@ impl Format {
         match self {
             Self::Folded => folded::write(profile, view, out),
             Self::Svg => svg::write(profile, view, out),
+            Self::Html => html::write(profile, view, None, out),
             Self::Pprof => pprof::write(profile, view, out),
             Self::Speedscope => speedscope::write(profile, view, out),
             Self::Perf | Self::Samples => Err(io::Error::other(

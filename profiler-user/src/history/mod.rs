@@ -3,6 +3,7 @@
 
 mod archive;
 mod explain;
+mod files;
 mod selection;
 mod timeline;
 
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 pub use archive::Archive;
+pub use files::Files;
 pub use selection::{Moment, Selection, parse_range};
 pub use timeline::Timeline;
 
@@ -30,6 +32,7 @@ const OPEN_WINDOW_PATIENCE: Duration = Duration::from_secs(5);
 pub enum History {
     Folder(PathBuf),
     Agent { archive: Arc<Archive>, viewer: Viewer },
+    Files(Arc<Files>),
 }
 
 pub struct Answer {
@@ -73,6 +76,7 @@ impl History {
                 ),
                 false => error,
             })?,
+            Self::Files(_) => return Err(usage("files have no timeline", "ask an agent for one")),
             Self::Agent { archive, viewer } => {
                 deadline = Some(Instant::now() + MAX_AGENT_QUERY_TIME);
                 let open = viewer.open_window(OPEN_WINDOW_PATIENCE);
@@ -133,6 +137,24 @@ impl History {
     }
 
     pub fn profile(&self, selection: &Selection) -> Result<Answer> {
+        if let Self::Files(files) = self {
+            let profile = files.merged(&selection.filter, Profile::filtered);
+            let everything = || {
+                self.summary(
+                    &Selection { filter: Filter::default(), ..selection.clone() },
+                    Resolution::Coarsest,
+                )
+            };
+            let warnings = match profile.is_empty() {
+                true => vec![explain::nothing_matches(selection, &everything()?)],
+                false => Vec::new(),
+            };
+            return Ok(Answer {
+                sampled_ns: profile.span.map_or(0, Span::length_ns),
+                profile,
+                warnings,
+            });
+        }
         let mut sources =
             self.sources(selection.range, selection.resolution(Resolution::Coarsest))?;
         let (mut profile, mut sampled_ns, mut is_pruned) = (Profile::default(), 0, false);
@@ -160,6 +182,11 @@ impl History {
 
     /// The totals of each event and label set.
     pub fn summary(&self, selection: &Selection, resolution: Resolution) -> Result<Profile> {
+        if let Self::Files(files) = self {
+            return Ok(
+                files.merged(&selection.filter, |file, filter| file.summary().filtered(filter))
+            );
+        }
         let mut summary = Profile::default();
         self.read(
             &mut self.sources(selection.range, resolution)?,

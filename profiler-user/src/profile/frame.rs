@@ -46,6 +46,11 @@ impl FrameKind {
         }
     }
 
+    /// A function's name in a table: with `_[k]` if it is the kernel's.
+    pub fn label(self, name: &str) -> String {
+        format!("{name}{}", if self == Self::Kernel { self.suffix() } else { "" })
+    }
+
     /// What folded stacks add to the name.
     pub fn suffix(self) -> &'static str {
         match self {

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::{EventId, FrameKind, Profile, Value};
+use super::{EventId, FrameId, FrameKind, Profile, Value};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FunctionTotals<'a> {
@@ -16,19 +16,22 @@ pub struct FunctionTotals<'a> {
 }
 
 impl FunctionTotals<'_> {
-    /// The name, with `_[k]` on kernel functions.
     pub fn label(&self) -> String {
-        format!(
-            "{}{}",
-            self.name,
-            if self.kind == FrameKind::Kernel { FrameKind::Kernel.suffix() } else { "" }
-        )
+        self.kind.label(self.name)
     }
 }
 
 impl Profile {
     /// Hottest first. A function's inlined copies count with it, and recursion counts once.
     pub fn functions(&self, event: EventId) -> Vec<FunctionTotals<'_>> {
+        self.functions_in(self.stacks_of(event))
+    }
+
+    /// As [`Self::functions`], of some of this profile's stacks.
+    pub fn functions_in<'a>(
+        &self,
+        stacks: impl Iterator<Item = (&'a [FrameId], Value)>,
+    ) -> Vec<FunctionTotals<'_>> {
         let mut functions = Vec::new();
         let mut by_name = HashMap::default();
         let mut function_of = |frame: &super::Frame| {
@@ -47,8 +50,7 @@ impl Profile {
         let of_frame: Vec<usize> = self.frames().map(&mut function_of).collect();
 
         let mut last_counted = vec![usize::MAX; functions.len()];
-        for (sample, (key, value)) in self.samples_of(event).enumerate() {
-            let stack = self.stack(key.stack);
+        for (sample, (stack, value)) in stacks.enumerate() {
             for function in stack.iter().map(|frame| of_frame[frame.index()]) {
                 if std::mem::replace(&mut last_counted[function], sample) != sample {
                     functions[function].total += value;
@@ -63,5 +65,29 @@ impl Profile {
             (std::cmp::Reverse((function.own.weight, function.total.weight)), function.name)
         });
         functions
+    }
+
+    /// The weight of the stacks whose innermost user frame has no symbol, by file, heaviest first.
+    pub fn unnamed_files<'a>(
+        &self,
+        stacks: impl Iterator<Item = (&'a [FrameId], Value)>,
+    ) -> Vec<(&str, u64)> {
+        let mut by_file = HashMap::<&str, u64>::default();
+        for (stack, value) in stacks {
+            let leaf = self.user_part(stack).last().map(|&leaf| self.frame(leaf));
+            if let Some(leaf) = leaf.filter(|leaf| leaf.kind == FrameKind::Unnamed) {
+                // A format with no modules still has the file in `FILE+0xOFFSET`.
+                let file = match self.string(self.module(leaf.module).path) {
+                    "" => self.string(leaf.name).rsplit_once("+0x").map_or("", |(file, _)| file),
+                    path => path,
+                };
+                let is_file = !file.is_empty() && !file.starts_with("[anon");
+                *by_file.entry(if is_file { file } else { "generated code" }).or_default() +=
+                    value.weight;
+            }
+        }
+        let mut files = Vec::from_iter(by_file);
+        files.sort_by_key(|&(path, weight)| (std::cmp::Reverse(weight), path));
+        files
     }
 }

@@ -3,6 +3,7 @@
 
 #[cfg(test)]
 pub mod arbitrary;
+mod call_tree;
 mod diff;
 mod event;
 mod filter;
@@ -17,6 +18,7 @@ mod span;
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
+pub use call_tree::{CallTree, End, Path};
 pub use diff::{Change, Comparison, Normalization, Side};
 pub use event::{Event, Measure, Unit};
 pub use filter::{Filter, KeptLabels};
@@ -32,6 +34,8 @@ pub mod label {
     pub const CGROUP: &str = "cgroup";
     pub const COMM: &str = "comm";
     pub const CONTAINER_ID: &str = "container_id";
+    /// In `view`: the file that a sample came from.
+    pub const FILE: &str = "file";
     pub const HOST: &str = "host";
     pub const PID: &str = "pid";
     pub const SERVICE_NAME: &str = "service_name";
@@ -286,6 +290,32 @@ impl Profile {
 
     pub fn samples_of(&self, event: EventId) -> impl Iterator<Item = (SampleKey, Value)> {
         self.samples().filter(move |(key, _)| key.event == event)
+    }
+
+    /// The stack and value of each sample of an event.
+    pub fn stacks_of(&self, event: EventId) -> impl Iterator<Item = (&[FrameId], Value)> {
+        self.samples_of(event).map(|(key, value)| (self.stack(key.stack), value))
+    }
+
+    /// A stack without the kernel's frames at its leaf end.
+    pub fn user_part<'a>(&self, stack: &'a [FrameId]) -> &'a [FrameId] {
+        let leaf = stack.iter().rposition(|&frame| self.frame(frame).kind != FrameKind::Kernel);
+        &stack[..leaf.map_or(0, |leaf| leaf + 1)]
+    }
+
+    /// Gives every sample a label, in place of any of that name.
+    pub fn set_label(&mut self, name: &str, value: &str) {
+        let old_ids = self.label_sets();
+        let relabelled = |labels| {
+            let old: Vec<(String, String)> =
+                self.labels(labels).map(|(name, value)| (name.into(), value.into())).collect();
+            let old = old.iter().map(|(name, value)| (&**name, &**value));
+            self.intern_labels([(name, value)].into_iter().chain(old))
+        };
+        let new_ids: Vec<_> = old_ids.map(relabelled).collect();
+        for (key, value) in std::mem::take(&mut self.samples) {
+            self.add(SampleKey { labels: new_ids[key.labels.index()], ..key }, value);
+        }
     }
 
     pub fn is_empty(&self) -> bool {

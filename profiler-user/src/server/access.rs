@@ -7,9 +7,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use axum::Extension;
 use axum::extract::{Request, State};
-use axum::http::{StatusCode, header, uri::Authority};
+use axum::http::{HeaderMap, StatusCode, header, uri::Authority};
 use axum::middleware::Next;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 
 use super::peer::Peer;
 use super::{Refusal, Served};
@@ -52,11 +52,9 @@ fn is_same_secret(given: &str, token: &str) -> bool {
     differences == 0 && given.len() == token.len()
 }
 
-fn has_token(request: &Request, token: Option<&String>) -> bool {
-    let given = request
-        .headers()
-        .get(header::AUTHORIZATION)
-        .and_then(|value| value.to_str().ok()?.split_once(' '));
+fn has_token(headers: &HeaderMap, token: Option<&String>) -> bool {
+    let given =
+        headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     given.zip(token).is_some_and(|((scheme, given), token)| {
         scheme.eq_ignore_ascii_case("bearer") && is_same_secret(given.trim(), token)
     })
@@ -64,8 +62,8 @@ fn has_token(request: &Request, token: Option<&String>) -> bool {
 
 impl Access {
     /// A web page whose name was pointed at 127.0.0.1 would otherwise pass as the browser's user.
-    fn check_host(&self, request: &Request) -> Result<(), Refusal> {
-        let Some(host) = request.headers().get(header::HOST) else { return Ok(()) };
+    fn check_host(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        let Some(host) = headers.get(header::HOST) else { return Ok(()) };
         let name = Authority::try_from(host.as_bytes())
             .map(|authority| authority.host().trim_end_matches('.').to_lowercase())
             .unwrap_or_default();
@@ -74,6 +72,32 @@ impl Access {
             || self.host_names.contains(&name);
         is_ours.then_some(()).ok_or_else(|| {
             Refusal::new(StatusCode::FORBIDDEN, format!("the Host `{name}` is not this agent's; use localhost, or give the agent --external-url"))
+        })
+    }
+
+    async fn admit(&self, headers: &HeaderMap, peer: &Peer) -> Result<(), Refusal> {
+        if has_token(headers, self.token.as_ref()) {
+            return Ok(());
+        }
+        // A proxy on this host speaks for someone else, whoever owns its socket.
+        let is_proxied =
+            ["forwarded", "x-forwarded-for"].iter().any(|name| headers.contains_key(*name));
+        if !is_proxied && self.trusts(peer).await {
+            return self.check_host(headers);
+        }
+        Err(match (&self.token, self.trusts_group) {
+            (Some(_), _) => Refusal::new(
+                StatusCode::UNAUTHORIZED,
+                "profiles need the agent's token, as `Authorization: Bearer TOKEN`",
+            ),
+            (None, true) => Refusal::new(
+                StatusCode::FORBIDDEN,
+                "profiles are for root and the group `pilotlight` on the agent's own host; others need --token-file",
+            ),
+            (None, false) => Refusal::new(
+                StatusCode::FORBIDDEN,
+                "`view` serves only the user who started it, on its own host; to share a profile, write an .html file",
+            ),
         })
     }
 
@@ -95,27 +119,22 @@ pub(super) async fn guard_profiles(
     request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
-    let access = &shared.agent.access;
-    if !has_token(&request, access.token.as_ref()) {
-        // A proxy on this host speaks for someone else, whoever owns its socket.
-        let is_proxied = ["forwarded", "x-forwarded-for"]
-            .iter()
-            .any(|name| request.headers().contains_key(*name));
-        if is_proxied || !access.trusts(&peer).await {
-            return Err(match access.token {
-                Some(_) => Refusal::new(
-                    StatusCode::UNAUTHORIZED,
-                    "profiles need the agent's token, as `Authorization: Bearer TOKEN`",
-                ),
-                None => Refusal::new(
-                    StatusCode::FORBIDDEN,
-                    "profiles are for root and the group `pilotlight` on the agent's own host; others need --token-file",
-                ),
-            });
+    let is_browser = (request.headers().get(header::ACCEPT))
+        .is_some_and(|accepted| accepted.as_bytes().starts_with(b"text/html"));
+    let wants_page = is_browser && request.uri().path() == "/";
+    match shared.access.admit(request.headers(), &peer).await {
+        Ok(()) => Ok(next.run(request).await),
+        // The page holds no profile. It asks for the token, or says who may look.
+        Err(refusal) if wants_page => {
+            let (refused, _) = refusal.into_response().into_parts();
+            let mut page = super::page::page().await?;
+            *page.status_mut() = refused.status;
+            let challenge = refused.headers.get(header::WWW_AUTHENTICATE).cloned();
+            page.headers_mut().extend(challenge.map(|value| (header::WWW_AUTHENTICATE, value)));
+            Ok(page)
         }
-        access.check_host(&request)?;
+        Err(refusal) => Err(refusal),
     }
-    Ok(next.run(request).await)
 }
 
 pub(super) async fn guard_metrics(
@@ -124,15 +143,15 @@ pub(super) async fn guard_metrics(
     request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
-    let access = &shared.agent.access;
+    let access = &shared.access;
     match &access.metrics_token {
-        Some(token) if !has_token(&request, Some(token)) => {
+        Some(token) if !has_token(request.headers(), Some(token)) => {
             return Err(Refusal::new(
                 StatusCode::UNAUTHORIZED,
                 "metrics need their token, as `Authorization: Bearer TOKEN`",
             ));
         }
-        None if peer.is_loopback() => access.check_host(&request)?,
+        None if peer.is_loopback() => access.check_host(request.headers())?,
         _ => {}
     }
     Ok(next.run(request).await)

@@ -11,10 +11,11 @@ use serde_json::json;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::parameters::Parameters;
-use super::{Agent, Refusal, Served, Shared};
+use super::{Refusal, Served, Shared};
+use crate::clock::rfc3339;
 use crate::format::diff::Difference;
 use crate::format::{Format, View};
-use crate::history::{Answer, label_values as values_of};
+use crate::history::{Answer, History, label_values as values_of};
 use crate::profile::{KeptLabels, Normalization, Profile, label};
 use crate::store::Resolution;
 
@@ -38,7 +39,7 @@ pub(super) struct Reply {
 }
 
 impl Reply {
-    fn json(value: impl serde::Serialize) -> Result<Self, Refusal> {
+    pub(super) fn json(value: impl serde::Serialize) -> Result<Self, Refusal> {
         Self::written("application/json", |out| Ok(serde_json::to_writer(out, &value)?))
     }
 
@@ -53,10 +54,8 @@ impl Reply {
 }
 
 fn headers_of(answer: &Answer) -> Vec<(&'static str, String)> {
-    let time =
-        |ns: i64| jiff::Timestamp::from_nanosecond(ns.into()).unwrap_or_default().to_string();
     let range = answer.profile.span.into_iter().flat_map(|span| {
-        [(header::SINCE, time(span.start_ns)), (header::UNTIL, time(span.end_ns))]
+        [(header::SINCE, rfc3339(span.start_ns)), (header::UNTIL, rfc3339(span.end_ns))]
     });
     let sampled = (header::SAMPLED_SECONDS, (answer.sampled_ns as f64 / 1e9).to_string());
     range
@@ -79,7 +78,7 @@ impl AsRef<[u8]> for HeldBody {
 /// Runs a query off the server's thread, a few at a time.
 pub(super) async fn answer(
     shared: Arc<Shared>,
-    work: impl FnOnce(&Agent) -> Result<Reply, Refusal> + Send + 'static,
+    work: impl FnOnce(&Shared) -> Result<Reply, Refusal> + Send + 'static,
 ) -> Result<Response, Refusal> {
     let permit = tokio::time::timeout(QUEUE_TIME, shared.queries.clone().acquire_owned())
         .await
@@ -92,7 +91,7 @@ pub(super) async fn answer(
         )
     })?;
     let query = tokio::task::spawn_blocking(move || {
-        let reply = work(&shared.agent);
+        let reply = work(&shared);
         crate::memory::release_free_pages();
         reply.map(|reply| (reply, permit))
     });
@@ -114,30 +113,76 @@ pub(super) async fn answer(
     Ok(response)
 }
 
-fn title(parameters: &Parameters) -> String {
-    parameters.get("match").unwrap_or("all processes").into()
+pub(super) fn title(shared: &Shared, parameters: &Parameters) -> String {
+    match (parameters.get("match"), &shared.history) {
+        (Some(matchers), _) => matchers.into(),
+        (None, History::Files(files)) => {
+            crate::text::shortened(&files.names().join(", "), 100).into()
+        }
+        (None, _) => "all processes".into(),
+    }
 }
 
-fn profile_reply(agent: &Agent, parameters: &Parameters, format: Format) -> Result<Reply, Refusal> {
-    let group_by = [parameters.group_by()?, agent.group_by.clone()].concat();
-    let (selection, focus) = (
-        parameters.selection("", View::kept_labels(format.keeps_labels(), &group_by))?,
-        parameters.focus()?,
-    );
-    let mut answer = agent.history.profile(&selection)?;
+/// The selection's samples in focus, with the labels that the view, or a format that keeps all, needs.
+pub(super) fn select(
+    shared: &Shared,
+    parameters: &Parameters,
+    keeps_labels: bool,
+) -> Result<(Answer, View), Refusal> {
+    let group_by = [parameters.group_by()?, shared.group_by.clone()].concat();
+    let selection = parameters.selection("", View::kept_labels(keeps_labels, &group_by))?;
+    let focus = parameters.focus()?;
+    let mut answer = shared.history.profile(&selection)?;
     if let Some(focus) = focus {
         answer.profile = answer.profile.focused(&focus);
     }
-    let view = View::of(&answer.profile, title(parameters), &group_by);
+    let view = View::of(&answer.profile, title(shared, parameters), &group_by);
+    Ok((answer, view))
+}
+
+fn profile_reply(
+    shared: &Shared,
+    parameters: &Parameters,
+    format: Format,
+) -> Result<Reply, Refusal> {
+    let (answer, view) = select(shared, parameters, format.keeps_labels())?;
     Ok(Reply {
         headers: headers_of(&answer),
         ..Reply::written(format.content_type(), |out| format.write(&answer.profile, &view, out))?
     })
 }
 
+/// The selection against its baseline. The answer describes the later side, and has no samples.
+pub(super) fn compare(
+    shared: &Shared,
+    parameters: &Parameters,
+) -> Result<(Difference, Answer, View), Refusal> {
+    let (group_by, focus) = (parameters.group_by()?, parameters.focus()?);
+    let normalization = match (parameters.choice("normalize")?.unwrap_or_default(), &shared.history)
+    {
+        (Normalization::Auto, History::Agent { .. }) => Normalization::Time,
+        (chosen, _) => chosen,
+    };
+    let [before, after] = ["baseline_", ""]
+        .map(|prefix| parameters.selection(prefix, View::kept_labels(false, &group_by)));
+    let (before, after) = (shared.history.profile(&before?)?, shared.history.profile(&after?)?);
+    if let Some(empty) = [&before, &after].into_iter().find(|answer| answer.profile.is_empty()) {
+        return Err(Refusal::new(StatusCode::NOT_FOUND, empty.warnings.join("; ")));
+    }
+    let of_baseline = before.warnings.iter().map(|warning| format!("baseline: {warning}"));
+    let outline = Answer {
+        profile: after.profile.emptied(),
+        sampled_ns: after.sampled_ns,
+        warnings: after.warnings.iter().cloned().chain(of_baseline).collect(),
+    };
+    let sides = [before, after].map(Answer::for_comparison);
+    let difference = Difference::new(sides, None, focus.as_ref(), normalization)?;
+    Ok((difference, outline, View::of(&Profile::default(), title(shared, parameters), &group_by)))
+}
+
 /// JSON when there is no `format`.
 fn diff_reply(
-    agent: &Agent,
+    shared: &Shared,
     parameters: &Parameters,
     format: Option<Format>,
 ) -> Result<Reply, Refusal> {
@@ -147,48 +192,18 @@ fn diff_reply(
         ));
     }
     if format.is_some_and(|format| !Difference::supports(format)) {
-        return Err(Refusal::bad_request("format: a diff comes as json, svg, pprof or folded"));
+        return Err(Refusal::bad_request(
+            "format: a diff comes as json, svg, html, pprof or folded",
+        ));
     }
-    let (group_by, focus) = (parameters.group_by()?, parameters.focus()?);
-    let normalization = parameters
-        .choice("normalize")?
-        .filter(|chosen| *chosen != Normalization::Auto)
-        .unwrap_or(Normalization::Time);
-    let [before, after] = ["baseline_", ""]
-        .map(|prefix| parameters.selection(prefix, View::kept_labels(false, &group_by)));
-    let (before, after) = (agent.history.profile(&before?)?, agent.history.profile(&after?)?);
-    if let Some(empty) = [&before, &after].into_iter().find(|answer| answer.profile.is_empty()) {
-        return Err(Refusal::new(StatusCode::NOT_FOUND, empty.warnings.join("; ")));
-    }
-    let mut headers = headers_of(&after);
-    headers.extend(
-        before.warnings.iter().map(|warning| (header::WARNING, format!("baseline: {warning}"))),
-    );
-    let difference = Difference::new(
-        [before, after].map(Answer::for_comparison),
-        None,
-        focus.as_ref(),
-        normalization,
-    )?;
-    let view = View::of(&Profile::default(), title(parameters), &group_by);
+    let (difference, outline, view) = compare(shared, parameters)?;
     let reply = match format {
         Some(format) => {
             Reply::written(format.content_type(), |out| difference.write(format, &view, out))?
         }
         None => Reply::json(&difference.comparison)?,
     };
-    Ok(Reply { headers, ..reply })
-}
-
-pub(super) async fn flame_graph(
-    State(shared): Served,
-    parameters: Parameters,
-) -> Result<Response, Refusal> {
-    answer(shared, move |agent| match parameters.has_baseline() {
-        true => diff_reply(agent, &parameters, Some(Format::Svg)),
-        false => profile_reply(agent, &parameters, Format::Svg),
-    })
-    .await
+    Ok(Reply { headers: headers_of(&outline), ..reply })
 }
 
 pub(super) async fn profile(
@@ -198,10 +213,10 @@ pub(super) async fn profile(
     let format = parameters.choice("format")?.unwrap_or(Format::Folded);
     if format.is_streamed() {
         return Err(Refusal::bad_request(
-            "format: the agent keeps no single samples; ask for folded, svg, pprof or speedscope",
+            "format: the agent keeps no single samples; ask for folded, svg, html, pprof or speedscope",
         ));
     }
-    answer(shared, move |agent| profile_reply(agent, &parameters, format)).await
+    answer(shared, move |shared| profile_reply(shared, &parameters, format)).await
 }
 
 pub(super) async fn diff(
@@ -213,7 +228,7 @@ pub(super) async fn diff(
     } else {
         parameters.choice("format")?
     };
-    answer(shared, move |agent| diff_reply(agent, &parameters, format)).await
+    answer(shared, move |shared| diff_reply(shared, &parameters, format)).await
 }
 
 pub(super) async fn timeline(
@@ -224,8 +239,8 @@ pub(super) async fn timeline(
     let selection = parameters.selection("", KeptLabels::Only(vec![group_by.clone()]))?;
     let (points, focus) =
         (parameters.number("points", 1..=1000)?.unwrap_or(240) as usize, parameters.focus()?);
-    answer(shared, move |agent| {
-        Reply::json(agent.history.timeline(&selection, &group_by, points, focus.as_ref())?)
+    answer(shared, move |shared| {
+        Reply::json(shared.history.timeline(&selection, &group_by, points, focus.as_ref())?)
     })
     .await
 }
@@ -235,8 +250,8 @@ pub(super) async fn labels(
     parameters: Parameters,
 ) -> Result<Response, Refusal> {
     let selection = parameters.selection("", KeptLabels::All)?;
-    answer(shared, move |agent| {
-        let summary = agent.history.summary(&selection, selection.resolution(Resolution::Coarsest))?;
+    answer(shared, move |shared| {
+        let summary = shared.history.summary(&selection, selection.resolution(Resolution::Coarsest))?;
         let events: Vec<_> = summary.events().map(|(_, event)| &event.name).collect();
         Reply::json(json!({ "labels": values_of(&summary).into_keys().collect::<Vec<_>>(), "events": events }))
     })
@@ -250,9 +265,9 @@ pub(super) async fn label_values(
 ) -> Result<Response, Refusal> {
     let Path(name) = name.map_err(|error| Refusal::bad_request(error.body_text()))?;
     let selection = parameters.selection("", KeptLabels::Only(vec![name.clone()]))?;
-    answer(shared, move |agent| {
+    answer(shared, move |shared| {
         let summary =
-            agent.history.summary(&selection, selection.resolution(Resolution::Coarsest))?;
+            shared.history.summary(&selection, selection.resolution(Resolution::Coarsest))?;
         let values: Vec<_> = values_of(&summary)
             .remove(&*name)
             .into_iter()

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Extension;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
@@ -37,12 +38,13 @@ impl Live {
 
 pub(super) async fn profile(
     State(shared): Served,
+    Extension(live): Extension<Arc<Live>>,
     parameters: Parameters,
 ) -> Result<Response, Refusal> {
     let length = Duration::from_secs(parameters.number("seconds", 1..=MAX_SECONDS)?.unwrap_or(30));
     let mut filter = parameters.selection("", KeptLabels::NotOfTasks)?.filter;
     filter.event.get_or_insert_with(|| crate::profile::Event::CPU.into());
-    let live = &shared.agent.live;
+
     let _turn = live.recordings.try_acquire().map_err(|_| {
         Refusal::new(StatusCode::TOO_MANY_REQUESTS, "four profiles are being taken already")
     })?;
@@ -53,7 +55,7 @@ pub(super) async fn profile(
     let recorded = recorded.ok_or_else(|| {
         Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "sampling has stopped or fallen behind")
     })?;
-    answer(Arc::clone(&shared), move |_| {
+    answer(shared, move |_| {
         let profile = recorded.filtered(&filter);
         Reply::written(Format::Pprof.content_type(), |out| {
             Format::Pprof.write(&profile, &View::default(), out)

@@ -4,18 +4,20 @@ mod access;
 mod api;
 mod connection;
 mod live;
+mod page;
 mod parameters;
 mod peer;
 mod refusal;
 mod tls;
+mod upload;
 
 use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::Response;
-use axum::routing::get;
-use axum::{Router, middleware};
+use axum::routing::{get, post};
+use axum::{Extension, Router, middleware};
 use tokio::sync::Semaphore;
 
 pub use access::{Access, read_token};
@@ -26,7 +28,7 @@ use refusal::Refusal;
 pub use tls::load as load_tls;
 
 use crate::export::Metrics;
-use crate::history::History;
+use crate::history::{Files, History};
 
 /// Queries that run at once. Each can hold a large answer in memory.
 const MAX_QUERIES: usize = 2;
@@ -40,57 +42,88 @@ pub struct Agent {
     pub group_by: Vec<String>,
 }
 
+/// What `view` serves.
+pub struct Viewing {
+    pub files: Arc<Files>,
+    pub access: Access,
+}
+
 struct Shared {
-    agent: Agent,
+    history: History,
+    access: Access,
+    group_by: Vec<String>,
     queries: Arc<Semaphore>,
 }
 
 type Served = State<Arc<Shared>>;
+type Routes = Router<Arc<Shared>>;
 
-impl Agent {
-    pub fn routes(self) -> Router {
-        let shared =
-            Arc::new(Shared { agent: self, queries: Arc::new(Semaphore::new(MAX_QUERIES)) });
-        let profiles = Router::new()
-            .route("/", get(api::flame_graph))
+impl Shared {
+    fn new(history: History, access: Access, group_by: Vec<String>) -> Arc<Self> {
+        Arc::new(Self { history, access, group_by, queries: Arc::new(Semaphore::new(MAX_QUERIES)) })
+    }
+
+    /// Adds what every server has. `guarded` routes show profiles.
+    fn routes(self: Arc<Self>, guarded: Routes, others: Routes) -> Router {
+        guarded
+            .route("/", get(page::page))
+            .route("/api/v1/about", get(page::about))
+            .route("/api/v1/tree", get(page::tree))
             .route("/api/v1/profile", get(api::profile))
             .route("/api/v1/diff", get(api::diff))
             .route("/api/v1/timeline", get(api::timeline))
             .route("/api/v1/labels", get(api::labels))
             .route("/api/v1/label/{name}/values", get(api::label_values))
-            .route("/debug/pprof/profile", get(live::profile))
-            .route_layer(middleware::from_fn_with_state(shared.clone(), access::guard_profiles));
-        let metrics = get(metrics)
-            .route_layer(middleware::from_fn_with_state(shared.clone(), access::guard_metrics));
-        profiles
-            .route("/metrics", metrics)
+            .route_layer(middleware::from_fn_with_state(self.clone(), access::guard_profiles))
+            .merge(others)
             .route("/healthz", get("ok\n"))
-            .route("/readyz", get(ready))
             .fallback(async || {
                 Refusal::new(
                     StatusCode::NOT_FOUND,
-                    "there is no such route; try /api/v1/profile or /metrics",
+                    "there is no such route; try / or /api/v1/profile",
                 )
             })
             .method_not_allowed_fallback(async || {
-                Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this route takes only GET")
+                Refusal::new(
+                    StatusCode::METHOD_NOT_ALLOWED,
+                    "this route takes another method; all but /api/v1/files take only GET",
+                )
             })
             .layer(middleware::map_response(with_safety_headers))
-            .with_state(shared)
+            .with_state(self)
+    }
+}
+
+impl Agent {
+    pub fn routes(self) -> Router {
+        let shared = Shared::new(self.history, self.access, self.group_by);
+        let live = Extension(Arc::new(self.live));
+        let metrics = get(metrics)
+            .route_layer(Extension(self.metrics))
+            .route_layer(middleware::from_fn_with_state(shared.clone(), access::guard_metrics));
+        shared.routes(
+            Router::new().route("/debug/pprof/profile", get(live::profile).layer(live.clone())),
+            Router::new().route("/metrics", metrics).route("/readyz", get(ready).layer(live)),
+        )
+    }
+}
+
+impl Viewing {
+    pub fn routes(self) -> Router {
+        let upload = post(upload::add_file).layer(Extension(self.files.clone()));
+        let shared = Shared::new(History::Files(self.files), self.access, Vec::new());
+        shared.routes(Router::new().route("/api/v1/files", upload), Router::new())
     }
 }
 
 async fn metrics(
-    State(shared): Served,
+    Extension(metrics): Extension<Arc<Metrics>>,
 ) -> Result<([(header::HeaderName, &'static str); 1], String), Refusal> {
-    Ok((
-        [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
-        shared.agent.metrics.render()?,
-    ))
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics.render()?))
 }
 
-async fn ready(State(shared): Served) -> Result<&'static str, Refusal> {
-    shared.agent.live.is_sampling().then_some("ok\n").ok_or_else(|| {
+async fn ready(Extension(live): Extension<Arc<Live>>) -> Result<&'static str, Refusal> {
+    live.is_sampling().then_some("ok\n").ok_or_else(|| {
         Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "sampling has stopped or fallen behind")
     })
 }

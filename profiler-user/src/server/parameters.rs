@@ -8,7 +8,7 @@ use super::Refusal;
 use crate::history::Selection;
 use crate::profile::{Filter, KeptLabels, is_label_name, user_regex};
 
-const KNOWN: [&str; 14] = [
+const KNOWN: [&str; 20] = [
     "since",
     "until",
     "match",
@@ -23,6 +23,12 @@ const KNOWN: [&str; 14] = [
     "points",
     "seconds",
     "debug",
+    "max_nodes",
+    "inverted",
+    "hide_kernel",
+    "through",
+    "search",
+    "name",
 ];
 
 /// An empty value counts as absent.
@@ -37,7 +43,9 @@ impl<S: Sync> FromRequestParts<S> for Parameters {
         pairs.retain(|(_, value)| !value.is_empty());
         // Scrapers add parameters of their own, but a misspelt one must not be ignored in silence.
         for (name, _) in pairs.iter().filter(|(name, _)| !KNOWN.contains(&name.as_str())) {
-            if let Some(near) = crate::text::nearest(name, KNOWN).first() {
+            let is_slip =
+                |near: &&&str| strsim::damerau_levenshtein(&name.to_lowercase(), near) <= 2;
+            if let Some(near) = crate::text::nearest(name, KNOWN).iter().find(is_slip) {
                 return Err(Refusal::bad_request(format!(
                     "there is no parameter `{name}`; did you mean `{near}`?"
                 )));
@@ -50,6 +58,10 @@ impl<S: Sync> FromRequestParts<S> for Parameters {
 impl Parameters {
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.iter().rfind(|(known, _)| known == name).map(|(_, value)| &**value)
+    }
+
+    pub fn all(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(move |(known, _)| known == name).map(|(_, value)| &**value)
     }
 
     pub fn parsed<T>(
@@ -93,11 +105,7 @@ impl Parameters {
     }
 
     pub fn group_by(&self) -> Result<Vec<String>, Refusal> {
-        let names = self
-            .0
-            .iter()
-            .filter(|(name, _)| name == "group_by")
-            .flat_map(|(_, value)| value.split(','));
+        let names = self.all("group_by").flat_map(|value| value.split(','));
         let checked = |name: &str| {
             is_label_name(name).then(|| name.to_owned()).ok_or_else(|| {
                 Refusal::bad_request(format!("group_by: `{name}` is not a label's name"))

@@ -1,0 +1,161 @@
+//! `pilotlight top`
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::remote::{Remote, parse_url};
+use super::sampling::{Purpose, Sampling};
+use super::signals::StopSignals;
+use super::{output, sudo, summary};
+use crate::counts::Counts;
+use crate::format::View;
+use crate::history::{Moment, Selection};
+use crate::pipeline::Windows;
+use crate::problem::causes;
+use crate::profile::{Filter, KeptLabels, Matchers, Profile, label};
+use crate::text::parse_duration;
+use crate::top::{HeldOutput, Recent, Screen, Top};
+
+const WINDOW: Duration = Duration::from_secs(1);
+const KEY_TICK: Duration = Duration::from_millis(30);
+const AGENT_TICK: Duration = Duration::from_secs(2);
+const PLAIN_DURATION: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+#[command(after_help = "With no target, top profiles the whole host, at 199 Hz. \
+    When piped, it samples for 3 s, or -d, or until the command ends, and prints one table.")]
+pub struct Arguments {
+    #[command(flatten)]
+    pub sampling: Sampling,
+    /// How much of the recent past the table covers [default: 5s; 30s of an agent]
+    #[arg(long, value_name = "TIME", value_parser = parse_over, help_heading = "Selection")]
+    over: Option<Duration>,
+    /// Keep the samples whose labels match
+    #[arg(long = "match", value_name = "MATCHERS", help_heading = "Selection")]
+    matchers: Option<Matchers>,
+    /// How many functions to print when piped
+    #[arg(long, value_name = "N", default_value = "25", help_heading = "Selection")]
+    top: usize,
+    /// Follow this agent, and sample nothing; alone, the local one
+    #[arg(long, value_name = "URL", value_parser = parse_url, conflicts_with = "target", num_args = 0..=1, default_missing_value = super::agent::DEFAULT_ADDRESS, help_heading = "Source")]
+    agent: Option<String>,
+    /// The agent's bearer token
+    #[arg(long, value_name = "FILE", env = "PILOTLIGHT_TOKEN_FILE", help_heading = "Source")]
+    token_file: Option<PathBuf>,
+    /// Trust this PEM certificate for HTTPS
+    #[arg(long, value_name = "FILE", help_heading = "Source")]
+    ca_file: Option<PathBuf>,
+}
+
+fn parse_over(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text)?)
+        .filter(|over| (WINDOW..=Duration::from_secs(300)).contains(over))
+        .ok_or_else(|| "the table covers between 1s and 5m; for more, use `query`".into())
+}
+
+pub fn run(mut arguments: Arguments) -> Result<u8> {
+    if arguments.agent.is_none() && arguments.sampling.wants_sudo() {
+        return sudo::run_again();
+    }
+    let is_live = std::io::stdout().is_terminal()
+        && std::env::var_os("TERM").is_none_or(|kind| kind != "dumb");
+    match (arguments.agent.clone(), is_live) {
+        (Some(url), _) => arguments.follow(url, is_live),
+        (None, true) => super::block_on(arguments.watch()),
+        (None, false) => {
+            arguments.sampling.end_after(PLAIN_DURATION);
+            super::block_on(arguments.sample_once())
+        }
+    }
+}
+
+impl Arguments {
+    fn filter(&self) -> Filter {
+        let labels = KeptLabels::Only(View::root_labels(&[label::PID.into()]));
+        Filter { matchers: self.matchers.clone().unwrap_or_default(), event: None, labels }
+    }
+
+    fn print(&self, profile: &Profile) -> Result<()> {
+        match profile.main_event().filter(|_| !profile.is_empty()) {
+            Some(event) => output::print(&summary::top_functions(profile, event, self.top)),
+            None => output::print("no samples fell: the target was idle, or nothing matches"),
+        }
+    }
+
+    async fn sample_once(&self) -> Result<u8> {
+        let counts = Arc::new(Counts::default());
+        let run = self.sampling.start(&Purpose::WATCHING, None, &[], Vec::new(), counts.clone())?;
+        let (profile, ender) = run.until_end(None, || true).await?;
+        self.print(&profile.filtered(&self.filter()))?;
+        super::logging::say(&summary::counts_in_full(&counts));
+        Ok(ender.status().await)
+    }
+
+    async fn watch(&self) -> Result<u8> {
+        let (sender, closed) = mpsc::sync_channel(16);
+        let counts = Arc::new(Counts::default());
+        let on_close = Box::new(move |window| drop(sender.try_send(window)));
+        let windows = Some(Windows { length: WINDOW, on_close });
+        let held = HeldOutput::start()?;
+        let run = self.sampling.start(&Purpose::WATCHING, windows, &[], Vec::new(), counts)?;
+        let mut recent = Recent::new(self.over.unwrap_or(Duration::from_secs(5)), self.filter());
+        let (mut screen, mut top) = (Screen::enter(&held)?, Top::new(self.sampling.title()));
+        let on_tick = || {
+            closed.try_iter().for_each(|window| top.show(recent.add(&window)));
+            screen.attend(&mut top)
+        };
+        let (last, ender) = run.until_end(Some(KEY_TICK), on_tick).await?;
+        drop(screen);
+        let status = ender.status().await;
+        drop(held);
+        // A command may end before anyone has read the screen.
+        if !top.was_quit() {
+            closed.try_iter().for_each(|window| drop(recent.add(&window)));
+            self.print(&recent.add(&last))?;
+        }
+        Ok(status)
+    }
+
+    fn follow(&self, url: String, is_live: bool) -> Result<u8> {
+        let remote = Remote::new(&url, self.token_file.as_deref(), self.ca_file.as_deref())?;
+        let since = Moment::Ago(self.over.unwrap_or(Duration::from_secs(30)));
+        let filter = self.filter();
+        let ask = move || {
+            let selection = Selection::new(Some(since), None, filter.clone());
+            let selection = selection.map_err(anyhow::Error::msg)?;
+            remote.profile(&selection, &[label::PID.into()]).map(|answer| answer.for_comparison())
+        };
+        let first = ask()?;
+        if !is_live {
+            return self.print(&first).map(|()| 0);
+        }
+        let (sender, answers) = mpsc::sync_channel(1);
+        std::thread::spawn(move || {
+            std::thread::sleep(AGENT_TICK);
+            while sender.send(ask()).is_ok() {
+                std::thread::sleep(AGENT_TICK);
+            }
+        });
+        let end = self.sampling.duration().map(|duration| Instant::now() + duration);
+        super::block_on(async {
+            let (mut signals, held) = (StopSignals::catch()?, HeldOutput::start()?);
+            let (mut screen, mut top) = (Screen::enter(&held)?, Top::new(url));
+            top.show(first);
+            while screen.attend(&mut top) && end.is_none_or(|end| Instant::now() < end) {
+                match answers.try_recv() {
+                    Ok(Ok(profile)) => top.show(profile),
+                    Ok(Err(error)) => top.warn(causes(&error)),
+                    Err(_) => {}
+                }
+                if tokio::time::timeout(KEY_TICK, signals.next()).await.is_ok() {
+                    break;
+                }
+            }
+            Ok(0)
+        })
+    }
+}

@@ -1,0 +1,77 @@
+//! `pilotlight view`
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::browser;
+use super::logging::say;
+use super::recordings::Recordings;
+use super::signals::StopSignals;
+use crate::account::Account;
+use crate::format::input::FORMATS;
+use crate::history::Files;
+use crate::problem::problem;
+use crate::replay;
+use crate::server::{self, Access, Viewing};
+
+#[derive(clap::Args)]
+#[command(after_help = "More files can be dropped on the page. Ctrl-C ends it.")]
+pub struct Arguments {
+    /// Folded stacks, pprof or perf.data; `-` is standard input
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Where to serve the page [default: a free port of 127.0.0.1]
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:0", hide_default_value = true)]
+    listen: String,
+    /// Print the address, and start no browser
+    #[arg(long)]
+    no_open: bool,
+    #[command(flatten)]
+    recordings: Recordings,
+}
+
+impl Arguments {
+    fn read(&self) -> Result<Files> {
+        let (files, options) = (Files::default(), self.recordings.options()?);
+        for path in &self.files {
+            let profile = replay::read_file(path, &options)?;
+            if profile.is_empty() {
+                return Err(problem(format!("{} holds no samples", path.display()), FORMATS));
+            }
+            let namesakes = self.files.iter().filter(|other| other.file_name() == path.file_name());
+            let name = path.file_name().filter(|_| namesakes.count() == 1);
+            files.add(&name.unwrap_or(path.as_os_str()).to_string_lossy(), profile)?;
+        }
+        Ok(files)
+    }
+}
+
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    let (files, account) = (Arc::new(arguments.read()?), Account::behind_sudo());
+    let own_user = rustix::process::geteuid().as_raw();
+    let users = account.iter().map(|account| account.uid).chain([own_user]).collect();
+    let routes = Viewing { files, access: Access { users, ..Access::default() } }.routes();
+    super::block_on(async {
+        let (listener, mut signals) =
+            (server::bind(&arguments.listen).await?, StopSignals::catch()?);
+        let mut address = listener.local_addr()?;
+        if !address.ip().is_loopback() {
+            log::warn!("`view` answers only you, over loopback; from elsewhere, use `ssh -L`");
+        }
+        if address.ip().is_unspecified() {
+            address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
+        }
+        let url = format!("http://{address}");
+        say(&format!("listening on {url}"));
+        if !arguments.no_open {
+            browser::open(url.as_ref(), account, None);
+        }
+        tokio::select! {
+            () = server::serve(listener, routes, None) => {}
+            _ = signals.next() => {}
+        }
+        Ok(0)
+    })
+}

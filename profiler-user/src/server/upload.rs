@@ -1,0 +1,51 @@
+//! A file that is dropped on the page of `view`.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::response::Response;
+
+use super::api::{Reply, answer};
+use super::parameters::Parameters;
+use super::{Refusal, Served};
+use crate::format::input::{FORMATS, MAX_INPUT_BYTES};
+use crate::history::Files;
+use crate::text::{printable, shortened};
+use crate::{problem, replay};
+
+/// Another site's page cannot send this without asking first, and it gets no consent.
+const PROOF_OF_OWN_PAGE: &str = "pilotlight-upload";
+
+pub(super) async fn add_file(
+    State(shared): Served,
+    Extension(files): Extension<Arc<Files>>,
+    parameters: Parameters,
+    request: Request,
+) -> Result<Response, Refusal> {
+    if !request.headers().contains_key(PROOF_OF_OWN_PAGE) {
+        return Err(Refusal::new(StatusCode::FORBIDDEN, "send the header `Pilotlight-Upload: 1`"));
+    }
+    let name = printable(&shortened(parameters.get("name").unwrap_or("profile"), 200)).into_owned();
+    let bytes = axum::body::to_bytes(request.into_body(), MAX_INPUT_BYTES as usize).await;
+    let bytes = bytes.map_err(|_| {
+        let message = "the file is cut off or over 256 MiB; open it with `pilotlight view FILE`";
+        Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, message)
+    })?;
+    answer(shared, move |_| {
+        // perf.data is read out of order, from a file.
+        let mut copy = tempfile::NamedTempFile::new().map_err(anyhow::Error::from)?;
+        copy.write_all(&bytes).map_err(anyhow::Error::from)?;
+        let profile = replay::read_file(copy.path(), &Default::default()).map_err(|error| {
+            let cause = problem::causes(&error).replace(&*copy.path().to_string_lossy(), &name);
+            Refusal::bad_request(format!("{cause}; {FORMATS}"))
+        })?;
+        if profile.is_empty() {
+            return Err(Refusal::bad_request(format!("{name} holds no samples; {FORMATS}")));
+        }
+        Reply::json(serde_json::json!({ "name": files.add(&name, profile)? }))
+    })
+    .await
+}

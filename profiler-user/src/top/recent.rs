@@ -1,0 +1,37 @@
+//! The last few windows, as one profile.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use crate::profile::{Filter, Profile};
+
+const MAX_BYTES: usize = 64 << 20;
+
+pub struct Recent {
+    length: Duration,
+    filter: Filter,
+    windows: VecDeque<Profile>,
+}
+
+impl Recent {
+    pub fn new(length: Duration, filter: Filter) -> Self {
+        Self { length, filter, windows: VecDeque::new() }
+    }
+
+    /// Returns the sum of this window and those that are still recent.
+    pub fn add(&mut self, window: &Profile) -> Profile {
+        let end_ns = |window: &Profile| window.span.map_or(0, |span| span.end_ns);
+        let (too_old_ns, mut bytes) = (end_ns(window) - self.length.as_nanos() as i64, 0);
+        self.windows.push_front(window.filtered(&self.filter));
+        let kept = self.windows.iter().take_while(|window| {
+            let has_room = bytes < MAX_BYTES;
+            bytes += window.heap_bytes();
+            has_room && end_ns(window) > too_old_ns
+        });
+        self.windows.truncate(kept.count());
+        self.windows.iter().fold(Profile::default(), |mut sum, window| {
+            sum.merge(window);
+            sum
+        })
+    }
+}
