@@ -18,6 +18,15 @@ pub mod target {
     pub const CGROUP: u32 = 2;
 }
 
+pub const MAX_JUDGED_CGROUPS: u32 = 1 << 13;
+
+/// What user space has decided about a cgroup.
+pub mod verdict {
+    pub const OPEN: u32 = 0;
+    pub const INCLUDED: u32 = 1;
+    pub const EXCLUDED: u32 = 2;
+}
+
 /// Values of [`Config::unwind`].
 pub mod unwind {
     pub const TABLES: u32 = 0;
@@ -52,6 +61,8 @@ pub struct KernelOffsets {
 pub struct Config {
     pub offsets: KernelOffsets,
     pub target: u32,
+    /// Nonzero when a cgroup must have a verdict before its stacks are read.
+    pub has_gate: u32,
     pub unwind: u32,
     /// Inode of the profiler's PID namespace; 0 when that is the root one.
     pub pid_namespace: u32,

@@ -46,6 +46,8 @@ pub mod ending {
     pub const BROKEN: u8 = 4;
     /// The kernel's unchecked frame-pointer chain.
     pub const FRAME_POINTERS: u8 = 5;
+    /// The task's cgroup has no verdict yet, so no stack was read.
+    pub const WITHHELD: u8 = 6;
 }
 
 /// Indices into the `COUNTERS` map.

@@ -8,6 +8,8 @@ use crate::rule::{Cursor, Rule, Step};
 pub const REGISTER_COUNT: usize = 21;
 /// Bytes under the stack pointer that a function may use, and signals leave alone.
 pub const RED_ZONE: u64 = 128;
+/// Where Go keeps the running goroutine, from the thread pointer.
+pub const GO_TLS_SLOT: i64 = -8;
 /// The end of user memory with five-level page tables.
 pub const USER_END: u64 = 1 << 56;
 /// No real frame is larger; a frame pointer that says otherwise holds something else.

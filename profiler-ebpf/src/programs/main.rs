@@ -11,6 +11,8 @@ macro_rules! setting {
     };
 }
 
+mod gate;
+mod goroutine;
 mod maps;
 mod off_cpu;
 mod origin;

@@ -7,7 +7,7 @@ use aya_ebpf::bindings::{
 use aya_ebpf::helpers::generated as helpers;
 use aya_log_ebpf::debug;
 use pilotlight_ebpf::arch::{REGISTER_COUNT, Registers};
-use pilotlight_ebpf::config::unwind;
+use pilotlight_ebpf::config::{unwind, verdict};
 use pilotlight_ebpf::record::{
     MAX_KERNEL_FRAMES, MAX_USER_FRAMES, SampleHeader, counter, ending, flag, kind,
 };
@@ -78,6 +78,10 @@ pub fn begin(scratch: &mut Scratch, cause: Cause, task: Task, (pid, tid): (u32, 
 /// Appends the current task's chains, and whatever else was asked for.
 #[inline(always)]
 pub fn take_stacks(context: &impl EbpfContext, scratch: &mut Scratch) {
+    if crate::gate::verdict_on_current() != verdict::INCLUDED {
+        scratch.header.ending = ending::WITHHELD;
+        return;
+    }
     if scratch.header.flags & flag::IN_KERNEL != 0 {
         let frames = chain::<MAX_KERNEL_FRAMES>(context, scratch, 0, 8 * MAX_KERNEL_FRAMES as u32);
         scratch.header.kernel_frames = frames as u8;

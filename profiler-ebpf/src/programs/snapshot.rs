@@ -7,8 +7,9 @@ use pilotlight_ebpf::record::{MAX_SNAPSHOT_PAGES, PAGE_BYTES, StackPage, flag, k
 
 use pilotlight_ebpf::table::{opaque, turns};
 
+use crate::goroutine;
 use crate::maps::SAMPLES;
-use crate::scratch::Scratch;
+use crate::scratch::{Scratch, barrier};
 use crate::task::Task;
 
 const PAGE: u64 = PAGE_BYTES as u64;
@@ -31,6 +32,13 @@ pub unsafe fn read_user(into: *mut u8, size: usize, address: u64) -> bool {
         && unsafe { helpers::bpf_probe_read_user(into.cast(), size as u32, address as _) } == 0
 }
 
+#[inline(always)]
+pub fn read_words<const N: usize>(address: u64) -> Option<[u64; N]> {
+    let mut words = core::mem::MaybeUninit::<[u64; N]>::uninit();
+    // SAFETY: the helper fills all of `words`, with zeros if it fails.
+    unsafe { read_user(words.as_mut_ptr().cast(), 8 * N, address).then(|| words.assume_init()) }
+}
+
 #[inline(never)]
 #[unsafe(no_mangle)]
 pub extern "C" fn copy_stack(area: u32) -> i32 {
@@ -46,7 +54,11 @@ fn copy_within_budget(scratch: &mut Scratch) {
     }
     scratch.budget_spent_until_ns = scratch.budget_spent_until_ns.max(now.saturating_sub(BURST_NS));
 
-    let sp = scratch.cursor.sp;
+    let (sp, area) = (scratch.cursor.sp, scratch.area());
+    if copy_goroutine_stack(area) != 0 {
+        return;
+    }
+    barrier();
     let is_main_thread = scratch.header.tid == scratch.header.process.pid;
     let main_top = scratch.header.process.start_stack;
     let top = if is_main_thread || main_top.wrapping_sub(sp) <= MAX_STACK_BYTES {
@@ -56,7 +68,6 @@ fn copy_within_budget(scratch: &mut Scratch) {
     };
     // An epilogue's rules still point at the registers that it has just popped.
     let bottom = sp.wrapping_sub(RED_ZONE);
-    let area = scratch.area();
     if top.wrapping_sub(sp) <= MAX_STACK_BYTES {
         copy_range(area, bottom, top);
     } else {
@@ -64,6 +75,17 @@ fn copy_within_budget(scratch: &mut Scratch) {
         // A handler on its own stack returns to the thread's.
         copy_range(area, top.wrapping_sub(UNKNOWN_STACK_BYTES), top);
     }
+}
+
+/// Returns whether the walk stands on that stack, and so needs no other.
+#[inline(never)]
+#[unsafe(no_mangle)]
+extern "C" fn copy_goroutine_stack(area: u32) -> i32 {
+    let Some(scratch) = Scratch::held(area) else { return 0 };
+    let sp = scratch.cursor.sp;
+    let Some(stack) = goroutine::stack(&scratch.user_registers, sp) else { return 0 };
+    copy_range(area, stack.start, stack.end.wrapping_sub(1));
+    stack.contains(&sp).into()
 }
 
 #[inline(never)]

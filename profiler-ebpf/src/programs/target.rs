@@ -1,12 +1,18 @@
 //! Decides whether a task is profiled, before anything else about it is read.
 
-use pilotlight_ebpf::config::target;
+use pilotlight_ebpf::config::{target, verdict};
 
 use crate::maps::{CGROUP, TARGETS, bit, set_bit};
 use crate::task::{self, Task};
 
 #[inline(always)]
 pub fn includes_current(pid: u32) -> bool {
+    follows_current(pid) && crate::gate::verdict_on_current() != verdict::EXCLUDED
+}
+
+/// A process that is excluded can move to a cgroup that is not, or start a child there.
+#[inline(always)]
+fn follows_current(pid: u32) -> bool {
     // 0 is the idle task, or a process outside our PID namespace.
     pid != 0
         && match setting!(target) {
@@ -23,7 +29,7 @@ pub fn includes_current(pid: u32) -> bool {
 #[inline(always)]
 pub fn inherit(child: Task) {
     if child.is_leader() {
-        set_bit(&TARGETS, child.visible_id(), includes_current(task::current_ids().0));
+        set_bit(&TARGETS, child.visible_id(), follows_current(task::current_ids().0));
     }
 }
 
@@ -31,7 +37,7 @@ pub fn inherit(child: Task) {
 #[inline(always)]
 pub fn adopt() {
     let (pid, tid) = task::current_ids();
-    if pid == tid && includes_current(pid) {
+    if pid == tid && follows_current(pid) {
         set_bit(&TARGETS, pid, true);
     }
 }

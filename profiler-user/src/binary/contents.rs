@@ -14,13 +14,11 @@ use rustix::fs::{MemfdFlags, Mode, OFlags};
 use super::deadline::within_deadline;
 use super::frame_table::FrameIndex;
 use super::locate::Stamp;
+use super::remote::is_remote;
 use crate::address::ElfAddress;
 
 /// The largest file that is copied from a file system whose reads may hang.
 const MAX_COPY_BYTES: u64 = 256 << 20;
-/// FUSE, NFS, 9P, Ceph, AFS and three kinds of SMB, by `statfs` type.
-const REMOTE_FILE_SYSTEMS: [u32; 8] =
-    [0x6573_5546, 0x6969, 0x0102_1997, 0x00c3_6400, 0x6b41_4653, 0x517b, 0xff53_4d42, 0xfe53_4d42];
 
 /// Read [`Self::bytes`] inside [`guarded`](super::guarded).
 #[derive(Debug)]
@@ -110,11 +108,6 @@ pub(super) fn open_for_reading(handle: &OwnedFd) -> Option<File> {
     // Without NONBLOCK, a lease on the file would hold the call for 45 seconds.
     let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
     rustix::fs::open(descriptor_path(handle), flags, Mode::empty()).ok().map(File::from)
-}
-
-/// Whether reads may hang.
-pub(super) fn is_remote(file: &File) -> Option<bool> {
-    Some(REMOTE_FILE_SYSTEMS.contains(&(rustix::fs::fstatfs(file).ok()?.f_type as u32)))
 }
 
 fn descriptor_path(descriptor: &impl AsRawFd) -> PathBuf {

@@ -45,7 +45,7 @@ pub fn find_debug_file(binary: &Binary) -> Option<(Contents, Layout)> {
 }
 
 /// `/proc` gives the paths of a process in a chroot from outside it.
-fn path_in_own_root(binary: &Binary) -> PathBuf {
+pub fn path_in_own_root(binary: &Binary) -> PathBuf {
     let inner = || {
         let root = std::fs::read_link(format!("/proc/{}/root", binary.whereabouts()?.tid)).ok()?;
         Some(Path::new("/").join(binary.path.strip_prefix(root).ok()?))

@@ -154,6 +154,6 @@ pub fn open_as_seen_by(tid: Pid, path: PathBuf) -> Option<std::fs::File> {
         )
         .ok()?;
         let file = super::contents::open_for_reading(&open_within(&root, &path).ok()?.handle)?;
-        (!super::contents::is_remote(&file)?).then_some(file)
+        (!super::remote::is_remote(&file)?).then_some(file)
     })
 }

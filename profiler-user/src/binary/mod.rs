@@ -11,6 +11,7 @@ mod layout;
 mod locate;
 mod recorded;
 mod registry;
+mod remote;
 mod shrink_guard;
 
 use std::os::fd::OwnedFd;
@@ -21,6 +22,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 pub use contents::Contents;
 pub use debug_file::{
     build_id_path, find_debug_file, find_package, find_shared_debug_file, open_downloaded,
+    path_in_own_root,
 };
 pub use debuginfod::Debuginfod;
 pub use frame_table::{Description, FrameTable};

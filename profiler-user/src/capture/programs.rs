@@ -86,6 +86,7 @@ impl Programs {
         for (map, is_used) in [
             ("AYA_LOGS", is_logging),
             ("PROCESSES", uses_tables),
+            ("VERDICTS", false),
             ("THREADS", settings.off_cpu_event().is_some()),
             ("WAITING", settings.off_cpu_event().is_some()),
             ("TARGETS", settings.target != Target::All),
@@ -243,6 +244,7 @@ fn config(settings: &Settings, uses_tables: bool) -> Result<Config> {
             Target::Command(_) | Target::Processes(_) => target::PROCESSES,
             Target::Cgroup(_) => target::CGROUP,
         },
+        has_gate: 0,
         unwind: match settings.unwind {
             _ if uses_tables => unwind::TABLES,
             Unwind::Fp => unwind::FRAME_POINTERS,

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use super::{AddressSpace, procfs};
-use crate::binary::open_as_seen_by;
+use crate::binary::{open_as_seen_by, path_in_own_root};
 use crate::raw::Pid;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub fn find(pid: Pid, tid: Pid, space: &AddressSpace) -> Option<(File, JitFormat
         .filter_map(|mapping| mapping.binary())
         .find(|binary| is_dump(&binary.file_name()));
     let (path, format) = match dump {
-        Some(dump) => (dump.path.clone(), JitFormat::Jitdump),
+        Some(dump) => (path_in_own_root(dump), JitFormat::Jitdump),
         None => {
             let inner_pid = procfs::status_line(tid, "NStgid")
                 .and_then(|ids| ids.split_whitespace().last()?.parse().ok())

@@ -44,7 +44,7 @@ pub fn rules(
             match go {
                 Some(go) => go
                     .functions_from(needed.start)
-                    .take_while(|function| function.range.start < needed.end)
+                    .take_while(|function| function.range.start <= needed.end)
                     .for_each(|function| go_rules(&function, &mut rules)),
                 None => {
                     let scanned = scanned(&part, contents, layout);
@@ -69,6 +69,10 @@ fn go_rules(function: &GoFunction, rules: &mut Rules) {
     let is_one_of = |names: &[&str]| {
         function.name().is_some_and(|name| names.contains(&name.trim_end_matches(".abi0")))
     };
+    // A handler returns to its first instruction, and a return address is looked up one byte early.
+    if is_one_of(&["runtime.sigreturn", "runtime.sigreturn__sigaction"]) {
+        return rules.push((ElfAddress(function.range.start.0.saturating_sub(1)), Rule::Signal));
+    }
     let is_trampoline = function.is_top_frame() && is_one_of(&["runtime.sigtramp"]);
     rules.push((function.range.start, Rule::Unsupported));
     rules.extend(function.frame_sizes().map(|(range, size)| {

@@ -45,21 +45,13 @@ fn is_sound(stacks: &BTreeMap<String, u64>, pattern: &str) -> bool {
 
 /// Builds the programs, and runs all cases in one recording for each way to unwind.
 #[track_caller]
-fn assert_sound(build: &str, unwinders: &[&str], cases: &[Case]) -> String {
+fn assert_sound(build: &str, cases: &[Case]) -> String {
     let files = Scratch::new();
     build_in(files.folder(), build);
-    let commands = cases.iter().map(|(name, program, _)| match unwinders {
-        IN_KERNEL => format!("./{program} warming 400 {name} 200"),
-        _ => format!("./{program} {name} 200"),
-    });
-    // Without signals, Go's runtime stays off the alternate stack.
-    let script = format!(
-        "cd {}; export GODEBUG=asyncpreemptoff=1; {}",
-        files.folder(),
-        commands.collect::<Vec<_>>().join("; ")
-    );
+    let commands = cases.iter().map(|(name, program, _)| format!("./{program} {name} 200"));
+    let script = format!("cd {}; {}", files.folder(), commands.collect::<Vec<_>>().join("; "));
     let (mut faults, mut all) = (Vec::new(), String::new());
-    for unwind in unwinders {
+    for unwind in ["auto", "snapshot"] {
         let folded = record(&["--threads", "--unwind", unwind, "--", "sh", "-ec", &script]).folded;
         for (name, _, pattern) in cases {
             let stacks = stacks_of(&folded, name);
@@ -72,10 +64,6 @@ fn assert_sound(build: &str, unwinders: &[&str], cases: &[Case]) -> String {
     assert!(faults.is_empty(), "{}", faults.join("\n"));
     all
 }
-
-const BOTH: &[&str] = &["auto", "snapshot"];
-/// For stacks that no copy holds whole. Each process first burns until the kernel has its tables.
-const IN_KERNEL: &[&str] = &["auto"];
 
 #[test]
 fn only_true_stacks_and_their_marked_ends_are_sound() {
@@ -104,16 +92,16 @@ fn odd_frames_unwind_to_start() {
         ("realigned", "app realigned", "GLIBC;main;realigned;middle;leaf"),
         ("doomed", "app doomed", "GLIBC;main;doomed;last_words;leaf"),
     ];
-    assert_sound("$CC $SOURCES/awkward.c -o app", BOTH, &cases);
+    assert_sound("$CC $SOURCES/awkward.c -o app", &cases);
 }
 
 #[test]
-fn alternate_stacks_and_vast_frames_unwind_in_the_kernel() {
+fn alternate_stacks_and_vast_frames_unwind_to_start() {
     let cases = [
         ("alternate", "app alternate", "GLIBC;main;alternate;[^;]+;on_inner_signal;leaf"),
         ("vast", "app vast", "GLIBC;main;vast;middle;leaf"),
     ];
-    assert_sound("$CC $SOURCES/awkward.c -o app", IN_KERNEL, &cases);
+    assert_sound("$CC $SOURCES/awkward.c -o app", &cases);
 }
 
 #[test]
@@ -129,7 +117,7 @@ fn plt_stubs_of_each_linker_unwind_and_are_named() {
         ("by-mold", "mold plt", PLT),
         ("by-ibt", "ibt plt", PLT),
     ];
-    let folded = assert_sound(build, BOTH, &cases);
+    let folded = assert_sound(build, &cases);
     for (name, ..) in cases {
         let stacks = stacks_of(&folded, name);
         assert!(stacks.keys().any(|stack| stack.ends_with(";toascii@plt")), "{name}: {stacks:#?}");
@@ -151,7 +139,7 @@ fn odd_files_unwind_to_start() {
         ("frame-alone", "debug-frame plain", PLAIN),
         ("frame-packed", "packed-frame plain", PLAIN),
     ];
-    assert_sound(build, BOTH, &cases);
+    assert_sound(build, &cases);
 }
 
 #[test]
@@ -161,11 +149,7 @@ fn musl_programs_unwind_to_start() {
     let build = "musl-gcc -std=gnu2x -O2 -c $SOURCES/awkward.c
         musl-gcc awkward.o -o dynamic
         musl-gcc awkward.o -static -o static";
-    assert_sound(
-        build,
-        BOTH,
-        &[("shared", "dynamic plain", MUSL), ("alone", "static plain", MUSL)],
-    );
+    assert_sound(build, &[("shared", "dynamic plain", MUSL), ("alone", "static plain", MUSL)]);
 }
 
 #[test]
@@ -173,7 +157,7 @@ fn program_of_32_bits_unwinds_by_frame_pointers_and_is_marked() {
     let build = "$CC -m32 -fno-omit-frame-pointer -fno-pie -no-pie $SOURCES/awkward.c -o app";
     let pattern =
         r"\[truncated\];(__libc_start_call_main|libc\.so\.6\+0x\w+);main;plain;middle;leaf";
-    assert_sound(build, BOTH, &[("narrow", "app plain", pattern)]);
+    assert_sound(build, &[("narrow", "app plain", pattern)]);
 }
 
 #[test]
@@ -183,11 +167,19 @@ fn go_and_the_c_that_it_calls_unwind_to_the_goroutine() {
     // Where `asmcgocall` has no frame, the frame pointer skips `cgocall`.
     const C: &str = concat!(
         r"runtime\.goexit;runtime\.main;main\.main;main\.inC;(main\.inC\.func1;)?main\._Cfunc_c_outer;",
-        r"(runtime\.cgocall;)?runtime\.asmcgocall;(_cgo_\w+;)?c_outer;c_leaf"
+        r"(runtime\.cgocall;)?runtime\.asmcgocall;(_cgo_\w+;)?c_outer;c_leaf(;.*sig.+)?"
     );
     let build = "go build -o full $SOURCES/mixed.go; strip full -o stripped";
-    let cases = [("in-go", "full go", GO), ("bare-go", "stripped go", GO), ("in-c", "full c", C)];
-    let folded = assert_sound(build, IN_KERNEL, &cases);
+    const SIGNALLED: &str = r"runtime\.goexit;runtime\.main;main\.main;main\.signalled(;.+)?|runtime\.(mcall|morestack)(;.+)?";
+    let cases = [
+        ("in-go", "full go", GO),
+        ("bare-go", "stripped go", GO),
+        ("in-c", "full c", C),
+        ("signals", "full signals", SIGNALLED),
+    ];
+    let folded = assert_sound(build, &cases);
+    let stacks = stacks_of(&folded, "signals");
+    assert!(stacks.keys().any(|stack| stack.contains(";runtime.sigtrampgo")), "{stacks:#?}");
     for name in ["in-go", "bare-go"] {
         let stacks = stacks_of(&folded, name);
         let in_leaf = stacks.iter().filter(|(stack, _)| stack.ends_with(";main.inGo;main.leaf"));

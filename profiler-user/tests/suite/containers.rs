@@ -70,7 +70,7 @@ fn process_two_pid_namespaces_down_has_the_pid_that_the_profiler_one_down_sees()
 }
 
 #[test]
-fn mount_whose_only_program_has_ended_can_be_unmounted() {
+fn mount_whose_only_program_has_ended_can_be_unmounted_within_two_windows() {
     let folder = Scratch::new();
     let script = format!(
         "mount -t tmpfs tmpfs {0}; cp {1} {0}/program; echo mounted
@@ -80,14 +80,18 @@ fn mount_whose_only_program_has_ended_can_be_unmounted() {
     );
     let container = Process::spawn(Command::new("unshare").args(["-m", "sh", "-ec", &script]));
     container.await_output("stdout", "mounted");
-    let agent = Agent::start(&["-F", "499", "--window", "200ms", "-p", &container.pid()]);
+    let agent = Agent::start(&["-F", "499", "--window", "2s", "-p", &container.pid()]);
     container.send_newline();
     container.await_output("stdout", "ended");
+    let two_windows_later = std::time::Instant::now() + std::time::Duration::from_secs(4);
     agent.await_profile(|profile| profile.count(|stack| stack.has("red_work")) >= 20);
 
     let unmount = ["-m", "-t", &container.pid(), "umount", folder.folder()];
     wait::until("the mount to be free", || {
-        run(Command::new("nsenter").args(unmount)).status.success()
+        let is_due = std::time::Instant::now() > two_windows_later;
+        let is_free = run(Command::new("nsenter").args(unmount)).status.success();
+        assert!(is_free || !is_due, "the mount is still busy");
+        is_free
     });
     assert_whole(&agent.await_profile(|_| true), &["red"], 100.0);
 }

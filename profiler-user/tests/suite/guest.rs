@@ -205,11 +205,20 @@ fn bpf_programs_loaded_later_have_their_own_names() {
 fn file_system_that_hangs_costs_only_its_own_programs() {
     require_guest();
     shell("grep -qw fuse /proc/filesystems || insmod /lib/modules/fuse.ko");
-    // The first hangs reads, and the second every request.
-    for signal in [libc::SIGUSR1, libc::SIGSTOP] {
-        let folder = Scratch::new();
+    shell("grep -qw overlay /proc/filesystems || insmod /lib/modules/overlay.ko");
+    // SIGUSR1 hangs reads, and SIGSTOP every request.
+    for (signal, is_layer) in
+        [(libc::SIGUSR1, false), (libc::SIGSTOP, false), (libc::SIGUSR1, true)]
+    {
+        let (folder, other_layer) = (Scratch::new(), Scratch::new());
         let daemon = start("hanging", &[folder.folder(), &workload("chain")]);
-        let victim = Process::spawn(Command::new(folder.path("victim")).args(["0", ENDLESS]));
+        if is_layer {
+            let (top, bottom) = (other_layer.folder(), folder.folder());
+            shell(&format!("mkdir {top}/empty {top}/root"));
+            shell(&format!("mount -t overlay -o lowerdir={top}/empty:{bottom} overlay {top}/root"));
+        }
+        let path = if is_layer { other_layer.path("root/victim") } else { folder.path("victim") };
+        let victim = Process::spawn(Command::new(path).args(["0", ENDLESS]));
         victim.await_output("stdout", "ready");
         daemon.signal(signal);
         let other = start_chain("chain");
@@ -234,6 +243,9 @@ fn file_system_that_hangs_costs_only_its_own_programs() {
         let said = agent.stop().stderr;
         assert!(said.contains("does not answer"), "{said}");
         drop((daemon, victim));
+        if is_layer {
+            shell(&format!("umount -l {}", other_layer.path("root")));
+        }
         shell(&format!("umount -l {}", folder.folder()));
     }
 }

@@ -35,4 +35,6 @@ mod sudo;
 mod support;
 mod symbols;
 mod targets;
+mod top;
 mod unwinders;
+mod view;

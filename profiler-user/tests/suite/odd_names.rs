@@ -17,7 +17,7 @@ const FRAMES: [&str; 4] =
     ["main", "<[u8: 4] as T>::f", "a:b c [d] \"e\" &\\", "line break\u{fffd}[2J\u{fffd}"];
 
 /// Builds `chain` with odd names, and returns a script that becomes it.
-fn odd_chain(files: &Scratch) -> String {
+pub fn odd_chain(files: &Scratch) -> String {
     build_in(
         files.folder(),
         r#"$CC $SOURCES/chain.c -o plain

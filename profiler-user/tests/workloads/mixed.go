@@ -1,4 +1,5 @@
-// mixed SHAPE (NAME MS)...: as awkward.c. It burns in Go ("go"), or in C that Go called ("c").
+// mixed SHAPE (NAME MS)...: as awkward.c. It burns in Go ("go"), in C that Go called ("c"), or in
+// the runtime's signal handler ("signals").
 package main
 
 /*
@@ -64,13 +65,26 @@ func inC(name *C.char, ms int64) {
 	C.c_outer(name, C.long(ms))
 }
 
+//go:noinline
+func signalled(name *C.char, ms int64) {
+	C.rename_to(name)
+	process, thread := syscall.Getpid(), syscall.Gettid()
+	for end := cpuMs() + ms; cpuMs() < end; {
+		syscall.Tgkill(process, thread, syscall.SIGWINCH)
+	}
+	C.rename_to(C.CString("done"))
+}
+
 func main() {
 	for turn := os.Args[2:]; len(turn) > 0; turn = turn[2:] {
 		name := C.CString(turn[0])
 		ms, _ := strconv.ParseInt(turn[1], 10, 64)
-		if os.Args[1] == "go" {
+		switch os.Args[1] {
+		case "go":
 			inGo(name, ms)
-		} else {
+		case "signals":
+			signalled(name, ms)
+		default:
 			inC(name, ms)
 		}
 	}

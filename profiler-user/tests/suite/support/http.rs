@@ -46,10 +46,21 @@ pub fn get(address: &str, path: &str) -> Response {
 
 /// As `get`, with exactly these header lines.
 pub fn get_with(address: &str, path: &str, headers: &[&str]) -> Response {
+    // In HTTP/1.0 a body is never chunked, and ends with the connection.
+    exchange(address, &format!("GET {path} HTTP/1.0\r\n{}\r\n\r\n", headers.join("\r\n")))
+}
+
+pub fn post(address: &str, path: &str, header: &str, body: &str) -> Response {
+    let length = body.len();
+    exchange(
+        address,
+        &format!("POST {path} HTTP/1.0\r\n{header}\r\nContent-Length: {length}\r\n\r\n{body}"),
+    )
+}
+
+fn exchange(address: &str, request: &str) -> Response {
     let mut stream = TcpStream::connect(address).unwrap();
     stream.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
-    // In HTTP/1.0 a body is never chunked, and ends with the connection.
-    let request = format!("GET {path} HTTP/1.0\r\n{}\r\n\r\n", headers.join("\r\n"));
     stream.write_all(request.as_bytes()).unwrap();
     let mut bytes = Vec::new();
     stream.read_to_end(&mut bytes).unwrap();

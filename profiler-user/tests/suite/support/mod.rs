@@ -10,5 +10,6 @@ pub mod http;
 pub mod process;
 pub mod record;
 pub mod scratch;
+pub mod terminal;
 pub mod wait;
 pub mod workload;
