@@ -18,13 +18,21 @@ pub mod target {
     pub const CGROUP: u32 = 2;
 }
 
-pub const MAX_JUDGED_CGROUPS: u32 = 1 << 13;
+pub const MAX_VERDICTS: u32 = 1 << 13;
 
-/// What user space has decided about a cgroup.
+/// What user space has decided about a cgroup, by its ID, or about a process.
 pub mod verdict {
     pub const OPEN: u32 = 0;
     pub const INCLUDED: u32 = 1;
     pub const EXCLUDED: u32 = 2;
+    /// Each process of the cgroup has a verdict of its own.
+    pub const BY_PROCESS: u32 = 3;
+
+    /// No cgroup's ID has the top bit.
+    #[inline(always)]
+    pub fn key_of(run: crate::record::ProcessKey) -> u64 {
+        1 << 63 | (run.start_stack ^ run.exec_id as u64) << 22 | run.pid as u64
+    }
 }
 
 /// Values of [`Config::unwind`].
@@ -45,6 +53,8 @@ pub struct KernelOffsets {
     pub task_mm: u32,
     pub task_pid: u32,
     pub task_stack: u32,
+    /// Of the user's registers, within that stack.
+    pub stack_registers: u32,
     pub task_state: u32,
     pub task_tgid: u32,
     pub task_thread_pid: u32,
@@ -68,6 +78,8 @@ pub struct Config {
     pub pid_namespace: u32,
     /// What one snapshot page costs of a CPU's budget, which refills in real time.
     pub page_cost_ns: u32,
+    /// How many bits of a return address are the address.
+    pub address_bits: u32,
     pub ring_bytes: u32,
     /// How much of a frame-pointer chain the kernel will give.
     pub frame_pointer_bytes: u32,

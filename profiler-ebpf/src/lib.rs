@@ -3,10 +3,14 @@
 #![no_std]
 #![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch))]
 
+pub mod aarch64;
 pub mod config;
 pub mod record;
 pub mod rule;
 pub mod table;
 pub mod x86_64;
 
+#[cfg(any(target_arch = "aarch64", bpf_target_arch = "aarch64"))]
+pub use aarch64 as arch;
+#[cfg(any(target_arch = "x86_64", bpf_target_arch = "x86_64"))]
 pub use x86_64 as arch;

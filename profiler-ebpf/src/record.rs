@@ -46,7 +46,7 @@ pub mod ending {
     pub const BROKEN: u8 = 4;
     /// The kernel's unchecked frame-pointer chain.
     pub const FRAME_POINTERS: u8 = 5;
-    /// The task's cgroup has no verdict yet, so no stack was read.
+    /// User space has not allowed reading this task's stacks.
     pub const WITHHELD: u8 = 6;
 }
 

@@ -32,15 +32,26 @@ pub enum Rule {
     Realigned {
         cfa_below_bp: u32,
     },
+    /// Where calls set a link register. `link_slot` counts words from the CFA down to where it is
+    /// saved; 0 means that it still holds the return address.
+    Linked {
+        is_from_bp: bool,
+        cfa_offset: u32,
+        link_slot: u16,
+        /// The frame pointer is saved just under the link register.
+        saves_bp: bool,
+    },
 }
 
-/// A [`Rule`] in 32 bits: 20 of offset, 8 of slot and 4 of shape.
+/// A [`Rule`] in 32 bits: 20 of offset, 8 of slot and 4 of shape. [`Rule::Linked`] has 14 bits
+/// each for its slot and for its offset, which is a multiple of 16.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct PackedRule(u32);
 
 impl PackedRule {
     pub const MAX_OFFSET: u32 = (1 << 20) - 1;
+    const LINKED: u32 = 12;
 
     /// A rule whose offset does not fit becomes [`Rule::Unsupported`].
     #[inline(always)]
@@ -55,6 +66,15 @@ impl PackedRule {
             Rule::OtherStack => (8, 0, 0),
             Rule::Plt { pushed_at } => (6, 0, pushed_at),
             Rule::Realigned { cfa_below_bp } => (7, 0, cfa_below_bp),
+            Rule::Linked { is_from_bp, cfa_offset, link_slot, saves_bp } => {
+                let shape = Self::LINKED | (is_from_bp as u32) << 1 | saves_bp as u32;
+                let fits = cfa_offset % 16 == 0 && cfa_offset < 1 << 18 && link_slot < 1 << 14;
+                return Self(if fits {
+                    cfa_offset << 14 | (link_slot as u32) << 4 | shape
+                } else {
+                    0
+                });
+            }
         };
         if offset > Self::MAX_OFFSET {
             return Self(0);
@@ -74,6 +94,12 @@ impl PackedRule {
             6 => Rule::Plt { pushed_at: offset },
             7 => Rule::Realigned { cfa_below_bp: offset },
             8 => Rule::OtherStack,
+            Self::LINKED.. => Rule::Linked {
+                is_from_bp: self.0 & 2 != 0,
+                cfa_offset: self.0 >> 18 << 4,
+                link_slot: (self.0 >> 4) as u16 & 0x3fff,
+                saves_bp: self.0 & 1 != 0,
+            },
             _ => Rule::Unsupported,
         }
     }
@@ -89,6 +115,8 @@ pub struct Cursor {
     pub bp: u64,
     /// Nonzero when `bp` came from a frame-pointer chain, where 0 ends the stack.
     pub bp_is_chained: u64,
+    /// The link register of an interrupted frame; otherwise 0.
+    pub link: u64,
 }
 
 impl Cursor {

@@ -10,6 +10,8 @@ pub const REGISTER_COUNT: usize = 21;
 pub const RED_ZONE: u64 = 128;
 /// Where Go keeps the running goroutine, from the thread pointer.
 pub const GO_TLS_SLOT: i64 = -8;
+/// The same, among the registers: `r14`.
+pub const GO_REGISTER: usize = 1;
 /// The end of user memory with five-level page tables.
 pub const USER_END: u64 = 1 << 56;
 /// No real frame is larger; a frame pointer that says otherwise holds something else.
@@ -23,7 +25,8 @@ pub struct Registers(pub [u64; REGISTER_COUNT]);
 impl Registers {
     pub const BP: usize = 4;
     pub const IP: usize = 16;
-    pub const CS: usize = 17;
+    /// The word that tells the CPU's mode: `cs`.
+    pub const MODE: usize = 17;
     pub const SP: usize = 19;
     const USER32_CS: u64 = 0x23;
 
@@ -42,12 +45,12 @@ impl Registers {
 
     #[inline(always)]
     pub const fn in_user_mode(&self) -> bool {
-        self.0[Self::CS] & 3 == 3
+        is_user_mode(self.0[Self::MODE])
     }
 
     #[inline(always)]
     pub const fn is_32_bit(&self) -> bool {
-        self.0[Self::CS] & 0xffff == Self::USER32_CS
+        self.0[Self::MODE] & 0xffff == Self::USER32_CS
     }
 
     #[inline(always)]
@@ -58,8 +61,14 @@ impl Registers {
             sp: words[Self::SP],
             bp: words[Self::BP],
             bp_is_chained: 0,
+            link: 0,
         }
     }
+}
+
+#[inline(always)]
+pub const fn is_user_mode(mode: u64) -> bool {
+    mode & 3 == 3
 }
 
 /// Where `struct ucontext` keeps registers, from the signal trampoline's stack pointer.
@@ -73,7 +82,12 @@ pub mod signal_frame {
 ///
 /// All shapes share one pair of reads, which keeps the BPF program small.
 #[inline(always)]
-pub fn step(rule: Rule, cursor: &mut Cursor, mut read: impl FnMut(u64) -> Option<u64>) -> Step {
+pub fn step(
+    rule: Rule,
+    cursor: &mut Cursor,
+    _address_mask: u64,
+    mut read: impl FnMut(u64) -> Option<u64>,
+) -> Step {
     let Cursor { sp, bp, .. } = *cursor;
     let saved_at = |cfa: u64, slot: u8| (slot != 0).then(|| cfa.wrapping_sub(8 * u64::from(slot)));
     let (cfa, bp_at) = match rule {
@@ -99,7 +113,7 @@ pub fn step(rule: Rule, cursor: &mut Cursor, mut read: impl FnMut(u64) -> Option
         },
         Rule::Signal => return step_over_signal(cursor, read),
         Rule::Root => return Step::Root,
-        Rule::Unsupported => return Step::Unsupported,
+        Rule::Unsupported | Rule::Linked { .. } => return Step::Unsupported,
     };
     if cfa <= sp && !matches!(rule, Rule::OtherStack) {
         return Step::Implausible;
@@ -115,6 +129,7 @@ pub fn step(rule: Rule, cursor: &mut Cursor, mut read: impl FnMut(u64) -> Option
                 sp: cfa,
                 bp: caller_bp,
                 bp_is_chained: by_frame_pointer.into(),
+                link: 0,
             };
             Step::Moved
         }
@@ -131,6 +146,6 @@ fn step_over_signal(cursor: &mut Cursor, mut read: impl FnMut(u64) -> Option<u64
     if ip >= USER_END {
         return Step::Implausible;
     }
-    *cursor = Cursor { ip: ip | INTERRUPTED, sp, bp, bp_is_chained: 0 };
+    *cursor = Cursor { ip: ip | INTERRUPTED, sp, bp, bp_is_chained: 0, link: 0 };
     Step::Moved
 }

@@ -64,6 +64,7 @@ reasons! {
         UnknownCode = "unknown_code", "an address in no known mapping";
         CodeReplaced = "code_replaced", "a library was replaced at the same address";
         WaitNotSampled = "wait_not_sampled", "a long wait among too many short ones; its time is counted, without its stack";
+        Withheld = "withheld", "not read, as it was not known yet whether the process is excluded";
         ThirtyTwoBit = "32_bit", "a 32-bit program, which is unwound by frame pointers alone";
         FramePointers = "frame_pointers", "the frame-pointer chain ended early; use --unwind auto";
     }
@@ -97,6 +98,8 @@ pub struct Counts {
     pub storage: StorageCounts,
     pub processes: Count,
     pub open_files: Count,
+    pub pods: Count,
+    pub pod_watch_failures: Count,
     /// On `CLOCK_MONOTONIC`; 0 until there is one.
     pub first_sample_ns: Count,
 }

@@ -5,6 +5,7 @@
 
 pub mod account;
 pub mod address;
+pub mod arch;
 pub mod binary;
 pub mod capture;
 pub mod cli;
@@ -14,6 +15,7 @@ pub mod doctor;
 pub mod export;
 pub mod format;
 pub mod history;
+pub mod kubernetes;
 pub mod memory;
 pub mod pipeline;
 pub mod problem;

@@ -55,6 +55,10 @@ pub enum Body {
         pid: Pid,
         tid: Pid,
     },
+    /// A process that may not be read changed its mappings.
+    Hidden {
+        pid: Pid,
+    },
     /// A wait ended. If its start was not reported, the period is its length.
     Woke(Box<Subject>),
     /// Records about processes were lost here.
@@ -205,6 +209,8 @@ pub enum Ending {
     Broken,
     /// An unchecked frame-pointer chain.
     FramePointers,
+    /// It was not known yet whether the process may be read.
+    Withheld,
 }
 
 /// Copied parts of a stack.

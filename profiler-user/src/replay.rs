@@ -132,6 +132,7 @@ impl Recording {
         let shape = Shape {
             events: self.reader.events().iter().map(EventSpec::event).collect(),
             fixed_labels: Vec::new(),
+            scope: None,
             detail: Detail::Addresses,
             max_bytes: MAX_PROFILE_BYTES,
         };

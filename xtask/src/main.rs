@@ -1,9 +1,11 @@
 //! Development tasks, run as `cargo xtask TASK`. Each installs the tools that it lacks.
 
+mod arm64;
 mod bench;
 mod bpf;
 mod cargo;
 mod command;
+mod debian;
 mod dist;
 mod gcc;
 mod install;

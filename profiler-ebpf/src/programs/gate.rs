@@ -1,18 +1,32 @@
-//! Keeps out the cgroups that user space excludes. Nothing is read of one that it has yet to judge.
+//! Keeps out what user space excludes. No stack is read of what it has yet to judge.
 
 use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::HashMap;
-use pilotlight_ebpf::config::{MAX_JUDGED_CGROUPS, verdict};
+use pilotlight_ebpf::config::{MAX_VERDICTS, verdict};
+use pilotlight_ebpf::record::SampleHeader;
 
 #[map]
-static VERDICTS: HashMap<u64, u32> = HashMap::with_max_entries(MAX_JUDGED_CGROUPS, 0);
+static VERDICTS: HashMap<u64, u32> = HashMap::with_max_entries(MAX_VERDICTS, 0);
 
 #[inline(always)]
-pub fn verdict_on_current() -> u32 {
-    if setting!(has_gate) == 0 {
-        return verdict::INCLUDED;
-    }
-    // SAFETY: the helper takes no arguments, and the value is one word that is read at once.
-    unsafe { VERDICTS.get(helpers::bpf_get_current_cgroup_id()) }.copied().unwrap_or(verdict::OPEN)
+fn verdict_on(key: u64) -> u32 {
+    // SAFETY: the value is one word, which is read at once.
+    unsafe { VERDICTS.get(key) }.copied().unwrap_or(verdict::OPEN)
+}
+
+#[inline(always)]
+pub fn excludes_current_cgroup() -> bool {
+    // SAFETY: the helper takes no arguments.
+    setting!(has_gate) != 0
+        && verdict_on(unsafe { helpers::bpf_get_current_cgroup_id() }) == verdict::EXCLUDED
+}
+
+#[inline(always)]
+pub fn may_read(header: &SampleHeader) -> bool {
+    setting!(has_gate) == 0
+        || match verdict_on(header.cgroup_id) {
+            verdict::BY_PROCESS => verdict_on(verdict::key_of(header.process)),
+            of_cgroup => of_cgroup,
+        } == verdict::INCLUDED
 }

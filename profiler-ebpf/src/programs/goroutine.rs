@@ -3,7 +3,7 @@
 
 use core::ops::Range;
 
-use pilotlight_ebpf::arch::{GO_TLS_SLOT, Registers};
+use pilotlight_ebpf::arch::{GO_REGISTER, GO_TLS_SLOT, Registers};
 
 use crate::snapshot::read_words;
 use crate::task::Task;
@@ -12,27 +12,34 @@ use crate::task::Task;
 const G_WORDS: usize = 8;
 const G_MACHINE: usize = 6;
 const G_SAVED_SP: usize = 7;
+const MIN_STACK_BYTES: u64 = 2 << 10;
 /// Where `runtime.m` has `curg`: one word lower since Go 1.25.
 const M_CURRENT: [u64; 2] = [184, 192];
 
-/// The part that is in use, if the thread is one of Go's.
+/// A running goroutine's note of its stack pointer is stale, and a signal leaves none.
+const MARGIN_BYTES: u64 = 16 << 10;
+
+/// The part that may be in use, if the thread is one of Go's.
 #[inline(always)]
 pub fn stack(registers: &Registers, sp: u64) -> Option<Range<u64>> {
-    let [running] = read_words(Task::current().thread_pointer().wrapping_add_signed(GO_TLS_SLOT))?;
-    let running = read_words::<G_WORDS>(running)?;
-    if !(running[0]..running[1]).contains(&registers.0[Registers::SP]) {
-        return None;
-    }
-    let machine = running[G_MACHINE];
+    let slot = Task::current().thread_pointer().wrapping_add_signed(GO_TLS_SLOT);
+    let running = read_words(slot).map_or(registers.0[GO_REGISTER], |[running]| running);
+    let [machine] = read_words(running.wrapping_add(8 * G_MACHINE as u64))?;
     for offset in M_CURRENT {
         let [candidate] = read_words(machine.wrapping_add(offset))?;
         if let Some(words) = read_words::<G_WORDS>(candidate)
             && words[G_MACHINE] == machine
+            && words[1].wrapping_sub(words[0]).is_multiple_of(MIN_STACK_BYTES)
         {
             let whole = words[0]..words[1];
-            // A signal leaves no note of where it interrupted the goroutine.
-            let start = [sp, words[G_SAVED_SP]].into_iter().find(|start| whole.contains(start));
-            return Some(start.unwrap_or(whole.start)..whole.end);
+            let saved =
+                if whole.contains(&words[G_SAVED_SP]) { words[G_SAVED_SP] } else { whole.end };
+            let start = if whole.contains(&sp) {
+                sp.wrapping_sub(16)
+            } else {
+                saved.wrapping_sub(MARGIN_BYTES)
+            };
+            return Some(start.max(whole.start)..whole.end);
         }
     }
     None

@@ -5,7 +5,7 @@ use core::ffi::c_void;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
 use aya_ebpf::programs::{PerfEventContext, TracePointContext};
-use pilotlight_ebpf::arch::{REGISTER_COUNT, Registers};
+use pilotlight_ebpf::arch::{REGISTER_COUNT, Registers, is_user_mode};
 use pilotlight_ebpf::config::MAX_EVENTS;
 use pilotlight_ebpf::record::flag;
 
@@ -41,7 +41,11 @@ macro_rules! context_word {
 
 #[inline(always)]
 fn mode(context: *mut c_void) -> u8 {
-    if context_word!(context, registers.0[Registers::CS]) & 3 == 3 { 0 } else { flag::IN_KERNEL }
+    if is_user_mode(context_word!(context, registers.0[Registers::MODE])) {
+        0
+    } else {
+        flag::IN_KERNEL
+    }
 }
 
 /// A timer or counter overflowed.
@@ -74,6 +78,8 @@ fn push_interrupted_registers(context: *mut c_void, scratch: &mut Scratch) {
         ($($index:literal)+) => { $(room[$index] = context_word!(context, registers.0[$index]);)+ };
     }
     copy!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20);
+    #[cfg(bpf_target_arch = "aarch64")]
+    copy!(21 22 23 24 25 26 27 28 29 30 31 32 33);
     scratch.length += REGISTER_COUNT as u64;
     scratch.header.flags |= flag::INTERRUPTED_REGISTERS;
 }

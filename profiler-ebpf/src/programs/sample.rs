@@ -7,7 +7,7 @@ use aya_ebpf::bindings::{
 use aya_ebpf::helpers::generated as helpers;
 use aya_log_ebpf::debug;
 use pilotlight_ebpf::arch::{REGISTER_COUNT, Registers};
-use pilotlight_ebpf::config::{unwind, verdict};
+use pilotlight_ebpf::config::unwind;
 use pilotlight_ebpf::record::{
     MAX_KERNEL_FRAMES, MAX_USER_FRAMES, SampleHeader, counter, ending, flag, kind,
 };
@@ -78,7 +78,7 @@ pub fn begin(scratch: &mut Scratch, cause: Cause, task: Task, (pid, tid): (u32, 
 /// Appends the current task's chains, and whatever else was asked for.
 #[inline(always)]
 pub fn take_stacks(context: &impl EbpfContext, scratch: &mut Scratch) {
-    if crate::gate::verdict_on_current() != verdict::INCLUDED {
+    if !crate::gate::may_read(&scratch.header) {
         scratch.header.ending = ending::WITHHELD;
         return;
     }
@@ -207,7 +207,12 @@ fn send(scratch: &Scratch) -> bool {
     // User space polls on a timer. It is woken when the ring fills faster than that, or when there
     // is code to learn: every sample until then is a snapshot.
     let has_lesson = setting!(unwind) == unwind::TABLES && scratch.header.ending == ending::RESUME;
+    let needs_verdict = scratch.header.ending == ending::WITHHELD;
     let is_filling = SAMPLES.query(BPF_RB_AVAIL_DATA.into()) > u64::from(setting!(ring_bytes) / 4);
-    let wakeup = if is_filling || has_lesson { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+    let wakeup = if is_filling || has_lesson || needs_verdict {
+        BPF_RB_FORCE_WAKEUP
+    } else {
+        BPF_RB_NO_WAKEUP
+    };
     SAMPLES.output::<[u8]>(record, wakeup.into()).is_ok()
 }

@@ -1,13 +1,13 @@
 //! Decides whether a task is profiled, before anything else about it is read.
 
-use pilotlight_ebpf::config::{target, verdict};
+use pilotlight_ebpf::config::target;
 
 use crate::maps::{CGROUP, TARGETS, bit, set_bit};
 use crate::task::{self, Task};
 
 #[inline(always)]
 pub fn includes_current(pid: u32) -> bool {
-    follows_current(pid) && crate::gate::verdict_on_current() != verdict::EXCLUDED
+    follows_current(pid) && !crate::gate::excludes_current_cgroup()
 }
 
 /// A process that is excluded can move to a cgroup that is not, or start a child there.

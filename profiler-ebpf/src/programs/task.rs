@@ -147,9 +147,8 @@ pub fn user_registers_into(registers: &mut Registers) {
     let address = unsafe { helpers::bpf_task_pt_regs(helpers::bpf_get_current_task_btf()) } as u64;
     #[cfg(not(feature = "walk"))]
     let address = {
-        const KERNEL_STACK_BYTES: usize = 16 << 10;
         let stack: u64 = read(Task::current().0, setting!(offsets.task_stack));
-        stack.wrapping_add((KERNEL_STACK_BYTES - size_of::<Registers>()) as u64)
+        stack.wrapping_add(setting!(offsets.stack_registers).into())
     };
     read_into(registers, address, 0);
 }

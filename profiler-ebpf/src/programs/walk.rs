@@ -114,9 +114,11 @@ fn walk(scratch: &mut Scratch) {
 extern "C" fn one_frame(_index: u64, walk: &mut Walk) -> u64 {
     let scratch = &mut *walk.scratch;
     let Some(rule) = cached_rule(scratch, walk.ranges) else { return STOP };
-    let window = &mut scratch.walk.window;
+    let (window, address_mask) = (&mut scratch.walk.window, (1 << setting!(address_bits)) - 1);
     scratch.header.ending =
-        match arch::step(rule.unpack(), &mut scratch.cursor, |address| window.read(address)) {
+        match arch::step(rule.unpack(), &mut scratch.cursor, address_mask, |address| {
+            window.read(address)
+        }) {
             Step::Moved if usize::from(scratch.header.user_frames) < MAX_USER_FRAMES => {
                 scratch.push_user_frame(scratch.cursor.ip);
                 return CONTINUE;

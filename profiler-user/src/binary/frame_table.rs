@@ -8,6 +8,7 @@ use object::{Object, ObjectSection};
 
 use super::{Contents, Layout};
 use crate::address::ElfAddress;
+use crate::arch::CFI_VENDOR;
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -55,12 +56,18 @@ pub struct Description<'t, 'a> {
     is_in_debug_frame: bool,
 }
 
+fn debug_frame_in(bytes: &[u8]) -> DebugFrame<Bytes<'_>> {
+    let mut section = DebugFrame::new(bytes, LittleEndian);
+    section.set_vendor(CFI_VENDOR);
+    section
+}
+
 impl<'a> FrameTable<'a> {
     pub fn new(contents: &'a Contents, layout: &Layout) -> Self {
         let mut table = Self::of_linker(contents.bytes(), layout);
         let index =
             contents.frame_index.get_or_init(|| table.build_index(contents.bytes(), layout));
-        table.debug_frame = DebugFrame::new(&index.debug_frame, LittleEndian);
+        table.debug_frame = debug_frame_in(&index.debug_frame);
         table.own_entries = index.entries.as_deref();
         table.is_damaged |= index.is_damaged;
         table
@@ -88,15 +95,17 @@ impl<'a> FrameTable<'a> {
         let eh_frame = eh_frame_address
             .and_then(|address| layout.bytes_from(file, ElfAddress(address)))
             .unwrap_or_default();
-        let eh_frame = &eh_frame[..length.min(eh_frame.len() as u64) as usize];
+        let mut eh_frame =
+            EhFrame::new(&eh_frame[..length.min(eh_frame.len() as u64) as usize], LittleEndian);
+        eh_frame.set_vendor(CFI_VENDOR);
         let pairs = || {
             let count =
                 u32::from_le_bytes(*header.strip_prefix(&USUAL_HEADER)?.get(4..)?.first_chunk()?);
             header[USUAL_HEADER_BYTES..].as_chunks().0.get(..count as usize)
         };
         Self {
-            eh_frame: EhFrame::new(eh_frame, LittleEndian),
-            debug_frame: DebugFrame::new(&[], LittleEndian),
+            eh_frame,
+            debug_frame: debug_frame_in(&[]),
             bases: bases.clone().set_eh_frame(eh_frame_address.unwrap_or(0)),
             pairs: pairs().unwrap_or_default(),
             header_address,
@@ -119,13 +128,8 @@ impl<'a> FrameTable<'a> {
         }
         let mut entries = Vec::new();
         let is_damaged = index_section(&self.eh_frame, &self.bases, false, &mut entries).is_err()
-            | index_section(
-                &DebugFrame::new(&debug_frame, LittleEndian),
-                &self.bases,
-                true,
-                &mut entries,
-            )
-            .is_err();
+            | index_section(&debug_frame_in(&debug_frame), &self.bases, true, &mut entries)
+                .is_err();
         entries.sort_by_key(|entry| entry.start);
         entries.dedup_by_key(|entry| entry.start);
         FrameIndex { entries: Some(entries), debug_frame, is_damaged }

@@ -6,6 +6,7 @@ use object::read::elf::{ElfFile, FileHeader, ProgramHeader};
 use object::{Endianness, Object, ObjectSection, elf};
 
 use crate::address::{ElfAddress, FileOffset};
+use crate::arch::Code;
 
 const MAX_SEGMENTS: usize = 256;
 const MAX_BUILD_ID_BYTES: usize = 64;
@@ -160,6 +161,12 @@ impl Layout {
         let (segment, within) = self.segment_of(address)?;
         let end = segment.offset.checked_add(segment.file_bytes)?.min(file.len() as u64);
         file.get(segment.offset.checked_add(within)? as usize..end as usize)
+    }
+
+    pub fn code_of<'a>(&self, file: &'a [u8], range: &Range<ElfAddress>) -> Option<Code<'a>> {
+        let bytes =
+            self.bytes_from(file, range.start)?.get(..(range.end.0 - range.start.0) as usize)?;
+        Some(Code { address: range.start.0, bytes })
     }
 
     fn segment_of(&self, address: ElfAddress) -> Option<(&Segment, u64)> {

@@ -32,6 +32,10 @@ pub fn kernel_offsets() -> Result<KernelOffsets> {
             .map(|(_, bits)| bits / 8)
             .with_context(|| format!("this kernel's structures have no field `{path}`"))
     };
+    // They are at the top of the kernel's stack, which is 16 KiB or else one page.
+    let stack_bytes = rustix::param::page_size().max(16 << 10) as u32;
+    let registers_bytes =
+        types.structure("pt_regs").and_then(|id| types.word(types.starts[id] as usize + 2));
     Ok(KernelOffsets {
         task_comm: offset(task, "comm")?,
         task_exec_id: offset(task, "self_exec_id")?,
@@ -40,10 +44,11 @@ pub fn kernel_offsets() -> Result<KernelOffsets> {
         task_mm: offset(task, "mm")?,
         task_pid: offset(task, "pid")?,
         task_stack: offset(task, "stack")?,
+        stack_registers: stack_bytes.saturating_sub(registers_bytes.unwrap_or(0)),
         task_state: offset(task, "__state").or_else(|_| offset(task, "state"))?,
         task_tgid: offset(task, "tgid")?,
         task_thread_pid: offset(task, "thread_pid")?,
-        task_thread_pointer: offset(task, "thread.fsbase")?,
+        task_thread_pointer: offset(task, crate::arch::THREAD_POINTER_FIELD)?,
         mm_start_code: offset(memory, "start_code")?,
         mm_start_stack: offset(memory, "start_stack")?,
         pid_level: offset(pid, "level")?,

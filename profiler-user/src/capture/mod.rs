@@ -62,6 +62,8 @@ pub struct Settings {
     pub off_cpu_min: Duration,
     /// How many of a thread's waits in an eighth of a second are all taken.
     pub exact_waits: u32,
+    /// Whether stacks are read only where user space has allowed it.
+    pub has_gate: bool,
     pub unwind: Unwind,
     pub table_bytes: u64,
     /// For each CPU.
@@ -188,7 +190,9 @@ impl Capture {
             _ => Vec::new(),
         };
         capture.hooks = samplers::start_hooks(&capture.resolved, &mut capture.programs)?;
-        if let Some(event) = capture.settings.off_cpu_event() {
+        // Their stacks would be read before any verdict.
+        if let Some(event) = capture.settings.off_cpu_event().filter(|_| !capture.settings.has_gate)
+        {
             capture.own_records =
                 sleepers::samples(&capture.already_running, event, &capture.programs.waiting()?);
             capture.counts.taken_otherwise.add(capture.own_records.len() as u64);
@@ -238,6 +242,13 @@ impl Capture {
     /// The kernel's unwind tables, unless it does not walk stacks.
     pub fn take_tables(&mut self) -> Result<Option<Box<dyn TableWriter>>> {
         Ok(self.programs.take_tables()?.map(|maps| Box::new(maps) as _))
+    }
+
+    pub fn take_verdicts(&mut self) -> Result<crate::process::VerdictWriter> {
+        let mut verdicts = self.programs.take_map("VERDICTS")?.try_into()?;
+        Ok(Box::new(move |key, verdict| {
+            table_maps::write(&mut verdicts, key, verdict.as_ref());
+        }))
     }
 
     /// Edge-triggered, so that data which asked for no wake-up waits for the timer.

@@ -17,12 +17,10 @@ use pilotlight_ebpf::table::Block;
 use super::event::{Rate, Source};
 use super::table_maps::{Plain, TableMaps};
 use super::{Marks, Settings, Target, Unwind, btf};
+use crate::arch::{COPYING_OBJECT, WALKING_OBJECT, address_bits};
 use crate::clock::SECOND_NS;
 use crate::problem::{causes, problem};
 use crate::process::procfs::sysctl;
-
-static WALKING_OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/x86_64-walk.o");
-static COPYING_OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/x86_64-copy.o");
 
 /// `PROC_PID_INIT_INO`.
 const ROOT_PID_NAMESPACE: u32 = 0xefff_fffc;
@@ -86,7 +84,7 @@ impl Programs {
         for (map, is_used) in [
             ("AYA_LOGS", is_logging),
             ("PROCESSES", uses_tables),
-            ("VERDICTS", false),
+            ("VERDICTS", settings.has_gate),
             ("THREADS", settings.off_cpu_event().is_some()),
             ("WAITING", settings.off_cpu_event().is_some()),
             ("TARGETS", settings.target != Target::All),
@@ -244,7 +242,7 @@ fn config(settings: &Settings, uses_tables: bool) -> Result<Config> {
             Target::Command(_) | Target::Processes(_) => target::PROCESSES,
             Target::Cgroup(_) => target::CGROUP,
         },
-        has_gate: 0,
+        has_gate: settings.has_gate.into(),
         unwind: match settings.unwind {
             _ if uses_tables => unwind::TABLES,
             Unwind::Fp => unwind::FRAME_POINTERS,
@@ -254,6 +252,7 @@ fn config(settings: &Settings, uses_tables: bool) -> Result<Config> {
         page_cost_ns: (PAGE_BYTES as u64 * SECOND_NS / settings.snapshot_bytes_per_second.max(1))
             .try_into()
             .unwrap_or(u32::MAX),
+        address_bits: address_bits(),
         ring_bytes: settings
             .ring_bytes
             .clamp(rustix::param::page_size() as u64, 1 << 30)

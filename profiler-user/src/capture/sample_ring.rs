@@ -87,6 +87,7 @@ fn parse_sample(record: &[u8]) -> Option<(&SampleHeader, Box<Sample>)> {
             bp: header.resume_bp,
             snapshot_refused: header.flags & flag::SNAPSHOT_REFUSED != 0,
         },
+        ending::WITHHELD => Ending::Withheld,
         ending::TOO_DEEP => Ending::TooDeep,
         ending::FRAME_POINTERS => {
             ChainEntry::mark_unchecked(&mut user);

@@ -31,7 +31,7 @@ impl TableMaps {
     }
 }
 
-fn write<K: bytemuck::Pod, V: bytemuck::Pod>(
+pub fn write<K: bytemuck::Pod, V: bytemuck::Pod>(
     map: &mut HashMap<MapData, Plain<K>, Plain<V>>,
     key: K,
     value: Option<&V>,

@@ -17,6 +17,7 @@ mod recordings;
 mod remote;
 mod run;
 mod sampling;
+mod scope_options;
 mod signals;
 mod source;
 mod streams;

@@ -19,6 +19,7 @@ use crate::counts::Counts;
 use crate::format::stream::{Extras, SampleWriter};
 use crate::pipeline::{self, Detail, Pipeline, Shape, Windows};
 use crate::problem::usage;
+use crate::process::Scope;
 use crate::profile::label;
 use crate::raw::Pid;
 use crate::text::{parse_duration, parse_size};
@@ -107,6 +108,7 @@ pub struct Purpose {
     max_profile_bytes: u64,
     detail: Detail,
     poll: Duration,
+    scope: Option<Arc<Scope>>,
 }
 
 impl Purpose {
@@ -120,6 +122,7 @@ impl Purpose {
         max_profile_bytes: 1024 * MIB,
         detail: Detail::Addresses,
         poll: Duration::from_millis(100),
+        scope: None,
     };
     /// For ever, at little cost.
     pub const ALWAYS_ON: Self = Self {
@@ -131,10 +134,17 @@ impl Purpose {
         max_profile_bytes: 48 * MIB,
         detail: Detail::Lines,
         poll: Duration::from_millis(250),
+        scope: None,
     };
+
     /// For as long as someone looks.
-    pub const WATCHING: Self =
-        Self { frequency: 199, exact_waits: 64, snapshot_budget: 32 * MIB, ..Self::ALWAYS_ON };
+    pub fn watching() -> Self {
+        Self { frequency: 199, exact_waits: 64, snapshot_budget: 32 * MIB, ..Self::ALWAYS_ON }
+    }
+
+    pub fn within(self, scope: Option<Arc<Scope>>) -> Self {
+        Self { scope, ..self }
+    }
 }
 
 impl Sampling {
@@ -227,6 +237,7 @@ impl Sampling {
             extras,
             off_cpu_min: self.events.off_cpu_min,
             exact_waits: purpose.exact_waits,
+            has_gate: purpose.scope.is_some(),
             unwind: if matches!(self.call_graph, Some(CallGraph::Fp)) {
                 Unwind::Fp
             } else {
@@ -276,6 +287,7 @@ impl Sampling {
             shape: Shape {
                 events,
                 fixed_labels,
+                scope: purpose.scope.clone(),
                 detail: purpose.detail,
                 max_bytes: purpose.max_profile_bytes as usize,
             },

@@ -88,7 +88,8 @@ impl Arguments {
 
     async fn sample_once(&self) -> Result<u8> {
         let counts = Arc::new(Counts::default());
-        let run = self.sampling.start(&Purpose::WATCHING, None, &[], Vec::new(), counts.clone())?;
+        let run =
+            self.sampling.start(&Purpose::watching(), None, &[], Vec::new(), counts.clone())?;
         let (profile, ender) = run.until_end(None, || true).await?;
         self.print(&profile.filtered(&self.filter()))?;
         super::logging::say(&summary::counts_in_full(&counts));
@@ -101,7 +102,7 @@ impl Arguments {
         let on_close = Box::new(move |window| drop(sender.try_send(window)));
         let windows = Some(Windows { length: WINDOW, on_close });
         let held = HeldOutput::start()?;
-        let run = self.sampling.start(&Purpose::WATCHING, windows, &[], Vec::new(), counts)?;
+        let run = self.sampling.start(&Purpose::watching(), windows, &[], Vec::new(), counts)?;
         let mut recent = Recent::new(self.over.unwrap_or(Duration::from_secs(5)), self.filter());
         let (mut screen, mut top) = (Screen::enter(&held)?, Top::new(self.sampling.title()));
         let on_tick = || {

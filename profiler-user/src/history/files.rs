@@ -27,7 +27,7 @@ impl Files {
         let mut names = [name.to_owned()].into_iter().chain(variants);
         let name =
             names.find(|name| files.iter().all(|(taken, _)| taken != name)).unwrap_or_default();
-        profile.set_label(label::FILE, &name);
+        profile.relabel(|_, _| Some(vec![(label::FILE.into(), name.clone())]));
         files.push((name.clone(), profile.into()));
         Ok(name)
     }

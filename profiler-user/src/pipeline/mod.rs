@@ -21,7 +21,7 @@ pub use windows::Windows;
 
 use crate::capture::Capture;
 use crate::counts::Counts;
-use crate::process::Processes;
+use crate::process::{Gate, Processes};
 use crate::profile::Profile;
 use crate::raw::Pid;
 use crate::symbolize::{self, KernelSymbols, Symbolizer};
@@ -106,6 +106,9 @@ impl Pipeline {
             unwinding.keep_raw_parts();
         }
         options.off_cpu.into_iter().for_each(|off_cpu| unwinding.time_waits(off_cpu));
+        if let Some(scope) = &options.shape.scope {
+            unwinding.guard_with(Gate::new(scope.clone(), capture.take_verdicts()?));
+        }
         let already_running = capture.already_running().to_vec();
 
         let (poll, is_stopped, drain_counts) = (options.poll, stop.clone(), counts.clone());

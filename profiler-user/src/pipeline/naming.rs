@@ -11,7 +11,7 @@ use crate::binary::BinaryId;
 use crate::capture::event::OFF_CPU;
 use crate::counts::Counts;
 use crate::format::stream::{SampleWriter, StreamedSample};
-use crate::process::Labels;
+use crate::process::{Labels, Scope};
 use crate::profile::{
     Event, EventId, Frame, FrameId, FrameKind, LabelsId, Module, ModuleId, Profile, SampleKey,
     TRUNCATED, Value, label,
@@ -47,6 +47,7 @@ pub struct Shape {
     pub events: Vec<Event>,
     /// For every sample. They win over a process's own.
     pub fixed_labels: Vec<(String, String)>,
+    pub scope: Option<Arc<Scope>>,
     pub detail: Detail,
     /// Past this, rare stacks are folded into their callers.
     pub max_bytes: usize,
@@ -122,6 +123,14 @@ impl Namer {
         &self.profile
     }
 
+    /// Adds the labels that can be known only after a sample.
+    pub fn labelled(&self, profile: Profile) -> Profile {
+        match &self.shape.scope {
+            Some(scope) => scope.label(profile, &self.shape.fixed_labels),
+            None => profile,
+        }
+    }
+
     /// Returns the profile so far, and starts an empty one.
     pub fn take_profile(&mut self) -> Profile {
         let mut empty = Profile::default();
@@ -129,7 +138,8 @@ impl Namer {
             empty.intern_event(event);
         }
         self.interned = Interned::default();
-        std::mem::replace(&mut self.profile, empty)
+        let profile = std::mem::replace(&mut self.profile, empty);
+        self.labelled(profile)
     }
 
     pub fn kernel_changed(&mut self, change: KernelChange) {

@@ -13,7 +13,7 @@ use crate::address::KernelAddress;
 use crate::clock::{SECOND_NS, monotonic_ns};
 use crate::counts::{Counts, Loss, Truncation};
 use crate::format::stream::RawParts;
-use crate::process::{AddressSpace, Code, Labels, Mapping, Processes};
+use crate::process::{AddressSpace, Code, Gate, Labels, Mapping, Processes};
 use crate::raw::{Body, Ending, KernelChange, Pid, Record, Region, Sample, Subject};
 use crate::unwind::{BinarySet, Place, SpaceAt, Tables, Unwinder, UserStack};
 
@@ -54,6 +54,7 @@ pub struct Unwinding {
     before_exec: Option<Pid>,
     next_sweep_ns: u64,
     waits: Option<Waits>,
+    gate: Option<Gate>,
     keeps_raw_parts: bool,
     counts: Arc<Counts>,
 }
@@ -73,6 +74,7 @@ impl Unwinding {
             before_exec: launched,
             next_sweep_ns: 0,
             waits: None,
+            gate: None,
             keeps_raw_parts: false,
             counts,
         }
@@ -86,9 +88,15 @@ impl Unwinding {
         self.waits = Some(Waits::new(options));
     }
 
+    pub fn guard_with(&mut self, gate: Gate) {
+        self.gate = Some(gate);
+    }
+
     pub fn read_running(&mut self, pids: &[Pid]) {
         for &pid in pids {
-            self.processes.known_or_read(pid, pid);
+            if self.gate.as_mut().is_none_or(|gate| gate.includes(pid, monotonic_ns())) {
+                self.processes.known_or_read(pid, pid);
+            }
         }
     }
 
@@ -117,9 +125,10 @@ impl Unwinding {
     /// Without `has_room` in the next stage, samples are counted as lost.
     pub fn take(
         &mut self,
-        Batch { records, complete_until_ns }: Batch,
+        Batch { mut records, complete_until_ns }: Batch,
         has_room: bool,
     ) -> UnwoundBatch {
+        self.gate.iter_mut().for_each(|gate| gate.filter(&mut records));
         self.open_files(records);
         self.waiting.sort_by_key(|(record, _)| record.time_ns);
         let later = self.waiting.split_off(
@@ -140,6 +149,10 @@ impl Unwinding {
                 Body::Exec { pid } => {
                     self.before_exec.take_if(|launched| *launched == pid);
                     self.processes.exec(pid);
+                }
+                Body::Hidden { pid } => {
+                    self.before_exec.take_if(|launched| *launched == pid);
+                    self.processes.forget(pid);
                 }
                 Body::Forked { parent, parent_tid, child } => {
                     self.processes.fork(parent, parent_tid, child)
@@ -249,7 +262,13 @@ impl Unwinding {
     }
 
     fn unwind(&mut self, mut sample: Sample, time_ns: u64, binaries: &mut BinarySet) -> Unwound {
-        let (process, is_trusted) = self.processes.of_sample(&sample, time_ns);
+        let (gate, mut unread) =
+            (self.gate.as_mut().filter(|_| sample.ending == Ending::Withheld), Default::default());
+        let labels = gate.map(|gate| gate.labels(&sample.subject));
+        let (process, is_trusted) = match labels {
+            Some(_) => (&mut unread, false),
+            None => self.processes.of_sample(&sample, time_ns),
+        };
         let unknown;
         let space = if is_trusted {
             &process.space
@@ -308,7 +327,7 @@ impl Unwinding {
             raw,
             time_ns,
             subject: sample.subject,
-            labels: self.processes.labels(&sample.subject, time_ns),
+            labels: labels.unwrap_or_else(|| self.processes.labels(&sample.subject, time_ns)),
             kernel: sample.kernel,
             foreign: sample.foreign,
             user,

@@ -130,7 +130,7 @@ pub fn run(
                 for recording in recordings.extract_if(.., |recording| {
                     recording.time.end <= named_until_ns || recording.reply.is_closed()
                 }) {
-                    let _ = recording.reply.send(recording.profile);
+                    let _ = recording.reply.send(cutter.namer.labelled(recording.profile));
                 }
                 if named_until_ns >= next_tidy_ns {
                     recordings.iter_mut().for_each(|recording| {
@@ -141,7 +141,7 @@ pub fn run(
                 }
             }
             Message::Show(reply) => drop(reply.send(cutter.open.stamp(
-                cutter.namer.profile().clone(),
+                cutter.namer.labelled(cutter.namer.profile().clone()),
                 named_until_ns,
                 counts,
             ))),

@@ -46,6 +46,24 @@ impl Cgroup {
         best.map(|(cgroup, _)| cgroup)
     }
 
+    /// From `podUID` or `kubepods-burstable-podUID.slice`, where systemd has `_` for `-`.
+    pub fn pod_uid(&self) -> Option<String> {
+        self.path.split(['/', ':']).find_map(|part| {
+            let (before, uid) = part.trim_end_matches(".slice").rsplit_once("pod")?;
+            let digits = uid.replace(['-', '_'], "");
+            let is_uid = digits.len() == 32 && digits.bytes().all(|byte| byte.is_ascii_hexdigit());
+            (is_uid && (before.is_empty() || before.contains("kubepods")))
+                .then(|| uid.replace('_', "-"))
+        })
+    }
+
+    /// Of a version 2 cgroup: whether only version 1 can tell its processes apart.
+    pub fn may_hide_containers(&self) -> bool {
+        const ENGINES: [&str; 6] = ["containerd", "cri-docker", "crio", "docker", "k3s", "kubelet"];
+        let is_engine = |name: &str| ENGINES.iter().any(|engine| name.starts_with(engine));
+        has_version_1() && (self.path == "/" || self.service_name().is_some_and(is_engine))
+    }
+
     /// The container, else the systemd service.
     pub fn service_name(&self) -> Option<&str> {
         const SHORT_ID_DIGITS: usize = 12;
@@ -76,21 +94,24 @@ pub struct Cgroups {
 }
 
 impl Cgroups {
-    pub fn find(&mut self, id: u64, tid: Pid, relatives: &[Pid]) -> Arc<Cgroup> {
+    pub fn with_id(&mut self, id: u64) -> Option<Arc<Cgroup>> {
         if self.by_id.len() >= MAX_REMEMBERED {
             self.by_id.clear();
         }
+        if !self.by_id.contains_key(&id) {
+            let path = if id > ROOT_ID { path_of_id(id)? } else { "/".into() };
+            self.by_id.insert(id, Arc::new(Cgroup::at(&path)));
+        }
+        self.by_id.get(&id).cloned()
+    }
+
+    pub fn find(&mut self, id: u64, tid: Pid, relatives: &[Pid]) -> Arc<Cgroup> {
         let read = |pid: Pid| {
             Cgroup::parse(&String::from_utf8_lossy(
                 &std::fs::read(format!("/proc/{pid}/cgroup")).ok()?,
             ))
         };
-        let by_id = (id > ROOT_ID).then(|| match self.by_id.get(&id) {
-            Some(known) => Some(known.clone()),
-            None => {
-                Some(self.by_id.entry(id).or_insert(Arc::new(Cgroup::at(&path_of_id(id)?))).clone())
-            }
-        });
+        let by_id = (id > ROOT_ID).then(|| self.with_id(id));
         // The ID is of the sample's own moment, so it wins unless only version 1 knows of a container.
         if let Some(Some(known)) = by_id
             .as_ref()
@@ -174,6 +195,21 @@ mod tests {
                 "{text}"
             );
         }
+    }
+
+    #[test]
+    fn every_driver_gives_the_same_pod() {
+        const UID: &str = "0a1b2c3d-0000-4000-8000-123456789abc";
+        for path in [
+            "/kubepods/podDASHED/ID",
+            "/kubepods/burstable/podDASHED",
+            "/kubepods.slice/kubepods-besteffort.slice/kubepods-besteffort-podLINED.slice/crio-ID.scope",
+            "/system.slice/containerd.service/kubepods-podLINED.slice:cri-containerd:ID",
+        ] {
+            let path = path.replace("DASHED", UID).replace("LINED", &UID.replace('-', "_"));
+            assert_eq!(Cgroup::at(&path).pod_uid().as_deref(), Some(UID), "{path}");
+        }
+        assert_eq!(Cgroup::at(&format!("/machine.slice/libpod-{UID}")).pod_uid(), None);
     }
 
     #[test]

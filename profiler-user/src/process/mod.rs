@@ -3,10 +3,12 @@
 
 mod address_space;
 mod cgroup;
+mod gate;
 mod jit_files;
 mod labels;
 pub mod mounts;
 pub mod procfs;
+mod scope;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,8 +16,10 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 pub use address_space::{AddressSpace, Code, Mapping};
+pub use gate::{Gate, VerdictWriter};
 pub use jit_files::JitFormat;
 pub use labels::Labels;
+pub use scope::Scope;
 
 use crate::binary::{Binaries, Binary, RecordedFiles, Whereabouts};
 use crate::clock::{self, SECOND_NS};
@@ -175,6 +179,11 @@ impl Processes {
             ..Process::default()
         };
         self.replace(child, process);
+    }
+
+    /// If it is sampled again, it is read anew.
+    pub fn forget(&mut self, pid: Pid) {
+        self.retired.extend(self.by_pid.remove(&pid).and_then(|process| process.run));
     }
 
     pub fn thread_ended(&mut self, pid: Pid, tid: Pid) {

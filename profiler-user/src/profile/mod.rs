@@ -33,11 +33,16 @@ pub use span::Span;
 pub mod label {
     pub const CGROUP: &str = "cgroup";
     pub const COMM: &str = "comm";
+    pub const CONTAINER: &str = "container";
     pub const CONTAINER_ID: &str = "container_id";
     /// In `view`: the file that a sample came from.
     pub const FILE: &str = "file";
     pub const HOST: &str = "host";
+    pub const NAMESPACE: &str = "namespace";
+    /// How the names of a pod's own labels start.
+    pub const OF_PODS: &str = "pod_label_";
     pub const PID: &str = "pid";
+    pub const POD: &str = "pod";
     pub const SERVICE_NAME: &str = "service_name";
     pub const SERVICE_VERSION: &str = "service_version";
     /// Of a wait: `blocked` or `preempted`.
@@ -45,8 +50,24 @@ pub mod label {
     pub const THREAD: &str = "thread";
     pub const UNIT: &str = "unit";
 
-    pub const ALL: [&str; 10] =
-        [CGROUP, COMM, CONTAINER_ID, HOST, PID, SERVICE_NAME, SERVICE_VERSION, STATE, THREAD, UNIT];
+    pub const WORKLOAD: &str = "workload";
+
+    pub const ALL: [&str; 14] = [
+        CGROUP,
+        COMM,
+        CONTAINER,
+        CONTAINER_ID,
+        HOST,
+        NAMESPACE,
+        PID,
+        POD,
+        SERVICE_NAME,
+        SERVICE_VERSION,
+        STATE,
+        THREAD,
+        UNIT,
+        WORKLOAD,
+    ];
     /// Those that roll-ups drop.
     pub const OF_TASKS: [&str; 2] = [PID, THREAD];
 }
@@ -303,18 +324,22 @@ impl Profile {
         &stack[..leaf.map_or(0, |leaf| leaf + 1)]
     }
 
-    /// Gives every sample a label, in place of any of that name.
-    pub fn set_label(&mut self, name: &str, value: &str) {
+    /// Gives the samples of each label set the labels that `more` returns, in place of any of
+    /// those names. Where it returns none, the samples are dropped.
+    pub fn relabel(
+        &mut self,
+        mut more: impl FnMut(&Self, LabelsId) -> Option<Vec<(String, String)>>,
+    ) {
         let old_ids = self.label_sets();
         let relabelled = |labels| {
-            let old: Vec<(String, String)> =
-                self.labels(labels).map(|(name, value)| (name.into(), value.into())).collect();
-            let old = old.iter().map(|(name, value)| (&**name, &**value));
-            self.intern_labels([(name, value)].into_iter().chain(old))
+            let mut all = more(self, labels)?;
+            all.extend(self.labels(labels).map(|(name, value)| (name.into(), value.into())));
+            Some(self.intern_labels(all.iter().map(|(name, value)| (&**name, &**value))))
         };
         let new_ids: Vec<_> = old_ids.map(relabelled).collect();
         for (key, value) in std::mem::take(&mut self.samples) {
-            self.add(SampleKey { labels: new_ids[key.labels.index()], ..key }, value);
+            new_ids[key.labels.index()]
+                .inspect(|&labels| self.add(SampleKey { labels, ..key }, value));
         }
     }
 

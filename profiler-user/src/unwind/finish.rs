@@ -5,11 +5,11 @@ use gimli::UnwindContext;
 use pilotlight_ebpf::record::MAX_USER_FRAMES;
 use pilotlight_ebpf::rule::{Cursor, Rule, Step};
 
-use super::arch::{self, BP, RETURN_ADDRESS, SP};
-use super::recipe::RegisterFile;
+use super::recipe::{HAS_LINK_REGISTER, RegisterFile};
 use super::rows::{WayOut, way_out};
 use super::{Locator, Place, SpaceAt};
 use crate::address::{ChainEntry, ElfAddress};
+use crate::arch::{self, BP, IP, RETURN_ADDRESS, SP};
 use crate::binary::BinaryId;
 use crate::counts::Truncation;
 use crate::raw::{Ending, Sample, StackMemory};
@@ -52,7 +52,7 @@ impl Finisher {
         };
         let mut registers = match &sample.user_registers {
             Some(registers) if sample.user.len() == 1 => arch::dwarf_registers(registers),
-            _ => registers_at(Cursor { ip: entry.0, sp, bp, bp_is_chained: 0 }),
+            _ => registers_at(Cursor { ip: entry.0, sp, bp, ..Cursor::default() }),
         };
         let mut locator = Locator::new(space);
         let is_frame_pointer =
@@ -65,14 +65,22 @@ impl Finisher {
                 Truncation::UnknownCode if bp_is_chained => Truncation::NoUnwindInfo,
                 reason => reason,
             })?;
+            let mut by_rule = |rule| {
+                let step = step_by_rule(rule, entry, bp_is_chained, &mut registers, &sample.stack);
+                (step, rule == Rule::Signal)
+            };
             let (step, is_signal) = match way_out {
+                // Only the compact form knows how to do without the stack pointer, or with no rule
+                // for the interrupted program counter.
+                WayOut::Described(recipe)
+                    if HAS_LINK_REGISTER && (bp_is_chained || recipe.is_signal_trampoline) =>
+                {
+                    by_rule(arch::compact(recipe))
+                }
                 WayOut::Described(recipe) => {
                     (recipe.step(&mut registers, &sample.stack), recipe.is_signal_trampoline)
                 }
-                WayOut::Inferred(rule) => (
-                    step_by_rule(*rule, entry, bp_is_chained, &mut registers, &sample.stack),
-                    *rule == Rule::Signal,
-                ),
+                WayOut::Inferred(rule) => by_rule(*rule),
                 WayOut::Damaged => (Step::Unsupported, false),
             };
             bp_is_chained = is_frame_pointer(way_out);
@@ -88,7 +96,7 @@ impl Finisher {
                 Step::Unreadable => return Err(Truncation::SnapshotEnd),
                 Step::Unsupported | Step::Implausible => return Err(Truncation::BadUnwindInfo),
             }
-            let address = registers[usize::from(RETURN_ADDRESS)].unwrap_or(0);
+            let address = registers[usize::from(IP)].unwrap_or(0);
             entry = if is_signal {
                 ChainEntry::interrupted(address)
             } else {
@@ -134,10 +142,11 @@ impl Finisher {
     }
 }
 
-/// The three registers that the kernel's walk tracks.
+/// The registers that the kernel's walk tracks.
 fn registers_at(cursor: Cursor) -> RegisterFile {
-    let mut registers = RegisterFile::default();
-    registers[usize::from(RETURN_ADDRESS)] = Some(ChainEntry(cursor.ip).address().0);
+    let mut registers = [None; arch::DWARF_REGISTERS];
+    registers[usize::from(RETURN_ADDRESS)] = Some(cursor.link).filter(|&link| link != 0);
+    registers[usize::from(IP)] = Some(ChainEntry(cursor.ip).address().0);
     registers[usize::from(SP)] = Some(cursor.sp);
     registers[usize::from(BP)] = Some(cursor.bp);
     registers
@@ -153,8 +162,11 @@ fn step_by_rule(
     let (Some(sp), Some(bp)) = (registers[usize::from(SP)], registers[usize::from(BP)]) else {
         return Step::Unreadable;
     };
-    let mut cursor = Cursor { ip: entry.0, sp, bp, bp_is_chained: bp_is_chained.into() };
-    let step = pilotlight_ebpf::arch::step(rule, &mut cursor, |address| stack.word(address));
+    let link = registers[usize::from(RETURN_ADDRESS)].unwrap_or(0);
+    let mut cursor = Cursor { ip: entry.0, sp, bp, bp_is_chained: bp_is_chained.into(), link };
+    let address_mask = (1 << arch::address_bits()) - 1;
+    let step =
+        pilotlight_ebpf::arch::step(rule, &mut cursor, address_mask, |address| stack.word(address));
     *registers = registers_at(cursor);
     step
 }

@@ -2,17 +2,14 @@
 //! finishes what it did not from the snapshot, and teaches the kernel the code that it met.
 
 mod finish;
-mod recipe;
+pub mod recipe;
 mod rows;
-mod scan;
 mod tables;
 mod undescribed;
-mod x86_64;
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use x86_64 as arch;
 
 pub use tables::{TableWriter, Tables};
 
@@ -105,6 +102,7 @@ impl Unwinder {
                 Some(Truncation::CodeReplaced)
             }
             (None, Ending::NoUserStack | Ending::Root) => None,
+            (None, Ending::Withheld) => Some(Truncation::Withheld),
             (None, Ending::TooDeep) => Some(Truncation::TooDeep),
             (None, Ending::Broken) => Some(self.finisher.why_broken(&sample.user, space)),
             (None, Ending::FramePointers) => {

@@ -3,7 +3,7 @@
 use gimli::{CfaRule, EndianSlice, EvaluationResult, LittleEndian, RegisterRule, UnwindTableRow};
 use pilotlight_ebpf::rule::Step;
 
-use super::arch::{CALLEE_SAVED, DWARF_REGISTERS, RETURN_ADDRESS, SP};
+use crate::arch::{CALLEE_SAVED, DWARF_REGISTERS, IP, RETURN_ADDRESS, SP, address_bits};
 use crate::binary::Description;
 use crate::raw::StackMemory;
 
@@ -12,6 +12,9 @@ const MAX_EXPRESSION_STEPS: u32 = 256;
 
 /// By DWARF number. A register whose value cannot be known is absent.
 pub type RegisterFile = [Option<u64>; DWARF_REGISTERS];
+
+/// Calls put the return address in a register, where a function may leave it.
+pub const HAS_LINK_REGISTER: bool = IP != RETURN_ADDRESS;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cfa {
@@ -87,16 +90,20 @@ impl Recipe {
     }
 
     fn caller(&self, registers: &RegisterFile, stack: &StackMemory) -> Result<RegisterFile, Step> {
-        if self.rule_for(RETURN_ADDRESS).ok_or(Step::Unsupported)? == &Saved::Lost {
-            return Err(Step::Root);
-        }
+        let is_on_stack = match self.rule_for(RETURN_ADDRESS) {
+            Some(Saved::Lost) => return Err(Step::Root),
+            None if !HAS_LINK_REGISTER => return Err(Step::Unsupported),
+            // `vfork` and `longjmp` keep it in a register on any processor, and need not move the stack.
+            Some(&Saved::InRegister(other)) => other == IP,
+            rule => rule.is_some(),
+        };
         let value_of = |register: u8| registers[usize::from(register)].ok_or(Step::Unreadable);
         let load = |address| stack.word(address).ok_or(Step::Unreadable);
         let cfa = match &self.cfa {
             Cfa::Offset(register, offset) => value_of(*register)?.wrapping_add_signed(*offset),
             Cfa::Expression(expression) => evaluate(expression, None, registers, stack)?,
         };
-        let mut caller = RegisterFile::default();
+        let mut caller = [None; DWARF_REGISTERS];
         CALLEE_SAVED
             .iter()
             .for_each(|&register| caller[usize::from(register)] = registers[usize::from(register)]);
@@ -125,10 +132,17 @@ impl Recipe {
             caller[usize::from(*register)] =
                 if [SP, RETURN_ADDRESS].contains(register) { Some(value?) } else { value.ok() };
         }
-        // `vfork` and `longjmp` keep the return address in a register, and need not move the stack.
-        let is_on_stack = !matches!(self.rule_for(RETURN_ADDRESS), Some(Saved::InRegister(other)) if *other != RETURN_ADDRESS);
+        let return_address = caller[usize::from(RETURN_ADDRESS)]
+            .take()
+            .map_or_else(|| value_of(RETURN_ADDRESS), Ok)?;
+        let unsigned = if HAS_LINK_REGISTER {
+            return_address & ((1 << address_bits()) - 1)
+        } else {
+            return_address
+        };
+        caller[usize::from(IP)] = Some(unsigned);
         let is_above = caller[usize::from(SP)] > registers[usize::from(SP)];
-        match caller[usize::from(RETURN_ADDRESS)] {
+        match caller[usize::from(IP)] {
             _ if !is_above && is_on_stack && !self.is_signal_trampoline => Err(Step::Implausible),
             Some(0) if !self.is_signal_trampoline => Err(Step::Root),
             Some(..pilotlight_ebpf::arch::USER_END) => Ok(caller),

@@ -7,9 +7,10 @@ use pilotlight_ebpf::rule::{PackedRule, Rule};
 use pilotlight_ebpf::table::PIECE_SHIFT;
 
 use super::recipe::Recipe;
-use super::{arch, undescribed};
+use super::undescribed;
 use crate::address::ElfAddress;
-use crate::binary::{Binary, FrameTable, guarded};
+use crate::arch;
+use crate::binary::{Binary, Description, FrameTable, guarded};
 
 /// A piece holds no more functions than bytes; an index that claims more is damaged.
 const MAX_FUNCTIONS_PER_PIECE: usize = 1 << PIECE_SHIFT;
@@ -43,6 +44,11 @@ fn with_table<T>(binary: &Binary, work: impl FnOnce(&FrameTable, &Undescribed) -
     })
 }
 
+/// A signal trampoline ends with its system call, during which a thread stands just past it.
+fn overhang(description: &Description) -> u64 {
+    (description.is_signal_trampoline() && !description.range().is_empty()).into()
+}
+
 /// Absent when the file cannot be read.
 pub fn way_out(
     binary: &Binary,
@@ -57,6 +63,10 @@ pub fn way_out(
                 break;
             }
             let Some(description) = description else { return WayOut::Damaged };
+            let address = match description.range().end == address {
+                true => ElfAddress(address.0 - overhang(&description)),
+                false => address,
+            };
             if description.range().contains(&address) {
                 let mut recipe = None;
                 let _ = description.rows(context, |row| {
@@ -114,11 +124,14 @@ pub fn rows_of_piece(
                     let rule = Recipe::of_row(row, &description)
                         .map_or(Rule::Unsupported, |recipe| arch::compact(&recipe));
                     rows.set(ElfAddress(row.start_address()), rule);
-                    rows.set(ElfAddress(row.end_address()), Rule::Unsupported);
+                    rows.set(
+                        ElfAddress(row.end_address().saturating_add(overhang(&description))),
+                        Rule::Unsupported,
+                    );
                     rows_read += 1;
                     row.end_address() < piece.end.0
                 });
-                description.range().end
+                ElfAddress(description.range().end.0.saturating_add(overhang(&description)))
             });
         }
         rows.rows
@@ -145,5 +158,6 @@ impl Rows {
     }
 }
 
-#[cfg(test)]
+// They read the host's own libraries.
+#[cfg(all(test, target_arch = "x86_64"))]
 mod tests;

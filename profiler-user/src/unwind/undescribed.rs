@@ -6,14 +6,13 @@ use std::sync::{Arc, PoisonError};
 use object::{Object, ObjectSymbol, SymbolKind};
 use pilotlight_ebpf::rule::Rule;
 
-use super::scan::{self, Code};
 use crate::address::ElfAddress;
+use crate::arch::{self, Code};
 use crate::binary::{Contents, GoFunction, GoTable, Layout};
 
 /// Reading more would hold up other samples, so a larger gap is left to frame pointers.
 const MAX_SCANNED_BYTES: u64 = 2 << 20;
 const MAX_CACHED_RULES: usize = 1 << 18;
-const PLT_ENTRY_BYTES: usize = 16;
 
 pub type Rules = Vec<(ElfAddress, Rule)>;
 
@@ -86,10 +85,7 @@ fn go_rules(function: &GoFunction, rules: &mut Rules) {
                 Rule::OtherStack
             }
             Ok(_) if function.switches_stacks() => Rule::Unsupported,
-            // A function with a frame keeps its caller's frame pointer just under the return address.
-            Ok(size) => {
-                Rule::FromSp { cfa_offset: size + 8, bp_slot: if size > 0 { 2 } else { 0 } }
-            }
+            Ok(size) => arch::go_rule(size),
             Err(_) => Rule::Unsupported,
         };
         (range.start, rule)
@@ -108,7 +104,7 @@ fn scanned(
         .and_then(|bytes| bytes.get(..length as usize));
     let bytes = match bytes {
         Some(_) if length > MAX_SCANNED_BYTES => return [(part.start, Rule::FramePointer)].into(),
-        Some(bytes) if !scan::is_padding(bytes) => bytes,
+        Some(bytes) if !arch::is_padding(bytes) => bytes,
         _ => return [(part.start, Rule::Unsupported)].into(),
     };
     let mut cache = contents.inferred.lock().unwrap_or_else(PoisonError::into_inner);
@@ -123,17 +119,16 @@ fn scanned(
         .copied()
         .take_while(|&start| start < part.end.0)
         .collect();
-    // The first entry of a lazy PLT is reached from the others, not called.
     for (plt, is_lazy) in
         layout.plts.iter().filter(|(plt, _)| plt.start < part.end && part.start < plt.end)
     {
-        starts.extend(
-            (plt.start.0.max(part.start.0)..plt.end.0.min(part.end.0))
-                .step_by(PLT_ENTRY_BYTES)
-                .skip((*is_lazy).into()),
-        );
+        let entries = layout
+            .code_of(contents.bytes(), plt)
+            .into_iter()
+            .flat_map(|code| arch::plt_entries(code, *is_lazy));
+        starts.extend(entries.filter(|&entry| part.contains(&ElfAddress(entry))));
     }
-    let rules: Arc<[_]> = scan::rules(
+    let rules: Arc<[_]> = arch::infer_rules(
         Code { address: part.start.0, bytes },
         starts,
         layout.entry.map(|entry| entry.0),

@@ -154,7 +154,7 @@ fn musl_programs_unwind_to_start() {
 
 #[test]
 fn program_of_32_bits_unwinds_by_frame_pointers_and_is_marked() {
-    let build = "$CC -m32 -fno-omit-frame-pointer -fno-pie -no-pie $SOURCES/awkward.c -o app";
+    let build = "$CC -m32 -idirafter /usr/include/x86_64-linux-gnu -fno-omit-frame-pointer -fno-pie -no-pie $SOURCES/awkward.c -o app";
     let pattern =
         r"\[truncated\];(__libc_start_call_main|libc\.so\.6\+0x\w+);main;plain;middle;leaf";
     assert_sound(build, &[("narrow", "app plain", pattern)]);

@@ -59,7 +59,10 @@ fn kernel_chain_stands_on_the_whole_user_stack() {
             Some([main, pump, libc @ ..]) if main == "main" && pump == "pump"
                 && libc.first().is_some_and(|frame| frame.contains("read"))
         );
-        user_is_whole && stack.kernel[0].starts_with("entry_SYSCALL_64")
+        user_is_whole
+            && ["entry_SYSCALL_64", "el0t_64_sync", "el0_sync"]
+                .iter()
+                .any(|entry| stack.kernel[0].starts_with(entry))
     });
 }
 

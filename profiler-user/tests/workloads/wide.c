@@ -3,6 +3,12 @@
 
 #include "workload.h"
 
+#ifdef __aarch64__
+#define SAVED "x19", "x20", "x21", "x22", "x23"
+#else
+#define SAVED "rbx", "r12", "r13", "r14", "r15"
+#endif
+
 FRAME void spin(void) {
     BURN(1);
 }
@@ -11,7 +17,7 @@ FRAME void spin(void) {
 #define DEFINE(digits)                                                    \
     FRAME __attribute__((aligned(2048))) void stage_##digits(void) {      \
         spin();                                                           \
-        __asm__ volatile("" ::: "rbx", "r12", "r13", "r14", "r15");       \
+        __asm__ volatile("" ::: SAVED);                                   \
     }
 #define CALL(digits) stage_##digits();
 

@@ -10,6 +10,16 @@
 // Put after a call, to keep it from becoming a jump.
 #define KEEP_FRAME() __asm__ volatile("" ::: "memory")
 
+#ifdef __aarch64__
+#define SYSCALL(number, first, second, third)                                           \
+    ({                                                                                  \
+        long words_[] = {(long)(first), (long)(second), (long)(third)};                 \
+        register long number_ __asm__("x8") = (number), x0_ __asm__("x0") = words_[0];  \
+        register long x1_ __asm__("x1") = words_[1], x2_ __asm__("x2") = words_[2];     \
+        __asm__ volatile("svc 0" : "+r"(x0_) : "r"(number_), "r"(x1_), "r"(x2_) : "memory"); \
+        x0_;                                                                            \
+    })
+#else
 #define SYSCALL(number, first, second, third)                                        \
     ({                                                                               \
         long result_ = (number);                                                     \
@@ -19,6 +29,7 @@
                          : "rcx", "r11", "memory");                                  \
         result_;                                                                     \
     })
+#endif
 
 #define CPU_NS()                                                       \
     ({                                                                 \

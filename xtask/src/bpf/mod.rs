@@ -16,18 +16,20 @@ const PACKAGE: &str = "pilotlight-ebpf";
 const TARGET: &str = "bpfel-unknown-none";
 const CARGO_FLAGS: [&str; 8] =
     ["--bin", "programs", "--profile", "bpf", "--target", TARGET, "-Z", "build-std=core"];
-const RUSTC_FLAGS: [&str; 3] =
-    ["--cfg=bpf_target_arch=\"x86_64\"", "-Cdebuginfo=2", "-Clink-arg=--btf"];
+const RUSTC_FLAGS: [&str; 2] = ["-Cdebuginfo=2", "-Clink-arg=--btf"];
 
 pub struct Object {
     file: &'static str,
+    architecture: &'static str,
     feature: &'static str,
 }
 
-pub const OBJECTS: [Object; 2] = [
-    Object { file: "x86_64-walk.o", feature: "walk" },
-    // Kernels before 5.17 lack the helpers that walking takes.
-    Object { file: "x86_64-copy.o", feature: "programs" },
+/// Kernels before 5.17 lack the helpers that walking takes.
+pub const OBJECTS: [Object; 4] = [
+    Object { file: "x86_64-walk.o", architecture: "x86_64", feature: "walk" },
+    Object { file: "x86_64-copy.o", architecture: "x86_64", feature: "programs" },
+    Object { file: "aarch64-walk.o", architecture: "aarch64", feature: "walk" },
+    Object { file: "aarch64-copy.o", architecture: "aarch64", feature: "programs" },
 ];
 
 pub fn main(arguments: &[String]) -> Result<()> {
@@ -53,7 +55,7 @@ fn build() -> Result<()> {
     let hash = sources::hash()?;
     for object in &OBJECTS {
         object.cargo("build")?.run()?;
-        let linked = cargo::cache("bpf")?.join(TARGET).join("bpf/programs");
+        let linked = object.build_folder()?.join(TARGET).join("bpf/programs");
         let stripped = linked.with_extension("stripped");
         // This drops DWARF and keeps BTF, which the kernel needs.
         Command::new(Path::new(&install::llvm_tools()).join("llvm-objcopy"))
@@ -84,9 +86,15 @@ pub fn check() -> Result<()> {
 }
 
 impl Object {
+    /// Flags differ by architecture, and a change of flags rebuilds `core`.
+    fn build_folder(&self) -> Result<PathBuf> {
+        cargo::cache(&format!("bpf-{}", self.architecture))
+    }
+
     /// A cargo command, such as `build` or `clippy`, on this object's code.
     pub fn cargo(&self, subcommand: &str) -> Result<Command> {
         let mut flags = RUSTC_FLAGS.map(String::from).to_vec();
+        flags.push(format!("--cfg=bpf_target_arch=\"{}\"", self.architecture));
         // BTF names source files, and no path of the builder's machine belongs in the repository.
         for (path, name) in [
             (cargo::workspace().to_owned(), "/pilotlight"),
@@ -102,7 +110,7 @@ impl Object {
             .args([subcommand, "--package", PACKAGE, "--features", self.feature])
             .args(CARGO_FLAGS)
             .arg("--target-dir")
-            .arg(cargo::cache("bpf")?);
+            .arg(self.build_folder()?);
         Ok(command)
     }
 }

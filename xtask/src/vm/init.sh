@@ -28,7 +28,11 @@ user:x:1000:
 nogroup:x:65534:
 EOF
 
-exec 3<>/dev/ttyS1 4<>/dev/ttyS2
+if [ -e /dev/ttyAMA0 ]; then
+    exec 3<>/dev/ttyS0 4<>/dev/ttyS1
+else
+    exec 3<>/dev/ttyS1 4<>/dev/ttyS2
+fi
 stty raw -echo <&3
 stty raw -echo <&4
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use self::initramfs::Initramfs;
-use crate::{cargo, install, suite};
+use crate::{arm64, cargo, install, suite};
 
 /// The modules of the suite that run by default. Those left out need tools that the guest lacks,
 /// or do not depend on the kernel.
@@ -87,9 +87,9 @@ pub fn main(arguments: &[String]) -> Result<ExitCode> {
     Ok(run(arguments)?.into())
 }
 
-/// Runs all the guest's tests on the default kernel, and the core of them on the others.
+/// Runs all the guest's tests on the default kernel, and the core of them on the others of x86-64.
 pub fn test() -> Result<()> {
-    for kernel in kernel::names() {
+    for kernel in kernel::names().filter(|name| !kernel::is_arm64(name)) {
         eprintln!("==> Linux {kernel}");
         let filters = if kernel == DEFAULT_KERNEL { &[][..] } else { &CORE_TESTS };
         let arguments = ["--kernel", kernel].into_iter().chain(filters.iter().copied());
@@ -102,23 +102,30 @@ pub fn test() -> Result<()> {
 /// Returns the exit status of what ran in the guest.
 fn run(arguments: &[String]) -> Result<u8> {
     let options = Options::parse(arguments)?;
-    install::packages(&["qemu-system-x86", "busybox-static", "xz-utils"])?;
+    let is_arm64 = kernel::is_arm64(&options.kernel);
+    let emulator = if is_arm64 { "qemu-system-arm" } else { "qemu-system-x86" };
+    install::packages(&[emulator, "busybox-static", "xz-utils"])?;
     let kernel = kernel::fetch(&options.kernel)?;
 
     let mut image = Initramfs::default();
     image.add_text("/init", include_str!("init.sh"));
-    image.add_file("/bin/busybox", Path::new("/bin/busybox"))?;
+    let root = if is_arm64 { arm64::root()? } else { "/".into() };
+    image.add_file("/bin/busybox", &root.join("bin/busybox"))?;
     image.add_folder("/lib/modules", &kernel.modules)?;
     for file in &options.files {
         let name = file.file_name().with_context(|| format!("{} is no file", file.display()))?;
         image.add_file(Path::new("/opt").join(name), file)?;
     }
+    let suite = if is_arm64 { suite::build_for_arm64() } else { suite::build() }?;
+    image.add_file(PILOTLIGHT, &suite.pilotlight)?;
+    image.add_folder("/opt/workloads", &suite.workloads)?;
+    for library in ["ld-linux-aarch64.so.1", "libc.so.6"].iter().filter(|_| is_arm64) {
+        let host = Path::new("/usr").join(arm64::TOOLS).join("lib").join(library);
+        image.add_file(Path::new("/lib").join(library), &host)?;
+    }
     let job = match &options.shell {
-        Some(command) => {
-            image.add_file(PILOTLIGHT, &cargo::build_pilotlight("dev")?)?;
-            command.clone()
-        }
-        None => add_suite(&mut image, &options.filters)?,
+        Some(command) => command.clone(),
+        None => add_tests(&mut image, &suite.executable, &options.filters, is_arm64)?,
     };
     image.add_text("/job", &job);
 
@@ -130,14 +137,17 @@ fn run(arguments: &[String]) -> Result<u8> {
 }
 
 /// Adds the tests to the image, and returns the command that runs them.
-fn add_suite(image: &mut Initramfs, filters: &[String]) -> Result<String> {
-    let suite = suite::build()?;
-    image.add_file(PILOTLIGHT, &suite.pilotlight)?;
-    image.add_file("/usr/bin/suite", &suite.executable)?;
-    image.add_folder("/opt/workloads", &suite.workloads)?;
+fn add_tests(
+    image: &mut Initramfs,
+    suite: &Path,
+    filters: &[String],
+    is_arm64: bool,
+) -> Result<String> {
+    image.add_file("/usr/bin/suite", suite)?;
     image.add_text("/run-suite.sh", include_str!("../run-suite.sh"));
     let filters = match filters {
-        [] => GUEST_MODULES.join(" "),
+        // The first module's workloads hold x86-64 assembly.
+        [] => GUEST_MODULES[usize::from(is_arm64)..].join(" "),
         _ => filters.iter().map(|filter| quote(filter)).collect::<Vec<_>>().join(" "),
     };
     // One at a time: some tests change the whole guest.

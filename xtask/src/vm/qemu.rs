@@ -6,12 +6,21 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
 
-use super::Options;
 use super::initramfs::Initramfs;
+use super::{Options, kernel};
 
 /// Any fault of the kernel ends the guest at once.
 const KERNEL_ARGUMENTS: &str =
-    "console=ttyS0 loglevel=5 panic=-1 oops=panic softlockup_panic=1 mitigations=off tsc=reliable";
+    "loglevel=5 panic=-1 oops=panic softlockup_panic=1 mitigations=off tsc=reliable";
+/// The emulator, its console, and the machine with two more serial ports.
+const X86_64: (&str, &str, &str) =
+    ("qemu-system-x86_64", "ttyS0", "-serial chardev:job -serial chardev:status");
+/// This processor signs return addresses.
+const ARM64: (&str, &str, &str) = (
+    "qemu-system-aarch64",
+    "ttyAMA0",
+    "-machine virt -cpu max,pauth-impdef=on,sve=off,sme=off -device pci-serial-2x,chardev1=job,chardev2=status",
+);
 const KERNEL_FAULTS: [&str; 3] = ["BUG:", "WARNING: CPU", "Kernel panic"];
 /// Those beyond `--cpus` start offline, for tests to bring up.
 const LEAST_CPUS: u32 = 4;
@@ -22,12 +31,16 @@ const TIMED_OUT: i32 = 124;
 pub fn boot(kernel: &Path, image: &Initramfs, options: &Options, folder: &Path) -> Result<u8> {
     image.write(&mut File::create(folder.join("initramfs"))?)?;
     let cpus = options.cpus.max(LEAST_CPUS);
-    let arguments = format!("{KERNEL_ARGUMENTS} maxcpus={}", options.cpus);
+    let (emulator, console, machine) =
+        if kernel::is_arm64(&options.kernel) { ARM64 } else { X86_64 };
+    let arguments = format!("console={console} {KERNEL_ARGUMENTS} maxcpus={}", options.cpus);
     let qemu = Command::new("timeout")
-        .args(["--foreground", &options.timeout.as_secs().to_string(), "qemu-system-x86_64"])
+        .args(["--foreground", &options.timeout.as_secs().to_string(), emulator])
         .args(["-nodefaults", "-no-reboot", "-display", "none", "-nic", "none"])
         .args(["-accel", "tcg,thread=multi", "-m", "2G", "-smp", &cpus.to_string()])
-        .args(["-serial", "file:console", "-serial", "stdio", "-serial", "file:status"])
+        .args(["-serial", "file:console", "-chardev", "stdio,id=job"])
+        .args(["-chardev", "file,id=status,path=status"])
+        .args(machine.split(' '))
         .args(["-initrd", "initramfs", "-append", &arguments, "-kernel"])
         .arg(kernel)
         .current_dir(folder)

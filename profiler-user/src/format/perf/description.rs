@@ -45,7 +45,7 @@ fn string(fields: &mut Fields) -> Option<String> {
 impl Description {
     /// Whether its registers are those that we unwind with.
     pub fn is_native(&self) -> bool {
-        ["", "x86_64"].contains(&&*self.architecture)
+        ["", std::env::consts::ARCH].contains(&&*self.architecture)
     }
 
     /// What its samples hold beside their stacks.

@@ -1,19 +1,10 @@
-//! x86-64 registers in perf's order, which is not that of `pt_regs`.
+//! Registers in perf's order, which need not be that of `pt_regs`.
 
+pub use crate::arch::{PERF_ALL as ALL, PERF_TO_UNWIND as TO_UNWIND};
+
+use crate::arch::perf_registers;
 use crate::capture::side_band::Fields;
 use crate::raw::Registers;
-
-/// Each of perf's bits, with the register's place in `pt_regs`. The gap is `ds` to `gs`, which the
-/// kernel does not save.
-#[rustfmt::skip]
-const PLACES: [(u32, usize); 20] = [
-    (0, 10), (1, 5), (2, 11), (3, 12), (4, 13), (5, 14), (6, 4), (7, 19), (8, 16), (9, 18),
-    (10, 17), (11, 20), (16, 9), (17, 8), (18, 7), (19, 6), (20, 3), (21, 2), (22, 1), (23, 0),
-];
-pub const ALL: u64 = 0xff_0fff;
-/// `sp` and `ip`.
-pub const TO_UNWIND: u64 = 0b11 << 7;
-const SEGMENTS: [u32; 2] = [10, 11];
 
 const ABI_NONE: u64 = 0;
 const ABI_32: u64 = 1;
@@ -34,7 +25,7 @@ impl Set {
         }
         let values = fields.bytes(8 * mask.count_ones() as usize)?.as_chunks().0;
         let mut registers = Registers::default();
-        for (bit, place) in PLACES.into_iter().filter(|(bit, _)| mask >> bit & 1 != 0) {
+        for (bit, place, _) in perf_registers().filter(|(bit, ..)| mask >> bit & 1 != 0) {
             let index = (mask & ((1 << bit) - 1)).count_ones() as usize;
             registers.0[place] = u64::from_le_bytes(values[index]);
         }
@@ -49,9 +40,6 @@ impl Set {
 /// A sample's words for a set with the mask [`ALL`].
 pub fn words(registers: Option<&Registers>) -> Vec<u64> {
     let Some(registers) = registers else { return vec![ABI_NONE] };
-    // With FRED, the upper bits of a segment's slot describe the event.
-    let values = PLACES.map(|(bit, place)| {
-        if SEGMENTS.contains(&bit) { registers.0[place] & 0xffff } else { registers.0[place] }
-    });
+    let values = perf_registers().map(|(_, place, part)| registers.0[place] & part);
     [if registers.is_32_bit() { ABI_32 } else { ABI_64 }].into_iter().chain(values).collect()
 }

@@ -71,10 +71,11 @@ fn our_rows_agree_with_gimli_on_every_byte_of_libc_and_libstdcxx() {
                         [piece.partition_point(|(start, _)| *start <= address as u16) - 1]
                         .1
                         .unpack();
-                    let mut cursor = Cursor { ip: address, sp: SP, bp: BP, bp_is_chained: 0 };
-                    let step = pilotlight_ebpf::arch::step(rule, &mut cursor, |address| {
-                        Some(word_at(address))
-                    });
+                    let mut cursor = Cursor { ip: address, sp: SP, bp: BP, ..Cursor::default() };
+                    let step =
+                        pilotlight_ebpf::arch::step(rule, &mut cursor, u64::MAX, |address| {
+                            Some(word_at(address))
+                        });
                     let place = format_args!("{name} at {address:#x}: {rule:?} for {row:?}");
                     match (by_gimli(row), rule) {
                         (Some(caller), _) => {

@@ -15,7 +15,8 @@ pub const BARE_BUILD_ID: &[u8] = b"bare build ID";
 
 const C_COMPILER: &str = "gcc -std=gnu2x -O2 -fomit-frame-pointer -Wall";
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/workloads");
-const CACHE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/workloads");
+/// They use what only x86-64 has, or are not C.
+const NATIVE_ONLY: [&str; 4] = ["known", "mangled-cpp", "mangled-rust", "naps"];
 
 /// Name, source, and flags beyond the usual. Names fit the kernel's 15 bytes for a process's name.
 const RECIPES: &[(&str, &str, &str)] = &[
@@ -28,7 +29,11 @@ const RECIPES: &[(&str, &str, &str)] = &[
     ("chain-bare", "chain.c", "-Wl,--build-id=0x62617265206275696c64204944"),
     ("chain-stripped", "chain.c", "-s"),
     ("chain-fp", "chain.c", "-fno-omit-frame-pointer"),
-    ("chain-no-cfi", "chain.c", "-fno-omit-frame-pointer -fno-asynchronous-unwind-tables"),
+    (
+        "chain-no-cfi",
+        "chain.c",
+        "-fno-omit-frame-pointer -fno-asynchronous-unwind-tables -fno-unwind-tables",
+    ),
     ("clock", "clock.c", ""),
     ("deep", "deep.c", ""),
     ("family", "family.c", "-pthread"),
@@ -56,6 +61,15 @@ const RECIPES: &[(&str, &str, &str)] = &[
     ("wide", "wide.c", ""),
 ];
 
+/// Set when the workloads are for an arm64 guest: how the names of its compilers start.
+fn cross_tools() -> Option<String> {
+    std::env::var("SUITE_CROSS_TOOLS").ok()
+}
+
+fn cache() -> String {
+    format!("{}/{}", env!("CARGO_TARGET_TMPDIR"), cross_tools().as_deref().unwrap_or("workloads"))
+}
+
 /// The path of a compiled workload.
 pub fn workload(name: &str) -> String {
     if host::is_guest() {
@@ -63,7 +77,7 @@ pub fn workload(name: &str) -> String {
     }
     let (_, file, flags) =
         RECIPES.iter().find(|recipe| recipe.0 == name).expect("a known workload");
-    let path = format!("{CACHE}/{name}");
+    let path = format!("{}/{name}", cache());
     let mut compile = compiler(file);
     compile.args(flags.split_whitespace()).args([&format!("{SOURCES}/{file}"), "-o", &path]);
 
@@ -71,8 +85,8 @@ pub fn workload(name: &str) -> String {
     (format!("{compile:?}"), source(file), source("workload.h")).hash(&mut inputs);
     let inputs = inputs.finish().to_string();
 
-    let stamp = format!("{CACHE}/stamps/{name}");
-    fs::create_dir_all(format!("{CACHE}/stamps")).unwrap();
+    let stamp = format!("{}/stamps/{name}", cache());
+    fs::create_dir_all(format!("{}/stamps", cache())).unwrap();
     let lock = File::options().create(true).append(true).open(&stamp).unwrap();
     lock.lock().unwrap();
     if fs::read_to_string(&stamp).unwrap() != inputs || !fs::exists(&path).unwrap() {
@@ -89,7 +103,8 @@ fn compiler(file: &str) -> Command {
         Some((_, "rs")) => "rustc --edition=2024 -Copt-level=2 -Cforce-frame-pointers=no",
         _ => panic!("no compiler for {file}"),
     };
-    let words: Vec<&str> = line.split(' ').collect();
+    let cross = cross_tools().map(|tools| format!("{tools}-{line} -mbranch-protection=pac-ret"));
+    let words: Vec<&str> = cross.as_deref().unwrap_or(line).split(' ').collect();
     let mut command = Command::new(words[0]);
     command.args(&words[1..]);
     command
@@ -133,8 +148,10 @@ pub fn deep_stack(depth: usize) -> Vec<&'static str> {
 /// `cargo xtask` runs this to build the guest's workloads, and reads the line that it prints.
 #[test]
 fn every_workload_compiles() {
-    for (name, ..) in RECIPES {
+    for (name, ..) in
+        RECIPES.iter().filter(|(name, ..)| cross_tools().is_none() || !NATIVE_ONLY.contains(name))
+    {
         assert!(fs::read(workload(name)).unwrap().starts_with(b"\x7fELF"), "{name}");
     }
-    println!("workloads are in {CACHE}");
+    println!("workloads are in {}", cache());
 }

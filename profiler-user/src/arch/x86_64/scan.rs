@@ -6,16 +6,11 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKi
 use pilotlight_ebpf::rule::Rule;
 
 use crate::address::ElfAddress;
+use crate::arch::Code;
 
 const FRAME_PROLOGUE: [u8; 4] = [0x55, 0x48, 0x89, 0xe5];
 /// `mov $15, %rax; syscall`
 const SIGNAL_RETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
-
-#[derive(Clone, Copy)]
-pub struct Code<'a> {
-    pub address: u64,
-    pub bytes: &'a [u8],
-}
 
 impl Code<'_> {
     fn instructions(self) -> impl Iterator<Item = Instruction> {
@@ -135,7 +130,11 @@ impl State {
 }
 
 /// A rule from each address on. `starts` are the functions that symbols tell of.
-pub fn rules(code: Code, mut starts: Vec<u64>, entry: Option<u64>) -> Vec<(ElfAddress, Rule)> {
+pub fn infer_rules(
+    code: Code,
+    mut starts: Vec<u64>,
+    entry: Option<u64>,
+) -> Vec<(ElfAddress, Rule)> {
     let end = code.address + code.bytes.len() as u64;
     let uses_frame_pointers = find_starts(code, &mut starts);
     starts.extend(entry);
@@ -274,7 +273,7 @@ mod tests {
     use super::*;
 
     fn rule_at(bytes: &[u8], offset: u64) -> Rule {
-        rules(Code { address: 0x1000, bytes }, vec![0x1000], None)
+        infer_rules(Code { address: 0x1000, bytes }, vec![0x1000], None)
             .into_iter()
             .rfind(|(start, _)| start.0 <= 0x1000 + offset)
             .unwrap()
@@ -305,7 +304,7 @@ mod tests {
 
         #[test]
         fn any_bytes_give_rules_inside_them(bytes in prop::collection::vec(any::<u8>(), 1..400), starts in prop::collection::vec(0..500u64, 0..6)) {
-            let found = rules(Code { address: 40, bytes: &bytes }, starts, Some(60));
+            let found = infer_rules(Code { address: 40, bytes: &bytes }, starts, Some(60));
             prop_assert!(found.iter().all(|(start, _)| (40..=40 + bytes.len() as u64).contains(&start.0)));
         }
     }

@@ -1,13 +1,16 @@
 //! DWARF's view of x86-64, and which of its rules the kernel's walk can follow.
 
-use pilotlight_ebpf::arch::{Registers, signal_frame};
 use pilotlight_ebpf::rule::Rule;
+use pilotlight_ebpf::x86_64::{Registers, signal_frame};
 
-use super::recipe::{Cfa, Recipe, Saved};
+use crate::unwind::recipe::{Cfa, Recipe, Saved};
 
 pub const BP: u8 = 6;
 pub const SP: u8 = 7;
 pub const RETURN_ADDRESS: u8 = 16;
+/// The column of the return address is also that of a frame's own instruction pointer.
+pub const IP: u8 = RETURN_ADDRESS;
+pub const CFI_VENDOR: gimli::Vendor = gimli::Vendor::Default;
 pub const DWARF_REGISTERS: usize = 17;
 /// Registers that keep their value across a call unless a rule says otherwise.
 pub const CALLEE_SAVED: [u8; 6] = [3, BP, 12, 13, 14, 15];

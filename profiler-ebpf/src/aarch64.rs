@@ -1,0 +1,151 @@
+//! Registers and the unwind step of arm64.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::record::INTERRUPTED;
+use crate::rule::{Cursor, Rule, Step};
+
+pub const REGISTER_COUNT: usize = 34;
+/// The ABI has none, but Go keeps its frame pointer there, and an epilogue's rules may point there.
+pub const RED_ZONE: u64 = 16;
+/// Where Go keeps the running goroutine while C runs, from the thread pointer.
+pub const GO_TLS_SLOT: i64 = 16;
+pub const GO_REGISTER: usize = 28;
+/// The end of user memory with 52-bit addresses.
+pub const USER_END: u64 = 1 << 52;
+/// No real frame is larger; a frame pointer that says otherwise holds something else.
+const MAX_FRAME_BYTES: u64 = 8 << 20;
+
+/// The kernel's `struct user_pt_regs`, with which `struct pt_regs` starts.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Registers(pub [u64; REGISTER_COUNT]);
+
+impl Default for Registers {
+    fn default() -> Self {
+        Self([0; REGISTER_COUNT])
+    }
+}
+
+impl Registers {
+    pub const BP: usize = 29;
+    pub const LINK: usize = 30;
+    pub const SP: usize = 31;
+    pub const IP: usize = 32;
+    /// The word that tells the CPU's mode: `pstate`.
+    pub const MODE: usize = 33;
+    const MODE_32_BIT: u64 = 0x10;
+
+    /// With perf's names. It does not sample `pstate`.
+    pub fn named(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        const NAMES: [&str; REGISTER_COUNT - 1] = [
+            "x0", "x1", "x2", "x3", "x4", "x5", "x6", "x7", "x8", "x9", "x10", "x11", "x12", "x13",
+            "x14", "x15", "x16", "x17", "x18", "x19", "x20", "x21", "x22", "x23", "x24", "x25",
+            "x26", "x27", "x28", "x29", "lr", "sp", "pc",
+        ];
+        NAMES.into_iter().zip(self.0)
+    }
+
+    /// Registers that could not be read are all 0, which is also user mode's number.
+    #[inline(always)]
+    pub const fn in_user_mode(&self) -> bool {
+        is_user_mode(self.0[Self::MODE]) && self.0[Self::IP] != 0
+    }
+
+    #[inline(always)]
+    pub const fn is_32_bit(&self) -> bool {
+        self.0[Self::MODE] & Self::MODE_32_BIT != 0
+    }
+
+    #[inline(always)]
+    pub const fn cursor(&self) -> Cursor {
+        let Self(words) = self;
+        Cursor {
+            ip: words[Self::IP] | INTERRUPTED,
+            sp: words[Self::SP],
+            bp: words[Self::BP],
+            bp_is_chained: 0,
+            link: words[Self::LINK],
+        }
+    }
+}
+
+#[inline(always)]
+pub const fn is_user_mode(mode: u64) -> bool {
+    mode & 0xf == 0
+}
+
+/// Where `struct rt_sigframe` keeps `x29`, from the signal trampoline's stack pointer.
+/// The link register, the stack pointer and the program counter follow.
+const SIGNAL_FRAME_BP: u64 = 544;
+
+/// Moves `cursor` to the caller. `read` gives the word at an address. Pointer authentication signs
+/// return addresses in the bits outside `address_mask`.
+#[inline(always)]
+pub fn step(
+    rule: Rule,
+    cursor: &mut Cursor,
+    address_mask: u64,
+    mut read: impl FnMut(u64) -> Option<u64>,
+) -> Step {
+    let Cursor { sp, bp, link, bp_is_chained, .. } = *cursor;
+    let (cfa, link_at, saves_bp) = match rule {
+        Rule::Linked { is_from_bp, cfa_offset, link_slot, saves_bp } => {
+            let below = 8 * u64::from(link_slot);
+            // A chain of frame pointers gives no stack pointer, but leads to this frame's record.
+            let cfa = match (bp_is_chained != 0, saves_bp) {
+                (true, true) => bp.wrapping_add(8 + below),
+                (true, false) => return Step::Implausible,
+                (false, _) => if is_from_bp { bp } else { sp }.wrapping_add(cfa_offset.into()),
+            };
+            (cfa, (link_slot != 0).then(|| cfa.wrapping_sub(below)), saves_bp)
+        }
+        Rule::FramePointer if bp == 0 && bp_is_chained != 0 => return Step::Root,
+        Rule::FramePointer if bp % 8 != 0 || bp.wrapping_sub(sp) > MAX_FRAME_BYTES => {
+            return Step::Implausible;
+        }
+        Rule::FramePointer | Rule::OtherStack => {
+            (bp.wrapping_add(16), Some(bp.wrapping_add(8)), true)
+        }
+        Rule::Signal => return step_over_signal(cursor, read),
+        Rule::Root => return Step::Root,
+        _ => return Step::Unsupported,
+    };
+    if (cfa < sp || (cfa == sp && link_at.is_some())) && !matches!(rule, Rule::OtherStack) {
+        return Step::Implausible;
+    }
+    let bp_at = link_at.filter(|_| saves_bp).map(|link_at| link_at.wrapping_sub(8));
+    let Some(caller_bp) = bp_at.map_or(Some(bp), &mut read) else { return Step::Unreadable };
+    let Some(return_address) = link_at.map_or(Some(link), &mut read) else {
+        return Step::Unreadable;
+    };
+    let by_frame_pointer = matches!(rule, Rule::FramePointer);
+    match return_address & address_mask {
+        0 if link_at.is_some() && !by_frame_pointer => Step::Root,
+        0 => Step::Implausible,
+        ip => {
+            // Go keeps each frame's record just under its stack pointer.
+            let sp = if matches!(rule, Rule::OtherStack) { caller_bp.wrapping_add(8) } else { cfa };
+            *cursor =
+                Cursor { ip, sp, bp: caller_bp, bp_is_chained: by_frame_pointer.into(), link: 0 };
+            Step::Moved
+        }
+    }
+}
+
+#[inline(always)]
+fn step_over_signal(cursor: &mut Cursor, mut read: impl FnMut(u64) -> Option<u64>) -> Step {
+    if cursor.bp_is_chained != 0 {
+        return Step::Implausible;
+    }
+    let mut saved = |word: u64| read(cursor.sp.wrapping_add(SIGNAL_FRAME_BP + 8 * word));
+    let Some(bp) = saved(0) else { return Step::Unreadable };
+    let Some(link) = saved(1) else { return Step::Unreadable };
+    let Some(sp) = saved(2) else { return Step::Unreadable };
+    let Some(ip) = saved(3) else { return Step::Unreadable };
+    if ip >= USER_END {
+        return Step::Implausible;
+    }
+    *cursor = Cursor { ip: ip | INTERRUPTED, sp, bp, bp_is_chained: 0, link };
+    Step::Moved
+}

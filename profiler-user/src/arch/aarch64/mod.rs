@@ -1,0 +1,41 @@
+//! arm64.
+
+mod cfi;
+mod scan;
+
+use pilotlight_ebpf::rule::Rule;
+
+pub use cfi::*;
+pub use scan::{infer_rules, is_padding, plt_entries, plt_slot};
+
+pub static WALKING_OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/aarch64-walk.o");
+pub static COPYING_OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/aarch64-copy.o");
+
+/// In `task_struct`. It is as of the thread's last switch.
+pub const THREAD_POINTER_FIELD: &str = "thread.uw.tp_value";
+
+/// Each of perf's bits, with the register's place in `pt_regs` and the part of it that is the register.
+pub fn perf_registers() -> impl Iterator<Item = (u32, usize, u64)> {
+    (0..=IP).map(|number| (number.into(), number.into(), u64::MAX))
+}
+
+pub const PERF_ALL: u64 = (1 << 33) - 1;
+/// `lr`, `sp` and `pc`.
+pub const PERF_TO_UNWIND: u64 = 0b111 << 30;
+
+/// The bits above these may hold a signature. The kernel puts each program's first stack at the
+/// top of its addresses, 39 to 48 bits of them, and uses more only for those who ask.
+pub fn address_bits() -> u32 {
+    // SAFETY: it takes no pointers. This entry points into the first stack.
+    static BITS: std::sync::LazyLock<u32> = std::sync::LazyLock::new(|| {
+        64 - unsafe { libc::getauxval(libc::AT_RANDOM) }.leading_zeros()
+    });
+    *BITS
+}
+
+/// For a Go function with a frame of `size` bytes, at whose bottom are the link register and,
+/// just under it, the frame pointer.
+pub fn go_rule(size: u32) -> Rule {
+    let link_slot = u16::try_from(size / 8).unwrap_or(u16::MAX);
+    Rule::Linked { is_from_bp: false, cfa_offset: size, link_slot, saves_bp: size > 0 }
+}

@@ -1,0 +1,17 @@
+//! All that differs between processors in user space, one folder each, with the same names.
+//! Both are always compiled, so that either is linted and tested on any host.
+
+pub mod aarch64;
+pub mod x86_64;
+
+#[cfg(target_arch = "aarch64")]
+pub use aarch64::*;
+#[cfg(target_arch = "x86_64")]
+pub use x86_64::*;
+
+/// Instructions, and the address of the first.
+#[derive(Clone, Copy)]
+pub struct Code<'a> {
+    pub address: u64,
+    pub bytes: &'a [u8],
+}

@@ -1,0 +1,63 @@
+//! x86-64.
+
+mod cfi;
+mod scan;
+
+use iced_x86::{Decoder, DecoderOptions, Mnemonic};
+use pilotlight_ebpf::rule::Rule;
+
+pub use cfi::*;
+pub use scan::{infer_rules, is_padding};
+
+use super::Code;
+
+pub static WALKING_OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/x86_64-walk.o");
+pub static COPYING_OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/x86_64-copy.o");
+
+/// In `task_struct`.
+pub const THREAD_POINTER_FIELD: &str = "thread.fsbase";
+
+/// Each of perf's bits, with the register's place in `pt_regs` and the part of it that is the
+/// register. The gap is `ds` to `gs`, which the kernel does not save.
+pub fn perf_registers() -> impl Iterator<Item = (u32, usize, u64)> {
+    const PLACES: [usize; 20] =
+        [10, 5, 11, 12, 13, 14, 4, 19, 16, 18, 17, 20, 9, 8, 7, 6, 3, 2, 1, 0];
+    // With FRED, the upper bits of a segment's slot describe the event.
+    let part = |bit| if bit == 10 || bit == 11 { 0xffff } else { u64::MAX };
+    (0..12).chain(16..24).zip(PLACES).map(move |(bit, place)| (bit, place, part(bit)))
+}
+
+pub const PERF_ALL: u64 = 0xff_0fff;
+/// `sp` and `ip`.
+pub const PERF_TO_UNWIND: u64 = 0b11 << 7;
+
+/// Return addresses are not signed.
+pub fn address_bits() -> u32 {
+    63
+}
+
+/// For a Go function whose stack pointer is `size` bytes under its return address.
+pub fn go_rule(size: u32) -> Rule {
+    // A function with a frame keeps its caller's frame pointer just under the return address.
+    Rule::FromSp { cfa_offset: size + 8, bp_slot: if size > 0 { 2 } else { 0 } }
+}
+
+/// The address from which the PLT stub around `address` loads its target. `plt` is the whole section.
+pub fn plt_slot(plt: Code, address: u64) -> Option<u64> {
+    const ENTRY_BYTES: usize = 16;
+    let start = (address - plt.address) as usize / ENTRY_BYTES * ENTRY_BYTES;
+    let entry = plt.bytes.get(start..)?.chunks(ENTRY_BYTES).next()?;
+    let jumps: Vec<_> =
+        Decoder::with_ip(64, entry, plt.address + start as u64, DecoderOptions::NONE)
+            .into_iter()
+            .filter(|jump| jump.mnemonic() == Mnemonic::Jmp && jump.is_ip_rel_memory_operand())
+            .collect();
+    // Entries that are never bound lazily take only eight bytes.
+    let jump = jumps.iter().rfind(|jump| jump.ip() <= address).or(jumps.first())?;
+    Some(jump.ip_rel_memory_address())
+}
+
+/// Where the stubs of a PLT start. The first entry of a lazy one is reached from the others, not called.
+pub fn plt_entries(plt: Code, is_lazy: bool) -> impl Iterator<Item = u64> {
+    (plt.address..plt.address + plt.bytes.len() as u64).step_by(16).skip(is_lazy.into())
+}

@@ -1,0 +1,82 @@
+//! The agent's options for Kubernetes, and for what it may read.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::counts::Counts;
+use crate::kubernetes::{self, Pods, Watch};
+use crate::problem::usage;
+use crate::process::Scope;
+use crate::profile::Matchers;
+
+#[derive(clap::Args)]
+pub struct ScopeOptions {
+    /// Label samples with this node's pods, and pass over those that opt out
+    #[arg(long, help_heading = "Kubernetes")]
+    kubernetes: bool,
+    /// This node's name in the cluster [default: the host's]
+    #[arg(long, value_name = "NAME", value_parser = parse_node, help_heading = "Kubernetes")]
+    node_name: Option<String>,
+    /// Give samples this label of their pod, as pod_label_KEY. Repeatable
+    #[arg(long, value_name = "KEY", value_delimiter = ',', help_heading = "Kubernetes")]
+    pod_label: Vec<String>,
+    /// Profile only processes that match one of these. Repeatable
+    #[arg(long, value_name = "MATCHERS", value_parser = parse_rule, help_heading = "Target")]
+    include: Vec<Matchers>,
+    /// Never read processes that match. Repeatable
+    #[arg(long, value_name = "MATCHERS", value_parser = parse_rule, help_heading = "Target")]
+    exclude: Vec<Matchers>,
+}
+
+fn parse_node(text: &str) -> Result<String, String> {
+    let is_name = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
+    (is_name && !text.is_empty())
+        .then(|| text.to_lowercase())
+        .ok_or_else(|| "write the name as `kubectl get nodes` shows it".into())
+}
+
+fn parse_rule(text: &str) -> Result<Matchers, String> {
+    Some(text.parse::<Matchers>()?)
+        .filter(|rule| rule.comparisons().next().is_some())
+        .ok_or_else(|| "write matchers, such as namespace=\"payments\"".into())
+}
+
+impl ScopeOptions {
+    /// Absent when everything may be read. A rule that could never match is refused.
+    pub fn scope(&self) -> Result<Option<Arc<Scope>>> {
+        let scope = Scope {
+            pods: self.kubernetes.then(Arc::<Pods>::default),
+            include: self.include.clone(),
+            exclude: self.exclude.clone(),
+        };
+        let mut known = Vec::from(Scope::OF_PROCESSES.map(String::from));
+        if self.kubernetes {
+            known.extend(Scope::OF_PODS.map(String::from));
+            known.extend(self.pod_label.iter().map(|key| kubernetes::label_name(key)));
+        } else if !self.pod_label.is_empty() {
+            return Err(usage("--pod-label needs to know pods", "add --kubernetes"));
+        }
+        if let Some(name) =
+            scope.tested_labels().find(|name| !known.iter().any(|known| known == name))
+        {
+            let more = if self.kubernetes { "--pod-label" } else { "--kubernetes" };
+            return Err(usage(
+                format!("--include and --exclude cannot test the label `{name}`"),
+                format!("one of {}; {more} adds more", known.join(", ")),
+            ));
+        }
+        let is_needed = self.kubernetes || scope.tested_labels().next().is_some();
+        Ok(is_needed.then(|| scope.into()))
+    }
+
+    /// Call it inside a runtime, which then keeps the scope's pods up to date.
+    pub async fn watch_pods(&self, scope: Option<&Scope>, counts: Arc<Counts>) -> Result<()> {
+        if let Some(pods) = scope.and_then(|scope| scope.pods.clone()) {
+            let node =
+                self.node_name.clone().unwrap_or_else(|| crate::text::host_name().to_lowercase());
+            tokio::spawn(Watch::configure(node, self.pod_label.clone()).await?.run(pods, counts));
+        }
+        Ok(())
+    }
+}
