@@ -9,9 +9,10 @@ use anyhow::Result;
 
 use super::logging::say;
 use super::sampling::{Purpose, Sampling};
-use super::{config, sudo};
+use super::{config, push_options, sudo};
 use crate::account::Account;
 use crate::counts::Counts;
+use crate::export::push::{Backend, Pushers};
 use crate::export::{CpuTotals, Metrics, Watch};
 use crate::history::{Archive, History};
 use crate::pipeline::Windows;
@@ -19,7 +20,7 @@ use crate::problem::usage;
 use crate::profile::{is_label_name, user_regex};
 use crate::server::{self, Access, Agent, Live};
 use crate::store::{Limits, MIN_DISK_BYTES, Store};
-use crate::text::{parse_duration, parse_size};
+use crate::text::{host_name, parse_duration, parse_size};
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7411";
 pub const DEFAULT_FOLDER: &str = "/var/lib/pilotlight";
@@ -76,6 +77,9 @@ pub struct Arguments {
     /// The certificate's private key
     #[arg(long, value_name = "FILE", help_heading = "Server")]
     tls_key: Option<PathBuf>,
+
+    #[command(flatten)]
+    push: push_options::PushOptions,
 
     /// TOML with the long options as keys. Flags beat PILOTLIGHT_* variables, which beat the file
     #[arg(long, value_name = "FILE", env = "PILOTLIGHT_CONFIG", help_heading = "Configuration")]
@@ -158,10 +162,6 @@ impl Arguments {
     }
 }
 
-fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into()
-}
-
 pub fn run(flags: Arguments) -> Result<u8> {
     if flags.sampling.wants_sudo() {
         return sudo::run_again();
@@ -174,7 +174,9 @@ pub fn run(flags: Arguments) -> Result<u8> {
             "give it a unit, as in --retention 7d",
         ));
     }
+    let backends = arguments.push.backends()?;
     if arguments.check_config {
+        backends.iter().try_for_each(Backend::check_files)?;
         say("the configuration is valid");
         return Ok(0);
     }
@@ -194,7 +196,10 @@ pub fn run(flags: Arguments) -> Result<u8> {
             arguments.metrics_max_functions.into(),
             arguments.watch.clone(),
         );
-        let metrics = Arc::new(Metrics::new(counts.clone(), cpu, arguments.url(scheme, address)));
+        backends.iter().for_each(|backend| say(&format!("pushing to {}", backend.url)));
+        let pushers = Pushers::start(backends, &arguments.data_dir, arguments.window)?;
+        let metrics = Metrics::new(counts.clone(), cpu, arguments.url(scheme, address));
+        let metrics = Arc::new(metrics.with_pushes(pushers.counts()));
         let archive = Arc::new(Archive::new(&arguments.data_dir, counts.clone()));
         let on_close = {
             let (metrics, archive) = (metrics.clone(), archive.clone());
@@ -210,8 +215,8 @@ pub fn run(flags: Arguments) -> Result<u8> {
             Vec::new(),
             counts,
         )?;
-        let writer = archive.clone();
-        let writing = tokio::task::spawn_blocking(move || writer.run(store));
+        let (writer, wake_pushers) = (archive.clone(), pushers.waker());
+        let writing = tokio::task::spawn_blocking(move || writer.run(store, wake_pushers));
 
         if !address.ip().is_loopback() && access.token.is_some() && tls.is_none() {
             log::warn!(
@@ -240,6 +245,9 @@ pub fn run(flags: Arguments) -> Result<u8> {
         if tokio::time::timeout(FLUSH_TIME, writing).await.is_err() {
             log::warn!("the disk did not take the last window in time");
         }
-        Ok(ender.status().await)
+        let last_push = tokio::task::spawn_blocking(move || pushers.finish());
+        let status = ender.status().await;
+        last_push.await?;
+        Ok(status)
     })
 }

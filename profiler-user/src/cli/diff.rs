@@ -66,21 +66,46 @@ fn parse_percent(text: &str) -> Result<f64, String> {
         .ok_or_else(|| "write a percentage, such as 10".into())
 }
 
+enum Side {
+    File(Box<Profile>),
+    Range(Selection),
+}
+
 impl Arguments {
-    /// One side's profile, and whether it is a range of time.
-    fn side(&self, what: &str, text: &str, matchers: &Option<Matchers>) -> Result<(Profile, bool)> {
+    fn side(&self, text: &str, matchers: &Option<Matchers>) -> Result<Side> {
         let matchers = matchers.clone().or(self.matchers.clone()).unwrap_or_default();
         let filter = Filter { matchers, event: None, labels: View::kept_labels(false, &[]) };
         let Some(range) = parse_range(text).filter(|_| !Path::new(text).exists()) else {
             let profile = crate::replay::read_file(text.as_ref(), &self.recordings.options()?)?;
-            return Ok((profile.filtered(&filter), false));
+            return Ok(Side::File(profile.filtered(&filter).into()));
         };
         let selection = range.and_then(|[since, until]| {
             Selection::new(since, until, Filter { event: self.event.clone(), ..filter })
         });
         let selection = selection
             .map_err(|cause| usage(cause, "write a range as SINCE..UNTIL, such as 2h..1h"))?;
-        Ok((self.source.profile(what, &selection, &[])?.for_comparison(), true))
+        Ok(Side::Range(selection))
+    }
+
+    /// Both profiles, and whether both are ranges of time. Those are asked for together.
+    fn sides(&self) -> Result<([Profile; 2], bool)> {
+        let sides = [
+            self.side(&self.before, &self.before_match)?,
+            self.side(&self.after, &self.after_match)?,
+        ];
+        let ranges: Vec<_> = std::iter::zip(["before: ", "after:  "], &sides)
+            .filter_map(|(title, side)| match side {
+                Side::Range(selection) => Some((title, selection)),
+                Side::File(_) => None,
+            })
+            .collect();
+        let mut answers = self.source.profiles(&ranges, &[])?;
+        let are_ranges = answers.len() == 2;
+        let profiles = sides.map(|side| match side {
+            Side::File(profile) => *profile,
+            Side::Range(_) => answers.remove(0).for_comparison(),
+        });
+        Ok((profiles, are_ranges))
     }
 }
 
@@ -92,12 +117,9 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
             "write .svg, .pb.gz or .folded, or use --json",
         ));
     }
-    let (before, before_is_range) =
-        arguments.side("before: ", &arguments.before, &arguments.before_match)?;
-    let (after, after_is_range) =
-        arguments.side("after:  ", &arguments.after, &arguments.after_match)?;
+    let ([before, after], are_ranges) = arguments.sides()?;
     let normalization = match arguments.normalize {
-        Normalization::Auto if before_is_range && after_is_range => Normalization::Time,
+        Normalization::Auto if are_ranges => Normalization::Time,
         Normalization::Time if before.span.is_none() || after.span.is_none() => {
             return Err(usage(
                 "folded stacks do not say how long they lasted",

@@ -4,14 +4,17 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
+use ureq::tls::TlsConfig;
 
+use crate::clock::rfc3339;
+use crate::export::trust;
 use crate::format::input;
 use crate::history::{Answer, Selection, Timeline};
 use crate::problem::{in_words, problem};
 use crate::server::{answer_header, read_token};
 
 const PATIENCE: Duration = Duration::from_secs(90);
+const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Accepts `host:port` too, and gives a URL with no `/` at its end.
 pub fn parse_url(text: &str) -> Result<String, String> {
@@ -28,39 +31,36 @@ pub struct Remote {
     url: String,
     token: Option<String>,
     client: ureq::Agent,
+    patience: Duration,
 }
 
 impl Remote {
     pub fn new(url: &str, token_file: Option<&Path>, ca_file: Option<&Path>) -> Result<Self> {
-        let mut tls = TlsConfig::builder();
-        const SYSTEM_ROOTS: [&str; 2] =
-            ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
-        let system_roots = SYSTEM_ROOTS
-            .into_iter()
-            .map(Path::new)
-            .find(|path| url.starts_with("https") && path.exists());
-        if let Some(path) = ca_file.or(system_roots) {
-            let pem =
-                std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-            let roots: Vec<_> = parse_pem(&pem)
-                .filter_map(|item| {
-                    if let Ok(PemItem::Certificate(root)) = item { Some(root) } else { None }
-                })
-                .collect();
-            tls = tls.root_certs(RootCerts::new_with_certs(&roots));
-        }
+        let tls = TlsConfig::builder().root_certs(trust::roots(url, ca_file)?);
         // A redirect or a proxy would carry the token, or our standing as a local user, elsewhere.
         let config = ureq::Agent::config_builder()
             .tls_config(tls.build())
             .max_redirects(0)
             .proxy(None)
             .http_status_as_error(false)
-            .timeout_global(Some(PATIENCE));
+            .max_idle_connections(0)
+            .timeout_connect(Some(CONNECT_PATIENCE));
         Ok(Self {
             url: url.into(),
             token: token_file.map(read_token).transpose()?,
             client: config.build().into(),
+            patience: PATIENCE,
         })
+    }
+
+    /// Another agent, asked with the same token and trust.
+    pub fn at(&self, url: &str, patience: Option<Duration>) -> Self {
+        let (token, client) = (self.token.clone(), self.client.clone());
+        Self { url: url.into(), token, client, patience: patience.unwrap_or(self.patience) }
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
     }
 
     fn get(
@@ -69,22 +69,23 @@ impl Remote {
         selection: &Selection,
         more: &[(&str, &str)],
     ) -> Result<(axum::http::HeaderMap, Vec<u8>)> {
-        let time =
-            |ns: i64| jiff::Timestamp::from_nanosecond(ns.into()).unwrap_or_default().to_string();
         let mut request = (self.client.get(format!("{}/api/v1/{route}", self.url)))
-            .query("since", time(selection.range.start_ns))
-            .query("until", time(selection.range.end_ns))
+            .query("since", rfc3339(selection.range.start_ns))
+            .query("until", rfc3339(selection.range.end_ns))
             .query("match", selection.filter.matchers.text())
             .query("event", selection.filter.event.as_deref().unwrap_or_default())
-            .query_pairs(more.iter().copied());
+            .query_pairs(more.iter().copied())
+            .config()
+            .timeout_global(Some(self.patience))
+            .build();
         if let Some(token) = &self.token {
             request = request.header("Authorization", format!("Bearer {token}"));
         }
         let unreachable = |error: ureq::Error| {
-            let cause = if let ureq::Error::Io(error) = &error {
-                in_words(error)
-            } else {
-                error.to_string()
+            let cause = match &error {
+                ureq::Error::Io(error) => in_words(error),
+                ureq::Error::Timeout(_) => "it did not answer in time".into(),
+                other => other.to_string(),
             };
             let advice = match cause.contains("certificate") {
                 true => "give --ca-file the certificate that signed the agent's",

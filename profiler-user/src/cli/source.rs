@@ -1,11 +1,15 @@
-//! Where `query` and `diff` read history: a folder or a running agent.
+//! Where `query` and `diff` read history: a folder, a running agent, or several.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 
 use super::agent::DEFAULT_ADDRESS;
+use super::fleet::Fleet;
 use super::logging::say;
+use super::push_options::parse_timeout;
 use super::remote::{Remote, parse_url};
 use crate::history::{Answer, History, Selection, Timeline};
 
@@ -14,9 +18,12 @@ pub struct Source {
     /// Read this folder, also while an agent writes it
     #[arg(long, value_name = "DIR", conflicts_with = "agent", help_heading = "Source")]
     data_dir: Option<PathBuf>,
-    /// Ask this agent [default: the local one]
-    #[arg(long, value_name = "URL", value_parser = parse_url, help_heading = "Source")]
-    agent: Option<String>,
+    /// Ask this agent. Repeatable: the answers are merged [default: the local one]
+    #[arg(long, value_name = "URL", value_parser = parse_url, value_delimiter = ',', help_heading = "Source")]
+    agent: Vec<String>,
+    /// How long each agent may take [default: 90s]
+    #[arg(long, value_name = "TIME", value_parser = parse_timeout, help_heading = "Source")]
+    timeout: Option<Duration>,
     /// The agent's bearer token
     #[arg(long, value_name = "FILE", env = "PILOTLIGHT_TOKEN_FILE", help_heading = "Source")]
     token_file: Option<PathBuf>,
@@ -26,33 +33,53 @@ pub struct Source {
 }
 
 impl Source {
-    fn remote(&self) -> Result<Remote> {
-        let url = self.agent.clone().unwrap_or(format!("http://{DEFAULT_ADDRESS}"));
-        Remote::new(&url, self.token_file.as_deref(), self.ca_file.as_deref())
+    /// An agent that is named twice is asked once.
+    fn remotes(&self) -> Result<Vec<Remote>> {
+        let local = format!("http://{DEFAULT_ADDRESS}");
+        let urls: BTreeSet<_> =
+            self.agent.iter().chain(self.agent.is_empty().then_some(&local)).collect();
+        // An https URL sorts last, and is the one that needs certificates.
+        let last = urls.last().copied().unwrap_or(&local);
+        let shared = Remote::new(last, self.token_file.as_deref(), self.ca_file.as_deref())?;
+        Ok(urls.iter().map(|url| shared.at(url, self.timeout)).collect())
     }
 
-    /// Says what the answer covers, as `what`, and passes on its warnings.
+    /// One answer for each selection. Says what each covers, after its title, and passes on its warnings.
+    pub fn profiles(
+        &self,
+        titled: &[(&str, &Selection)],
+        group_by: &[String],
+    ) -> Result<Vec<Answer>> {
+        let selections: Vec<_> = titled.iter().map(|(_, selection)| *selection).collect();
+        let each = |ask: &dyn Fn(&Selection) -> Result<Answer>| {
+            selections.iter().map(|selection| ask(selection)).collect::<Result<Vec<_>>>()
+        };
+        let answers = match &self.data_dir {
+            _ if titled.is_empty() => Vec::new(),
+            Some(folder) => each(&|selection| History::Folder(folder.clone()).profile(selection))?,
+            None => match <[Remote; 1]>::try_from(self.remotes()?) {
+                Ok([remote]) => each(&|selection| remote.profile(selection, group_by))?,
+                Err(remotes) => Fleet(remotes).profiles(&selections, group_by)?,
+            },
+        };
+        for ((title, _), Answer { profile, warnings, .. }) in titled.iter().zip(&answers) {
+            if let Some(span) = profile.span {
+                let samples = profile.main_event().map_or(0, |event| profile.total(event).samples);
+                let [samples, lost] = [samples, profile.lost].map(crate::text::grouped);
+                say(&format!("{title}{span}: {samples} samples, {lost} lost"));
+            }
+            warnings.iter().for_each(|warning| log::warn!("{warning}"));
+        }
+        Ok(answers)
+    }
+
     pub fn profile(
         &self,
-        what: &str,
+        title: &str,
         selection: &Selection,
         group_by: &[String],
     ) -> Result<Answer> {
-        let answer = match &self.data_dir {
-            Some(folder) => History::Folder(folder.clone()).profile(selection)?,
-            None => self.remote()?.profile(selection, group_by)?,
-        };
-        if let Some(span) = answer.profile.span {
-            let samples =
-                answer.profile.main_event().map_or(0, |event| answer.profile.total(event).samples);
-            say(&format!(
-                "{what}{span}: {} samples, {} lost",
-                crate::text::grouped(samples),
-                crate::text::grouped(answer.profile.lost)
-            ));
-        }
-        answer.warnings.iter().for_each(|warning| log::warn!("{warning}"));
-        Ok(answer)
+        Ok(self.profiles(&[(title, selection)], group_by)?.swap_remove(0))
     }
 
     pub fn timeline(
@@ -65,7 +92,10 @@ impl Source {
             Some(folder) => {
                 History::Folder(folder.clone()).timeline(selection, group_by, points, None)?
             }
-            None => self.remote()?.timeline(selection, group_by, points)?,
+            None => match <[Remote; 1]>::try_from(self.remotes()?) {
+                Ok([remote]) => remote.timeline(selection, group_by, points)?,
+                Err(remotes) => Fleet(remotes).timeline(selection, group_by, points)?,
+            },
         };
         timeline.warnings.iter().for_each(|warning| log::warn!("{warning}"));
         Ok(timeline)

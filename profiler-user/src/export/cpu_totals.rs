@@ -90,6 +90,7 @@ impl CpuTotals {
                 seconds,
             ));
         }
+        self.functions.unseat(|(service, _)| service != OTHER && !self.services.has_place(service));
         self.functions.update(
             by_function.iter().filter(|((_, function), _)| function != OTHER).cloned(),
             length,
@@ -144,4 +145,29 @@ fn sums<K: Eq + std::hash::Hash>(amounts: impl Iterator<Item = (K, f64)>) -> Has
     let mut sums = HashMap::default();
     amounts.for_each(|(key, amount)| *sums.entry(key).or_default() += amount);
     sums
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::{Event, SampleKey, Value};
+
+    #[test]
+    fn a_function_gives_up_its_place_with_its_service() {
+        let mut totals = CpuTotals::new(1, 1, Vec::new());
+        // The new service outweighs the old, but none of its functions outweighs the old one's.
+        for (service, functions) in [("old", "a"), ("new", "bcd")] {
+            let mut window = Profile::default();
+            let event = window.intern_event(&Event::cpu(100));
+            let labels = window.intern_labels([(label::SERVICE_NAME, service)]);
+            for name in functions.chars() {
+                let leaf = window.named_frame(&name.to_string(), FrameKind::Native);
+                let stack = window.intern_stack(&[leaf]);
+                window.add(SampleKey { event, labels, stack }, Value { samples: 1, weight: 1000 });
+            }
+            totals.add(&window);
+        }
+        let named = totals.by_function().map(|(key, _)| key).filter(|key| key.1 != OTHER);
+        assert_eq!(named.collect::<Vec<_>>(), [&("new".to_owned(), "b".to_owned())]);
+    }
 }

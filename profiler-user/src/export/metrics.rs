@@ -7,6 +7,7 @@ use prometheus::process_collector::ProcessCollector;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use super::CpuTotals;
+use super::push::{Dropped, PushCounts};
 use crate::counts::{Count, Counts, Loss, Truncation};
 use crate::profile::{Profile, label};
 
@@ -15,6 +16,7 @@ pub struct Metrics {
     cpu: Mutex<CpuTotals>,
     last_window_unix_ns: Count,
     url: String,
+    pushes: Vec<Arc<PushCounts>>,
 }
 
 /// The metrics of one scrape.
@@ -46,7 +48,17 @@ impl Scrape {
 impl Metrics {
     /// `url` is where people reach this agent.
     pub fn new(counts: Arc<Counts>, cpu: CpuTotals, url: String) -> Self {
-        Self { counts, cpu: cpu.into(), last_window_unix_ns: Count::default(), url }
+        Self {
+            counts,
+            cpu: cpu.into(),
+            last_window_unix_ns: Count::default(),
+            url,
+            pushes: Vec::new(),
+        }
+    }
+
+    pub fn with_pushes(self, pushes: Vec<Arc<PushCounts>>) -> Self {
+        Self { pushes, ..self }
     }
 
     pub fn add_window(&self, window: &Profile) {
@@ -200,6 +212,23 @@ impl Metrics {
         for (name, help, value) in plain {
             scrape.family(name, help, [], value.map(|value| ([""; 0], value)))?;
         }
+        self.render_pushes(&scrape)?;
         Ok(TextEncoder::new().encode_to_string(&scrape.0.gather())?)
+    }
+
+    fn render_pushes(&self, scrape: &Scrape) -> Result<()> {
+        let by_backend = |name, help, value: fn(&PushCounts) -> f64| {
+            let series = self.pushes.iter().map(|push| ([push.backend], value(push)));
+            scrape.family(name, help, ["backend"], series)
+        };
+        by_backend("push_windows_total", "Windows delivered.", |push| push.windows.get() as f64)?;
+        by_backend("push_bytes_total", "Bytes delivered.", |push| push.bytes.get() as f64)?;
+        by_backend("push_failures_total", "Failed pushes.", |push| push.failures.get() as f64)?;
+        by_backend("push_lag_seconds", "Age of the window that waits.", PushCounts::lag_seconds)?;
+        let dropped = self.pushes.iter().flat_map(|push| {
+            Dropped::ALL.map(|why| ([push.backend, why.label()], push.dropped(why).get() as f64))
+        });
+        let help = "Windows that a back end will never get whole.";
+        scrape.family("push_windows_dropped_total", help, ["backend", "reason"], dropped)
     }
 }

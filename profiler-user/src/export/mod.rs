@@ -1,8 +1,11 @@
-//! Closed windows and the pipeline's counts come in; Prometheus metrics go out.
+//! Closed windows and the pipeline's counts come in; Prometheus metrics go out, and
+//! [`push`] takes stored windows to back ends.
 
 mod cpu_totals;
 mod metrics;
+pub mod push;
 mod ranking;
+pub mod trust;
 
 pub use cpu_totals::{CpuTotals, Watch};
 pub use metrics::Metrics;

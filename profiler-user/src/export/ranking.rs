@@ -37,6 +37,13 @@ impl<Key: Clone + Eq + Hash + Ord> Ranking<Key> {
         self.entries.contains_key(key)
     }
 
+    /// Frees the places of keys that can no longer be shown. They are still remembered.
+    pub fn unseat(&mut self, is_hidden: impl Fn(&Key) -> bool) {
+        for (_, entry) in self.entries.iter_mut().filter(|(key, _)| is_hidden(key)) {
+            (entry.heat, entry.has_place) = (0.0, false);
+        }
+    }
+
     /// Takes the amounts of a window that lasted `seconds`.
     pub fn update(&mut self, amounts: impl IntoIterator<Item = (Key, f64)>, seconds: f64) {
         for entry in self.entries.values_mut() {

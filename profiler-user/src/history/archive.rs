@@ -104,7 +104,8 @@ impl Archive {
         self.announce(|waiting| waiting.is_closing = true);
     }
 
-    pub fn run(&self, mut store: Store) {
+    /// Calls `on_written` each time that new windows may be in the store.
+    pub fn run(&self, mut store: Store, on_written: impl Fn()) {
         let mut is_failing = false;
         loop {
             self.publish_usage(&store);
@@ -116,6 +117,7 @@ impl Archive {
             waiting.has_news = false;
             drop(waiting);
             let result = self.write_waiting(&mut store, is_closing);
+            on_written();
             match (&result, is_failing) {
                 (Err(error), false) => log::warn!(
                     "cannot write history in {}: {}; sampling goes on, and writing will resume",

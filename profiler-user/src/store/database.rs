@@ -16,7 +16,9 @@ const SIDE_FILES: [&str; 3] = ["", "-wal", "-shm"];
 const APPLICATION_ID: i32 = 0x504c_4954;
 
 /// Entry N takes a store from version N to N + 1. Released entries never change.
-const MIGRATIONS: [&str; 1] = ["
+const MIGRATIONS: [&str; 2] = [BLOCKS, QUEUE];
+
+const BLOCKS: &str = "
     CREATE TABLE blocks (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
         tier INTEGER NOT NULL,
@@ -36,7 +38,16 @@ const MIGRATIONS: [&str; 1] = ["
         summary BLOB NOT NULL,
         stacks BLOB NOT NULL
     );
-"];
+";
+
+/// Windows are numbered with no gaps, so that whoever follows them knows how many it missed.
+const QUEUE: &str = "
+    CREATE TABLE windows (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        block INTEGER NOT NULL UNIQUE REFERENCES blocks ON DELETE CASCADE
+    );
+    CREATE TABLE identity AS SELECT random() AS id;
+";
 
 /// Creates the folder if need be, and keeps other agents out of it while the file lives.
 pub fn lock(folder: &Path) -> Result<File> {

@@ -4,11 +4,13 @@
 pub mod block;
 mod database;
 mod plan;
+mod queue;
 mod reader;
 mod tier;
 mod writer;
 
 pub use database::is_damage;
 pub use plan::{BlockRow, Resolution};
+pub use queue::{Backlog, QueuedWindow};
 pub use reader::{Part, Reader};
 pub use writer::{Limits, MIN_DISK_BYTES, Store, Usage};

@@ -258,6 +258,9 @@ impl Store {
             encoded.summary,
             encoded.stacks
         ])?;
+        if new.tier == WINDOWS {
+            transaction.prepare_cached("INSERT INTO windows (block) VALUES (?)")?.execute([id])?;
+        }
         for child in children {
             transaction
                 .prepare_cached("UPDATE blocks SET parent = ? WHERE id = ?")?
