@@ -10,6 +10,7 @@ mod dist;
 mod gcc;
 mod install;
 mod run;
+mod stand_in;
 mod suite;
 mod test;
 mod vm;

@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 
 use crate::command::{Checked, as_root};
-use crate::{bpf, cargo, install, suite, vm};
+use crate::{bpf, cargo, install, stand_in, suite, vm};
 
 /// What the tests profile, what reads their output, and the linters of scripts and units.
 const PACKAGES: [&str; 15] = [
@@ -44,12 +44,14 @@ pub fn main(arguments: &[String]) -> Result<()> {
     step("tools", || {
         install::packages(&PACKAGES)?;
         install::linters()?;
+        stand_in::install()?;
         install::bpf_toolchain()
     })?;
     step("format", || cargo::command().args(["fmt", "--all", "--check"]).run())?;
     step("scripts", || {
         Command::new("shellcheck").args(SCRIPTS).current_dir(cargo::workspace()).run()
     })?;
+    step("Python", stand_in::lint)?;
     step("BPF objects", bpf::check)?;
     step("lints", lint)?;
     step("tests on this host", test_on_host)?;

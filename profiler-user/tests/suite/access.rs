@@ -124,7 +124,7 @@ fn name_that_was_rebound_to_loopback_gets_no_profile() {
 }
 
 /// Returns the paths of a certificate for 127.0.0.1 and of its key.
-fn certificate(files: &Scratch, name: &str) -> [String; 2] {
+pub fn certificate(files: &Scratch, name: &str) -> [String; 2] {
     let [certificate, key] = ["crt", "key"].map(|ending| files.path(&format!("{name}.{ending}")));
     let request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=agent \
         -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";

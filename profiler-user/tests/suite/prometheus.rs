@@ -12,6 +12,7 @@ use crate::support::cgroup::Cgroup;
 use crate::support::http::{self, encoded};
 use crate::support::process::{Finished, Process, run};
 use crate::support::scratch::Scratch;
+use crate::support::stand_in::StandIn;
 use crate::support::wait;
 use crate::support::workload::{start_chain, workload};
 
@@ -181,7 +182,8 @@ fn check_rules(prometheus: &Prometheus) {
 fn every_panel_and_rule_has_data_from_two_agents() {
     let chain = start_chain("chain");
     let arguments = ["-F", "199", "--window", "500ms", "--watch", "work=^middle$"];
-    let start = || Agent::start(&[&arguments[..], &["-p", &chain.pid()]].concat());
+    let (backend, pid) = (StandIn::start("ok"), chain.pid());
+    let start = || Agent::start(&[&arguments[..], &["--otlp", &backend.url, "-p", &pid]].concat());
     let (first, second) = (start(), start());
     let agents = [&first, &second];
     let prometheus = Prometheus::scraping(&agents);
@@ -300,7 +302,9 @@ fn counters_never_fall_and_stay_under_their_caps_as_the_hottest_change() {
 #[test]
 fn manual_names_every_metric_and_reason() {
     let chain = start_chain("chain");
-    let agent = Agent::start(&["--window", "200ms", "--watch", "all=main", "-p", &chain.pid()]);
+    let (backend, pid) = (StandIn::start("ok"), chain.pid());
+    let options = ["--window", "200ms", "--watch", "all=main", "--otlp", &backend.url, "-p", &pid];
+    let agent = Agent::start(&options);
     let metrics = agent.await_metrics(|metrics| metrics.sum(WATCHED, &[]) > 0.0);
     let manual = project_file("docs/metrics.md");
     for pattern in [r"# TYPE (pilotlight_\w+)", r#"reason="(\w+)""#] {

@@ -16,7 +16,7 @@ mod verdict;
 
 use std::path::Path;
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -33,26 +33,28 @@ const FINISH_TIME: Duration = Duration::from_secs(5);
 pub struct Pushers {
     bells: Vec<Arc<Bell>>,
     counts: Vec<Arc<PushCounts>>,
-    /// Closes when the last thread ends.
-    running: mpsc::Receiver<()>,
+    /// Each thread gives its name if it ends with nothing left to send.
+    caught_up: mpsc::Receiver<&'static str>,
 }
 
 impl Pushers {
     /// Call it once the store is open and before a window is written, as a new back end begins
     /// with the next one.
     pub fn start(backends: Vec<Backend>, folder: &Path, window: Duration) -> Result<Self> {
-        let (alive, running) = mpsc::channel();
-        let mut pushers = Self { bells: Vec::new(), counts: Vec::new(), running };
+        let (ended, caught_up) = mpsc::channel();
+        let mut pushers = Self { bells: Vec::new(), counts: Vec::new(), caught_up };
         for backend in backends {
-            let counts = Arc::new(PushCounts::new(backend.protocol.name()));
-            let (bell, alive) = (Arc::new(Bell::default()), alive.clone());
+            let name = backend.protocol.name();
+            let counts = Arc::new(PushCounts::new(name));
+            let (bell, ended) = (Arc::new(Bell::default()), ended.clone());
             pushers.bells.push(bell.clone());
             pushers.counts.push(counts.clone());
-            let thread = std::thread::Builder::new().name(format!("push-{}", counts.backend));
+            let thread = std::thread::Builder::new().name(format!("push-{name}"));
             let pusher = Pusher::new(backend, folder, counts);
             thread.spawn(move || {
-                pusher.run(&bell, window);
-                drop(alive);
+                if pusher.run(&bell, window) {
+                    let _ = ended.send(name);
+                }
             })?;
         }
         Ok(pushers)
@@ -70,12 +72,12 @@ impl Pushers {
 
     pub fn finish(self) {
         self.bells.iter().for_each(|bell| bell.close());
-        let _ = self.running.recv_timeout(FINISH_TIME);
-        for counts in self.counts.iter().filter(|counts| counts.waiting_since_unix_ns.get() > 0) {
-            log::warn!(
-                "{} has not got every window; the next start sends the rest",
-                counts.backend
-            );
+        let deadline = Instant::now() + FINISH_TIME;
+        let time_left = || deadline.saturating_duration_since(Instant::now());
+        let done: Vec<_> =
+            std::iter::from_fn(|| self.caught_up.recv_timeout(time_left()).ok()).collect();
+        for name in self.counts.iter().map(|it| it.backend).filter(|name| !done.contains(name)) {
+            log::warn!("{name} has not got every window; the next start sends the rest");
         }
     }
 }

@@ -40,7 +40,8 @@ pub fn resource_attributes(window: &Profile, id: LabelsId, defaults: &Labels) ->
     let known = OF_RESOURCES
         .iter()
         .filter_map(|&(name, key)| Some((key.to_owned(), window.label(id, name)?)));
-    let is_known = |name| OF_RESOURCES.iter().chain(&OF_SAMPLES).any(|(known, _)| *known == name);
+    let is_known =
+        |name: &str| OF_RESOURCES.iter().chain(&OF_SAMPLES).any(|(known, _)| *known == name);
     let others = window.labels(id).filter(|(name, _)| !name.is_empty() && !is_known(name)).map(
         |(name, value)| match name.strip_prefix("pod_label_") {
             Some(key) => (format!("k8s.pod.label.{key}"), value),

@@ -81,7 +81,8 @@ impl Pusher {
         pusher
     }
 
-    pub fn run(mut self, bell: &Bell, window: Duration) {
+    /// Ends after the bell closes, and returns whether it has caught up.
+    pub fn run(mut self, bell: &Bell, window: Duration) -> bool {
         let (mut is_failing, mut backoff) = (!self.greet(), FIRST_BACKOFF);
         loop {
             // Read first: the last window is stored before the bell closes.
@@ -95,7 +96,7 @@ impl Pusher {
             }
             match progress {
                 Progress::More => {}
-                Progress::CaughtUp if is_last_try => return,
+                Progress::CaughtUp if is_last_try => return true,
                 Progress::CaughtUp => {
                     crate::memory::release_free_pages();
                     bell.wait();
@@ -109,7 +110,7 @@ impl Pusher {
                     bell.pause(asked.unwrap_or_default() + pause);
                     backoff = (backoff * 2).min(MAX_BACKOFF);
                     if is_last_try || asked.is_some() && bell.is_closed() {
-                        return;
+                        return false;
                     }
                 }
             }

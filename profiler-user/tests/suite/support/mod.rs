@@ -10,6 +10,7 @@ pub mod http;
 pub mod process;
 pub mod record;
 pub mod scratch;
+pub mod stand_in;
 pub mod terminal;
 pub mod wait;
 pub mod workload;

@@ -1,0 +1,73 @@
+"""An OTLP receiver that holds a request to what profiles.proto demands."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+from opentelemetry.proto.collector.profiles.v1development.profiles_service_pb2 import (
+    ExportProfilesServiceRequest,
+)
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue
+from opentelemetry.proto.profiles.v1development.profiles_pb2 import Profile, ProfilesDictionary
+
+from received import Received, require
+
+Entry = TypeVar("Entry")
+
+
+def at(table: Sequence[Entry], index: int) -> Entry:
+    require(0 <= index < len(table), "an index is inside its table")
+    return table[index]
+
+
+def unique(pairs: Iterable[tuple[str, AnyValue]]) -> dict[str, str]:
+    texts = [(key, value.string_value or str(value.int_value)) for key, value in pairs]
+    require(len(dict(texts)) == len(texts) and "" not in dict(texts), "keys are unique")
+    return dict(texts)
+
+
+def attributes(indices: Iterable[int], tables: ProfilesDictionary) -> dict[str, str]:
+    entries = [at(tables.attribute_table, index) for index in indices]
+    return unique((at(tables.string_table, it.key_strindex), it.value) for it in entries)
+
+
+def receive(body: bytes) -> list[Received]:
+    request = ExportProfilesServiceRequest.FromString(body)
+    size = request.ByteSize()
+    request.DiscardUnknownFields()
+    require(request.ByteSize() == size, "every field is one of this version")
+    tables = request.dictionary
+    for field in ProfilesDictionary.DESCRIPTOR.fields:
+        table: Any = getattr(tables, field.name)
+        require(table and table[0] == type(table[0])(), f"{field.name} begins with its zero value")
+    names = []
+    for location in tables.location_table:
+        mapping = at(tables.mapping_table, location.mapping_index)
+        attributes([*mapping.attribute_indices, *location.attribute_indices], tables)
+        functions = [at(tables.function_table, it.function_index) for it in location.lines[::-1]]
+        names.append(";".join(at(tables.string_table, it.name_strindex) for it in functions))
+    return [
+        read(profile, unique((it.key, it.value) for it in owner.resource.attributes), tables, names)
+        for owner in request.resource_profiles
+        for scope in owner.scope_profiles
+        for profile in scope.profiles
+    ]
+
+
+def read(
+    profile: Profile, resource: dict[str, str], tables: ProfilesDictionary, names: list[str]
+) -> Received:
+    require(len(profile.profile_id) == 16 and any(profile.profile_id), "an ID is 16 bytes")
+    require(profile.sample_type.type_strindex, "a profile has a sample type")
+    types = [
+        f"{at(tables.string_table, it.type_strindex)}/{at(tables.string_table, it.unit_strindex)}"
+        for it in (profile.sample_type, profile.period_type)
+    ]
+    identity = profile.profile_id.hex()
+    received = Received(identity, resource, profile.time_unix_nano, types, profile.period)
+    for sample in profile.samples:
+        require(sample.values, "a sample has a value")
+        at(tables.link_table, sample.link_index)
+        stack = at(tables.stack_table, sample.stack_index).location_indices
+        received.stacks[";".join(at(names, it) for it in stack[::-1])] += sum(sample.values)
+        received.sample_labels.update(attributes(sample.attribute_indices, tables))
+    return received

@@ -1,0 +1,25 @@
+"""What the stand-in makes of a profile, whichever protocol brought it."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+
+class Refusal(Exception):
+    """A real back end would answer 400."""
+
+
+def require(condition: object, rule: str) -> None:
+    if not condition:
+        raise Refusal(rule)
+
+
+@dataclass
+class Received:
+    id: str
+    labels: dict[str, str]
+    start_ns: int
+    types: list[str]
+    period: int
+    # Folded, root first, with the first value of each sample.
+    stacks: Counter[str] = field(default_factory=Counter)
+    sample_labels: dict[str, str] = field(default_factory=dict)

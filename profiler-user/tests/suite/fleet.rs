@@ -1,0 +1,96 @@
+//! `query` and `diff` on several agents at once.
+
+use std::net::TcpListener;
+
+use crate::support::agent::Agent;
+use crate::support::history::{MIDNIGHT, MINUTE, ROOMY, open, window};
+use crate::support::host::pilotlight;
+use crate::support::process::{Finished, Process, run};
+use crate::support::scratch::Scratch;
+use crate::support::workload::start_chain;
+
+struct Host {
+    agent: Agent,
+    _target: Process,
+    _data: Scratch,
+}
+
+/// An agent whose history has one window for each minute from midnight, or none for "".
+fn host(minutes: &[&str]) -> Host {
+    let (data, target) = (Scratch::new(), start_chain("chain"));
+    target.signal(libc::SIGSTOP);
+    let mut store = open(data.folder(), ROOMY);
+    for (folded, index) in minutes.iter().zip(0..).filter(|(folded, _)| !folded.is_empty()) {
+        store.append(&window(MIDNIGHT + index * MINUTE, MINUTE, folded)).unwrap();
+    }
+    drop(store);
+    let agent = Agent::start_in(data.folder(), &["--retention", "36000d", "-p", &target.pid()]);
+    Host { agent, _target: target, _data: data }
+}
+
+fn ask(urls: &[&str], arguments: &[&str]) -> Finished {
+    let agents = urls.iter().flat_map(|url| ["--agent", url]);
+    run(pilotlight().env("TZ", "UTC").args(arguments).args(agents))
+}
+
+fn query(urls: &[&str], arguments: &[&str]) -> Finished {
+    let [since, until] = [MIDNIGHT, MIDNIGHT + MINUTE].map(|time| time.to_string());
+    ask(urls, &[&["query", "--since", &since, "--until", &until], arguments].concat())
+}
+
+#[test]
+fn answers_add_up_and_an_agent_named_twice_counts_once() {
+    let hosts = [host(&["api;main 6000"]), host(&["api;main 3000\ndb;scan 12000"])];
+    let [a, b] = hosts.each_ref().map(|host| host.agent.url());
+    let merged = query(&[&a, &b, &format!("{a}/")], &["-o", "-"]);
+    assert_eq!(merged.assert_status(0).stdout, "api;main 9000\ndb;scan 12000\n");
+
+    let on_one_host = query(&[&a, &b], &["--match", "service_name=db", "-o", "-"]);
+    assert_eq!(on_one_host.stdout, "db;scan 12000\n");
+    assert!(!on_one_host.stderr.contains("warning"), "{}", on_one_host.stderr);
+    let on_none = query(&[&a, &b], &["--match", "service_name=web"]).stderr;
+    assert!(on_none.contains(&format!("{b}: no samples match")), "{on_none}");
+
+    // 210 s of CPU in a minute.
+    let timeline = query(&[&a, &b], &["--timeline"]).stdout;
+    let rows: Vec<_> = timeline.lines().skip(1).collect();
+    let is_right = |row: &&str| row.contains(" 3.50 ") && row.ends_with("db");
+    assert!(!rows.is_empty() && rows.iter().all(is_right), "{timeline}");
+}
+
+#[test]
+fn agents_that_do_not_reply_are_named_and_waited_for_together() {
+    let host = host(&["api;main 5"]);
+    let listeners = [(); 12].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let silent = listeners.each_ref().map(|it| format!("http://{}", it.local_addr().unwrap()));
+    let (silent, url) = (silent.each_ref().map(String::as_str), host.agent.url());
+
+    let start = std::time::Instant::now();
+    let partial = query(&[&silent[..], &[&url]].concat(), &["--timeout", "3s", "-o", "-"]);
+    assert!(start.elapsed().as_secs() < 3 * 12, "they were asked one by one");
+    assert_eq!(partial.assert_status(0).stdout, "api;main 5\n");
+    for words in silent.map(|url| format!("{url}: it did not answer")) {
+        assert!(partial.stderr.contains(&words), "{}", partial.stderr);
+    }
+    assert!(partial.stderr.contains("only 1 of the 13 agents"), "{}", partial.stderr);
+
+    let nothing = query(&silent[..2], &["--timeout", "100ms"]);
+    assert!(nothing.assert_status(1).stderr.contains("none of the 2 agents"), "{}", nothing.stderr);
+}
+
+#[test]
+fn a_host_that_joined_is_no_regression_but_a_slower_function_is() {
+    let (usual, slow) = ("api;work 3000", "api;work 6000");
+    let hosts = [host(&[usual, usual, usual]), host(&["", usual, slow])];
+    let [a, b] = hosts.each_ref().map(|host| host.agent.url());
+    let diff = |first: i64| {
+        let [before, after] = [first, first + 1]
+            .map(|minute| MIDNIGHT + minute * MINUTE)
+            .map(|start| format!("{start}..{}", start + MINUTE));
+        ask(&[&a, &b], &["diff", &before, &after, "--fail-above", "10"])
+    };
+    let joined = diff(0);
+    assert!(joined.assert_status(0).stdout.contains("(+0.0%)"), "{}", joined.stdout);
+    assert!(joined.stderr.contains(&format!("{b}: no samples from")), "{}", joined.stderr);
+    assert!(diff(1).assert_status(3).stdout.contains("(+50.0%)"));
+}
