@@ -164,3 +164,35 @@ tests:
             exp_annotations:
               summary: "The agent on a has stopped closing windows"
               description: "Check its log, and that its clock agrees with Prometheus's."
+
+  - name: a back end is away, and another has a short outage
+    interval: 5m
+    input_series:
+      - series: 'pilotlight_push_lag_seconds{job="pilotlight", instance="a", backend="pyroscope"}'
+        values: 0+300x6
+      - series: 'pilotlight_push_lag_seconds{job="pilotlight", instance="a", backend="otlp"}'
+        values: 0 0 0 0 0 300 601
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: PilotlightPushBehind
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pilotlight, instance: a, backend: pyroscope}
+            exp_annotations:
+              summary: "The agent on a is 30m 0s behind in pushing to pyroscope"
+              description: "Its log has the cause. Windows wait in its history meanwhile."
+
+  - name: windows are refused now, and were evicted long ago
+    interval: 5m
+    input_series:
+      - series: 'pilotlight_push_windows_dropped_total{job="pilotlight", instance="a", backend="otlp", reason="refused"}'
+        values: 0+0x10 1 1
+      - series: 'pilotlight_push_windows_dropped_total{job="pilotlight", instance="a", backend="otlp", reason="evicted"}'
+        values: 0 9+0x11
+    alert_rule_test:
+      - eval_time: 1h
+        alertname: PilotlightPushDropped
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pilotlight, instance: a, backend: otlp, reason: refused}
+            exp_annotations:
+              summary: "The agent on a drops windows for otlp: refused"
+              description: "The back end will have a gap. The agent's log has the cause."

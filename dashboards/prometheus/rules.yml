@@ -126,3 +126,21 @@ groups:
         annotations:
           summary: "The agent on {{ $labels.instance }} has stopped closing windows"
           description: "Check its log, and that its clock agrees with Prometheus's."
+
+      # Well before an hour, past which Pyroscope refuses windows by default.
+      - alert: PilotlightPushBehind
+        expr: pilotlight_push_lag_seconds > 600
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The agent on {{ $labels.instance }} is {{ humanizeDuration $value }} behind in pushing to {{ $labels.backend }}"
+          description: "Its log has the cause. Windows wait in its history meanwhile."
+
+      - alert: PilotlightPushDropped
+        expr: increase(pilotlight_push_windows_dropped_total[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "The agent on {{ $labels.instance }} drops windows for {{ $labels.backend }}: {{ $labels.reason }}"
+          description: "The back end will have a gap. The agent's log has the cause."

@@ -69,7 +69,7 @@ class Handler(BaseHTTPRequestHandler):
         if self.path.endswith("/push.v1.PusherService/Push"):
             require(kind == "application/proto", "the content type")
             return pyroscope.receive(body, FOLDER)
-        require(self.path.endswith("/profiles"), "the route")
+        require(self.path.split("?")[0].endswith("/profiles"), "the route")
         require(kind == "application/x-protobuf", "the content type")
         is_packed = self.headers["Content-Encoding"] == "gzip"
         return otlp.receive(gzip.decompress(body) if is_packed else body)

@@ -22,7 +22,7 @@ const HOUR: i64 = 3600;
 const OFFSET: i64 = 7 * 60 + 20;
 
 /// Each runs for about five seconds.
-const PROGRAMS: [(&str, &str); 4] = [
+pub const PROGRAMS: [(&str, &str); 4] = [
     (
         "g++",
         r#"printf '#include <regex>\nbool has(char *t) { return regex_search(t, std::regex("a+")); }' |

@@ -10,6 +10,7 @@ mod history;
 mod large_debug_info;
 mod off_cpu;
 mod process;
+mod push;
 mod report;
 mod soak;
 
@@ -26,13 +27,14 @@ use crate::{cargo, gcc, install};
 
 type Benchmark = fn(&Bench) -> Result<Vec<Figure>>;
 
-const BENCHMARKS: [(&str, Benchmark); 7] = [
+const BENCHMARKS: [(&str, Benchmark); 8] = [
     ("bpf-time", bpf_time::measure),
     ("convert", convert::measure),
     ("footprint", footprint::measure),
     ("history", history::measure),
     ("large-debug-info", large_debug_info::measure),
     ("off-cpu", off_cpu::measure),
+    ("push", push::measure),
     ("soak", soak::measure),
 ];
 
