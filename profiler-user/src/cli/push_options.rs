@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::export::push::{
-    Backend, Credentials, Password, Protocol, Url, header_from_variable, parse_pairs,
+    Backend, Credentials, Password, Protocol, Url, header_given_by, parse_pairs,
 };
 use crate::problem::usage;
 use crate::text::parse_duration;
@@ -100,7 +100,7 @@ impl PushOptions {
             ));
         }
         let tenant = (self.pyroscope_tenant.iter())
-            .map(|tenant| header_from_variable("--pyroscope-tenant", ("x-scope-orgid", tenant)));
+            .map(|tenant| header_given_by("--pyroscope-tenant", ("x-scope-orgid", tenant)));
         Ok(Some(Backend {
             protocol: Protocol::Pyroscope,
             url,
@@ -137,7 +137,7 @@ impl PushOptions {
         };
         let (name, text) = otlp_variable("HEADERS").unwrap_or_default();
         let headers = (pairs(&name, &text)?.iter())
-            .map(|(key, value)| header_from_variable(&name, (key, value)))
+            .map(|(key, value)| header_given_by(&name, (key, value)))
             .collect::<Result<_>>()?;
         let file = |ending| otlp_variable(ending).map(|(_, path)| PathBuf::from(path));
         let identity = match ["CLIENT_CERTIFICATE", "CLIENT_KEY"].map(file) {

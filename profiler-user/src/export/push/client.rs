@@ -46,7 +46,8 @@ impl Client {
         let mut body = Vec::new();
         let _ = reply.as_reader().take(MAX_REPLY_BYTES).read_to_end(&mut body);
         let reply = Reply { status: head.status, headers: head.headers, body };
-        Ok(reply.verdict(&backend.protocol, |text| headers.redact(text)))
+        let query = backend.url.0.query().unwrap_or_default();
+        Ok(reply.verdict(&backend.protocol, |text| headers.redact(text, query)))
     }
 }
 

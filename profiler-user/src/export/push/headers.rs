@@ -65,16 +65,18 @@ impl Credentials {
             let password = decoded.split_once(':').unwrap_or_default().1;
             secrets.extend([&*text, token, password].map(String::from));
         }
-        secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES);
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         Ok(Headers { map, secrets })
     }
 }
 
 impl Headers {
-    /// For what a server says, as it may quote what it was sent.
-    pub fn redact(&self, text: &str) -> String {
-        self.secrets.iter().fold(text.into(), |text: String, secret| text.replace(secret, "…"))
+    /// For what a server says, as it may quote the headers or the URL that it was sent.
+    pub fn redact(&self, text: &str, query: &str) -> String {
+        let in_query = query.split('&').filter_map(|pair| pair.splitn(2, '=').last());
+        (self.secrets.iter().map(String::as_str).chain(in_query))
+            .filter(|secret| secret.len() >= MIN_SECRET_BYTES)
+            .fold(text.into(), |text: String, secret| text.replace(secret, "…"))
     }
 }
 
@@ -93,12 +95,15 @@ fn read_text(path: &Path) -> Result<String> {
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(unusable(path, "it is larger than 64 KiB"));
     }
-    Ok(crate::format::input::decode_text(&bytes).replace("\r\n", "\n").replace('\r', "\n"))
+    let text = crate::format::input::decode_text(&bytes);
+    if text.trim().is_empty() {
+        return Err(unusable(path, "it is empty"));
+    }
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 fn read_password(path: &Path) -> Result<String> {
     match read_text(path)?.trim() {
-        "" => Err(unusable(path, "it is empty")),
         text if text.contains('\n') => Err(unusable(path, "a password is one line")),
         text => Ok(text.into()),
     }
@@ -143,7 +148,7 @@ fn parse_file(text: &str) -> Result<HeaderMap, (usize, &'static str)> {
 }
 
 /// For a header that `place`, a variable or an option, gives.
-pub fn header_from_variable(
+pub fn header_given_by(
     place: &str,
     (name, value): (&str, &str),
 ) -> Result<(HeaderName, HeaderValue)> {
@@ -205,7 +210,8 @@ mod tests {
     #[test]
     fn a_password_is_hidden_in_each_form_that_a_server_may_quote() {
         let headers = read(b"Authorization: Basic YTpiY2RlZg==").unwrap();
-        assert_eq!(headers.redact("Basic YTpiY2RlZg==, YTpiY2RlZg==, a:bcdef"), "…, …, a:…");
+        let said = "Basic YTpiY2RlZg==, YTpiY2RlZg==, a:bcdef, /?key=ghij";
+        assert_eq!(headers.redact(said, "key=ghij"), "…, …, a:…, /?key=…");
     }
 
     #[test]

@@ -22,7 +22,7 @@ use anyhow::Result;
 
 pub use backend::{Backend, Protocol, Url};
 pub use counts::{Dropped, PushCounts};
-pub use headers::{Credentials, Password, header_from_variable, parse_pairs};
+pub use headers::{Credentials, Password, header_given_by, parse_pairs};
 
 use bell::Bell;
 use pusher::Pusher;
