@@ -79,7 +79,7 @@ pub struct Arguments {
     tls_key: Option<PathBuf>,
 
     #[command(flatten)]
-    push: push_options::PushOptions,
+    push: Box<push_options::PushOptions>,
 
     /// TOML with the long options as keys. Flags beat PILOTLIGHT_* variables, which beat the file
     #[arg(long, value_name = "FILE", env = "PILOTLIGHT_CONFIG", help_heading = "Configuration")]

@@ -83,7 +83,7 @@ impl Host {
     }
 }
 
-fn both<'a>([pyroscope, otlp]: &'a [StandIn; 2]) -> [&'a str; 4] {
+fn both([pyroscope, otlp]: &[StandIn; 2]) -> [&str; 4] {
     ["--pyroscope", &pyroscope.url, "--otlp", &otlp.url]
 }
 
