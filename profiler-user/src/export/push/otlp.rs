@@ -19,11 +19,11 @@ const OF_RESOURCES: [(&str, &str); 9] = [
     (label::SERVICE_VERSION, "service.version"),
     (label::HOST, "host.name"),
     (label::CONTAINER_ID, "container.id"),
-    ("namespace", "service.namespace"),
-    ("namespace", "k8s.namespace.name"),
-    ("pod", "k8s.pod.name"),
-    ("container", "k8s.container.name"),
-    ("workload", "k8s.workload.name"),
+    (label::NAMESPACE, "service.namespace"),
+    (label::NAMESPACE, "k8s.namespace.name"),
+    (label::POD, "k8s.pod.name"),
+    (label::CONTAINER, "k8s.container.name"),
+    (label::WORKLOAD, "k8s.workload.name"),
 ];
 /// Back ends make a series of each resource, so what changes often goes on the sample.
 const OF_SAMPLES: [(&str, &str); 6] = [
@@ -43,7 +43,7 @@ pub fn resource_attributes(window: &Profile, id: LabelsId, defaults: &Labels) ->
     let is_known =
         |name: &str| OF_RESOURCES.iter().chain(&OF_SAMPLES).any(|(known, _)| *known == name);
     let others = window.labels(id).filter(|(name, _)| !name.is_empty() && !is_known(name)).map(
-        |(name, value)| match name.strip_prefix("pod_label_") {
+        |(name, value)| match name.strip_prefix(label::OF_PODS) {
             Some(key) => (format!("k8s.pod.label.{key}"), value),
             None => (name.to_owned(), value),
         },

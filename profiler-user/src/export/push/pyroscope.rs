@@ -68,7 +68,7 @@ pub fn series_labels(window: &Profile, id: LabelsId) -> Labels {
     if labels.len() > MAX_LABELS {
         static WARNING: Once = Once::new();
         labels.sort_by_key(|(name, _)| {
-            (!label::ALL.contains(&&**name), name.starts_with("pod_label_"))
+            (!label::ALL.contains(&&**name), name.starts_with(label::OF_PODS))
         });
         let (first, _) = &labels[MAX_LABELS];
         WARNING.call_once(|| {
