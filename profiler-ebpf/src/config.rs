@@ -18,6 +18,8 @@ pub mod target {
     pub const CGROUP: u32 = 2;
 }
 
+pub const THINNING_SCALE: u64 = 1 << 16;
+
 pub const MAX_VERDICTS: u32 = 1 << 13;
 
 /// What user space has decided about a cgroup, by its ID, or about a process.
@@ -73,6 +75,8 @@ pub struct Config {
     pub target: u32,
     /// Nonzero when a cgroup must have a verdict before its stacks are read.
     pub has_gate: u32,
+    /// Nonzero when user space may lower the rate.
+    pub has_budget: u32,
     pub unwind: u32,
     /// Inode of the profiler's PID namespace; 0 when that is the root one.
     pub pid_namespace: u32,

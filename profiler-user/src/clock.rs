@@ -13,6 +13,10 @@ pub fn monotonic_ns() -> u64 {
     read_ns(ClockId::Monotonic) as u64
 }
 
+pub fn process_cpu_ns() -> u64 {
+    read_ns(ClockId::ProcessCPUTime) as u64
+}
+
 pub fn unix_ns() -> i64 {
     read_ns(ClockId::Realtime)
 }

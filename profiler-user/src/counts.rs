@@ -14,6 +14,11 @@ impl Count {
         self.0.store(value, Ordering::Relaxed);
     }
 
+    /// Whether it differs from `seen`, which is brought up to date.
+    pub fn has_changed(&self, seen: &mut u64) -> bool {
+        std::mem::replace(seen, self.get()) != *seen
+    }
+
     pub fn get(&self) -> u64 {
         self.0.load(Ordering::Relaxed)
     }
@@ -94,7 +99,10 @@ pub struct Counts {
     /// On `CLOCK_MONOTONIC`: all samples up to here have been named.
     pub named_until_ns: Count,
     pub bpf_ns: Count,
+    /// In thousandths of a hertz.
     pub frequency: Count,
+    pub budget: BudgetCounts,
+    pub map_bytes: Count,
     pub storage: StorageCounts,
     pub processes: Count,
     pub open_files: Count,
@@ -102,6 +110,16 @@ pub struct Counts {
     pub pod_watch_failures: Count,
     /// On `CLOCK_MONOTONIC`; 0 until there is one.
     pub first_sample_ns: Count,
+}
+
+#[derive(Debug, Default)]
+pub struct BudgetCounts {
+    pub cpu_ns_per_second: Count,
+    pub memory_bytes: Count,
+    pub is_short_of_cpu: Count,
+    pub is_short_of_memory: Count,
+    /// Each stage drops its caches when it sees this grow.
+    pub sheddings: Count,
 }
 
 #[derive(Debug, Default)]

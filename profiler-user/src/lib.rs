@@ -7,6 +7,7 @@ pub mod account;
 pub mod address;
 pub mod arch;
 pub mod binary;
+pub mod budget;
 pub mod capture;
 pub mod cli;
 pub mod clock;

@@ -17,3 +17,46 @@ pub fn tune_allocator() {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
     }
 }
+
+pub fn resident_bytes() -> u64 {
+    let sizes = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
+    let pages = sizes.split(' ').nth(1).and_then(|pages| pages.parse::<u64>().ok());
+    pages.unwrap_or(0) * rustix::param::page_size() as u64
+}
+
+/// What the kernel holds for our BPF maps. Several descriptors may be open on one.
+pub fn bpf_map_bytes() -> u64 {
+    let size_by_id = |descriptor| {
+        let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{descriptor}")).ok()?;
+        let number = |name| {
+            info.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok())
+        };
+        number("map_id:").zip(number("memlock:"))
+    };
+    let descriptors = crate::process::procfs::numbered_entries("/proc/self/fdinfo");
+    std::collections::BTreeMap::from_iter(descriptors.filter_map(size_by_id)).values().sum()
+}
+
+/// Stops counting as ours the pages of our code, and of the files that blazesym has mapped. They
+/// stay in the page cache, and come back when they are needed.
+///
+/// # Safety
+/// No other thread may use blazesym, whose mappings could go while they are being released.
+pub unsafe fn release_mapped_pages() {
+    let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
+    for line in String::from_utf8_lossy(&maps).lines() {
+        let [range, rights, offset, _, inode, ..] = line.split(' ').collect::<Vec<_>>()[..] else {
+            continue;
+        };
+        // Later read-only parts of a program were written to while it was loaded.
+        let is_clean =
+            rights == "r-xp" || (rights == "r--p" && offset.trim_matches('0').is_empty());
+        let bounds = range
+            .split_once('-')
+            .map(|bounds| [bounds.0, bounds.1].map(|text| usize::from_str_radix(text, 16)));
+        if let (true, Some([Ok(start), Ok(end)])) = (is_clean && inode != "0", bounds) {
+            // SAFETY: the range holds only a file's own bytes, so the next read gives the same.
+            unsafe { libc::madvise(start as *mut _, end - start, libc::MADV_DONTNEED) };
+        }
+    }
+}

@@ -21,6 +21,7 @@ mod scratch;
 mod snapshot;
 mod target;
 mod task;
+mod thinning;
 #[cfg(feature = "walk")]
 mod walk;
 

@@ -11,8 +11,8 @@ use pilotlight_ebpf::record::flag;
 
 use crate::sample::{self, Cause};
 use crate::scratch::Scratch;
-use crate::target;
 use crate::task::{self, Task};
+use crate::{target, thinning};
 
 /// Scratch areas.
 const OVERFLOW: u32 = 0;
@@ -48,19 +48,20 @@ fn mode(context: *mut c_void) -> u8 {
     }
 }
 
+#[inline(always)]
+fn admitted(event: u8, period: u64) -> Option<u64> {
+    thinning::period_if_taken(event, period).filter(|_| sample::is_admitted())
+}
+
 /// A timer or counter overflowed.
 #[inline(never)]
 pub fn overflow(context: *mut c_void, event: u8) {
     let ids = task::current_ids();
-    if !target::includes_current(ids.0) || !sample::is_admitted() {
+    if !target::includes_current(ids.0) {
         return;
     }
-    let cause = Cause {
-        area: OVERFLOW,
-        event,
-        flags: mode(context),
-        period: context_word!(context, period),
-    };
+    let Some(period) = admitted(event, context_word!(context, period)) else { return };
+    let cause = Cause { area: OVERFLOW, event, flags: mode(context), period };
     Scratch::with(OVERFLOW, |scratch| {
         sample::begin(scratch, cause, Task::current(), ids);
         sample::take_stacks(&PerfEventContext::new(context.cast()), scratch);
@@ -102,16 +103,12 @@ pub fn hit(context: *mut c_void, event: u8, area: u32) {
 #[inline(never)]
 fn on_hit(context: *mut c_void, event: u8, area: u32, every: u32, flags: u8) {
     let ids = task::current_ids();
-    if !target::includes_current(ids.0) || !is_due(event, every) || !sample::is_admitted() {
+    if !target::includes_current(ids.0) || !is_due(event, every) {
         return;
     }
+    let Some(period) = admitted(event, every.into()) else { return };
     Scratch::with(area, |scratch| {
-        sample::begin(
-            scratch,
-            Cause { area, event, flags, period: every.into() },
-            Task::current(),
-            ids,
-        );
+        sample::begin(scratch, Cause { area, event, flags, period }, Task::current(), ids);
         sample::take_stacks(&TracePointContext::new(context), scratch);
         sample::finish(&TracePointContext::new(context), scratch);
     });

@@ -64,6 +64,7 @@ pub struct Settings {
     pub exact_waits: u32,
     /// Whether stacks are read only where user space has allowed it.
     pub has_gate: bool,
+    pub budget: Option<crate::budget::Budget>,
     pub unwind: Unwind,
     pub table_bytes: u64,
     /// For each CPU.
@@ -177,6 +178,7 @@ impl Capture {
             wakeups,
             counts,
         };
+        capture.take_share(1.0);
         capture.wake_on(&capture.samples)?;
         for cpu in cpus::online()? {
             capture.open_cpu(cpu)?;
@@ -305,10 +307,20 @@ impl Capture {
         self.programs.flush_log();
     }
 
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// With a budget, takes only this share of the samples, each with a longer period.
+    pub fn take_share(&mut self, share: f64) {
+        self.programs.thin_to(share);
+        self.counts.frequency.set((1000.0 * share * self.settings.frequency() as f64) as u64);
+    }
+
     /// Copies BPF's own counters.
     pub fn update_counts(&self) {
         self.counts.bpf_ns.set(self.programs.counter(counter::RUN_NS));
-        self.counts.frequency.set(self.settings.frequency());
+
         self.counts.taken.set(self.programs.counter(counter::TAKEN));
         self.counts.lost(Loss::RingFull).set(self.programs.counter(counter::RING_FULL));
         self.counts.lost(Loss::ScratchBusy).set(self.programs.counter(counter::SCRATCH_BUSY));

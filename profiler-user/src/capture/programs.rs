@@ -4,13 +4,13 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
-use aya::maps::{CgroupArray, Map, MapData, PerCpuArray};
+use aya::maps::{Array, CgroupArray, Map, MapData, PerCpuArray};
 use aya::programs::raw_trace_point::RawTracePointLinkId;
 use aya::programs::{KProbe, PerfEvent, ProgramError, ProgramType, RawTracePoint, TracePoint};
 use aya::sys::{BpfHelper, is_helper_supported};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
-use pilotlight_ebpf::config::{Config, OffCpuConfig, target, unwind};
+use pilotlight_ebpf::config::{Config, OffCpuConfig, THINNING_SCALE, target, unwind};
 use pilotlight_ebpf::record::{MAX_USER_FRAMES, PAGE_BYTES};
 use pilotlight_ebpf::table::Block;
 
@@ -175,6 +175,13 @@ impl Programs {
         Ok(self.object.program(&self.samplers[event]).context("no sampler")?.fd()?.as_fd())
     }
 
+    pub fn thin_to(&mut self, share: f64) {
+        let passed_over = ((1.0 - share) * THINNING_SCALE as f64) as u64;
+        if let Some(Ok(mut thinning)) = self.object.map_mut("THINNING").map(Array::try_from) {
+            let _ = thinning.set(0, passed_over.min(THINNING_SCALE - 1), 0);
+        }
+    }
+
     pub fn counter(&self, index: u32) -> u64 {
         self.counters.get(&index, 0).map_or(0, |by_cpu| by_cpu.iter().sum())
     }
@@ -243,6 +250,7 @@ fn config(settings: &Settings, uses_tables: bool) -> Result<Config> {
             Target::Cgroup(_) => target::CGROUP,
         },
         has_gate: settings.has_gate.into(),
+        has_budget: settings.budget.is_some().into(),
         unwind: match settings.unwind {
             _ if uses_tables => unwind::TABLES,
             Unwind::Fp => unwind::FRAME_POINTERS,

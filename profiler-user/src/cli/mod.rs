@@ -2,6 +2,7 @@
 
 mod agent;
 mod browser;
+mod budget_options;
 mod config;
 mod convert;
 mod diff;

@@ -13,6 +13,7 @@ use super::run::Run;
 use super::signals::StopSignals;
 use super::sudo;
 use crate::account::Account;
+use crate::budget::Budget;
 use crate::capture::event::{EventSpec, Rate};
 use crate::capture::{Capture, Settings, Target, Unwind};
 use crate::counts::Counts;
@@ -78,9 +79,9 @@ pub struct Sampling {
     #[arg(long, hide = true)]
     caller_environment: Option<PathBuf>,
 
-    /// Kernel memory for unwind tables
-    #[arg(long, value_name = "SIZE", default_value = "6MiB", value_parser = parse_size, help_heading = "Limits")]
-    table_size: u64,
+    /// Kernel memory for unwind tables [default: 6MiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Limits")]
+    table_size: Option<u64>,
     /// Stack bytes that each CPU may copy in a second [default: 64MiB for record, 4MiB for agent]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Limits")]
     snapshot_budget: Option<u64>,
@@ -108,7 +109,9 @@ pub struct Purpose {
     max_profile_bytes: u64,
     detail: Detail,
     poll: Duration,
+    table_bytes: u64,
     scope: Option<Arc<Scope>>,
+    budget: Option<Budget>,
 }
 
 impl Purpose {
@@ -122,7 +125,9 @@ impl Purpose {
         max_profile_bytes: 1024 * MIB,
         detail: Detail::Addresses,
         poll: Duration::from_millis(100),
+        table_bytes: 6 * MIB,
         scope: None,
+        budget: None,
     };
     /// For ever, at little cost.
     pub const ALWAYS_ON: Self = Self {
@@ -134,7 +139,9 @@ impl Purpose {
         max_profile_bytes: 48 * MIB,
         detail: Detail::Lines,
         poll: Duration::from_millis(250),
+        table_bytes: 6 * MIB,
         scope: None,
+        budget: None,
     };
 
     /// For as long as someone looks.
@@ -142,8 +149,22 @@ impl Purpose {
         Self { frequency: 199, exact_waits: 64, snapshot_budget: 32 * MIB, ..Self::ALWAYS_ON }
     }
 
-    pub fn within(self, scope: Option<Arc<Scope>>) -> Self {
-        Self { scope, ..self }
+    /// The agent's. With less memory than it has by default, all that it keeps shrinks in proportion.
+    pub fn within(budget: Budget, scope: Option<Arc<Scope>>) -> Self {
+        const USUAL_MEMORY_MIB: u64 = 256;
+        let usual = Self::ALWAYS_ON;
+        let scaled = |bytes: u64| {
+            bytes * (budget.memory_bytes / MIB).min(USUAL_MEMORY_MIB) / USUAL_MEMORY_MIB
+        };
+        Self {
+            max_debug_info: scaled(usual.max_debug_info),
+            queue_bytes: scaled(usual.queue_bytes),
+            max_profile_bytes: scaled(usual.max_profile_bytes),
+            table_bytes: usual.table_bytes.min(budget.memory_bytes / 16),
+            scope,
+            budget: Some(budget),
+            ..usual
+        }
     }
 }
 
@@ -243,7 +264,8 @@ impl Sampling {
             } else {
                 self.unwind
             },
-            table_bytes: self.table_size,
+            table_bytes: self.table_size.unwrap_or(purpose.table_bytes),
+            budget: purpose.budget,
             snapshot_bytes_per_second: self.snapshot_budget.unwrap_or(purpose.snapshot_budget),
             ring_bytes: self.ring_size.unwrap_or(ring_bytes.clamp(MIB, 32 * MIB)),
         })

@@ -4,6 +4,7 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use super::governing::Governing;
 use super::queue::Sender;
 use crate::capture::Capture;
 use crate::clock::monotonic_ns;
@@ -50,17 +51,23 @@ pub fn run(
     next: &Sender<Batch>,
     counts: &Counts,
 ) {
-    let (mut last_round_ns, mut next_update_ns, mut next_cpu_check_ns, mut has_gap) =
-        (0, 0, 0, false);
-    let (mut timeout, mut last_mapping_ns) = (poll, 0);
+    let settings = capture.settings();
+    let mut governing =
+        settings.budget.map(|budget| Governing::new(budget, settings.frequency(), counts));
+    let (mut last_round_ns, mut last_sent_ns, mut last_mapping_ns) = (0, 0, 0);
+    let (mut next_update_ns, mut next_cpu_check_ns, mut has_gap) = (0, 0, false);
+    let mut timeout = poll;
     loop {
         capture.wait(timeout);
         let is_last = stop.is_requested.load(Ordering::SeqCst);
         if is_last {
             capture.stop();
         } else {
+            // A storm of processes costs by the round, however few samples are taken.
+            let share = governing.as_ref().map_or(1.0, Governing::share);
+            let round = MIN_ROUND.div_f64(share * share).min(poll / 4).max(MIN_ROUND);
             std::thread::sleep(
-                MIN_ROUND.saturating_sub(Duration::from_nanos(monotonic_ns() - last_round_ns)),
+                round.saturating_sub(Duration::from_nanos(monotonic_ns() - last_round_ns)),
             );
         }
         last_round_ns = monotonic_ns();
@@ -68,6 +75,9 @@ pub fn run(
         capture.drain(&mut records);
         if is_last || last_round_ns >= next_update_ns {
             capture.update_counts();
+            governing
+                .iter_mut()
+                .for_each(|governing| governing.govern(last_round_ns, &mut capture, counts));
             next_update_ns = last_round_ns + COUNTER_UPDATE_NS;
         }
         if !is_last && last_round_ns >= next_cpu_check_ns {
@@ -75,14 +85,24 @@ pub fn run(
             next_cpu_check_ns = last_round_ns + CPU_CHECK_NS;
         }
         shed(&mut records, next.fullness(), &mut has_gap, counts);
-        let bytes = records.iter().map(Record::heap_bytes).sum();
+
         let complete_until_ns = if is_last { monotonic_ns() } else { last_round_ns - IN_FLIGHT_NS };
         // The kernel walks replaced code with its old rules until the new mapping has had its turn.
+        let was_holding_back = timeout < poll;
         let mappings = records.iter().filter(|record| matches!(record.body, Body::Mapped { .. }));
         last_mapping_ns = mappings.map(|record| record.time_ns).fold(last_mapping_ns, u64::max);
-        let holds_back_a_mapping = last_mapping_ns > complete_until_ns;
-        timeout = if holds_back_a_mapping { Duration::from_nanos(IN_FLIGHT_NS) } else { poll };
-        next.send(Batch { records, complete_until_ns }, bytes);
+        timeout = if last_mapping_ns > complete_until_ns {
+            Duration::from_nanos(IN_FLIGHT_NS)
+        } else {
+            poll
+        };
+        // Processes that are no target wake us too, and need not wake the next thread.
+        let is_due = last_round_ns - last_sent_ns >= poll.as_nanos() as u64 / 2;
+        if !records.is_empty() || was_holding_back || is_due || is_last {
+            let bytes = records.iter().map(Record::heap_bytes).sum();
+            next.send(Batch { records, complete_until_ns }, bytes);
+            last_sent_ns = last_round_ns;
+        }
         if is_last {
             return;
         }

@@ -2,10 +2,11 @@
 //! pipeline with different ends. No stage waits for a later one; what does not fit is counted.
 
 mod drain;
-pub(crate) mod naming;
+mod governing;
+pub mod naming;
 pub mod off_cpu;
 mod queue;
-pub(crate) mod unwinding;
+pub mod unwinding;
 mod windows;
 
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 
-pub(crate) use drain::Batch;
+pub use drain::Batch;
 pub use naming::{Detail, Shape};
 pub use windows::Windows;
 

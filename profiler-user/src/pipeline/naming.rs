@@ -59,6 +59,7 @@ pub struct Namer {
     profile: Profile,
     interned: Interned,
     stack: Vec<FrameId>,
+    sheddings: u64,
     streams: Vec<Box<dyn SampleWriter>>,
     counts: Arc<Counts>,
 }
@@ -66,8 +67,16 @@ pub struct Namer {
 impl Namer {
     pub fn new(symbolizer: Symbolizer, shape: Shape, counts: Arc<Counts>) -> Self {
         let (profile, interned, stack) = Default::default();
-        let mut namer =
-            Self { symbolizer, shape, profile, interned, stack, streams: Vec::new(), counts };
+        let mut namer = Self {
+            symbolizer,
+            shape,
+            profile,
+            interned,
+            stack,
+            sheddings: 0,
+            streams: Vec::new(),
+            counts,
+        };
         namer.take_profile();
         namer
     }
@@ -155,7 +164,21 @@ impl Namer {
         }
         // A module may have been replaced at the same address.
         self.interned.kernel.clear();
-        let is_pruned = self.profile.shrink_to(self.shape.max_bytes);
+        let budget = &self.counts.budget;
+        let is_short_of_memory = budget.is_short_of_memory.get() != 0;
+        self.symbolizer.spare_memory(is_short_of_memory);
+        let sheds_caches = budget.sheddings.has_changed(&mut self.sheddings);
+        if sheds_caches {
+            self.symbolizer.drop_caches();
+            self.interned = Interned::default();
+            crate::memory::release_free_pages();
+        }
+        if self.symbolizer.has_read_files() && budget.memory_bytes.get() != 0 || sheds_caches {
+            // SAFETY: only the agent has a budget, and only this thread of it names frames.
+            unsafe { crate::memory::release_mapped_pages() };
+        }
+        let is_pruned =
+            self.profile.shrink_to(self.shape.max_bytes / if is_short_of_memory { 4 } else { 1 });
         self.counts.prunings.add(is_pruned.into());
         if is_pruned
             || (self.interned.places.len() + self.interned.labels.len()) * PLACE_BYTES

@@ -53,6 +53,7 @@ pub struct Unwinding {
     waiting: Vec<(Record, Option<Code>)>,
     before_exec: Option<Pid>,
     next_sweep_ns: u64,
+    sheddings: u64,
     waits: Option<Waits>,
     gate: Option<Gate>,
     keeps_raw_parts: bool,
@@ -73,6 +74,7 @@ impl Unwinding {
             waiting: Vec::new(),
             before_exec: launched,
             next_sweep_ns: 0,
+            sheddings: 0,
             waits: None,
             gate: None,
             keeps_raw_parts: false,
@@ -112,10 +114,16 @@ impl Unwinding {
             let bytes = unwound.items.iter().map(|item| size_of::<Item>() + bytes(item)).sum();
             next.send(Message::Batch(unwound), bytes);
         };
-        let mut complete_until_ns = 0;
+        // A batch with no samples only moves the next stage's clock.
+        const CLOCK_STEP_NS: u64 = 50_000_000;
+        let (mut complete_until_ns, mut sent_until_ns) = (0, 0);
         for batch in batches {
             complete_until_ns = batch.complete_until_ns;
-            send(self.take(batch, next.fullness() < 1.0));
+            let unwound = self.take(batch, next.fullness() < 1.0);
+            if !unwound.items.is_empty() || complete_until_ns >= sent_until_ns + CLOCK_STEP_NS {
+                sent_until_ns = complete_until_ns;
+                send(unwound);
+            }
         }
         let mut last = UnwoundBatch { complete_until_ns, ..UnwoundBatch::default() };
         self.waits.iter_mut().for_each(|waits| waits.count_unfinished(true, &mut last));
@@ -177,6 +185,9 @@ impl Unwinding {
             .filter(|_| has_room)
             .for_each(|waits| waits.count_unfinished(false, &mut out));
         if monotonic_ns() >= self.next_sweep_ns {
+            if self.counts.budget.sheddings.has_changed(&mut self.sheddings) {
+                self.unwinder = Unwinder::default();
+            }
             self.processes.sweep(complete_until_ns, &self.counts);
             self.retire();
             self.next_sweep_ns = monotonic_ns() + SECOND_NS / 2;

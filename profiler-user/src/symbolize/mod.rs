@@ -60,6 +60,9 @@ pub struct Symbolizer {
     /// With the time of each one's last use, in look-ups.
     files: HashMap<BinaryId, (ElfSymbols, u64)>,
     look_ups: u64,
+    /// How many there had been when pages were last given up.
+    look_ups_at_release: u64,
+    spares_memory: bool,
     debuginfod: Option<Debuginfod>,
     /// By the address of each process's file, which the weak reference keeps from being reused.
     generated: HashMap<usize, (Weak<JitFile>, jit::JitNames)>,
@@ -77,6 +80,8 @@ impl Symbolizer {
             kernel,
             files,
             look_ups: 0,
+            look_ups_at_release: 0,
+            spares_memory: false,
             debuginfod: None,
             generated: HashMap::default(),
             recent,
@@ -143,7 +148,12 @@ impl Symbolizer {
             }
         };
         if !self.files.contains_key(&id) {
-            let opened = ElfSymbols::open(&binaries[&id], self.options, self.debuginfod.as_mut());
+            let max_debug_bytes = if self.spares_memory { 0 } else { self.options.max_debug_bytes };
+            let opened = ElfSymbols::open(
+                &binaries[&id],
+                Options { max_debug_bytes, ..self.options },
+                self.debuginfod.as_mut(),
+            );
             self.make_room(opened.as_ref().map_or(0, ElfSymbols::debug_bytes));
             self.files.extend(opened.map(|file| (id, (file, 0))));
         }
@@ -171,6 +181,20 @@ impl Symbolizer {
             };
             self.files.remove(&idlest);
         }
+    }
+
+    /// While it holds, files that are opened are named from their symbol tables alone.
+    pub fn spare_memory(&mut self, spares_memory: bool) {
+        self.spares_memory = spares_memory;
+    }
+
+    pub fn drop_caches(&mut self) {
+        (self.files, self.recent, self.older, self.texts) = Default::default();
+    }
+
+    /// Since this last said so.
+    pub fn has_read_files(&mut self) -> bool {
+        std::mem::replace(&mut self.look_ups_at_release, self.look_ups) != self.look_ups
     }
 
     /// Lets go of files that nothing runs any more, so that their mounts can go.

@@ -1,0 +1,90 @@
+//! A real kube-apiserver and etcd, on loopback, with no node.
+
+use std::net::TcpListener;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use super::process::{Finished, Process, run};
+use super::scratch::Scratch;
+use super::wait;
+use super::workload::build_in;
+
+pub struct Cluster {
+    server: Option<Process>,
+    _etcd: Process,
+    ports: [u16; 3],
+    files: Scratch,
+}
+
+impl Cluster {
+    pub fn start() -> Self {
+        let (files, listeners) = (Scratch::new(), [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap()));
+        let ports @ [_, clients, peers] = listeners.map(|listener| listener.local_addr().unwrap().port());
+        build_in(
+            files.folder(),
+            "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=cluster \
+                -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE -out crt -keyout key
+            echo admin-token,admin,1,system:masters >tokens",
+        );
+        let options = format!(
+            "--data-dir=etcd --listen-client-urls=http://127.0.0.1:{clients} --advertise-client-urls=http://127.0.0.1:{clients} \
+             --listen-peer-urls=http://127.0.0.1:{peers} --initial-advertise-peer-urls=http://127.0.0.1:{peers} \
+             --initial-cluster=default=http://127.0.0.1:{peers}"
+        );
+        let etcd = Process::spawn(Command::new("etcd").current_dir(files.folder()).args(options.split(' ')));
+        let mut cluster = Self { server: None, _etcd: etcd, ports, files };
+        cluster.kubeconfig("admin", "admin-token");
+        cluster.start_server();
+        cluster
+    }
+
+    pub fn start_server(&mut self) {
+        let [port, etcd, _] = self.ports;
+        // With no controllers, nothing makes the service accounts that admission would ask for.
+        let options = format!(
+            "--etcd-servers=http://127.0.0.1:{etcd} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 \
+             --secure-port={port} --endpoint-reconciler-type=none --tls-cert-file=crt --tls-private-key-file=key \
+             --token-auth-file=tokens --authorization-mode=RBAC --service-account-issuer=https://127.0.0.1 \
+             --service-account-key-file=key --service-account-signing-key-file=key \
+             --service-cluster-ip-range=10.0.0.0/24 --disable-admission-plugins=ServiceAccount"
+        );
+        let server = Process::spawn(Command::new("kube-apiserver").current_dir(self.files.folder()).args(options.split(' ')));
+        wait::until("the API server", || {
+            assert!(!server.has_ended(), "the API server ended");
+            std::thread::sleep(std::time::Duration::from_millis(400));
+            self.kubectl(&["get", "--raw", "/readyz"]).status.success()
+        });
+        self.server = Some(server);
+    }
+
+    pub fn kill_server(&mut self) {
+        self.server = None;
+    }
+
+    /// Writes a file for `KUBECONFIG`, and returns its path.
+    pub fn kubeconfig(&self, name: &str, token: &str) -> String {
+        let cluster = json!({ "server": format!("https://127.0.0.1:{}", self.ports[0]), "certificate-authority": self.files.path("crt") });
+        let config = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": name,
+            "clusters": [{ "name": name, "cluster": cluster }],
+            "users": [{ "name": name, "user": { "token": token } }],
+            "contexts": [{ "name": name, "context": { "cluster": name, "user": name } }],
+        });
+        self.files.write(name, config.to_string())
+    }
+
+    pub fn kubectl(&self, arguments: &[&str]) -> Finished {
+        let mut kubectl = Command::new("kubectl");
+        kubectl.env("KUBECONFIG", self.files.path("admin")).env("HOME", self.files.folder());
+        run(kubectl.args(arguments))
+    }
+
+    /// Returns its UID.
+    pub fn create(&self, object: &Value) -> String {
+        let file = self.files.write("object.json", object.to_string());
+        self.kubectl(&["create", "-f", &file, "-o", "jsonpath={.metadata.uid}"]).assert_status(0).stdout.clone()
+    }
+}
