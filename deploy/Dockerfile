@@ -1,6 +1,7 @@
 # An image of the static binary alone:
 #   cargo xtask dist
 #   docker build --file deploy/Dockerfile --tag pilotlight:0.1.0 target/dist
+# For arm64, add --platform linux/arm64 --build-arg BINARY=pilotlight-arm64.
 
 FROM scratch
 LABEL org.opencontainers.image.title="pilotlight" \
@@ -9,7 +10,8 @@ LABEL org.opencontainers.image.title="pilotlight" \
 ENV PATH=/usr/bin
 # This creates the folder for temporary files.
 WORKDIR /tmp
-COPY pilotlight /usr/bin/pilotlight
+ARG BINARY=pilotlight
+COPY $BINARY /usr/bin/pilotlight
 EXPOSE 7411
 ENTRYPOINT ["/usr/bin/pilotlight"]
 CMD ["agent"]

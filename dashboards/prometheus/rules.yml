@@ -62,7 +62,8 @@ groups:
             &until={{ query "vector(time())" | first | value | printf "%.0f" -}}
             &baseline_since={{ query "vector(time() - 86400 - 1800)" | first | value | printf "%.0f" -}}
             &baseline_until={{ query "vector(time() - 86400)" | first | value | printf "%.0f" -}}
-            &match={{ printf "service_name=%q" $labels.service_name | urlquery }}
+            &match={{ printf "service_name=%q" $labels.service_name | urlquery -}}
+            {{ with $labels.service_namespace }}{{ printf ",namespace=%q" . | urlquery }}{{ end }}
 
   - name: pilotlight-health
     rules:

@@ -20,7 +20,6 @@ spec:
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
-        kubernetes.io/arch: amd64
       tolerations:
         - operator: Exists
       containers:
@@ -30,8 +29,6 @@ spec:
             - agent
             - --kubernetes
             - --config=/etc/pilotlight/config/pilotlight.toml
-            # A pod's host name is its own name. Add other labels here too: flags beat the file.
-            - --label=host=$(PILOTLIGHT_NODE_NAME)
           env:
             - name: PILOTLIGHT_NODE_NAME
               valueFrom:

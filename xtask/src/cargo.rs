@@ -36,23 +36,39 @@ pub fn command() -> Command {
 /// Builds pilotlight with a cargo profile, and returns the binary's path.
 pub fn build_pilotlight(profile: &str) -> Result<PathBuf> {
     let arguments = ["build", "--bin", "pilotlight", "--profile", profile];
-    executables(&arguments, ["pilotlight"]).map(|[pilotlight]| pilotlight)
+    executables(command().args(arguments), [Product::Binary]).map(|[pilotlight]| pilotlight)
 }
 
-/// Runs a cargo command on the product, and returns the paths of the named executables.
-pub fn executables<const N: usize>(arguments: &[&str], names: [&str; N]) -> Result<[PathBuf; N]> {
-    let messages = command()
-        .args(arguments)
+#[derive(Clone, Copy, Debug)]
+pub enum Product {
+    Binary,
+    UnitTests,
+    Suite,
+}
+
+/// Runs a cargo command on the product, and returns the paths of these executables.
+pub fn executables<const N: usize>(
+    cargo: &mut Command,
+    wanted: [Product; N],
+) -> Result<[PathBuf; N]> {
+    let messages = cargo
         .args(["--package", "pilotlight", "--message-format", "json-render-diagnostics"])
         .read()?;
-    let mut paths = names.map(|_| PathBuf::new());
-    for (path, name) in paths.iter_mut().zip(names) {
+    let mut paths = wanted.map(|_| PathBuf::new());
+    for (path, product) in paths.iter_mut().zip(wanted) {
+        let (kind, is_test) = match product {
+            Product::Binary => ("bin", false),
+            Product::UnitTests => ("lib", true),
+            Product::Suite => ("test", true),
+        };
         *path = messages
             .lines()
             .filter_map(|line| serde_json::from_str::<Value>(line).ok())
-            .filter(|message| message["target"]["name"] == name)
+            .filter(|message| {
+                message["target"]["kind"][0] == kind && message["profile"]["test"] == is_test
+            })
             .find_map(|message| message["executable"].as_str().map(PathBuf::from))
-            .with_context(|| format!("cargo built no executable called {name}"))?;
+            .with_context(|| format!("cargo built no {product:?}"))?;
     }
     Ok(paths)
 }

@@ -1,4 +1,4 @@
-//! `cargo xtask dist`: a static binary and a .deb, in `target/dist`.
+//! `cargo xtask dist`: static binaries and .debs for x86-64 and arm64, in `target/dist`.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -6,39 +6,56 @@ use std::process::Command;
 use anyhow::{Result, bail, ensure};
 
 use crate::command::Checked;
-use crate::{cargo, install};
+use crate::{arm64, cargo, install};
 
 const TARGET: &str = "x86_64-unknown-linux-musl";
 
 pub fn main(arguments: &[String]) -> Result<()> {
     let folder = cargo::cache("dist")?;
-    let binary = match arguments {
-        [] => build_static(&folder)?,
+    // A script, so that the tests can pack their binary as root, who may have no cargo.
+    let pack = |binary: &Path, native: &Path| {
+        Command::new(cargo::workspace().join("deploy/debian/build"))
+            .args([binary, &folder, native])
+            .run()
+    };
+    let is_for_both = match arguments {
+        [] => true,
+        [flag] if flag == "--native" => false,
         [flag, path] if flag == "--binary" => {
             ensure!(Path::new(path).is_file(), "there is no file {path}");
-            path.into()
+            return pack(path.as_ref(), path.as_ref());
         }
-        _ => bail!("usage: cargo xtask dist [--binary PATH]"),
+        _ => bail!("usage: cargo xtask dist [--native | --binary PATH]"),
     };
-    // A script, so that the tests can pack their binary as root, who may have no cargo.
-    Command::new(cargo::workspace().join("deploy/debian/build")).arg(binary).arg(folder).run()
-}
-
-fn build_static(folder: &Path) -> Result<PathBuf> {
     install::packages(&["binutils", "musl-tools"])?;
     install::rust_target(TARGET)?;
-    let arguments = ["build", "--release", "--locked", "--bin", "pilotlight", "--target", TARGET];
-    let c_compiler = ["--config", "env.CC_x86_64_unknown_linux_musl='musl-gcc'"];
-    let [built] = cargo::executables(&[&arguments[..], &c_compiler].concat(), ["pilotlight"])?;
+    let arguments = [
+        "--release",
+        "--target",
+        TARGET,
+        "--config",
+        "env.CC_x86_64_unknown_linux_musl='musl-gcc'",
+    ];
+    let native = build_static(&arguments.map(String::from), "strip", folder.join("pilotlight"))?;
+    pack(&native, &native)?;
+    if is_for_both {
+        let (arguments, strip) = (arm64::cargo_arguments()?, format!("{}-strip", arm64::TOOLS));
+        pack(&build_static(&arguments, &strip, folder.join("pilotlight-arm64"))?, &native)?;
+    }
+    Ok(())
+}
+
+fn build_static(arguments: &[String], strip: &str, binary: PathBuf) -> Result<PathBuf> {
+    let mut build = cargo::command();
+    build.args(["build", "--locked", "--bin", "pilotlight"]).args(arguments);
+    let [built] = cargo::executables(&mut build, [cargo::Product::Binary])?;
     let segments = Command::new("readelf").arg("--program-headers").arg(&built).read()?;
     ensure!(
         !segments.contains("INTERP"),
         "{} is not static\n  try: unset RUSTFLAGS",
         built.display()
     );
-
-    let binary = folder.join("pilotlight");
-    Command::new("strip").arg(built).arg("-o").arg(&binary).run()?;
+    Command::new(strip).arg(built).arg("-o").arg(&binary).run()?;
     println!("{}", binary.display());
     Ok(binary)
 }

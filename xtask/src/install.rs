@@ -67,12 +67,30 @@ pub fn prometheus() -> Result<String> {
     Ok(path)
 }
 
+/// Returns a folder with kube-apiserver, etcd and kubectl. Debian has no package of the first.
+pub fn kubernetes() -> Result<std::path::PathBuf> {
+    let folder = cargo::cache("conda")?.join("kubernetes");
+    if !folder.join("bin/kube-apiserver").exists() {
+        ensure!(
+            succeeds(Command::new("micromamba").arg("--version")),
+            "the tests take Kubernetes from conda-forge, with micromamba\n  try: install it from https://mamba.readthedocs.io"
+        );
+        eprintln!("Installing kube-apiserver, etcd and kubectl");
+        let mut create = Command::new("micromamba");
+        create
+            .args(["create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix"])
+            .arg(&folder);
+        create.args(["kubernetes-server", "kubernetes-client", "etcd"]).run()?;
+    }
+    Ok(folder.join("bin"))
+}
+
 pub fn llvm_tools() -> String {
     format!("/usr/lib/llvm-{LLVM_VERSION}/bin")
 }
 
 /// The sources of `core`, which the BPF target has no prebuilt copy of.
-fn rust_sources() -> Result<()> {
+pub fn rust_sources() -> Result<()> {
     if cargo::sysroot()?.join("lib/rustlib/src/rust/library/core").exists() {
         return Ok(());
     }

@@ -14,6 +14,7 @@ mod stand_in;
 mod suite;
 mod test;
 mod vm;
+mod web;
 
 use std::process::ExitCode;
 
@@ -25,12 +26,13 @@ usage: cargo xtask TASK
   run [ARGUMENT...]   Build pilotlight and run it as root; with no arguments, profile a demo
   test                Run every check: format, lints, tests on this host and in a guest
   bench [NAME...]     Measure pilotlight's cost beside its peers
-  dist                Build a static binary and a .deb, in target/dist
+  dist                Build static binaries and .debs for x86-64 and arm64, in target/dist
+      --native          Only for x86-64
       --binary PATH     Pack this binary instead
   bpf [--check]       Rebuild the committed BPF objects, or check that they match their sources
   vm [OPTION...] [FILTER...]
                       Run the guest tests on a Debian kernel in QEMU
-      --kernel SERIES   5.10, 6.1 (default) or 6.12
+      --kernel SERIES   5.10, 6.1 (default), 6.12, arm64 (6.1), arm64-5.10 or arm64-16k
       --cpus N          Default 2
       --timeout SECONDS Default 900
       --shell COMMAND   Run this instead of the tests, with pilotlight on PATH

@@ -5,6 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use crate::cargo::Product;
 use crate::command::Checked;
 use crate::{arm64, cargo, install};
 
@@ -15,19 +16,34 @@ pub struct Suite {
     pub workloads: PathBuf,
 }
 
+const BUILD: [&str; 4] = ["test", "--no-run", "--test", "suite"];
+
 pub fn build() -> Result<Suite> {
     install::packages(&["gcc", "g++", "libc6-dev", "binutils"])?;
     let [executable, pilotlight] =
-        cargo::executables(&["test", "--no-run", "--test", "suite"], ["suite", "pilotlight"])?;
+        cargo::executables(cargo::command().args(BUILD), [Product::Suite, Product::Binary])?;
     Ok(Suite { workloads: workloads(&mut Command::new(&executable))?, executable, pilotlight })
 }
 
+/// Also gives the unit tests. clippy compiles all of the product's code, and refuses any warning;
+/// `cargo clippy` would go through every library a second time.
+pub fn build_linted() -> Result<(Suite, PathBuf)> {
+    let mut cargo = cargo::command();
+    cargo.env("RUSTC_WORKSPACE_WRAPPER", "clippy-driver").env("CLIPPY_ARGS", "--deny=warnings");
+    cargo.args(["test", "--no-run", "--all-targets"]);
+    let [executable, pilotlight, units] =
+        cargo::executables(&mut cargo, [Product::Suite, Product::Binary, Product::UnitTests])?;
+    Ok((
+        Suite { workloads: workloads(&mut Command::new(&executable))?, executable, pilotlight },
+        units,
+    ))
+}
+
 pub fn build_for_arm64() -> Result<Suite> {
-    let (native, cross) = (build()?, arm64::cargo_arguments()?);
-    let arguments =
-        ["test", "--no-run", "--test", "suite"].into_iter().chain(cross.iter().map(String::as_str));
+    let (native, mut cargo) = (build()?, cargo::command());
+    cargo.args(BUILD).args(arm64::cargo_arguments()?);
     let [executable, pilotlight] =
-        cargo::executables(&Vec::from_iter(arguments), ["suite", "pilotlight"])?;
+        cargo::executables(&mut cargo, [Product::Suite, Product::Binary])?;
     let workloads =
         workloads(Command::new(native.executable).env("SUITE_CROSS_TOOLS", arm64::TOOLS))?;
     Ok(Suite { executable, pilotlight, workloads })

@@ -6,24 +6,25 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 
 use crate::command::{Checked, as_root};
-use crate::{bpf, cargo, install, stand_in, suite, vm};
+use crate::{bpf, cargo, install, stand_in, suite, vm, web};
 
 /// What the tests profile, what reads their output, and the linters of scripts and units.
-const PACKAGES: [&str; 15] = [
+const PACKAGES: [&str; 16] = [
     "debuginfod",
     "dwz",
     "g++",
-    "gcc-multilib",
     "golang-go",
     "iproute2",
     "linux-perf",
     "lld",
     "mold",
     "musl-tools",
+    "openssl",
     "perl",
     "python3",
     "shellcheck",
     "systemd",
+    "tmux",
     "xz-utils",
 ];
 
@@ -41,47 +42,58 @@ const SCRIPTS: [&str; 7] = [
 
 pub fn main(arguments: &[String]) -> Result<()> {
     ensure!(arguments.is_empty(), "usage: cargo xtask test");
-    step("tools", || {
-        install::packages(&PACKAGES)?;
-        install::linters()?;
-        stand_in::install()?;
-        install::bpf_toolchain()
-    })?;
+    install::linters()?;
+    install::packages(&["binutils", "g++", "gcc", "libc6-dev"])?;
     step("format", || cargo::command().args(["fmt", "--all", "--check"]).run())?;
-    step("scripts", || {
-        Command::new("shellcheck").args(SCRIPTS).current_dir(cargo::workspace()).run()
-    })?;
-    step("Python", stand_in::lint)?;
     step("BPF objects", bpf::check)?;
-    step("lints", lint)?;
-    step("tests on this host", test_on_host)?;
-    step("tests in the guest", vm::test)
+    // Installing waits for the network, and building for the CPU.
+    let (path, built) = std::thread::scope(|scope| {
+        let tools = scope.spawn(|| step("tools", install_tools));
+        let built = step("build, with clippy", suite::build_linted);
+        (tools.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), built)
+    });
+    let (path, (suite, units)) = (path?, built?);
+    step("other lints", lint)?;
+    step("unit tests", || {
+        Command::new(units).current_dir(cargo::workspace().join("profiler-user")).run()?;
+        cargo::command().args(["test", "--package", "xtask"]).run()
+    })?;
+    step("tests on this host", || {
+        let mut command = as_root("env");
+        command.args([&format!("PATH={path}"), "sh", RUN_SUITE]).arg(&suite.executable);
+        command.current_dir(cargo::workspace()).run()
+    })?;
+    step("tests in the browser", || web::test(&suite))?;
+    step("tests in the guest", || vm::test(&suite))
 }
 
-fn step(name: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
+/// Returns the PATH for the tests.
+fn install_tools() -> Result<String> {
+    install::packages(&PACKAGES)?;
+    // The package without a version would remove the cross compiler for arm64.
+    let version = Command::new("gcc").arg("-dumpversion").read()?;
+    install::packages(&[&format!("gcc-{version}-multilib")])?;
+    install::rust_sources()?;
+    stand_in::install()?;
+    web::install(web::Peers::Omitted)?;
+    vm::install()?;
+    Ok(format!("{}:{}", install::prometheus()?, install::kubernetes()?.display()))
+}
+
+fn step<T>(name: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
     eprintln!("==> {name}");
     let start = Instant::now();
-    work().with_context(|| name.to_owned())?;
+    let result = work().with_context(|| name.to_owned())?;
     eprintln!("==> {name}: passed in {} s", start.elapsed().as_secs());
-    Ok(())
+    Ok(result)
 }
 
 fn lint() -> Result<()> {
     let strictly = ["--", "--deny", "warnings"];
-    cargo::command().args(["clippy", "--workspace", "--all-targets"]).args(strictly).run()?;
-    bpf::OBJECTS.iter().try_for_each(|object| object.cargo("clippy")?.args(strictly).run())
-}
-
-fn test_on_host() -> Result<()> {
-    let path = install::prometheus()?;
-    // First, and as the caller: root may have no rustc, and must own nothing in `target`.
-    let suite = suite::build()?;
-    for units in [&["--package", "pilotlight", "--lib"][..], &["--package", "xtask"]] {
-        cargo::command().arg("test").args(units).run()?;
-    }
-    as_root("env")
-        .args([&format!("PATH={path}"), "sh", RUN_SUITE])
-        .arg(suite.executable)
-        .current_dir(cargo::workspace())
-        .run()
+    let others = ["clippy", "--workspace", "--exclude", "pilotlight", "--all-targets"];
+    cargo::command().args(others).args(strictly).run()?;
+    bpf::OBJECTS.iter().try_for_each(|object| object.cargo("clippy")?.args(strictly).run())?;
+    Command::new("shellcheck").args(SCRIPTS).current_dir(cargo::workspace()).run()?;
+    stand_in::lint()?;
+    web::lint()
 }

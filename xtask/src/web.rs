@@ -27,15 +27,22 @@ pub fn install(peers: Peers) -> Result<()> {
         install::packages(&["nodejs", "npm"])?;
     }
     ensure!(
-        succeeds(command("node").args(["-e", "process.exit(parseInt(process.versions.node) < 20 | 0)"])),
+        succeeds(
+            command("node").args(["-e", "process.exit(parseInt(process.versions.node) < 20 | 0)"])
+        ),
         "the page's tests need Node.js 20 or later\n  try: put a newer node first on PATH"
     );
     let omission = (peers == Peers::Omitted).then_some("--omit=optional");
-    command("npm").args(["ci", "--silent", "--no-audit", "--no-fund", "--ignore-scripts"]).args(omission).run()
+    command("npm")
+        .args(["ci", "--silent", "--no-audit", "--no-fund", "--ignore-scripts"])
+        .args(omission)
+        .run()
 }
 
 pub fn lint() -> Result<()> {
-    ["lint", "types"].iter().try_for_each(|script| command("npm").args(["run", "--silent", script]).run())
+    ["lint", "types"]
+        .iter()
+        .try_for_each(|script| command("npm").args(["run", "--silent", script]).run())
 }
 
 pub fn test(suite: &Suite) -> Result<()> {

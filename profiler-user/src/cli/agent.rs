@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::budget_options::BudgetOptions;
 use super::logging::say;
 use super::sampling::{Purpose, Sampling};
+use super::scope_options::ScopeOptions;
 use super::{config, push_options, sudo};
 use crate::account::Account;
 use crate::counts::Counts;
@@ -80,6 +82,10 @@ pub struct Arguments {
 
     #[command(flatten)]
     push: Box<push_options::PushOptions>,
+    #[command(flatten)]
+    scope: Box<ScopeOptions>,
+    #[command(flatten)]
+    budget: BudgetOptions,
 
     /// TOML with the long options as keys. Flags beat PILOTLIGHT_* variables, which beat the file
     #[arg(long, value_name = "FILE", env = "PILOTLIGHT_CONFIG", help_heading = "Configuration")]
@@ -174,7 +180,7 @@ pub fn run(flags: Arguments) -> Result<u8> {
             "give it a unit, as in --retention 7d",
         ));
     }
-    let backends = arguments.push.backends()?;
+    let (backends, scope) = (arguments.push.backends()?, arguments.scope.scope()?);
     if arguments.check_config {
         backends.iter().try_for_each(Backend::check_files)?;
         say("the configuration is valid");
@@ -185,11 +191,12 @@ pub fn run(flags: Arguments) -> Result<u8> {
         let (address, scheme) =
             (listener.local_addr()?, if tls.is_some() { "https" } else { "http" });
         arguments.sampling.check()?;
+        let counts = Arc::new(Counts::default());
+        arguments.scope.watch_pods(scope.as_deref(), counts.clone()).await?;
         let store = Store::open(
             &arguments.data_dir,
             Limits { retention: arguments.retention, max_bytes: arguments.max_disk },
         )?;
-        let counts = Arc::new(Counts::default());
         counts.storage.limit_bytes.set(arguments.max_disk);
         let cpu = CpuTotals::new(
             arguments.metrics_max_services.into(),
@@ -209,9 +216,9 @@ pub fn run(flags: Arguments) -> Result<u8> {
             })
         };
         let run = arguments.sampling.start(
-            &Purpose::ALWAYS_ON,
+            &Purpose::within(arguments.budget.budget(), scope),
             Some(Windows { length: arguments.window, on_close }),
-            &arguments.label,
+            &[&arguments.label[..], arguments.scope.host_label().as_slice()].concat(),
             Vec::new(),
             counts,
         )?;

@@ -8,7 +8,7 @@ use crate::counts::Counts;
 use crate::kubernetes::{self, Pods, Watch};
 use crate::problem::usage;
 use crate::process::Scope;
-use crate::profile::Matchers;
+use crate::profile::{Matchers, label};
 
 #[derive(clap::Args)]
 pub struct ScopeOptions {
@@ -68,6 +68,11 @@ impl ScopeOptions {
         }
         let is_needed = self.kubernetes || scope.tested_labels().next().is_some();
         Ok(is_needed.then(|| scope.into()))
+    }
+
+    /// A pod's host name is its own name, not its node's.
+    pub fn host_label(&self) -> Option<(String, String)> {
+        self.node_name.clone().filter(|_| self.kubernetes).map(|node| (label::HOST.into(), node))
     }
 
     /// Call it inside a runtime, which then keeps the scope's pods up to date.

@@ -16,8 +16,17 @@ pub struct Watch {
     pub pattern: Regex,
 }
 
+/// Parts a service's name from its namespace. No label's value holds it.
+const IN_NAMESPACE: char = '\0';
+
 /// A service, and a mode, function or watch.
 type Key = (String, String);
+
+/// The name and namespace of a key's service. Outside Kubernetes the second is empty.
+pub fn service_of((service, _): &Key) -> (&str, &str) {
+    service.split_once(IN_NAMESPACE).unwrap_or((service, ""))
+}
+
 pub type Totals = HashMap<Key, f64>;
 
 pub struct CpuTotals {
@@ -54,7 +63,13 @@ impl CpuTotals {
             || window.samples_of(cpu).map(|(key, value)| (key, value.weight as f64 / 1e9));
         let names: Vec<_> = window
             .label_sets()
-            .map(|labels| label_value(window.label(labels, label::SERVICE_NAME).unwrap_or(OTHER)))
+            .map(|labels| {
+                let name = label_value(window.label(labels, label::SERVICE_NAME).unwrap_or(OTHER));
+                match window.label(labels, label::NAMESPACE) {
+                    Some(namespace) => format!("{name}{IN_NAMESPACE}{}", label_value(namespace)),
+                    None => name,
+                }
+            })
             .collect();
         let by_service =
             sums(samples().map(|(key, seconds)| (&names[key.labels.index()], seconds)));

@@ -7,6 +7,7 @@ use prometheus::process_collector::ProcessCollector;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use super::CpuTotals;
+use super::cpu_totals::service_of;
 use super::push::{Dropped, PushCounts};
 use crate::counts::{Count, Counts, Loss, Truncation};
 use crate::profile::{Profile, label};
@@ -23,6 +24,31 @@ pub struct Metrics {
 struct Scrape(Registry);
 
 impl Scrape {
+    fn by_service<'a>(
+        &self,
+        name: &str,
+        help: &str,
+        label: &str,
+        totals: impl Iterator<Item = (&'a (String, String), f64)>,
+    ) -> Result<()> {
+        let series = totals.map(|(key, seconds)| {
+            let (service, namespace) = service_of(key);
+            ([service, &key.1, namespace], seconds)
+        });
+        let series = Vec::from_iter(series);
+        if series.iter().any(|([.., namespace], _)| !namespace.is_empty()) {
+            return self.family(
+                name,
+                help,
+                [label::SERVICE_NAME, label, "service_namespace"],
+                series,
+            );
+        }
+        let series =
+            series.into_iter().map(|([service, value, _], seconds)| ([service, value], seconds));
+        self.family(name, help, [label::SERVICE_NAME, label], series)
+    }
+
     /// A name that ends in `_total` is a counter, and any other a gauge.
     fn family<const N: usize>(
         &self,
@@ -100,31 +126,26 @@ impl Metrics {
         )?;
 
         let cpu = self.cpu.lock().unwrap_or_else(PoisonError::into_inner);
-        fn series(((service, second), seconds): (&(String, String), f64)) -> ([&String; 2], f64) {
-            ([service, second], seconds)
-        }
-        scrape.family(
-            "cpu_seconds_total",
-            "CPU time.",
-            [label::SERVICE_NAME, "mode"],
-            cpu.by_mode().map(series),
-        )?;
-        scrape.family(
-            "function_cpu_seconds_total",
-            "Self time of the hottest functions.",
-            [label::SERVICE_NAME, "function"],
-            cpu.by_function().map(series),
-        )?;
-        scrape.family(
-            "watched_cpu_seconds_total",
-            "Total time under each --watch.",
-            [label::SERVICE_NAME, "watch"],
-            cpu.by_watch().map(series),
-        )?;
+        scrape.by_service("cpu_seconds_total", "CPU time.", "mode", cpu.by_mode())?;
+        let help = "Self time of the hottest functions.";
+        scrape.by_service("function_cpu_seconds_total", help, "function", cpu.by_function())?;
+        let help = "Total time under each --watch.";
+        scrape.by_service("watched_cpu_seconds_total", help, "watch", cpu.by_watch())?;
         drop(cpu);
 
         let (seconds, storage) = (|count: &Count| number(count) / 1e9, &counts.storage);
         let time = |count: &Count| Some(seconds(count)).filter(|&time| time > 0.0);
+        let budget = &counts.budget;
+        let shortages = [
+            (["cpu"], number(&budget.is_short_of_cpu)),
+            (["memory"], number(&budget.is_short_of_memory)),
+        ];
+        scrape.family(
+            "over_budget",
+            "1 while the agent is holding back.",
+            ["resource"],
+            shortages,
+        )?;
         let plain = [
             (
                 "bpf_seconds_total",
@@ -141,6 +162,28 @@ impl Metrics {
                 "Executable files that are held open.",
                 Some(number(&counts.open_files)),
             ),
+            ("bpf_map_bytes", "Kernel memory in BPF maps.", Some(number(&counts.map_bytes))),
+            (
+                "budget_cpu_cores",
+                "What --max-cpu allows.",
+                Some(seconds(&budget.cpu_ns_per_second)),
+            ),
+            (
+                "budget_memory_bytes",
+                "What --max-memory allows.",
+                Some(number(&budget.memory_bytes)),
+            ),
+            (
+                "cache_sheddings_total",
+                "Times that caches were dropped for --max-memory.",
+                Some(number(&budget.sheddings)),
+            ),
+            ("pods", "This node's pods, with --kubernetes.", Some(number(&counts.pods))),
+            (
+                "pod_watch_failures_total",
+                "Failed requests to the API server.",
+                Some(number(&counts.pod_watch_failures)),
+            ),
             ("processes", "Processes whose mappings are known.", Some(number(&counts.processes))),
             (
                 "profile_prunings_total",
@@ -150,7 +193,7 @@ impl Metrics {
             (
                 "sampling_frequency_hertz",
                 "Samples per second of CPU time.",
-                Some(number(&counts.frequency)),
+                Some(number(&counts.frequency) / 1000.0),
             ),
             (
                 "side_band_gaps_total",

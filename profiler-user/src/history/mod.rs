@@ -157,6 +157,10 @@ impl History {
         }
         let mut sources =
             self.sources(selection.range, selection.resolution(Resolution::Coarsest))?;
+        let max_bytes = match self {
+            Self::Agent { viewer, .. } => MAX_ANSWER_BYTES.min(viewer.memory_budget() / 8 * 3),
+            _ => MAX_ANSWER_BYTES,
+        };
         let (mut profile, mut sampled_ns, mut is_pruned) = (Profile::default(), 0, false);
         self.read(
             &mut sources,
@@ -165,7 +169,7 @@ impl History {
             &mut profile,
             |profile, _, sampled| {
                 sampled_ns += sampled;
-                is_pruned |= profile.shrink_to(MAX_ANSWER_BYTES);
+                is_pruned |= profile.shrink_to(max_bytes);
             },
         )?;
         let mut warnings = std::mem::take(&mut sources.warnings);

@@ -81,6 +81,10 @@ impl Viewer {
         answer
     }
 
+    pub fn memory_budget(&self) -> usize {
+        self.counts.budget.memory_bytes.get() as usize
+    }
+
     /// How far naming is behind the present.
     pub fn lag(&self) -> Duration {
         Duration::from_nanos(

@@ -98,11 +98,11 @@ impl Cgroups {
         if self.by_id.len() >= MAX_REMEMBERED {
             self.by_id.clear();
         }
-        if !self.by_id.contains_key(&id) {
-            let path = if id > ROOT_ID { path_of_id(id)? } else { "/".into() };
-            self.by_id.insert(id, Arc::new(Cgroup::at(&path)));
+        if let Some(known) = self.by_id.get(&id) {
+            return Some(known.clone());
         }
-        self.by_id.get(&id).cloned()
+        let path = if id > ROOT_ID { path_of_id(id)? } else { "/".into() };
+        Some(self.by_id.entry(id).or_insert(Arc::new(Cgroup::at(&path))).clone())
     }
 
     pub fn find(&mut self, id: u64, tid: Pid, relatives: &[Pid]) -> Arc<Cgroup> {

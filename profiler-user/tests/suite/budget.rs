@@ -29,7 +29,18 @@ fn await_slowly(agent: &Agent, condition: impl Fn(&Metrics) -> bool) -> Metrics 
 fn frequency_falls_totals_hold_and_the_rate_returns() {
     let chain = start_chain("chain");
     chain.signal(libc::SIGSTOP);
-    let options = ["-F", "4999", "--unwind", "snapshot", "--snapshot-budget", "1GiB", "--max-cpu", "15m", "--window", "1s"];
+    let options = [
+        "-F",
+        "4999",
+        "--unwind",
+        "snapshot",
+        "--snapshot-budget",
+        "1GiB",
+        "--max-cpu",
+        "15m",
+        "--window",
+        "1s",
+    ];
     let agent = Agent::start(&[&options[..], &["-p", &chain.pid()]].concat());
     let before = chain.cpu_time();
     chain.signal(libc::SIGCONT);
@@ -37,7 +48,8 @@ fn frequency_falls_totals_hold_and_the_rate_returns() {
     chain.await_cpu_time(Duration::from_secs(2));
     chain.signal(libc::SIGSTOP);
 
-    let calm = await_slowly(&agent, |metrics| !is_over(metrics, "cpu") && frequency(metrics) == 4999.0);
+    let calm =
+        await_slowly(&agent, |metrics| !is_over(metrics, "cpu") && frequency(metrics) == 4999.0);
     let charged = (chain.cpu_time() - before).as_secs_f64();
     let reported = calm.sum("pilotlight_cpu_seconds_total", &[]);
     assert!((reported / charged - 1.0).abs() < 0.05, "{reported} s of {charged} s");
@@ -48,15 +60,27 @@ fn frequency_falls_totals_hold_and_the_rate_returns() {
 #[test]
 fn caches_are_shed_and_stacks_stay_true() {
     let chain = start_chain("chain");
-    let agent = Agent::start(&["-F", "499", "--max-memory", "16MiB", "--table-size", "16MiB", "-p", &chain.pid()]);
-    let short = agent.await_metrics(|metrics| metrics.sum("pilotlight_cache_sheddings_total", &[]) >= 2.0);
+    let agent = Agent::start(&[
+        "-F",
+        "499",
+        "--max-memory",
+        "16MiB",
+        "--table-size",
+        "16MiB",
+        "-p",
+        &chain.pid(),
+    ]);
+    let short =
+        agent.await_metrics(|metrics| metrics.sum("pilotlight_cache_sheddings_total", &[]) >= 2.0);
     assert!(is_over(&short, "memory") && frequency(&short) < 499.0);
     agent.await_profile(|_| true).assert_true_stack(CHAIN);
 }
 
 #[test]
 fn budget_with_no_unit_is_refused_with_examples() {
-    for (option, value, example) in [("--max-cpu", "1", "0.5%"), ("--max-cpu", "0%", "50m"), ("--max-memory", "256", "16MiB")] {
+    for (option, value, example) in
+        [("--max-cpu", "1", "0.5%"), ("--max-cpu", "0%", "50m"), ("--max-memory", "256", "16MiB")]
+    {
         let refused = run(pilotlight().args(["agent", "--check-config", option, value]));
         assert!(refused.assert_status(2).stderr.contains(example), "{}", refused.stderr);
     }

@@ -60,15 +60,23 @@ fn create_pod(cluster: &Cluster, name: &str, node: &str, more: Value) -> String 
     metadata.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
     let container = json!({ "name": "server", "image": "registry:5000/shop/server:1.2.3" });
     let spec = json!({ "nodeName": node, "containers": [container] });
-    let uid = cluster.create(&json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec }));
+    let uid = cluster
+        .create(&json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec }));
     let status = json!({ "name": "server", "image": "sha256:ab", "imageID": "", "ready": true, "restartCount": 0, "containerID": format!("containerd://{}", container_id(&uid)) });
     let patch = json!({ "status": { "containerStatuses": [status] } }).to_string();
-    cluster.kubectl(&["patch", "pod", &format!("{name}-5d4f-x"), "--subresource=status", "-p", &patch]).assert_status(0);
+    cluster
+        .kubectl(&["patch", "pod", &format!("{name}-5d4f-x"), "--subresource=status", "-p", &patch])
+        .assert_status(0);
     uid
 }
 
 fn stacks_of(agent: &Agent, matchers: &str) -> Profile {
-    Profile::parse(&agent.get(&format!("/api/v1/profile?match={}", encoded(matchers))).assert_status(200).text())
+    Profile::parse(
+        &agent
+            .get(&format!("/api/v1/profile?match={}", encoded(matchers)))
+            .assert_status(200)
+            .text(),
+    )
 }
 
 #[track_caller]
@@ -80,33 +88,48 @@ fn await_true_stacks(agent: &Agent, matchers: &str) {
 #[track_caller]
 fn assert_unread(agent: &Agent, name: &str) {
     let profile = stacks_of(agent, &format!("comm={name}"));
-    assert_eq!(profile.count(|stack| !stack.user.is_empty() || !stack.kernel.is_empty()), 0, "{profile}");
+    assert_eq!(
+        profile.count(|stack| !stack.user.is_empty() || !stack.kernel.is_empty()),
+        0,
+        "{profile}"
+    );
     let descriptors = std::fs::read_dir(format!("/proc/{}/fd", agent.process.pid())).unwrap();
-    let mut files = descriptors.filter_map(|descriptor| std::fs::read_link(descriptor.ok()?.path()).ok());
+    let mut files =
+        descriptors.filter_map(|descriptor| std::fs::read_link(descriptor.ok()?.path()).ok());
     assert!(!files.any(|file| file.ends_with(name)), "{name} is open");
 }
 
 #[test]
 fn manifests_rights_suffice_to_label_pods_through_a_restart_of_the_server() {
     let (mut cluster, node) = (Cluster::start(), Cgroup::new());
-    let applied = cluster.kubectl(&["apply", "--validate=strict", "--warnings-as-errors", "-k", MANIFESTS]);
+    let applied =
+        cluster.kubectl(&["apply", "--validate=strict", "--warnings-as-errors", "-k", MANIFESTS]);
     assert!(applied.assert_status(0).stdout.contains("daemonset.apps/pilotlight created"));
     let may = |action: &str| {
         let identity = "--as=system:serviceaccount:pilotlight:pilotlight";
-        let words: Vec<_> = ["auth", "can-i", identity].into_iter().chain(action.split(' ')).collect();
+        let words: Vec<_> =
+            ["auth", "can-i", identity].into_iter().chain(action.split(' ')).collect();
         cluster.kubectl(&words).status.success()
     };
     assert!(may("watch pods") && !may("get secrets") && !may("delete pods"));
 
     let early = create_pod(&cluster, "api", "node-1", json!({}));
-    let shy = create_pod(&cluster, "shy", "node-1", json!({ "annotations": { "pilotlight/profile": "false" } }));
-    let ruled_out = create_pod(&cluster, "vault", "node-1", json!({ "labels": { "app.io/team": "secret" } }));
+    let shy = create_pod(
+        &cluster,
+        "shy",
+        "node-1",
+        json!({ "annotations": { "pilotlight/profile": "false" } }),
+    );
+    let ruled_out =
+        create_pod(&cluster, "vault", "node-1", json!({ "labels": { "app.io/team": "secret" } }));
     let token = cluster.kubectl(&["create", "token", "pilotlight", "-n", "pilotlight"]).stdout;
     let mut command = pilotlight();
     command.env("KUBECONFIG", cluster.kubeconfig("agent", token.trim()));
     let options = "--kubernetes --node-name node-1 --pod-label app.io/team --exclude pod_label_app_io_team=secret -F 199 --window 500ms --cgroup";
-    let agent = Agent::start_with(command, &options.split(' ').chain([&*node.path]).collect::<Vec<_>>());
-    let placed = [("first", early), ("shy", shy), ("vault", ruled_out)].map(|(name, uid)| Placed::in_pod(name, &node, &uid));
+    let agent =
+        Agent::start_with(command, &options.split(' ').chain([&*node.path]).collect::<Vec<_>>());
+    let placed = [("first", early), ("shy", shy), ("vault", ruled_out)]
+        .map(|(name, uid)| Placed::in_pod(name, &node, &uid));
 
     let labels = r#"namespace="default",pod="api-5d4f-x",container="server",workload="api",service_name="api",service_version="1.2.3",pod_label_app_io_team="red""#;
     await_true_stacks(&agent, labels);
@@ -127,7 +150,12 @@ fn manifests_rights_suffice_to_label_pods_through_a_restart_of_the_server() {
     assert_unread(&agent, "unknown");
     unknown.process.signal(libc::SIGSTOP);
     cluster.start_server();
-    create_pod(&cluster, "late", "node-1", json!({ "annotations": { "kubernetes.io/config.mirror": STATIC_UID } }));
+    create_pod(
+        &cluster,
+        "late",
+        "node-1",
+        json!({ "annotations": { "kubernetes.io/config.mirror": STATIC_UID } }),
+    );
     unknown.process.signal(libc::SIGCONT);
     await_true_stacks(&agent, "workload=late,comm=unknown");
     drop(unknown);
@@ -145,12 +173,26 @@ fn manifests_rights_suffice_to_label_pods_through_a_restart_of_the_server() {
 #[test]
 fn rules_keep_cgroups_and_single_programs_from_being_read() {
     let host = Cgroup::new();
-    let rules = ["--include", r#"unit=~"(web|db).service""#, "--exclude", "unit=db.service", "--exclude", "comm=agent"];
+    let rules = [
+        "--include",
+        r#"unit=~"(web|db).service""#,
+        "--exclude",
+        "unit=db.service",
+        "--exclude",
+        "comm=agent",
+    ];
     for rules in [&rules[..4], &rules] {
-        let agent = Agent::start(&[rules, &["-F", "199", "--window", "200ms", "--cgroup", &host.path]].concat());
+        let agent = Agent::start(
+            &[rules, &["-F", "199", "--window", "200ms", "--cgroup", &host.path]].concat(),
+        );
         let web = host.child("web.service");
-        let _placed = [("wanted", &web, "a"), ("agent", &web, "b"), ("db", &host, "db.service"), ("other", &host, "other.service")]
-            .map(|(name, parent, folder)| Placed::start(name, parent, &[folder.into()]));
+        let _placed = [
+            ("wanted", &web, "a"),
+            ("agent", &web, "b"),
+            ("db", &host, "db.service"),
+            ("other", &host, "other.service"),
+        ]
+        .map(|(name, parent, folder)| Placed::start(name, parent, &[folder.into()]));
         await_true_stacks(&agent, "comm=wanted");
         for name in ["db", "other"].into_iter().chain((rules.len() > 4).then_some("agent")) {
             assert_unread(&agent, name);
@@ -163,7 +205,16 @@ fn rules_keep_cgroups_and_single_programs_from_being_read() {
 fn kernel_copies_no_stack_of_an_excluded_program() {
     let host = Cgroup::new();
     for rule in ["unit=db.service", "comm=db"] {
-        let agent = Agent::start(&["--exclude", rule, "--unwind", "snapshot", "-F", "499", "--cgroup", &host.path]);
+        let agent = Agent::start(&[
+            "--exclude",
+            rule,
+            "--unwind",
+            "snapshot",
+            "-F",
+            "499",
+            "--cgroup",
+            &host.path,
+        ]);
         let placed = Placed::start("db", &host, &["db.service".into()]);
         let copied = || {
             placed.process.await_cpu_time(std::time::Duration::from_millis(600));
@@ -178,10 +229,18 @@ fn rule_that_could_never_match_and_a_missing_cluster_are_explained() {
     let files = Scratch::new();
     let refusal = |options: &[&str]| {
         let mut agent = pilotlight();
-        agent.env("KUBECONFIG", files.write("config", "users: [{user: {token: hunter2}")).env_remove("KUBERNETES_SERVICE_HOST");
+        agent
+            .env("KUBECONFIG", files.write("config", "users: [{user: {token: hunter2}"))
+            .env_remove("KUBERNETES_SERVICE_HOST");
         agent.args(["agent", "--listen", "127.0.0.1:0", "--data-dir", files.folder()]);
         run(agent.args(options).args(["--", &workload("chain"), "1"]))
     };
     refusal(&["--exclude", "namespace=shop"]).assert_status(2).assert_explains("`namespace`");
-    assert!(!refusal(&["--kubernetes"]).assert_status(125).assert_explains("kubeconfig").stderr.contains("hunter2"));
+    assert!(
+        !refusal(&["--kubernetes"])
+            .assert_status(125)
+            .assert_explains("kubeconfig")
+            .stderr
+            .contains("hunter2")
+    );
 }

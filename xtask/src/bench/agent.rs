@@ -11,10 +11,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::process::Process;
-use super::{Bench, fdinfo};
+use super::{Bench, MEBIBYTE, fdinfo};
 
 pub const BUDGET_MEBIBYTES: f64 = 128.0;
-const MEBIBYTE: f64 = 1024.0 * 1024.0;
 
 pub struct Agent {
     process: Process,
@@ -33,12 +32,19 @@ pub struct Holdings {
 impl Agent {
     /// Returns once it is sampling, with 256 descriptors at most.
     pub fn start(bench: &Bench, name: &str) -> Result<Self> {
+        Self::start_with(bench, name, &[])
+    }
+
+    pub fn start_with(bench: &Bench, name: &str, options: &[&str]) -> Result<Self> {
         let cgroup = Cgroup::new(name)?;
         let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
         let mut command = Command::new("sh");
         command.args(["-c", "ulimit -n 256 && exec \"$@\"", "sh"]).arg(&bench.pilotlight);
         command.args(["agent", "--listen", &address.to_string(), "--cgroup"]).arg(&cgroup.0);
-        command.arg("--data-dir").arg(bench.folder.join(format!("{name}-data")));
+        command
+            .args(options)
+            .arg("--data-dir")
+            .arg(bench.folder.join(format!("{name}-{}", address.port())));
         let agent = Self { process: Process::spawn(&mut command)?, address, cgroup };
         let mut waits = (0..600).map(|_| sleep(Duration::from_millis(100)));
         ensure!(waits.any(|()| agent.get("/readyz").is_ok()), "the agent never became ready");
@@ -67,6 +73,30 @@ impl Agent {
             maps: fdinfo::map_bytes(pid)? as f64 / MEBIBYTE,
             descriptors: fs::read_dir(format!("/proc/{pid}/fd"))?.count() as f64,
         })
+    }
+
+    /// Its own, and that of its BPF programs while the kernel times those.
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        Ok(self.process.cpu_seconds()?
+            + fdinfo::program_nanoseconds(self.process.pid())? as f64 / 1e9)
+    }
+
+    pub fn end_watched(&self) -> Result<()> {
+        Ok(fs::write(self.cgroup.0.join("cgroup.kill"), "1")?)
+    }
+
+    /// What the kernel says that the watched processes have used.
+    pub fn charged_cpu_seconds(&self) -> Result<f64> {
+        let statistics = fs::read_to_string(self.cgroup.0.join("cpu.stat"))?;
+        let usage = statistics.lines().find_map(|line| line.strip_prefix("usage_usec "));
+        Ok(usage.context("cpu.stat has no usage")?.parse::<f64>()? / 1e6)
+    }
+
+    /// What the agent says that they have used.
+    pub fn reported_cpu_seconds(&self) -> Result<f64> {
+        let tree: serde_json::Value =
+            serde_json::from_str(&self.get("/api/v1/tree?since=1h&max_nodes=1")?)?;
+        Ok(tree["total"]["weight"].as_f64().context("the agent gave no total")? / 1e9)
     }
 
     /// The sum of a metric's series.

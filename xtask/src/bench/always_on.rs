@@ -34,7 +34,9 @@ fn watch(bench: &Bench, workload: Workload, options: &[&str]) -> Result<(Vec<Spa
         _ => script,
     };
     let mut command = agent.watched(Path::new("sh"));
-    let work = super::process::Process::spawn(command.args(["-ec", &format!("while :; do {script}; done")]))?;
+    let work = super::process::Process::spawn(
+        command.args(["-ec", &format!("while :; do {script}; done")]),
+    )?;
     sleep(SPAN);
     let span = |_| {
         let (start, cpu_before) = (Instant::now(), agent.cpu_seconds()?);
@@ -56,12 +58,16 @@ fn watch(bench: &Bench, workload: Workload, options: &[&str]) -> Result<(Vec<Spa
 pub fn at_defaults(bench: &Bench) -> Result<Vec<Figure>> {
     let _statistics = bpf_time::enable_statistics()?;
     let mut figures = Vec::new();
-    for (workload, most_cpu, most_memory) in [(Workload::Steady, 0.1, 32.0), (Workload::Build, 0.5, 64.0)] {
+    for (workload, most_cpu, most_memory) in
+        [(Workload::Steady, 0.1, 32.0), (Workload::Build, 0.5, 64.0)]
+    {
         let ((spans, _), name) = (watch(bench, workload, &[])?, workload.name());
         let cpu = spans.iter().map(|span| span.host_percent);
         figures.push(Figure::new(format!("{name}: CPU, of the host"), "%", cpu).at_most(most_cpu));
         let memory = spans.iter().map(|span| span.mebibytes);
-        figures.push(Figure::new(format!("{name}: RSS plus maps"), "MiB", memory).at_most(most_memory));
+        figures.push(
+            Figure::new(format!("{name}: RSS plus maps"), "MiB", memory).at_most(most_memory),
+        );
     }
     Ok(figures)
 }
@@ -79,9 +85,19 @@ pub fn under_budget(bench: &Bench) -> Result<Vec<Figure>> {
     let errors = [totals, more_totals].map(|ratio| 100.0 * (ratio - 1.0).abs());
     Ok(vec![
         Figure::new("--max-cpu, half of the need", "%", [cpu].into_iter()),
-        Figure::new("CPU used / budget", "times", short_of_cpu.iter().map(|span| span.host_percent / cpu)).at_most(1.2),
+        Figure::new(
+            "CPU used / budget",
+            "times",
+            short_of_cpu.iter().map(|span| span.host_percent / cpu),
+        )
+        .at_most(1.2),
         Figure::new("--max-memory, half of the need", "MiB", [memory].into_iter()),
-        Figure::new("memory used / budget", "times", short_of_memory.iter().map(|span| span.mebibytes / memory)).at_most(1.2),
+        Figure::new(
+            "memory used / budget",
+            "times",
+            short_of_memory.iter().map(|span| span.mebibytes / memory),
+        )
+        .at_most(1.2),
         Figure::new("error of CPU totals", "%", errors.into_iter()).at_most(5.0),
     ])
 }

@@ -13,48 +13,64 @@ use super::report::Figure;
 use super::{Bench, FramePointers, HERTZ, fdinfo};
 
 const REPEATS: usize = 5;
-/// Time to load the programs and learn the workload's code.
-const WARM_UP: Duration = Duration::from_secs(1);
-const SPAN: Duration = Duration::from_secs(2);
+
+/// The rate, the time to learn the workload's code, and the time that is measured.
+type Pace = (u32, Duration, Duration);
+const PACES: [Pace; 2] = [
+    (HERTZ, Duration::from_secs(1), Duration::from_secs(2)),
+    (19, Duration::from_secs(1), Duration::from_secs(4)),
+];
 
 pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     let _statistics = enable_statistics()?;
-    let mut repeats = Vec::new();
-    for _ in 0..REPEATS {
-        let auto = microseconds_per_sample(bench, "auto", FramePointers::Omitted)?;
-        let fp = microseconds_per_sample(bench, "fp", FramePointers::Kept)?;
-        repeats.push((auto, fp));
+    let mut figures = Vec::new();
+    for pace @ (hertz, ..) in PACES {
+        let mut repeats = Vec::new();
+        for _ in 0..REPEATS {
+            let auto = microseconds_per_sample(bench, "auto", FramePointers::Omitted, pace)?;
+            let fp = microseconds_per_sample(bench, "fp", FramePointers::Kept, pace)?;
+            repeats.push((auto, fp));
+        }
+        let figure = |name, unit, value: fn(&(f64, f64)) -> f64| {
+            Figure::new(format!("{name} at {hertz} Hz"), unit, repeats.iter().map(value))
+        };
+        figures.extend([
+            figure("--unwind auto", "µs", |(auto, _)| *auto),
+            figure("--unwind fp", "µs", |(_, fp)| *fp),
+            figure("auto / fp", "times", |(auto, fp)| auto / fp).at_most(1.5),
+        ]);
     }
-    Ok(vec![
-        Figure::new("--unwind auto", "µs", repeats.iter().map(|(auto, _)| *auto)),
-        Figure::new("--unwind fp", "µs", repeats.iter().map(|(_, fp)| *fp)),
-        Figure::new("auto / fp", "times", repeats.iter().map(|(auto, fp)| auto / fp)).at_most(3.0),
-    ])
+    Ok(figures)
 }
 
-fn microseconds_per_sample(bench: &Bench, unwind: &str, build: FramePointers) -> Result<f64> {
+fn microseconds_per_sample(
+    bench: &Bench,
+    unwind: &str,
+    build: FramePointers,
+    (hertz, warm_up, span): Pace,
+) -> Result<f64> {
     let workload = bench.start_workload(build)?;
-    let duration = format!("{}ms", (WARM_UP + SPAN).as_millis() + 500);
+    let duration = format!("{}ms", (warm_up + span).as_millis() + 200);
     let record =
-        Process::spawn(bench.record(&workload).args(["--unwind", unwind, "-d", &duration]))?;
+        Process::spawn(bench.record(&workload, hertz).args(["--unwind", unwind, "-d", &duration]))?;
     let read = || -> Result<_> {
         let pid = record.pid();
         Ok((fdinfo::program_nanoseconds(pid)?, fdinfo::program_runs(pid)?, workload.cpu_seconds()?))
     };
-    sleep(WARM_UP);
+    sleep(warm_up);
     let (nanoseconds_before, runs_before, cpu_before) = read()?;
-    sleep(SPAN);
+    sleep(span);
     let (nanoseconds, runs, cpu) = read()?;
     record.finish()?;
     ensure!(runs_before > 0 && runs > runs_before, "pilotlight was not sampling all through");
 
     // Programs also run for other tasks, and return at once. Dividing by runs would flatter them.
-    let samples = ((cpu - cpu_before) * f64::from(HERTZ)).min((runs - runs_before) as f64);
+    let samples = ((cpu - cpu_before) * f64::from(hertz)).min((runs - runs_before) as f64);
     Ok((nanoseconds - nanoseconds_before) as f64 / samples / 1000.0)
 }
 
 /// The kernel times BPF programs while the descriptor is open, so no setting is left changed.
-fn enable_statistics() -> Result<OwnedFd> {
+pub fn enable_statistics() -> Result<OwnedFd> {
     const BPF_ENABLE_STATS: libc::c_long = 32;
     const BPF_STATS_RUN_TIME: u32 = 0;
     let attributes = BPF_STATS_RUN_TIME;

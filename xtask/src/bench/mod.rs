@@ -2,17 +2,21 @@
 //! or a tool of theirs. Contenders take turns, so that a busy machine slows them alike.
 
 mod agent;
+mod always_on;
 mod bpf_time;
 mod convert;
 mod fdinfo;
-mod footprint;
 mod history;
+mod intake;
 mod large_debug_info;
 mod off_cpu;
+mod page;
 mod process;
 mod push;
 mod report;
 mod soak;
+mod table;
+mod workloads;
 
 use std::fs;
 use std::path::PathBuf;
@@ -27,13 +31,17 @@ use crate::{cargo, gcc, install};
 
 type Benchmark = fn(&Bench) -> Result<Vec<Figure>>;
 
-const BENCHMARKS: [(&str, Benchmark); 8] = [
+const BENCHMARKS: [(&str, Benchmark); 12] = [
+    ("table", table::measure),
+    ("agent", always_on::at_defaults),
     ("bpf-time", bpf_time::measure),
+    ("budget", always_on::under_budget),
     ("convert", convert::measure),
-    ("footprint", footprint::measure),
     ("history", history::measure),
+    ("intake", intake::measure),
     ("large-debug-info", large_debug_info::measure),
     ("off-cpu", off_cpu::measure),
+    ("page", page::measure),
     ("push", push::measure),
     ("soak", soak::measure),
 ];
@@ -42,6 +50,7 @@ const BENCHMARKS: [(&str, Benchmark); 8] = [
 const LONG: &str = "soak";
 
 const HERTZ: u32 = 997;
+const MEBIBYTE: f64 = 1024.0 * 1024.0;
 
 /// Hands the binary to the run under sudo, which has no cargo.
 const BUILT_VARIABLE: &str = "XTASK_BENCH_PILOTLIGHT";
@@ -56,14 +65,16 @@ pub fn main(names: &[String]) -> Result<()> {
     let pilotlight = match std::env::var_os(BUILT_VARIABLE) {
         Some(path) => path.into(),
         None => {
-            let build = ["build", "--release", "--bin", "pilotlight", "--example", "replay"];
-            let [pilotlight] = cargo::executables(&build, ["pilotlight"])?;
+            let build = ["build", "--release", "--bin", "pilotlight", "--examples"];
+            let [pilotlight] =
+                cargo::executables(cargo::command().args(build), [cargo::Product::Binary])?;
             pilotlight
         }
     };
     if !is_root() {
         return as_root("env")
             .arg(format!("{BUILT_VARIABLE}={}", pilotlight.display()))
+            .args(callers_tools()?)
             .arg(std::env::current_exe()?)
             .arg("bench")
             .args(names)
@@ -85,6 +96,16 @@ pub fn main(names: &[String]) -> Result<()> {
     Ok(())
 }
 
+/// Variables with which root finds the caller's cargo and node.
+fn callers_tools() -> Result<Vec<String>> {
+    let rustup = std::env::var("RUSTUP_HOME").map(|home| format!("RUSTUP_HOME={home}"));
+    let own = [
+        format!("PATH={}", std::env::var("PATH")?),
+        format!("CARGO_HOME={}", cargo::home()?.display()),
+    ];
+    Ok(own.into_iter().chain(rustup).collect())
+}
+
 /// What benchmarks share: the binary, and a folder that lasts for the run.
 struct Bench {
     pilotlight: PathBuf,
@@ -104,25 +125,31 @@ impl Bench {
         Ok(Self { pilotlight, folder })
     }
 
-    /// Starts a program that burns CPU under 38 frames.
-    fn start_workload(&self, frame_pointers: FramePointers) -> Result<Process> {
+    /// One of the tests' workloads.
+    fn compile(&self, name: &str, frame_pointers: FramePointers) -> Result<PathBuf> {
         let flag = match frame_pointers {
             FramePointers::Kept => "-fno-omit-frame-pointer",
             FramePointers::Omitted => "-fomit-frame-pointer",
         };
-        let program = self.folder.join(format!("deep{flag}"));
+        let program = self.folder.join(format!("{name}{flag}"));
         if !program.exists() {
-            gcc::compile("profiler-user/tests/workloads/deep.c", &[flag], &program)?;
+            let source = format!("profiler-user/tests/workloads/{name}.c");
+            gcc::compile(&source, &[flag, "-pthread"], &program)?;
         }
+        Ok(program)
+    }
+
+    /// Starts a program that burns CPU under 38 frames.
+    fn start_workload(&self, frame_pointers: FramePointers) -> Result<Process> {
         // The other five are `_start`, two of libc, `main` and the leaf.
-        Process::spawn(Command::new(program).args(["33", "600000"]))
+        Process::spawn(Command::new(self.compile("deep", frame_pointers)?).args(["33", "600000"]))
     }
 
     /// `pilotlight record` on a running workload, writing folded text.
-    fn record(&self, workload: &Process) -> Command {
+    fn record(&self, workload: &Process, hertz: u32) -> Command {
         let mut command = Command::new(&self.pilotlight);
         command.env_remove("SUDO_UID").env_remove("SUDO_GID").current_dir(&self.folder);
-        command.args(["record", "-o", "profile.folded", "-F", &HERTZ.to_string()]);
+        command.args(["record", "-o", "profile.folded", "-F", &hertz.to_string()]);
         command.args(["-p", &workload.pid().to_string()]);
         command
     }
@@ -130,6 +157,7 @@ impl Bench {
 
 impl Drop for Bench {
     fn drop(&mut self) {
+        let _ = fs::remove_dir_all(workloads::database_folder());
         if let Err(error) = fs::remove_dir_all(&self.folder) {
             eprintln!("warning: cannot remove {}: {error}", self.folder.display());
         }

@@ -10,13 +10,15 @@ use crate::web;
 
 pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     web::install(web::Peers::Included)?;
-    let times: Value = serde_json::from_str(&web::command("node").arg("bench.js").arg(&bench.pilotlight).read()?)?;
+    let times: Value =
+        serde_json::from_str(&web::command("node").arg("bench.js").arg(&bench.pilotlight).read()?)?;
     let series = |key: &str| -> Result<Vec<f64>> {
         let values = times[key].as_array().with_context(|| format!("bench.js gave no {key}"))?;
         Ok(values.iter().filter_map(Value::as_f64).collect())
     };
     let figure = |name, key| series(key).map(|values| Figure::new(name, "ms", values.into_iter()));
-    let ratios = std::iter::zip(series("open_ms")?, series("speedscope_open_ms")?).map(|(ours, theirs)| ours / theirs);
+    let ratios = std::iter::zip(series("open_ms")?, series("speedscope_open_ms")?)
+        .map(|(ours, theirs)| ours / theirs);
     Ok(vec![
         figure("100,000 stacks: draw", "draw_ms")?.at_most(1000.0),
         figure("100,000 stacks: zoom", "zoom_ms")?.at_most(50.0),

@@ -1,6 +1,5 @@
 //! Processes whose costs are measured.
 
-use std::fs;
 use std::io::{self, Read};
 use std::process::{Child, Command, Stdio};
 
@@ -29,13 +28,20 @@ impl Process {
         self.child.id()
     }
 
+    pub fn close_input(&mut self) {
+        self.child.stdin = None;
+    }
+
     /// Its CPU time so far.
     pub fn cpu_seconds(&self) -> Result<f64> {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid()))?;
-        let (_, after_name) = stat.rsplit_once(") ").context("a malformed /proc/PID/stat")?;
-        let user_and_system = after_name.split(' ').skip(11).take(2);
-        let ticks: f64 = user_and_system.map(str::parse::<f64>).sum::<Result<_, _>>()?;
-        Ok(ticks / 100.0)
+        let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+        // SAFETY: both pointers outlive their calls.
+        let is_read = unsafe {
+            libc::clock_getcpuclockid(self.pid() as i32, &mut clock) == 0
+                && libc::clock_gettime(clock, &mut time) == 0
+        };
+        ensure!(is_read, "a measured process has ended");
+        Ok(time.tv_sec as f64 + time.tv_nsec as f64 / 1e9)
     }
 
     /// Waits for it to succeed.

@@ -51,7 +51,7 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
 
     // The second agent takes as many samples as one at 19 Hz would on 64 busy cores.
     let recording = ["-d", "4", "--stats", "stats.json"];
-    Process::spawn(bench.record(&workload).args(recording))?.finish()?;
+    Process::spawn(bench.record(&workload, HERTZ).args(recording))?.finish()?;
     let stats: Value = serde_json::from_slice(&fs::read(bench.folder.join("stats.json"))?)?;
     let cores = stats["samples"].as_f64().context("no samples")? / 4.0 / f64::from(HERTZ);
     let frequency = format!("{:.0}", 64.0 * 19.0 / cores);
@@ -139,7 +139,16 @@ impl Pushing {
         let (folder, sinks) = (bench.folder.join(name), [Sink::start()?, Sink::start()?]);
         let mut agent = Command::new(&bench.pilotlight);
         agent.args(["agent", "--listen", "127.0.0.1:0", "-p", &target.pid().to_string()]);
-        agent.args(["--pyroscope", &sinks[0].address, "--otlp", &sinks[1].address]).args(options);
+        agent
+            .args([
+                "--max-cpu",
+                "100%",
+                "--pyroscope",
+                &sinks[0].address,
+                "--otlp",
+                &sinks[1].address,
+            ])
+            .args(options);
         Ok(Self { process: Process::spawn(agent.arg("--data-dir").arg(&folder))?, folder, sinks })
     }
 

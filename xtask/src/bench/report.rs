@@ -3,7 +3,7 @@
 use std::fmt;
 
 pub struct Figure {
-    name: &'static str,
+    name: String,
     unit: &'static str,
     /// One for each repeat, sorted.
     values: Vec<f64>,
@@ -17,10 +17,14 @@ enum Goal {
 }
 
 impl Figure {
-    pub fn new(name: &'static str, unit: &'static str, values: impl Iterator<Item = f64>) -> Self {
+    pub fn new(
+        name: impl Into<String>,
+        unit: &'static str,
+        values: impl Iterator<Item = f64>,
+    ) -> Self {
         let mut values: Vec<f64> = values.collect();
         values.sort_by(f64::total_cmp);
-        Self { name, unit, values, goal: None }
+        Self { name: name.into(), unit, values, goal: None }
     }
 
     /// Sets a goal for the median.
@@ -40,6 +44,13 @@ impl Figure {
         !self.goal.is_none_or(is_met)
     }
 
+    /// The median and the spread, for a table.
+    pub fn cell(&self, digits: usize) -> String {
+        let (median, least, most) =
+            (self.median(), self.values[0], self.values[self.values.len() - 1]);
+        format!("{median:.digits$} ({least:.digits$} to {most:.digits$})")
+    }
+
     fn median(&self) -> f64 {
         self.values[self.values.len() / 2]
     }
@@ -49,7 +60,7 @@ impl fmt::Display for Figure {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let Self { name, unit, values, goal } = self;
         let (median, least, most) = (self.median(), values[0], values[values.len() - 1]);
-        write!(out, "{name:<40} {median:>8.2} {unit:<5} ({least:.2} to {most:.2})")?;
+        write!(out, "{name:<44} {median:>9.3} {unit:<5} ({least:.3} to {most:.3})")?;
         if let Some(goal) = goal {
             let (side, limit) = match goal {
                 Goal::AtMost(limit) => ("most", limit),

@@ -61,24 +61,36 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
         let repeats = (0..REPEATS).map(|_| repeat(bench, workload)).collect::<Result<Vec<_>>>()?;
         for (index, (profiler, name)) in PROFILERS.into_iter().enumerate() {
             let cells = columns.map(|(heading, digits, column)| match profiler {
-                Profiler::PerfFp | Profiler::PerfDwarf if heading.starts_with("BPF") => String::new(),
-                _ => Figure::new("", "", repeats.iter().map(|costs| column(&costs[index]))).cell(digits),
+                Profiler::PerfFp | Profiler::PerfDwarf if heading.starts_with("BPF") => {
+                    String::new()
+                }
+                _ => Figure::new("", "", repeats.iter().map(|costs| column(&costs[index])))
+                    .cell(digits),
             });
             println!("| {} | {name} | {} |", workload.name(), cells.join(" | "));
         }
 
         let figure = |name: &str, unit, value: &dyn Fn(&[Cost]) -> f64| {
-            Figure::new(format!("{}: {name}", workload.name()), unit, repeats.iter().map(|costs| value(costs)))
+            Figure::new(
+                format!("{}: {name}", workload.name()),
+                unit,
+                repeats.iter().map(|costs| value(costs)),
+            )
         };
         goals.push(figure("whole stacks", "%", &|costs| costs[0].whole_percent).at_least(99.5));
         if matches!(workload, Workload::Steady | Workload::Build) {
             for (peer, name, most) in [(2, "CPU / perf -g", 1.0), (3, "CPU / perf's DWARF", 0.2)] {
-                goals.push(figure(name, "times", &|costs| costs[0].cpu_seconds / costs[peer].cpu_seconds).at_most(most));
+                goals.push(
+                    figure(name, "times", &|costs| costs[0].cpu_seconds / costs[peer].cpu_seconds)
+                        .at_most(most),
+                );
             }
         }
         if workload == Workload::Steady {
             goals.push(figure("RSS plus maps", "MiB", &|costs| costs[0].mebibytes).at_most(64.0));
-            goals.push(figure("first sample", "ms", &|costs| costs[0].first_sample_ms).at_most(100.0));
+            goals.push(
+                figure("first sample", "ms", &|costs| costs[0].first_sample_ms).at_most(100.0),
+            );
         }
     }
     Ok(goals)
@@ -126,7 +138,8 @@ fn pilotlight(bench: &Bench, work: Waiting, unwind: &str) -> Result<(Cost, f64)>
     let record = Process::spawn(&mut command)?;
     sleep(ATTACH_TIME);
     let seconds = work.run()?;
-    let (bpf_ns, map_bytes) = (fdinfo::program_nanoseconds(record.pid())?, fdinfo::map_bytes(record.pid())?);
+    let (bpf_ns, map_bytes) =
+        (fdinfo::program_nanoseconds(record.pid())?, fdinfo::map_bytes(record.pid())?);
     keeper.run()?;
     let usage = record.finish()?;
 
@@ -151,7 +164,8 @@ fn pilotlight(bench: &Bench, work: Waiting, unwind: &str) -> Result<(Cost, f64)>
 /// From launch, on a program that is already busy.
 fn first_sample_ms(bench: &Bench) -> Result<f64> {
     let busy = bench.start_workload(FramePointers::Omitted)?;
-    Process::spawn(bench.record(&busy, HERTZ).args(["-d", "20ms", "--stats", "stats.json"]))?.finish()?;
+    Process::spawn(bench.record(&busy, HERTZ).args(["-d", "20ms", "--stats", "stats.json"]))?
+        .finish()?;
     let stats: Value = serde_json::from_slice(&fs::read(bench.folder.join("stats.json"))?)?;
     stats["first_sample_ms"].as_f64().context("pilotlight took no samples")
 }
@@ -166,7 +180,9 @@ fn perf(bench: &Bench, work: Waiting, call_graph: &str) -> Result<(Cost, f64)> {
     let record = record.finish()?;
     // Inlined frames would take it many times longer.
     let script = "exec perf script --no-inline -i perf.data >perf.txt";
-    let script = Process::spawn(Command::new("sh").current_dir(&bench.folder).args(["-c", script]))?.finish()?;
+    let script =
+        Process::spawn(Command::new("sh").current_dir(&bench.folder).args(["-c", script]))?
+            .finish()?;
 
     let (mut whole, mut samples, mut root) = (0.0, 0.0, String::new());
     for line in BufReader::new(File::open(bench.folder.join("perf.txt"))?).split(b'\n') {
@@ -181,7 +197,8 @@ fn perf(bench: &Bench, work: Waiting, call_graph: &str) -> Result<(Cost, f64)> {
     let cost = Cost {
         whole_percent: 100.0 * whole / samples,
         cpu_seconds: both.iter().map(|usage| usage.user_seconds + usage.system_seconds).sum(),
-        mebibytes: both.iter().map(|usage| usage.peak_resident_bytes).max().unwrap_or(0) as f64 / MEBIBYTE,
+        mebibytes: both.iter().map(|usage| usage.peak_resident_bytes).max().unwrap_or(0) as f64
+            / MEBIBYTE,
         ..Cost::default()
     };
     Ok((cost, seconds))
@@ -190,7 +207,17 @@ fn perf(bench: &Bench, work: Waiting, call_graph: &str) -> Result<(Cost, f64)> {
 /// The peers do not say whether a stack is whole, so any that ends in libc or the loader, or has
 /// no user part, is taken to be.
 fn is_root(word: &str) -> bool {
-    let starts = ["_start", "__libc_start", "start_thread", "clone", "__clone", "libc.so", "ld-linux", "_dl_", "[kernel"];
+    let starts = [
+        "_start",
+        "__libc_start",
+        "start_thread",
+        "clone",
+        "__clone",
+        "libc.so",
+        "ld-linux",
+        "_dl_",
+        "[kernel",
+    ];
     starts.iter().any(|start| word.starts_with(start)) || word.ends_with("_[k]")
 }
 

@@ -11,9 +11,6 @@ use super::{Bench, FramePointers};
 use crate::command::Checked;
 use crate::{cargo, install};
 
-/// Those of the caller, for a build under sudo.
-pub const CARGO_VARIABLES: [&str; 3] = ["CARGO", "CARGO_HOME", "RUSTUP_HOME"];
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Workload {
     Steady,
@@ -24,7 +21,8 @@ pub enum Workload {
 }
 
 impl Workload {
-    pub const ALL: [Self; 5] = [Self::Steady, Self::Build, Self::Storm, Self::Threads, Self::Postgres];
+    pub const ALL: [Self; 5] =
+        [Self::Steady, Self::Build, Self::Storm, Self::Threads, Self::Postgres];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -38,13 +36,15 @@ impl Workload {
 
     /// Only our own programs can be built with frame pointers; the others run as they are shipped.
     pub fn script(self, bench: &Bench, frame_pointers: FramePointers) -> Result<String> {
-        let program = |name| bench.compile(name, frame_pointers).map(|path| path.display().to_string());
+        let program =
+            |name| bench.compile(name, frame_pointers).map(|path| path.display().to_string());
         Ok(match self {
             Self::Steady => format!("{} 33 5000", program("deep")?),
             Self::Build => {
-                let (manifest, target) = (cargo::workspace().join("Cargo.toml"), bench.folder.join("build"));
+                let (manifest, target) =
+                    (cargo::workspace().join("Cargo.toml"), bench.folder.join("build"));
                 format!(
-                    "rm -rf {1}; ${{CARGO:-cargo}} build --quiet --offline --locked --package anyhow \
+                    "rm -rf {1}; cargo build --quiet --offline --locked --package anyhow \
                      --package memchr --package libc --manifest-path {0} --target-dir {1}",
                     manifest.display(),
                     target.display()
@@ -79,7 +79,9 @@ fn database() -> Result<PathBuf> {
         install::packages(&["postgresql"])?;
         std::os::unix::fs::chown(&folder, Some(65534), Some(65534))?;
         fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
-        Command::new("sh").args(["-ec", &with_postgres(&folder, "pgbench -i -q -s 4 2>&1")]).read()?;
+        Command::new("sh")
+            .args(["-ec", &with_postgres(&folder, "pgbench -i -q -s 4 2>&1")])
+            .read()?;
     }
     Ok(folder)
 }

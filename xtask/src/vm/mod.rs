@@ -13,6 +13,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use self::initramfs::Initramfs;
+use crate::suite::Suite;
 use crate::{arm64, cargo, install, suite};
 
 /// The modules of the suite that run by default. Those left out need tools that the guest lacks,
@@ -84,27 +85,44 @@ impl Options {
 }
 
 pub fn main(arguments: &[String]) -> Result<ExitCode> {
-    Ok(run(arguments)?.into())
+    let options = Options::parse(arguments)?;
+    let suite =
+        if kernel::is_arm64(&options.kernel) { suite::build_for_arm64() } else { suite::build() }?;
+    Ok(run(&options, &suite)?.into())
+}
+
+fn tested_kernels() -> impl Iterator<Item = &'static str> {
+    kernel::names().filter(|name| !kernel::is_arm64(name))
+}
+
+fn install_emulator(is_arm64: bool) -> Result<()> {
+    let emulator = if is_arm64 { "qemu-system-arm" } else { "qemu-system-x86" };
+    install::packages(&[emulator, "busybox-static", "xz-utils"])
+}
+
+/// All that [`test`] needs from the network.
+pub fn install() -> Result<()> {
+    install_emulator(false)?;
+    tested_kernels().try_for_each(|name| kernel::fetch(name).map(drop))
 }
 
 /// Runs all the guest's tests on the default kernel, and the core of them on the others of x86-64.
-pub fn test() -> Result<()> {
-    for kernel in kernel::names().filter(|name| !kernel::is_arm64(name)) {
+pub fn test(suite: &Suite) -> Result<()> {
+    for kernel in tested_kernels() {
         eprintln!("==> Linux {kernel}");
         let filters = if kernel == DEFAULT_KERNEL { &[][..] } else { &CORE_TESTS };
         let arguments = ["--kernel", kernel].into_iter().chain(filters.iter().copied());
-        let status = run(&arguments.map(str::to_owned).collect::<Vec<_>>())?;
+        let status =
+            run(&Options::parse(&arguments.map(str::to_owned).collect::<Vec<_>>())?, suite)?;
         ensure!(status == 0, "a test failed on Linux {kernel}");
     }
     Ok(())
 }
 
 /// Returns the exit status of what ran in the guest.
-fn run(arguments: &[String]) -> Result<u8> {
-    let options = Options::parse(arguments)?;
+fn run(options: &Options, suite: &Suite) -> Result<u8> {
     let is_arm64 = kernel::is_arm64(&options.kernel);
-    let emulator = if is_arm64 { "qemu-system-arm" } else { "qemu-system-x86" };
-    install::packages(&[emulator, "busybox-static", "xz-utils"])?;
+    install_emulator(is_arm64)?;
     let kernel = kernel::fetch(&options.kernel)?;
 
     let mut image = Initramfs::default();
@@ -116,7 +134,6 @@ fn run(arguments: &[String]) -> Result<u8> {
         let name = file.file_name().with_context(|| format!("{} is no file", file.display()))?;
         image.add_file(Path::new("/opt").join(name), file)?;
     }
-    let suite = if is_arm64 { suite::build_for_arm64() } else { suite::build() }?;
     image.add_file(PILOTLIGHT, &suite.pilotlight)?;
     image.add_folder("/opt/workloads", &suite.workloads)?;
     for library in ["ld-linux-aarch64.so.1", "libc.so.6"].iter().filter(|_| is_arm64) {
@@ -131,7 +148,7 @@ fn run(arguments: &[String]) -> Result<u8> {
 
     // A folder for each run, so that guests can run side by side.
     let folder = cargo::cache(&format!("vm/run-{}", std::process::id()))?;
-    let status = qemu::boot(&kernel.image, &image, &options, &folder);
+    let status = qemu::boot(&kernel.image, &image, options, &folder);
     fs::remove_dir_all(&folder)?;
     status
 }

@@ -26,8 +26,8 @@ pub const PERF_TO_UNWIND: u64 = 0b111 << 30;
 /// The bits above these may hold a signature. The kernel puts each program's first stack at the
 /// top of its addresses, 39 to 48 bits of them, and uses more only for those who ask.
 pub fn address_bits() -> u32 {
-    // SAFETY: it takes no pointers. This entry points into the first stack.
     static BITS: std::sync::LazyLock<u32> = std::sync::LazyLock::new(|| {
+        // SAFETY: it takes no pointers. This entry points into the first stack.
         64 - unsafe { libc::getauxval(libc::AT_RANDOM) }.leading_zeros()
     });
     *BITS

@@ -80,6 +80,8 @@ impl Agent {
 pub fn agent_command(mut pilotlight: Command, folder: &str, arguments: &[&str]) -> Command {
     let has_target = arguments.iter().any(|word| ["-p", "--cgroup", "--"].contains(word));
     assert!(has_target || host::is_guest(), "with no target, it would profile the whole host");
+    // Tests sample far faster than the default budget allows. A flag still overrides this.
+    pilotlight.env("PILOTLIGHT_MAX_CPU", "100%");
     pilotlight.args(["agent", "--listen", "127.0.0.1:0", "--data-dir", folder]).args(arguments);
     pilotlight
 }

@@ -19,8 +19,10 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn start() -> Self {
-        let (files, listeners) = (Scratch::new(), [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap()));
-        let ports @ [_, clients, peers] = listeners.map(|listener| listener.local_addr().unwrap().port());
+        let (files, listeners) =
+            (Scratch::new(), [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap()));
+        let ports @ [_, clients, peers] =
+            listeners.map(|listener| listener.local_addr().unwrap().port());
         build_in(
             files.folder(),
             "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=cluster \
@@ -32,7 +34,9 @@ impl Cluster {
              --listen-peer-urls=http://127.0.0.1:{peers} --initial-advertise-peer-urls=http://127.0.0.1:{peers} \
              --initial-cluster=default=http://127.0.0.1:{peers}"
         );
-        let etcd = Process::spawn(Command::new("etcd").current_dir(files.folder()).args(options.split(' ')));
+        let etcd = Process::spawn(
+            Command::new("etcd").current_dir(files.folder()).args(options.split(' ')),
+        );
         let mut cluster = Self { server: None, _etcd: etcd, ports, files };
         cluster.kubeconfig("admin", "admin-token");
         cluster.start_server();
@@ -49,7 +53,11 @@ impl Cluster {
              --service-account-key-file=key --service-account-signing-key-file=key \
              --service-cluster-ip-range=10.0.0.0/24 --disable-admission-plugins=ServiceAccount"
         );
-        let server = Process::spawn(Command::new("kube-apiserver").current_dir(self.files.folder()).args(options.split(' ')));
+        let server = Process::spawn(
+            Command::new("kube-apiserver")
+                .current_dir(self.files.folder())
+                .args(options.split(' ')),
+        );
         wait::until("the API server", || {
             assert!(!server.has_ended(), "the API server ended");
             std::thread::sleep(std::time::Duration::from_millis(400));
@@ -85,6 +93,9 @@ impl Cluster {
     /// Returns its UID.
     pub fn create(&self, object: &Value) -> String {
         let file = self.files.write("object.json", object.to_string());
-        self.kubectl(&["create", "-f", &file, "-o", "jsonpath={.metadata.uid}"]).assert_status(0).stdout.clone()
+        self.kubectl(&["create", "-f", &file, "-o", "jsonpath={.metadata.uid}"])
+            .assert_status(0)
+            .stdout
+            .clone()
     }
 }

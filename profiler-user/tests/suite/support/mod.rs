@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod cgroup;
+pub mod cluster;
 pub mod colour;
 pub mod folded;
 pub mod history;

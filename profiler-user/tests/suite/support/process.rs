@@ -81,7 +81,7 @@ impl Process {
         wait::until("CPU time to be used", || self.cpu_time() >= goal);
     }
 
-    fn cpu_time(&self) -> Duration {
+    pub fn cpu_time(&self) -> Duration {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
         let (_, after_name) = stat.rsplit_once(") ").unwrap();
         let user_and_system = after_name.split(' ').skip(11).take(2);
