@@ -1,0 +1,42 @@
+// The profile inside an .html file as a source.
+
+import { compileMatchers } from "./matchers.js";
+import { Profile } from "./profile.js";
+import { foldedText, speedscopeText } from "./writers.js";
+
+/** @import {Query, Source, TreeDocument} from "./types.js" */
+
+/** For each label set, whether it matches; null if all do. @param {TreeDocument} doc @param {string} match */
+export function keptLabels(doc, match) {
+  return match ? doc.label_sets.map(compileMatchers(match)) : null;
+}
+
+/** @param {{version: string, trees: TreeDocument[], pprof?: string}} embedded @returns {Source} */
+export function offlineSource({ version, trees, pprof }) {
+  /** @param {Query} query */
+  const treeOf = ({ event }) => {
+    const doc = event ? trees.find((tree) => tree.event.name === event) : trees[0];
+    if (!doc) throw new Error(event ? `this file has no samples of the event \`${event}\`` : "this file has no samples");
+    return { ...doc, events: trees.map((tree) => tree.event.name) };
+  };
+  /** @param {string[]} texts */
+  const distinct = (texts) => [...new Set(texts)].sort();
+  return {
+    about: async () => ({ mode: "offline", version, host: trees[0]?.title ?? "", files: [] }),
+    async tree(query) {
+      // Refuses a bad filter here, as a server would.
+      compileMatchers(String(query.match));
+      return treeOf(query);
+    },
+    labels: async (query) => distinct(treeOf(query).label_sets.flatMap(Object.keys)),
+    values: async (label, query) =>
+      distinct(treeOf(query).label_sets.filter((set) => Object.hasOwn(set, label)).map((set) => set[label])),
+    formats: (isDiff) => [...(pprof ? ["pprof"] : []), "folded", ...(isDiff ? [] : ["speedscope"])],
+    async download(format, query) {
+      if (format === "pprof") return new Blob([Uint8Array.from(atob(pprof ?? ""), (byte) => byte.charCodeAt(0))]);
+      const doc = treeOf(query);
+      const profile = new Profile(doc, { keptLabels: keptLabels(doc, String(query.match)) });
+      return new Blob([format === "folded" ? foldedText(profile) : speedscopeText(profile)]);
+    },
+  };
+}

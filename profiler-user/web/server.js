@@ -1,0 +1,42 @@
+// The HTTP API as a source. URLs are relative, for the sake of proxies that add a prefix.
+
+import { encode } from "./state.js";
+import { askForToken, token } from "./token.js";
+
+/** @import {Query, Source, Timeline} from "./types.js" */
+
+/** @param {string} route @param {Query} query @param {RequestInit} options */
+async function request(route, query = {}, options = {}) {
+  for (;;) {
+    const sent = token.get();
+    const headers = { ...options.headers, ...(sent && { Authorization: `Bearer ${sent}` }) };
+    const response = await fetch(`api/v1/${route}?${encode(query)}`, { ...options, headers }).catch((cause) => {
+      throw new Error("pilotlight does not answer; check that it is still running", { cause });
+    });
+    if (response.ok) return response;
+    if (response.status === 401 && (token.get() !== sent || (await askForToken()))) continue;
+    const refusal = await response.json().catch(() => null);
+    throw new Error(refusal?.error ?? `the server answered with status ${response.status}`);
+  }
+}
+
+/** @param {Parameters<typeof request>} parts */
+const json = async (...parts) => (await request(...parts)).json();
+
+/** @type {Source} */
+export const server = {
+  about: () => json("about"),
+  tree: (query, signal) => json("tree", query, { signal }),
+  labels: async (query) => (await json("labels", query)).labels,
+  values: async (label, query) => (await json(`label/${encodeURIComponent(label)}/values`, query)).values,
+  formats: (isDiff) => ["html", "svg", "pprof", "folded", isDiff ? "json" : "speedscope"],
+  download: async (format, query, isDiff) => (await request(isDiff ? "diff" : "profile", { ...query, format })).blob(),
+};
+
+/** @param {Query} query @param {AbortSignal} signal @returns {Promise<Timeline>} */
+export const fetchTimeline = (query, signal) => json("timeline", query, { signal });
+
+/** Gives the name under which the file is kept. @param {File} body @returns {Promise<string>} */
+export async function upload(body) {
+  return (await json("files", { name: body.name }, { method: "POST", headers: { "Pilotlight-Upload": "1" }, body })).name;
+}

@@ -1,0 +1,150 @@
+// The table of functions. Rows are added as it scrolls.
+
+import { button, byId, fill, make } from "./dom.js";
+import { amount, grouped, growth, percent, printable, signedAmount } from "./format.js";
+import { searchPattern } from "./search.js";
+import { memo } from "./slot.js";
+import { currentState, update } from "./state.js";
+import { splitFunctionId } from "./symbols.js";
+
+/** @import {Profile, Row} from "./profile.js" */
+/** @import {State} from "./state.js" */
+
+/**
+ * @typedef {object} Column
+ * @property {string} key
+ * @property {string} title
+ * @property {(a: Row, b: Row) => number} compare
+ * @property {(row: Row) => HTMLElement} cell
+ */
+
+const ROWS_AT_ONCE = 80;
+
+/** A figure over a bar. @param {string} text @param {number} share @param {string} className */
+export function barCell(text, share, className = "") {
+  const cell = make("td", `bar ${className}`, text);
+  cell.style.setProperty("--share", `${Math.min(100, 100 * share || 0)}%`);
+  return cell;
+}
+
+/** @param {string} id */
+export function functionName(id) {
+  const { name, isKernel } = splitFunctionId(id);
+  const label = make("span", "function", make("span", "name", name), isKernel && make("span", "tag", "kernel"));
+  label.title = printable(name);
+  return label;
+}
+
+/** @param {Profile} profile @returns {Column[]} */
+function plainColumns({ whole, unit }) {
+  /** @param {"self" | "total"} key @param {string} title @returns {Column} */
+  const share = (key, title) => ({
+    key, title,
+    compare: (a, b) => b[key] - a[key] || b.total - a.total,
+    cell: (row) => barCell(percent(row[key], whole), row[key] / whole, key),
+  });
+  const self = share("self", "Self");
+  return [
+    self,
+    { ...self, key: "amount", title: unit === "nanoseconds" ? "Time" : "Amount", cell: (row) => make("td", "faint", amount(row.self, unit)) },
+    share("total", "Total"),
+  ];
+}
+
+/** @param {Profile} profile @returns {Column[]} */
+function diffColumns({ rows, unit }) {
+  const selfChange = (/** @type {Row} */ row) => row.self - row.selfBefore;
+  const totalChange = (/** @type {Row} */ row) => row.total - row.totalBefore;
+  /** @param {(row: Row) => number} changeOf @returns {Column["cell"]} */
+  const changeCell = (changeOf) => {
+    const largest = rows.reduce((most, row) => Math.max(most, Math.abs(changeOf(row))), 0);
+    return (row) => barCell(signedAmount(changeOf(row), unit), Math.abs(changeOf(row)) / largest, changeOf(row) > 0 ? "grew" : "shrank");
+  };
+  const ratio = (/** @type {Row} */ row) => (row.self === row.selfBefore ? 1 : Math.min(row.self / row.selfBefore, Number.MAX_VALUE));
+  /** @param {(row: Row) => number} measure @returns {Column["compare"]} */
+  const realFirst = (measure) => (a, b) => Number(b.isSignificant) - Number(a.isSignificant) || measure(b) - measure(a);
+  return [
+    { key: "self", title: "Δ Self", compare: realFirst((row) => Math.abs(selfChange(row))), cell: changeCell(selfChange) },
+    { key: "growth", title: "Growth", compare: realFirst(ratio), cell: (row) => make("td", "faint", growth(row.selfBefore, row.self)) },
+    { key: "total", title: "Δ Total", compare: (a, b) => Math.abs(totalChange(b)) - Math.abs(totalChange(a)), cell: changeCell(totalChange) },
+  ];
+}
+
+/** @type {Column} */
+const NAME = {
+  key: "name", title: "Function",
+  compare: (a, b) => Number(a.id > b.id) - Number(a.id < b.id),
+  cell: (row) => make("td", "", make("button", "plain", functionName(row.id))),
+};
+
+export class Table {
+  #scroller = byId("functions");
+  /** @type {Row[]} */ #rows = [];
+  /** @type {Column[]} */ #columns = [];
+  /** @type {Map<string, HTMLElement>} */ #elements = new Map();
+  #isDiff = false;
+  #chosen = "";
+  #pointed = "";
+  #onPoint;
+  #rewind = memo((/** @type {string} */ _order) => this.#scroller.scrollTo(0, 0));
+
+  /** @param {(id: string) => void} onPoint Told the function under the pointer. */
+  constructor(onPoint) {
+    this.#onPoint = onPoint;
+    const scroller = this.#scroller;
+    scroller.addEventListener("pointerleave", () => onPoint(""));
+    scroller.addEventListener("scroll", () => {
+      if (scroller.scrollTop + 2 * scroller.clientHeight > scroller.scrollHeight) this.#extend(ROWS_AT_ONCE);
+    });
+  }
+
+  /** @param {Profile} profile @param {State} state */
+  render(profile, state) {
+    this.#rewind(`${state.sort} ${state.search}`);
+    this.#list(profile, state.sort, state.search);
+    this.#elements.get(this.#chosen)?.classList.remove("chosen");
+    this.#elements.get((this.#chosen = state.function))?.classList.add("chosen");
+  }
+
+  /** Highlights a function that is pointed at elsewhere. @param {string} id */
+  mark(id) {
+    this.#elements.get(this.#pointed)?.classList.remove("pointed");
+    this.#elements.get((this.#pointed = id))?.classList.add("pointed");
+  }
+
+  #list = memo((/** @type {Profile} */ profile, /** @type {string} */ sort, /** @type {string} */ search) => {
+    this.#isDiff = profile.isDiff;
+    this.#columns = [NAME, ...(profile.isDiff ? diffColumns(profile) : plainColumns(profile))];
+    const sorted = this.#columns.find(({ key }) => key === sort) ?? this.#columns[1];
+    const pattern = searchPattern(search);
+    this.#rows = profile.rows.filter(({ id }) => !pattern || pattern.test(splitFunctionId(id).name)).sort(sorted.compare);
+    fill(byId("function-head"), ...this.#columns.map((column) => {
+      const count = column === NAME && make("span", "count", grouped(this.#rows.length));
+      const head = make("th", "", button("plain", () => update({ sort: column.key }), column.title, count));
+      if (column === sorted) head.ariaSort = column === NAME ? "ascending" : "descending";
+      return head;
+    }));
+    const { scrollTop } = this.#scroller;
+    const count = Math.max(ROWS_AT_ONCE, scrollTop ? this.#elements.size : 0);
+    this.#elements.clear();
+    fill(byId("function-rows"));
+    this.#extend(count);
+    this.#scroller.scrollTop = scrollTop;
+    byId("no-functions").hidden = this.#rows.length > 0;
+  });
+
+  /** @param {number} count */
+  #extend(count) {
+    for (const row of this.#rows.slice(this.#elements.size, this.#elements.size + count)) {
+      const element = make("tr", row.id === this.#chosen ? "chosen" : "", ...this.#columns.map(({ cell }) => cell(row)));
+      if (this.#isDiff && !row.isSignificant) {
+        element.classList.add("noise");
+        element.title = "The change of self time is within sampling noise";
+      }
+      element.addEventListener("pointerenter", () => this.#onPoint(row.id));
+      element.addEventListener("click", () => update({ function: currentState().function === row.id ? "" : row.id }));
+      this.#elements.set(row.id, element);
+      byId("function-rows").append(element);
+    }
+  }
+}

@@ -1,0 +1,65 @@
+// The shapes of the API's answers, which docs/api.md describes.
+
+/**
+ * @typedef {object} TreeDocument
+ * @property {string} title
+ * @property {number | null} since_ms
+ * @property {number | null} until_ms
+ * @property {string[]} warnings
+ * @property {{name: string, unit: string, title: string}} event
+ * @property {string[]} events
+ * @property {{samples: number, weight: number}} total
+ * @property {number} lost
+ * @property {number} truncated
+ * @property {number} unnamed
+ * @property {{path: string, weight: number}[]} unnamed_files
+ * @property {number | null} matched
+ * @property {boolean} is_pruned
+ * @property {string[]} names
+ * @property {string[]} files
+ * @property {Record<"name" | "kind" | "file" | "line" | "self", number[]>} frames
+ * @property {Record<"name" | "kernel" | "self" | "total", number[]>} functions
+ * @property {Record<"parent" | "frame", number[]>} nodes
+ * @property {Record<"node" | "labels" | "weight", number[]> & {before?: number[] | null}} samples
+ * @property {Record<string, string>[]} label_sets
+ * @property {Comparison | null} comparison
+ */
+
+/**
+ * @typedef {object} Comparison
+ * @property {string} normalization
+ * @property {number} scale
+ * @property {number} before_total
+ * @property {number} after_total
+ * @property {(Record<`${"before" | "after"}_${"self" | "total"}`, number>
+ *   & {name: string, significant: boolean})[]} functions
+ */
+
+/**
+ * @typedef {object} Timeline
+ * @property {string} event
+ * @property {string} unit
+ * @property {number} start_ms
+ * @property {number} step_ms
+ * @property {number[]} sampled_ms
+ * @property {{name: string, values: number[]}[]} series
+ */
+
+/** @typedef {{mode: "agent" | "view" | "offline", version: string, host: string, files: string[]}} About */
+
+/** @typedef {Record<string, string | string[]>} Query */
+
+/** @typedef {{since: number, until: number}} Span Unix milliseconds. */
+
+/**
+ * Where profiles come from: a server, or the page itself.
+ * @typedef {object} Source
+ * @property {() => Promise<About>} about
+ * @property {(query: Query, signal: AbortSignal) => Promise<TreeDocument>} tree
+ * @property {(query: Query) => Promise<string[]>} labels
+ * @property {(label: string, query: Query) => Promise<string[]>} values
+ * @property {(isDiff: boolean) => string[]} formats
+ * @property {(format: string, query: Query, isDiff: boolean) => Promise<Blob>} download
+ */
+
+export {};

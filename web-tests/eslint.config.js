@@ -1,0 +1,31 @@
+import js from "@eslint/js";
+import globals from "globals";
+
+const MARKUP_SINKS = ["innerHTML", "outerHTML", "insertAdjacentHTML", "setHTMLUnsafe", "srcdoc"];
+
+export default [
+  js.configs.recommended,
+  {
+    rules: {
+      "eqeqeq": "error",
+      "no-eval": "error",
+      "no-shadow": "error",
+      "no-unused-vars": ["error", { argsIgnorePattern: "^_" }],
+      "no-var": "error",
+      "prefer-const": ["error", { destructuring: "all" }],
+    },
+  },
+  {
+    files: ["profiler-user/web/*.js"],
+    languageOptions: { globals: globals.browser },
+    rules: {
+      "no-console": "error",
+      "no-restricted-properties": ["error", ...MARKUP_SINKS.map((property) => ({ property, message: "Names must stay text: use dom.js." }))],
+    },
+  },
+  {
+    // Tests hold functions that run in the page.
+    files: ["web-tests/**/*.js"],
+    languageOptions: { globals: { ...globals.node, ...globals.browser } },
+  },
+];
