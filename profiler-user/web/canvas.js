@@ -15,6 +15,8 @@ export function freshContext(canvas, fontPx) {
   context.reset();
   context.scale(devicePixelRatio, devicePixelRatio);
   context.font = `${fontPx}px ${getComputedStyle(canvas).fontFamily}`;
+  // No ligatures, which would turn the x of 0x1f into a times sign.
+  context.textRendering = "optimizeSpeed";
   context.textBaseline = "middle";
   return { context, width, height };
 }

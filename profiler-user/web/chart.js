@@ -64,8 +64,9 @@ export function paintChart(canvas, { start_ms, step_ms, sampled_ms }, span, laye
   }
   context.textAlign = "center";
   for (const { ms, text } of ticks(span, Math.max(2, (width - LEFT_PX) / TICK_GAP_PX))) {
+    if (xOf(ms) + context.measureText(text).width / 2 > width) break;
     context.fillRect(xOf(ms), floor, 1, 3);
-    if (xOf(ms) + context.measureText(text).width / 2 < width) context.fillText(text, xOf(ms), floor + 11);
+    context.fillText(text, xOf(ms), floor + 11);
   }
   sampled_ms.forEach((sampled, step) => {
     const [left, right] = [step, step + 1].map((edge) => xOf(start_ms + edge * step_ms));

@@ -2,7 +2,9 @@
 
 import { freshContext, snap } from "./canvas.js";
 import { growth, percent, printable } from "./format.js";
+import { shortNames } from "./names.js";
 import { changeColour, frameColour, palette } from "./palette.js";
+import { MARKER } from "./symbols.js";
 
 /** @import {Box, Placed} from "./boxes.js" */
 /** @import {Profile} from "./profile.js" */
@@ -15,17 +17,25 @@ const MIN_LETTER_PX = 3;
 /** A smaller change is grey, or noise would colour every narrow box. */
 const COLOURED_SIGMAS = 2;
 
-/** @param {Profile} profile @param {Box} box */
-function colourOf(profile, { symbol, total, totalBefore }) {
-  if (!profile.isDiff) return frameColour(profile.symbols.kinds[symbol], profile.symbols.names[symbol]);
-  return profile.sigmas(totalBefore, total) < COLOURED_SIGMAS ? palette().muted : changeColour(totalBefore, total);
+/** Of a box and its text. A match must not be as grey as what has faded. @param {Profile} profile @param {Box} box @param {boolean} isMatch */
+function coloursOf(profile, { symbol, total, totalBefore }, isMatch) {
+  const { ink, matched, muted, text } = palette();
+  const kind = profile.symbols.kinds[symbol];
+  if (profile.isDiff && profile.sigmas(totalBefore, total) >= COLOURED_SIGMAS) return [changeColour(totalBefore, total), text];
+  if (!profile.isDiff && kind !== MARKER) return [frameColour(kind, profile.symbols.names[symbol]), ink];
+  return isMatch ? [matched, ink] : [muted, text];
 }
 
 /** @param {CanvasRenderingContext2D} context @param {Profile} profile @param {Placed} placed @param {number} y */
 function paintLabel(context, profile, { box, x, width }, y) {
   const room = width - 2 * PADDING_PX;
-  let name = printable(profile.symbols.names[box.symbol].slice(0, room / MIN_LETTER_PX + 1));
-  let used = context.measureText(name).width;
+  const whole = profile.symbols.names[box.symbol];
+  let [name, used] = ["", Infinity];
+  for (const form of [whole, ...shortNames(whole)]) {
+    if (used <= room) break;
+    name = printable(form.slice(0, room / MIN_LETTER_PX + 1));
+    used = context.measureText(name).width;
+  }
   if (used <= room) {
     const figure = profile.isDiff ? growth(box.totalBefore, box.total) : percent(box.total, profile.whole);
     const figureX = room - context.measureText(figure).width;
@@ -59,13 +69,13 @@ export function paintFlame(canvas, { profile, rows, scroll, matches, marked }) {
     const [left, top] = [snap(x), snap(depth * ROW_PX - scroll)];
     const across = snap(x + width) - left - (width > 3 ? 1 : 0);
     const isFaded = matches && !matches[box.symbol];
-    context.fillStyle = isFaded ? colours.muted : colourOf(profile, box);
-    if (matches?.[box.symbol] && context.fillStyle === colours.muted) context.fillStyle = colours.kinds[5][0];
+    const [fill, ink] = isFaded ? [colours.muted, colours.faint] : coloursOf(profile, box, Boolean(matches));
+    context.fillStyle = fill;
     context.fillRect(left, top, across, ROW_PX - 1);
     if (profile.symbols.functions[box.symbol] === markedFunction) {
       context.strokeRect(left + 0.75, top + 0.75, Math.max(0, across - 1.5), ROW_PX - 2.5);
     }
-    context.fillStyle = isFaded ? colours.faint : colours.text;
+    context.fillStyle = ink;
     if (width >= MIN_LABEL_PX) paintLabel(context, profile, placed, top + ROW_PX / 2);
   }
 }

@@ -3,7 +3,7 @@
 import { repaintOnChange } from "./canvas.js";
 import { paintChart, shownSpan } from "./chart.js";
 import { button, byId, fill, make, onClick, typed } from "./dom.js";
-import { amount, growth, percent, place, printable, signedAmount, threeDigits } from "./format.js";
+import { amount, growth, percent, place, printable, signedAmount } from "./format.js";
 import { palette } from "./palette.js";
 import { memo } from "./slot.js";
 import { update } from "./state.js";
@@ -82,8 +82,7 @@ export class Inspector {
     if (!this.#shown?.share || this.#canvas.clientWidth === 0) return;
     const { share: [part, all], state } = this.#shown;
     const values = all.sampled_ms.map((_, step) => Math.min(100, (100 * sumAt(part, step)) / sumAt(all, step)) || 0);
-    const peak = `peak ${threeDigits(Math.max(...values))}%`;
-    fill(byId("share-peak"), peak);
+    fill(byId("share-peak"), `peak ${percent(Math.max(...values), 100)}`);
     paintChart(this.#canvas, all, shownSpan(all, state), [{ values, colour: palette().accent }], (value) => `${value}%`);
   }
 }

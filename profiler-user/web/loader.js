@@ -7,7 +7,7 @@ import { escapeRegex, searchPattern } from "./search.js";
 import { fetchTimeline } from "./server.js";
 import { Slot, memo } from "./slot.js";
 import { hasBaseline, selectionOf } from "./state.js";
-import { MARKER, splitFunctionId, splitStep } from "./symbols.js";
+import { PRUNED, splitFunctionId, splitStep } from "./symbols.js";
 import { parseSpan, spanParameters } from "./time.js";
 
 /** @import {State} from "./state.js" */
@@ -20,9 +20,9 @@ const MAX_THROUGH_CHARACTERS = 12_000;
 const TIMELINE_POINTS = "450";
 const SHARE_POINTS = "120";
 
-/** The last functions on a zoom path. @param {string[]} zoom */
+/** The last names on a zoom path. @param {string[]} zoom */
 function throughOf(zoom) {
-  const names = zoom.map(splitStep).filter(({ kind }) => kind !== MARKER).map(({ name }) => name);
+  const names = zoom.map((step) => splitStep(step).name).filter((name) => name !== PRUNED);
   let characters = 0;
   return [...new Set(names.reverse())]
     .slice(0, MAX_THROUGH)

@@ -94,7 +94,7 @@ async function start(source) {
   try {
     run(source, await source.about());
   } catch (error) {
-    showMessage("pilotlight cannot be reached", [messageOf(error)], [button("", () => location.reload(), "Try again")]);
+    showMessage("This cannot be shown", [messageOf(error)], [button("", () => location.reload(), "Try again")]);
     document.body.ariaBusy = "false";
   }
 }

@@ -50,7 +50,8 @@ export function renderNotices(state, about, { profile, error, problems, isStale 
   } else if (error) {
     showMessage("This cannot be shown", [error], [...waysOut(state, about), button("", retry, "Try again")]);
   } else if (profile) {
-    const reasons = profile.doc.warnings.length > 0 ? profile.doc.warnings : ["Nothing that was sampled fits this selection."];
+    // The last warning is the most specific.
+    const reasons = profile.doc.warnings.length > 0 ? profile.doc.warnings.toReversed() : ["Nothing that was sampled fits this selection."];
     showMessage("No samples", reasons, waysOut(state, about));
   } else if (isStale) {
     showMessage("Loading…", about.mode === "agent" ? ["A shorter range or a filter is quicker."] : [], []);

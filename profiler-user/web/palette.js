@@ -4,10 +4,10 @@ import { isDark } from "./theme.js";
 
 const SHADES = 8;
 const CHANGE_LEVELS = 6;
-/** For each kind: hue, spread of hues, saturation, and lightness in the light and the dark theme. */
+/** For each kind of function: hue, spread of hues, saturation, and lightness in the light and the dark theme. */
 const KIND_COLOURS = [
-  [27, 22, 88, 74, 39], [50, 8, 78, 78, 32], [212, 18, 72, 79, 41], [140, 24, 48, 73, 33],
-  [285, 26, 58, 82, 44], [20, 0, 8, 78, 36], [220, 0, 16, 89, 25],
+  [24, 16, 90, 77, 66], [52, 6, 85, 79, 68], [212, 16, 78, 80, 69], [140, 24, 50, 75, 62],
+  [285, 26, 60, 83, 73], [20, 0, 8, 80, 62],
 ];
 const SERIES_HUES = [212, 28, 160, 280, 350, 48, 188, 100, 320, 245, 12];
 
@@ -27,15 +27,17 @@ function build(dark) {
   });
   return {
     text: dark ? "#f4f1ec" : "#1c1a17",
+    ink: "#1c1a17",
+    matched: "#aab4c4",
     faint: dark ? "#98a0ac" : "#69707c",
     grid: dark ? "#2a2e36" : "#e7e9ed",
-    muted: dark ? "#2c3038" : "#e9ebef",
+    muted: dark ? "#323741" : "#e6e9ee",
     accent: dark ? "#f0914a" : "#d9631a",
     grew: ramp(26),
     shrank: ramp(212),
     kinds: KIND_COLOURS.map(([hue, spread, saturation, light, deep]) => Array.from({ length: SHADES }, (_, shade) => {
       const lightness = (dark ? deep : light) + (spread ? (((shade * 3) % SHADES) - SHADES / 2) * 0.9 : 0);
-      return `hsl(${hue + spread * (shade / SHADES - 0.5)} ${saturation * (dark ? 0.66 : 1)}% ${lightness}%)`;
+      return `hsl(${hue + spread * (shade / SHADES - 0.5)} ${saturation * (dark ? 0.72 : 1)}% ${lightness}%)`;
     })),
   };
 }
@@ -62,6 +64,6 @@ export function seriesColours(names) {
     let index = hash(name) % 4;
     while (taken.has(index)) index = (index + 1) % SERIES_HUES.length;
     taken.add(index);
-    return `hsl(${SERIES_HUES[index]} ${isDark() ? "48% 52%" : "62% 60%"})`;
+    return `hsl(${SERIES_HUES[index]} ${isDark() ? "45% 56%" : "58% 62%"})`;
   });
 }

@@ -33,7 +33,7 @@ export function renderStatus(profile) {
   const total = profile.isDiff ? `${amount(wholeBefore, unit)} → ${amount(whole, unit)} (${growth(wholeBefore, whole)})` : amount(whole, unit);
   const facts = [
     !profile.shape.keptLabels && `${grouped(doc.total.samples)} samples`,
-    doc.event.title,
+    doc.event.title !== "samples" && doc.event.title,
     doc.since_ms && doc.until_ms && spanText({ since: doc.since_ms, until: doc.until_ms }),
   ];
   fill(byId("summary"), make("b", "", total), ...facts.map((fact) => (fact ? ` · ${fact}` : false)));

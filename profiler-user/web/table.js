@@ -2,6 +2,7 @@
 
 import { button, byId, fill, make } from "./dom.js";
 import { amount, grouped, growth, percent, printable, signedAmount } from "./format.js";
+import { shortNames } from "./names.js";
 import { searchPattern } from "./search.js";
 import { memo } from "./slot.js";
 import { currentState, update } from "./state.js";
@@ -19,8 +20,9 @@ import { splitFunctionId } from "./symbols.js";
  */
 
 const ROWS_AT_ONCE = 80;
+const LONG_NAME_CHARACTERS = 32;
 
-/** A figure over a bar. @param {string} text @param {number} share @param {string} className */
+/** A figure with a bar under it. @param {string} text @param {number} share @param {string} className */
 export function barCell(text, share, className = "") {
   const cell = make("td", `bar ${className}`, text);
   cell.style.setProperty("--share", `${Math.min(100, 100 * share || 0)}%`);
@@ -30,19 +32,27 @@ export function barCell(text, share, className = "") {
 /** @param {string} id */
 export function functionName(id) {
   const { name, isKernel } = splitFunctionId(id);
-  const label = make("span", "function", make("span", "name", name), isKernel && make("span", "tag", "kernel"));
+  const short = name.length > LONG_NAME_CHARACTERS && shortNames(name)[0];
+  const label = make("span", "function", make("span", "name", short || name),
+    short ? make("span", "whole", name) : false, isKernel && make("span", "tag", "kernel"));
   label.title = printable(name);
   return label;
 }
 
+/** @param {Row[]} rows @param {(row: Row) => number} measure */
+const largestOf = (rows, measure) => rows.reduce((most, row) => Math.max(most, Math.abs(measure(row))), 0);
+
 /** @param {Profile} profile @returns {Column[]} */
-function plainColumns({ whole, unit }) {
+function plainColumns({ rows, whole, unit }) {
   /** @param {"self" | "total"} key @param {string} title @returns {Column} */
-  const share = (key, title) => ({
-    key, title,
-    compare: (a, b) => b[key] - a[key] || b.total - a.total,
-    cell: (row) => barCell(percent(row[key], whole), row[key] / whole, key),
-  });
+  const share = (key, title) => {
+    const largest = largestOf(rows, (row) => row[key]);
+    return {
+      key, title,
+      compare: (a, b) => b[key] - a[key] || b.total - a.total,
+      cell: (row) => barCell(percent(row[key], whole), row[key] / largest, key),
+    };
+  };
   const self = share("self", "Self");
   return [
     self,
@@ -57,7 +67,7 @@ function diffColumns({ rows, unit }) {
   const totalChange = (/** @type {Row} */ row) => row.total - row.totalBefore;
   /** @param {(row: Row) => number} changeOf @returns {Column["cell"]} */
   const changeCell = (changeOf) => {
-    const largest = rows.reduce((most, row) => Math.max(most, Math.abs(changeOf(row))), 0);
+    const largest = largestOf(rows, changeOf);
     return (row) => barCell(signedAmount(changeOf(row), unit), Math.abs(changeOf(row)) / largest, changeOf(row) > 0 ? "grew" : "shrank");
   };
   const ratio = (/** @type {Row} */ row) => (row.self === row.selfBefore ? 1 : Math.min(row.self / row.selfBefore, Number.MAX_VALUE));

@@ -1,0 +1,119 @@
+// The page on a real agent, which samples a real process.
+
+import assert from "node:assert/strict";
+import { once } from "node:events";
+import { after, test } from "node:test";
+
+import { eventually } from "../support/browser.js";
+import { compile, scratchFile, start, startAgent, until } from "../support/processes.js";
+import { THROUGH_PROXY, openTab, openUnsettled } from "../support/suite.js";
+
+const TOKEN = "a-token-for-the-tests-of-the-page";
+const service = start(compile("web-tests/support/spiky.c", "spiky"));
+const agent = await startAgent([service.child.pid], "-F", "499", "--token-file", scratchFile("token", TOKEN));
+after(() => Promise.all([agent.stop(), service.stop()]));
+
+/** Lasts until a window that began in it has been closed with samples, so it has a window to itself. */
+async function quietTime() {
+  const since = Date.now();
+  const beyondWindow = since + 1500;
+  await until("the quiet time has samples", async () => {
+    if (Date.now() <= beyondWindow) return false;
+    const tree = await (await fetch(`${agent.url}api/v1/tree?since=${since}`)).json();
+    return tree.total.samples >= 100;
+  });
+  return { since, until: Date.now() };
+}
+
+/** Lasts until the open window, which holds all before now, has been closed. */
+async function windowEdge() {
+  const now = Date.now();
+  await until("a window closes", async () => {
+    const later = Date.now() - 2;
+    return (await (await fetch(`${agent.url}api/v1/tree?since=${later}`)).json()).since_ms > now + 100;
+  });
+}
+
+const quiet = await quietTime();
+await windowEdge();
+const spike = { since: Date.now() };
+service.child.stdin.write("1000\n");
+await once(service.child.stdout, "data");
+spike.until = Date.now();
+await windowEdge();
+const shown = { since: Math.floor(quiet.since / 1000) * 1000, until: Math.ceil(Date.now() / 1000) * 1000 };
+const linkTo = ({ since, until: end }) => `${agent.url}?since=${since}&until=${end}`;
+const parameter = (tab, name) => new URL(tab.page.url()).searchParams.get(name);
+const functionsOf = async (tab) => (await tab.rows()).map(([name]) => name);
+
+test("a spike is found by dragging, compared with the quiet time, and seen again from the link", async (t) => {
+  const tab = await openTab(t, linkTo(shown));
+  assert.equal(await tab.text("#legend"), "spiky");
+
+  await tab.drag(quiet, shown);
+  assert.ok((await functionsOf(tab)).includes("serve_request"));
+  assert.ok(!(await functionsOf(tab)).includes("rebuild_index"));
+  await tab.drag(spike, shown);
+  assert.ok(Math.abs(parameter(tab, "since") - spike.since) < (shown.until - shown.since) / 100);
+  assert.equal((await functionsOf(tab))[0], "rebuild_index");
+
+  await tab.choose("rebuild_index");
+  assert.deepEqual(await tab.rows("#callers"), [["main", "100%"]]);
+  assert.match((await tab.rows("#lines"))[0][0], /^spiky\.c:\d+$/);
+  assert.ok(Number(/[\d.]+/.exec(await tab.text("#share-peak"))) > 50);
+
+  await tab.drag(quiet, shown, { isBaseline: true });
+  const [name, change, growth] = (await tab.rows())[0];
+  assert.deepEqual([name, change[0], growth], ["rebuild_index", "+", "new"]);
+
+  const look = async (at) => [await at.rows(), await at.boxes(1), await at.text("#inspected"), await at.page.locator("#brush").boundingBox()];
+  const seen = await look(tab);
+  assert.deepEqual(await look(await openTab(t, tab.page.url())), seen);
+  assert.equal(JSON.parse(await tab.download(".json")).functions[0].name, "rebuild_index");
+
+  await tab.page.goBack();
+  await eventually(() => tab.page.isVisible("#baseline"), false);
+});
+
+test("labels complete, and a filter that matches nothing says what exists", async (t) => {
+  const tab = await openTab(t, linkTo(shown));
+  const offers = () => tab.page.locator("#match-completions li").allTextContents();
+  await tab.press("f", "c", "o", "m");
+  await eventually(offers, ["comm"]);
+  await tab.press("Tab");
+  await eventually(offers, ["spiky"]);
+  await tab.press("ArrowDown", "Enter");
+  assert.equal(parameter(tab, "match"), 'comm="spiky"');
+
+  await tab.enter("#match", 'comm="spike"');
+  assert.match(await tab.text("#message"), /No samples.*did you mean `spiky`/);
+  await tab.enter("#match", 'comm="');
+  assert.match(await tab.text("#message"), /closing quote is missing/);
+  await tab.click("text=Clear the filter");
+  await tab.page.selectOption("#group-by", "pid");
+  await tab.settled();
+  assert.deepEqual([await tab.text("#legend"), ...(await tab.names(1))], Array(2).fill(String(service.child.pid)));
+});
+
+test("live mode takes in new samples", async (t) => {
+  const tab = await openTab(t, linkTo(spike));
+  await tab.click("#range");
+  await tab.click("#quick-ranges >> text='1h'");
+  await tab.press("l");
+  assert.deepEqual([parameter(tab, "since"), parameter(tab, "until"), await tab.text("#range")], ["1h", null, "Last 1h"]);
+  const samples = async () => Number(/([\d,]+) samples/.exec(await tab.text("#summary"))[1].replaceAll(",", ""));
+  const first = await samples();
+  await until("there are more samples", async () => (await samples()) > first);
+});
+
+test("the token is asked for until it is right, and stays out of the URL", async (t) => {
+  const tab = await openUnsettled(t, linkTo(spike), THROUGH_PROXY);
+  await tab.page.fill("#token", "wrong");
+  await tab.page.keyboard.press("Enter");
+  await tab.page.waitForSelector("#token-refused");
+  await tab.enter("#token", TOKEN);
+  assert.equal((await functionsOf(tab))[0], "rebuild_index");
+  await tab.reload();
+  assert.match(String(await tab.download(".folded")), /^spiky;.*;main;rebuild_index \d+$/m);
+  assert.ok(![tab.page.url(), ...tab.requests].some((url) => url.includes(TOKEN)));
+});

@@ -1,0 +1,64 @@
+// What people type: matchers, times and searches; and the names that compilers make.
+
+import assert from "node:assert/strict";
+import { test } from "node:test";
+
+import { compileMatchers, requiredValue, unfinishedMatcher, withLabel } from "../../profiler-user/web/matchers.js";
+import { shortNames } from "../../profiler-user/web/names.js";
+import { searchPattern } from "../../profiler-user/web/search.js";
+import { ageText, parseAge, parseSpan, parseTime } from "../../profiler-user/web/time.js";
+import { seededRandom } from "../support/stacks.js";
+
+test("matchers accept what Prometheus's do", () => {
+  const cases = [
+    ['comm="api"', true], ["{ comm = api , pid != '7' }", true], ['comm=~"ap"', false], ["comm=~`a.*|b`", true],
+    ['comm!~"a.*"', false], ['pod=""', true], ['constructor=""', true], ["{}", true], ['comm="api",pid="7"', false],
+  ];
+  for (const [text, expected] of cases) assert.equal(compileMatchers(text)({ comm: "api", pid: "8" }), expected, text);
+  for (const text of ["comm", 'comm="api', 'comm="a" pid="7"', 'comm=~"("']) assert.throws(() => compileMatchers(text), Error, text);
+});
+
+test("any value survives being written into a matcher", () => {
+  const [random, letters] = [seededRandom(1), [...'"\'`\\,{}=~ \nn.']];
+  for (let round = 0; round < 500; round++) {
+    const value = Array.from({ length: random(8) }, () => letters[random(letters.length)]).join("");
+    const text = withLabel('pid=~"\\d+",comm="old"', "comm", value);
+    assert.equal(requiredValue(text, "comm"), value);
+    assert.ok(compileMatchers(text)({ pid: "12", comm: value }), text);
+  }
+});
+
+test("completion knows whether a label or a value is being typed", () => {
+  assert.deepEqual(unfinishedMatcher('pid="1,2", co'), { start: 'pid="1,2", ', label: "co", operator: "", typed: "co" });
+  assert.deepEqual(unfinishedMatcher('comm!="a,b'), { start: "", label: "comm", operator: "!=", typed: "a,b" });
+  assert.equal(unfinishedMatcher('comm="done"'), null);
+});
+
+test("times are read as the API reads them", () => {
+  const now = 1_800_000_000_000;
+  const cases = [
+    ["now", now], ["now-2h", now - 72e5], ["1h30m", now - 54e5], ["500ms", now - 500], ["1798168320", 1_798_168_320_000],
+    ["1798168320123", 1_798_168_320_123], ["2026-12-25T03:12:00Z", 1_798_168_320_000], ["soon", NaN],
+  ];
+  for (const [text, expected] of cases) assert.equal(parseTime(text, now), expected, text);
+  assert.deepEqual(parseSpan("", "1h", now), { since: now - 45e5, until: now - 36e5 });
+  assert.equal(parseSpan("1h", "2h", now), null);
+  assert.equal(parseAge(ageText(90_061_000)), 90_061_000);
+});
+
+test("a search matches as text and as a pattern", () => {
+  const cases = [["^PARSE|scan$", "parse_line"], ["run (job.py)", "run (job.py)"], ["operator[", "operator[]"]];
+  for (const [text, name] of cases) assert.match(name, searchPattern(text));
+  assert.doesNotMatch("main", searchPattern("parse|"));
+});
+
+test("a long name is shortened to its end", () => {
+  const cases = [
+    ["void node::(anonymous namespace)::Stream<a::B>::Write<false>(v8::Info const&) const", ["Stream::Write", "Write"]],
+    ["bool ns::Key::operator<(ns::Key const&)", ["Key::operator<", "operator<"]],
+    ["core::iter::map<fn() -> u8>::{{closure}}", ["map::{{closure}}"]],
+    ["<a::B as c::D>::next", ["next"]],
+    ["run (job.py)", []],
+  ];
+  for (const [name, expected] of cases) assert.deepEqual(shortNames(name), expected);
+});
