@@ -5,11 +5,11 @@ import { closeSync, openSync, readFileSync, writeSync } from "node:fs";
 import { createRequire } from "node:module";
 import { dirname, join } from "node:path";
 
-import { Tab, launchBrowser } from "./support/browser.js";
+import { Tab, launchBrowser, openWindow } from "./support/browser.js";
 import { scratchFile, scratchPath, startView } from "./support/processes.js";
 import { distinctStacks } from "./support/stacks.js";
 
-const [REPEATS, LARGE_REPEATS] = [5, 3];
+const REPEATS = 3;
 const PATIENCE_MS = 300_000;
 const BATCH_CHARACTERS = 1 << 20;
 /** The second box of this row holds about a tenth of the profile. */
@@ -45,8 +45,8 @@ function installFrameTimer() {
   });
 }
 
-async function blankTab(browser) {
-  const tab = await Tab.open(browser, "about:blank");
+async function blankTab(context) {
+  const tab = await Tab.open(context, "about:blank");
   tab.page.setDefaultTimeout(PATIENCE_MS);
   await tab.page.addInitScript(installFrameTimer);
   return tab;
@@ -65,8 +65,8 @@ async function timeZoom(tab) {
   return tab.page.evaluate(() => window.zoomed);
 }
 
-async function timePilotlight(browser, path) {
-  const tab = await blankTab(browser);
+async function timePilotlight(context, path) {
+  const tab = await blankTab(context);
   const started = performance.now();
   const view = await startView(path);
   await tab.page.goto(view.url, { waitUntil: "commit" });
@@ -80,8 +80,8 @@ async function timePilotlight(browser, path) {
 }
 
 /** Hands the file over as speedscope's own command does, in a script. It has drawn once it has the graph's canvases. */
-async function timeSpeedscope(browser, path) {
-  const tab = await blankTab(browser);
+async function timeSpeedscope(context, path) {
+  const tab = await blankTab(context);
   const started = performance.now();
   const script = scratchFile("load.js", `speedscope.loadFileFromBase64("stacks.txt", "${readFileSync(path, "base64")}")`);
   await tab.page.goto(`file://${speedscope}#localProfilePath=${script}`, { waitUntil: "commit" });
@@ -97,14 +97,15 @@ function note(values) {
 
 const browser = await launchBrowser();
 try {
+  const context = await openWindow(browser);
   const path = writeProfile(100_000);
   for (let repeat = 0; repeat < REPEATS; repeat++) {
-    const { open, draw, zoom } = await timePilotlight(browser, path);
-    note({ draw_ms: draw, zoom_ms: zoom, open_ms: open, speedscope_open_ms: await timeSpeedscope(browser, path) });
+    const { open, draw, zoom } = await timePilotlight(context, path);
+    note({ draw_ms: draw, zoom_ms: zoom, open_ms: open, speedscope_open_ms: await timeSpeedscope(context, path) });
   }
   const large = writeProfile(1_000_000);
-  for (let repeat = 0; repeat < LARGE_REPEATS; repeat++) {
-    const { draw, detail } = await timePilotlight(browser, large);
+  for (let repeat = 0; repeat < REPEATS; repeat++) {
+    const { draw, detail } = await timePilotlight(context, large);
     note({ large_draw_ms: draw, large_zoom_ms: detail });
   }
 } finally {

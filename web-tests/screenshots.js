@@ -5,7 +5,7 @@ import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as pause } from "node:timers/promises";
 
-import { Tab, launchBrowser } from "./support/browser.js";
+import { THROUGH_PROXY, Tab, launchBrowser, openWindow } from "./support/browser.js";
 import { compile, scratchFile, scratchPath, start, startAgent, startView } from "./support/processes.js";
 
 const [binary, folder] = process.argv.slice(2);
@@ -22,11 +22,11 @@ const SERVICE = `
 
 async function recordMinute() {
   const orders = compile("xtask/demo/demo.c", "orders");
-  const node = start(process.execPath, ["--perf-basic-prof", "--no-logfile-per-isolate", "--logfile=/dev/null", "-e", SERVICE]);
+  const node = start(process.execPath, ["--perf-basic-prof", "--no-opt", "--no-logfile-per-isolate", "--logfile=/dev/null", "-e", SERVICE]);
   const batch = start("sh", ["-c", `read go; ${orders}; ${orders}; ${orders}; read end`]);
-  const backup = start("sh", ["-c", `while head -c 120000 ${process.execPath} | xz > /dev/null; do sleep 0.4; done`]);
+  const backup = start("sh", ["-c", `while head -c 120000 ${process.execPath} | xz > /dev/null; do sleep 0.9; done`]);
   const programs = [node, batch, backup];
-  const agent = await startAgent(programs.map(({ child }) => child.pid), "-F", "199", "--label", "host=web-1");
+  const agent = await startAgent(programs.map(({ child }) => child.pid), "-F", "199");
   const since = Date.now();
   await pause(28_000);
   batch.child.stdin.write("\n");
@@ -45,14 +45,16 @@ const folded = async (query) => (await fetch(`${agent.url}api/v1/profile?${query
 const files = await startView(scratchFile("main.folded", await folded(range("", 0, 32))), scratchFile("branch.folded", await folded(range("", 28, 60))));
 const nothing = await startView();
 
+const guarded = await startAgent([process.pid], "--token-file", scratchFile("token", "any-text-will-do"));
+
 const hover = (name, depth) => async (tab) => {
   const { x, y } = await tab.box(name, depth);
   await tab.page.mouse.move(x, y);
 };
 const VIEWS = [
-  ["graph", spike + timeline, hover("orders", 1)],
-  ["function", `${spike}${timeline}&function=place_queens`],
-  ["diff", `${agent.url}?${range("", 33, 52)}&${range("baseline_", 5, 30)}${timeline}`],
+  ["graph", spike + timeline, hover("gather_entropy", 6)],
+  ["function", `${spike}${timeline}&function=msort_with_tmp`],
+  ["diff", `${agent.url}?${range("", 27, 44)}&${range("baseline_", 4, 24)}${timeline}`],
   ["inverted", `${spike}${timeline}&inverted=1&search=sort|cmp`, (tab) => tab.click("#unnamed")],
   ["zoom", `${spike}${timeline}&zoom=6.orders&zoom=0._start`, (tab) => tab.page.fill("#match", 'comm="')],
   ["table", `${agent.url}#layout=table`, (tab) => tab.click("#range")],
@@ -71,12 +73,17 @@ const SCREENS = {
 
 const browser = await launchBrowser();
 for (const [screen, options] of Object.entries(SCREENS)) {
+  const context = await openWindow(browser, options);
   for (const [name, url, prepare] of VIEWS) {
-    const tab = await (await Tab.open(browser, url, options)).settled();
+    const tab = await (await Tab.open(context, url)).settled();
     await prepare?.(tab);
     await tab.page.screenshot({ path: join(folder, `${name}-${screen}.png`) });
     await tab.page.close();
     if (tab.faults.length > 0) throw new Error(tab.faults.join("\n"));
   }
+  const { page } = await Tab.open(context, guarded.url, THROUGH_PROXY);
+  await page.waitForSelector("#token");
+  await page.screenshot({ path: join(folder, `token-${screen}.png`) });
+  await context.close();
 }
-await Promise.all([browser.close(), files.stop(), nothing.stop(), stop()]);
+await Promise.all([browser.close(), files.stop(), nothing.stop(), guarded.stop(), stop()]);

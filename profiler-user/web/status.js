@@ -31,12 +31,14 @@ export function renderStatus(profile) {
   if (!profile) return;
   const { doc, unit, whole, wholeBefore } = profile;
   const total = profile.isDiff ? `${amount(wholeBefore, unit)} → ${amount(whole, unit)} (${growth(wholeBefore, whole)})` : amount(whole, unit);
+  // Folded stacks name no event, so their weights are just their samples.
+  const isBare = doc.event.title === "samples";
   const facts = [
-    !profile.shape.keptLabels && `${grouped(doc.total.samples)} samples`,
-    doc.event.title !== "samples" && doc.event.title,
+    !isBare && !profile.shape.keptLabels && `${grouped(doc.total.samples)} samples`,
+    !isBare && doc.event.title,
     doc.since_ms && doc.until_ms && spanText({ since: doc.since_ms, until: doc.until_ms }),
   ];
-  fill(byId("summary"), make("b", "", total), ...facts.map((fact) => (fact ? ` · ${fact}` : false)));
+  fill(byId("summary"), make("b", "", total), isBare && " samples", ...facts.map((fact) => (fact ? ` · ${fact}` : false)));
   fill(byId("key"), ...keyOf(profile).map(([colour, name]) => make("span", "", swatch(colour), name)));
   renderGap("lost", doc.lost, doc.total.samples + doc.lost);
   renderGap("truncated", doc.truncated, doc.total.weight);

@@ -14,11 +14,21 @@ const ROW_PX = 20;
 /** The width of the timeline's axis. */
 const AXIS_PX = 44;
 
+/** With these headers, a client is no trusted local user. */
+export const THROUGH_PROXY = { "X-Forwarded-For": "127.0.0.1" };
+
 export function launchBrowser() {
   const executablePath = process.env.PATH.split(delimiter).map((folder) => join(folder, "chromium")).find(existsSync);
   if (!executablePath) throw new Error("chromium is not on PATH");
   const args = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"];
   return chromium.launch({ executablePath, args });
+}
+
+/** A window costs far more to open than a tab, so a blank tab keeps it open. */
+export async function openWindow(browser, options = {}) {
+  const context = await browser.newContext({ viewport: { width: 1280, height: 800 }, ...options });
+  await context.newPage();
+  return context;
 }
 
 /** Waits until `read` gives `expected`, and otherwise fails with the difference. */
@@ -35,8 +45,9 @@ export class Tab {
   faults = [];
   requests = [];
 
-  static async open(browser, url, options = {}) {
-    const page = await browser.newPage({ viewport: { width: 1280, height: 800 }, ...options });
+  static async open(context, url, headers = {}) {
+    const page = await context.newPage();
+    await page.setExtraHTTPHeaders(headers);
     const tab = Object.assign(new Tab(), { page });
     page.setDefaultTimeout(60_000);
     page.on("pageerror", (error) => tab.faults.push(error.stack));

@@ -21,7 +21,8 @@ const CALLEES = 8;
  */
 export function* distinctStacks(count, seed = 1) {
   const random = seededRandom(seed);
-  const names = Array.from({ length: FUNCTIONS }, (_, index) => `${WORDS[random(10)]}::${WORDS[random(10)]}_${index}`);
+  // Short names keep a million stacks under the 256 MiB that `view` reads.
+  const names = Array.from({ length: FUNCTIONS }, (_, index) => `${WORDS[random(WORDS.length)]}_${index.toString(36)}`);
   const callees = names.map(() => Array.from({ length: CALLEES }, () => random(FUNCTIONS)));
   const seen = new Set();
   while (seen.size < count) {

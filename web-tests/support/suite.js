@@ -3,17 +3,15 @@
 import assert from "node:assert/strict";
 import { after } from "node:test";
 
-import { Tab, launchBrowser } from "./browser.js";
+import { Tab, launchBrowser, openWindow } from "./browser.js";
 import { scratchFile, startView } from "./processes.js";
 
-/** A client behind a proxy is no trusted local user. */
-export const THROUGH_PROXY = { extraHTTPHeaders: { "X-Forwarded-For": "127.0.0.1" } };
-
 const browser = await launchBrowser();
+const usualWindow = await openWindow(browser);
 after(() => browser.close());
 
-export async function openUnsettled(t, url, options) {
-  const tab = await Tab.open(browser, url, options);
+export async function openUnsettled(t, url, { headers, screen } = {}) {
+  const tab = await Tab.open(screen ? await openWindow(browser, screen) : usualWindow, url, headers);
   t.after(async () => {
     await tab.page.close();
     assert.deepEqual(tab.faults, []);

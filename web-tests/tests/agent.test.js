@@ -4,9 +4,9 @@ import assert from "node:assert/strict";
 import { once } from "node:events";
 import { after, test } from "node:test";
 
-import { eventually } from "../support/browser.js";
+import { THROUGH_PROXY, eventually } from "../support/browser.js";
 import { compile, scratchFile, start, startAgent, until } from "../support/processes.js";
-import { THROUGH_PROXY, openTab, openUnsettled } from "../support/suite.js";
+import { openTab, openUnsettled } from "../support/suite.js";
 
 const TOKEN = "a-token-for-the-tests-of-the-page";
 const service = start(compile("web-tests/support/spiky.c", "spiky"));
@@ -107,7 +107,7 @@ test("live mode takes in new samples", async (t) => {
 });
 
 test("the token is asked for until it is right, and stays out of the URL", async (t) => {
-  const tab = await openUnsettled(t, linkTo(spike), THROUGH_PROXY);
+  const tab = await openUnsettled(t, linkTo(spike), { headers: THROUGH_PROXY });
   await tab.page.fill("#token", "wrong");
   await tab.page.keyboard.press("Enter");
   await tab.page.waitForSelector("#token-refused");

@@ -4,8 +4,8 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { gunzipSync } from "node:zlib";
 
-import { eventually } from "../support/browser.js";
-import { THROUGH_PROXY, openTab, viewOf } from "../support/suite.js";
+import { THROUGH_PROXY, eventually } from "../support/browser.js";
+import { openTab, viewOf } from "../support/suite.js";
 
 const SHOP = `shop;main;parse;lex_[i] 400
 shop;main;parse;read;sys_read_[k] 100
@@ -64,7 +64,7 @@ test("the table sorts, and a function shows its callers and callees", async (t) 
 });
 
 test("gaps are in sight at 1024 px, and colours tell kinds apart on a sharp canvas", async (t) => {
-  const tab = await openShop(t, { viewport: { width: 1024, height: 700 }, deviceScaleFactor: 2 });
+  const tab = await openShop(t, { screen: { viewport: { width: 1024, height: 700 }, deviceScaleFactor: 2 } });
   assert.deepEqual(await tab.page.locator("#status button").allInnerTexts(), ["0% lost", "10.0% truncated", "10.0% unnamed"]);
   await tab.click("#unnamed");
   assert.match(await tab.page.innerText(":popover-open"), /DEBUGINFOD_URLS/);
@@ -83,7 +83,7 @@ test("gaps are in sight at 1024 px, and colours tell kinds apart on a sharp canv
 });
 
 test("someone with no right to the profile is told why", async (t) => {
-  const tab = await openShop(t, THROUGH_PROXY);
+  const tab = await openShop(t, { headers: THROUGH_PROXY });
   assert.match(await tab.text("#message"), /only the user who started it/);
 });
 
