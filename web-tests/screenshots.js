@@ -1,6 +1,7 @@
 // node screenshots.js BINARY FOLDER: profiles a few real programs for a minute, as root, and saves a
 // picture of each view in each theme.
 
+import { once } from "node:events";
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as pause } from "node:timers/promises";
@@ -23,26 +24,27 @@ const SERVICE = `
 async function recordMinute() {
   const orders = compile("xtask/demo/demo.c", "orders");
   const node = start(process.execPath, ["--perf-basic-prof", "--no-opt", "--no-logfile-per-isolate", "--logfile=/dev/null", "-e", SERVICE]);
-  const batch = start("sh", ["-c", `read go; ${orders}; ${orders}; ${orders}; read end`]);
+  const batch = start("sh", ["-c", `read go; ${orders}; ${orders}; echo; read end`]);
   const backup = start("sh", ["-c", `while head -c 120000 ${process.execPath} | xz > /dev/null; do sleep 0.9; done`]);
   const programs = [node, batch, backup];
   const agent = await startAgent(programs.map(({ child }) => child.pid), "-F", "199");
   const since = Date.now();
   await pause(28_000);
   batch.child.stdin.write("\n");
-  await pause(32_000);
-  const until = Date.now();
-  return { agent, since, until, stop: () => Promise.all([agent, ...programs].map((each) => each.stop())) };
+  await once(batch.child.stdout, "data");
+  const spikeEnd = (Date.now() - since) / 1000;
+  await pause(20_000);
+  return { agent, since, until: Date.now(), spikeEnd, stop: () => Promise.all([agent, ...programs].map((each) => each.stop())) };
 }
 
-const { agent, since, until, stop } = await recordMinute();
-const range = (prefix, from, to) => `${prefix}since=${since + from * 1000}&${prefix}until=${since + to * 1000}`;
-const spike = `${agent.url}?${range("", 27, 44)}`;
+const { agent, since, until, spikeEnd, stop } = await recordMinute();
+const range = (prefix, from, to) => `${prefix}since=${since + from * 1000}&${prefix}until=${since + Math.round(to * 1000)}`;
+const spike = `${agent.url}?${range("", 27, spikeEnd + 1)}`;
 const timeline = `#timeline_since=${since}&timeline_until=${until}`;
 const offline = scratchPath("profile.html");
 writeFileSync(offline, await (await fetch(`${agent.url}api/v1/profile?format=html`)).text());
 const folded = async (query) => (await fetch(`${agent.url}api/v1/profile?${query}`)).text();
-const files = await startView(scratchFile("main.folded", await folded(range("", 0, 32))), scratchFile("branch.folded", await folded(range("", 28, 60))));
+const files = await startView(scratchFile("main.folded", await folded(range("", 0, 26))), scratchFile("branch.folded", await folded(range("", 26, 52))));
 const nothing = await startView();
 
 const guarded = await startAgent([process.pid], "--token-file", scratchFile("token", "any-text-will-do"));
@@ -54,7 +56,7 @@ const hover = (name, depth) => async (tab) => {
 const VIEWS = [
   ["graph", spike + timeline, hover("gather_entropy", 6)],
   ["function", `${spike}${timeline}&function=msort_with_tmp`],
-  ["diff", `${agent.url}?${range("", 27, 44)}&${range("baseline_", 4, 24)}${timeline}`],
+  ["diff", `${spike}&${range("baseline_", 4, 24)}${timeline}`],
   ["inverted", `${spike}${timeline}&inverted=1&search=sort|cmp`, (tab) => tab.click("#unnamed")],
   ["zoom", `${spike}${timeline}&zoom=6.orders&zoom=0._start`, (tab) => tab.page.fill("#match", 'comm="')],
   ["table", `${agent.url}#layout=table`, (tab) => tab.click("#range")],

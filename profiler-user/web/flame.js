@@ -57,6 +57,23 @@ export class Flame {
     this.#rewind(JSON.stringify([state.inverted, state.zoom]));
     renderCrumbs(pathTo(top, profile.symbols), profile.symbols.functionId(top.symbol));
     this.#paint();
+    this.#reveal(state.function, state.search);
+  }
+
+  /** Scrolls to the widest box of a function that was just chosen, or else of a new search. */
+  #reveal = memo((/** @type {string} */ id, /** @type {string} */ search) => {
+    if (!this.#shown || !(id || search)) return;
+    const { profile } = this.#shown;
+    const matches = this.#matches(profile, search);
+    const [widest] = this.#widestFirst((symbol) => (id ? profile.symbols.functionId(symbol) === id : matches?.[symbol]));
+    const { scrollTop, clientHeight } = this.#scroller;
+    const top = widest ? widest.depth * ROW_PX : scrollTop;
+    if (top < scrollTop || top + ROW_PX > scrollTop + clientHeight) this.#scroller.scrollTo(0, top - clientHeight / 2);
+  });
+
+  /** @param {(symbol: number) => unknown} isWanted */
+  #widestFirst(isWanted) {
+    return this.#rows.flat().filter(({ box }) => isWanted(box.symbol)).sort((a, b) => b.width - a.width);
   }
 
   /** Outlines a function that is pointed at elsewhere. @param {string} id */
@@ -145,7 +162,7 @@ export class Flame {
   /** Moves the cursor to the next match of the search, widest first. */
   nextMatch() {
     const matches = this.#shown && this.#matches(this.#shown.profile, this.#shown.state.search);
-    const found = this.#rows.flat().filter(({ box }) => matches?.[box.symbol]).sort((a, b) => b.width - a.width);
+    const found = this.#widestFirst((symbol) => matches?.[symbol]);
     this.#scroller.focus();
     this.#point(found[(found.findIndex((placed) => placed === this.#cursor) + 1) % found.length] ?? null);
   }

@@ -23,7 +23,7 @@ function build(dark) {
   /** @param {number} hue */
   const ramp = (hue) => Array.from({ length: CHANGE_LEVELS }, (_, level) => {
     const strength = (level + 1) / CHANGE_LEVELS;
-    return `hsl(${hue} ${dark ? 25 + 50 * strength : 88}% ${dark ? 26 + 17 * strength : 91 - 27 * strength}%)`;
+    return `hsl(${hue} ${dark ? 25 + 50 * strength : 88}% ${dark ? 26 + 12 * strength : 91 - 27 * strength}%)`;
   });
   return {
     text: dark ? "#f4f1ec" : "#1c1a17",

@@ -33,8 +33,8 @@ export const pilotlight = (...words) => execFileSync(binary(), words, { encoding
 
 /** Compiles a C file, named from the repository's root. */
 export function compile(source, name) {
-  const path = fileURLToPath(new URL(`../../${source}`, import.meta.url));
-  execFileSync("gcc", ["-O2", "-g", "-o", scratchPath(name), path]);
+  const root = fileURLToPath(new URL("../../", import.meta.url));
+  execFileSync("gcc", ["-O2", "-g", `-ffile-prefix-map=${root}=`, "-o", scratchPath(name), root + source]);
   return scratchPath(name);
 }
 

@@ -95,6 +95,28 @@ test("labels complete, and a filter that matches nothing says what exists", asyn
   assert.deepEqual([await tab.text("#legend"), ...(await tab.names(1))], Array(2).fill(String(service.child.pid)));
 });
 
+test("ranges are typed and stepped, and a baseline is another range or other labels", async (t) => {
+  const tab = await openTab(t, linkTo(shown));
+  const range = (prefix = "") => ["since", "until"].map((name) => Number(parameter(tab, prefix + name)));
+  await tab.click("#range");
+  await tab.enter("#since", "soon");
+  assert.ok(await tab.page.isVisible("#range-refused"));
+  await tab.page.fill("#until", String(spike.until));
+  await tab.enter("#since", new Date(spike.since).toISOString());
+  assert.deepEqual(range(), [spike.since, spike.until]);
+  const justBefore = [2 * spike.since - spike.until, spike.since];
+  await tab.click("#compare");
+  assert.deepEqual(range("baseline_"), justBefore);
+
+  await tab.page.selectOption("#baseline-range", "same");
+  await tab.enter("#baseline-match", 'comm=~"sp.*"');
+  assert.equal((await tab.boxes(0))[0].total, "0%");
+  await tab.click("#stop-comparing");
+  await tab.click("#legend button");
+  await tab.press("[");
+  assert.deepEqual([parameter(tab, "match"), range()], ['service_name="spiky"', justBefore]);
+});
+
 test("live mode takes in new samples", async (t) => {
   const tab = await openTab(t, linkTo(spike));
   await tab.click("#range");

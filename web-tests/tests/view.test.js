@@ -63,6 +63,16 @@ test("the table sorts, and a function shows its callers and callees", async (t) 
   assert.deepEqual(await tab.rows("#callees"), [["lex", "80.0%"], ["read", "20.0%"]]);
 });
 
+test("choosing a function 1,200 frames down scrolls to it, and a link can zoom there", async (t) => {
+  const path = Array.from({ length: 1200 }, (_, depth) => `a_function_with_a_name_that_is_long_enough_to_fill_a_request_${depth}`);
+  const tab = await openTab(t, (await viewOf(t, { "deep.folded": `app;${path.join(";")};leaf 9\n` })).url);
+  await tab.choose("leaf");
+  const { x, y, height } = await tab.page.locator("#flame").boundingBox();
+  await tab.page.mouse.click(x + 50, y + height - 10);
+  await tab.reload();
+  assert.deepEqual([(await tab.crumbs()).slice(0, 3), await tab.names(0)], [["all", "app", "1197 more"], ["leaf"]]);
+});
+
 test("gaps are in sight at 1024 px, and colours tell kinds apart on a sharp canvas", async (t) => {
   const tab = await openShop(t, { screen: { viewport: { width: 1024, height: 700 }, deviceScaleFactor: 2 } });
   assert.deepEqual(await tab.page.locator("#status button").allInnerTexts(), ["0% lost", "10.0% truncated", "10.0% unnamed"]);
