@@ -16,8 +16,8 @@ export const printable = (text) => text.replace(UNPRINTABLE, "\ufffd");
 /** @param {number} value */
 export const threeDigits = (value) => String(Number(value.toPrecision(3)));
 
-/** @param {number} value */
-export const grouped = (value) => Math.round(value).toLocaleString("en-US");
+/** Not `toLocaleString`, whose first call delays the first paint. @param {number} value */
+export const grouped = (value) => value.toFixed(0).replace(/\B(?=(\d{3})+$)/g, ",");
 
 /** @param {number} weight @param {string} unit */
 export function amount(weight, unit) {
