@@ -43,7 +43,8 @@ export function growth(before, after) {
   if (before === 0) return "new";
   if (after === 0) return "gone";
   if (after >= 10 * before) return `×${grouped(after / before)}`;
-  return `${after > before ? "+" : "−"}${Math.round((100 * Math.abs(after - before)) / before)}%`;
+  const points = Math.round((100 * Math.abs(after - before)) / before);
+  return points === 0 ? "0%" : `${after > before ? "+" : "−"}${points}%`;
 }
 
 /** @param {string} file @param {number} line */
