@@ -7,6 +7,7 @@ pub mod aarch64;
 pub mod config;
 pub mod record;
 pub mod rule;
+pub mod runtime;
 pub mod table;
 pub mod x86_64;
 

@@ -1,5 +1,6 @@
 //! Records in the sample ring. A sample's [`StackPage`]s come first, then its [`SampleHeader`],
-//! followed by 64-bit words: kernel frames, user frames, and the register sets that its flags name.
+//! followed by 64-bit words: kernel frames, user frames, a runtime's words, and the register sets
+//! that its flags name.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -32,6 +33,8 @@ pub mod flag {
     pub const INTERRUPTED_REGISTERS: u8 = 1 << 3;
     /// The thread left the CPU while it could still run.
     pub const PREEMPTED: u8 = 1 << 4;
+    /// It refers to memory of the process, which user space should read before that changes.
+    pub const URGENT: u8 = 1 << 5;
 }
 
 /// Values of [`SampleHeader::ending`]: how the user chain stops.
@@ -91,6 +94,8 @@ pub struct SampleHeader {
     pub event: u8,
     pub flags: u8,
     pub ending: u8,
+    pub runtime_words: u16,
+    pub padding: [u16; 3],
     pub process_name: [u8; 16],
     pub thread_name: [u8; 16],
 }

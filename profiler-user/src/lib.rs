@@ -25,6 +25,7 @@ pub mod profile;
 pub mod random;
 pub mod raw;
 pub mod replay;
+pub mod runtime;
 pub mod server;
 pub mod store;
 pub mod symbolize;

@@ -181,6 +181,10 @@ pub struct Sample {
     /// Leaf first.
     pub user: Vec<ChainEntry>,
     pub ending: Ending,
+    /// What BPF read of a language runtime's frames, in that runtime's own form.
+    pub runtime: Vec<u64>,
+    /// It refers to memory of the process that may soon change.
+    pub is_urgent: bool,
     pub user_registers: Option<Box<Registers>>,
     pub interrupted_registers: Option<Box<Registers>>,
     pub stack: StackMemory,
@@ -188,7 +192,8 @@ pub struct Sample {
 
 impl Sample {
     pub fn heap_bytes(&self) -> usize {
-        let frames = size_of_val(&*self.foreign) + 8 * (self.kernel.len() + self.user.len());
+        let frames = size_of_val(&*self.foreign)
+            + 8 * (self.kernel.len() + self.user.len() + self.runtime.len());
         size_of::<Self>() + frames + self.stack.bytes()
     }
 }

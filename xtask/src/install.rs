@@ -67,22 +67,22 @@ pub fn prometheus() -> Result<String> {
     Ok(path)
 }
 
-/// Returns a folder with kube-apiserver, etcd and kubectl. Debian has no package of the first.
-pub fn kubernetes() -> Result<std::path::PathBuf> {
-    let folder = cargo::cache("conda")?.join("kubernetes");
-    if !folder.join("bin/kube-apiserver").exists() {
+/// Installs packages that Debian lacks into a folder of their own, and returns it.
+pub fn from_conda_forge(name: &str, packages: &[&str]) -> Result<std::path::PathBuf> {
+    let folder = cargo::cache("conda")?.join(name);
+    if !folder.join("conda-meta/history").exists() {
         ensure!(
             succeeds(Command::new("micromamba").arg("--version")),
-            "the tests take Kubernetes from conda-forge, with micromamba\n  try: install it from https://mamba.readthedocs.io"
+            "cannot install {name} from conda-forge without micromamba\n  try: https://mamba.readthedocs.io"
         );
-        eprintln!("Installing kube-apiserver, etcd and kubectl");
+        eprintln!("Installing {}", packages.join(", "));
         let mut create = Command::new("micromamba");
         create
             .args(["create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix"])
             .arg(&folder);
-        create.args(["kubernetes-server", "kubernetes-client", "etcd"]).run()?;
+        create.args(packages).run()?;
     }
-    Ok(folder.join("bin"))
+    Ok(folder)
 }
 
 pub fn llvm_tools() -> String {

@@ -9,7 +9,9 @@ mod debian;
 mod dist;
 mod gcc;
 mod install;
+mod python_offsets;
 mod run;
+mod runtimes;
 mod stand_in;
 mod suite;
 mod test;
@@ -24,7 +26,9 @@ const USAGE: &str = "\
 usage: cargo xtask TASK
 
   run [ARGUMENT...]   Build pilotlight and run it as root; with no arguments, profile a demo
-  test                Run every check: format, lints, tests on this host and in a guest
+  test                Run every check: format, lints, tests on this host, in a browser and in guests
+      --all-runtimes    With every version of each language runtime, and their own profilers
+  python-offsets      Write the table of CPython's offsets again, from its headers
   bench [NAME...]     Measure pilotlight's cost beside its peers
   dist                Build static binaries and .debs for x86-64 and arm64, in target/dist
       --native          Only for x86-64
@@ -57,6 +61,7 @@ fn dispatch(arguments: &[String]) -> Result<ExitCode> {
         "bench" => bench::main(arguments)?,
         "dist" => dist::main(arguments)?,
         "bpf" => bpf::main(arguments)?,
+        "python-offsets" => python_offsets::main(arguments)?,
         "vm" => return vm::main(arguments),
         "help" | "--help" | "-h" => println!("{USAGE}"),
         _ => bail!("there is no task `{task}`\n\n{USAGE}"),

@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 
 use crate::command::{Checked, as_root};
-use crate::{bpf, cargo, install, stand_in, suite, vm, web};
+use crate::{bpf, cargo, install, runtimes, stand_in, suite, vm, web};
 
 /// What the tests profile, what reads their output, and the linters of scripts and units.
 const PACKAGES: [&str; 16] = [
@@ -41,34 +41,41 @@ const SCRIPTS: [&str; 7] = [
 ];
 
 pub fn main(arguments: &[String]) -> Result<()> {
-    ensure!(arguments.is_empty(), "usage: cargo xtask test");
+    let is_all = arguments == ["--all-runtimes"];
+    ensure!(is_all || arguments.is_empty(), "usage: cargo xtask test [--all-runtimes]");
     install::linters()?;
     install::packages(&["binutils", "g++", "gcc", "libc6-dev"])?;
     step("format", || cargo::command().args(["fmt", "--all", "--check"]).run())?;
     step("BPF objects", bpf::check)?;
     // Installing waits for the network, and building for the CPU.
-    let (path, built) = std::thread::scope(|scope| {
-        let tools = scope.spawn(|| step("tools", install_tools));
+    let (variables, built) = std::thread::scope(|scope| {
+        let tools = scope.spawn(|| step("tools", || install_tools(is_all)));
         let built = step("build, with clippy", suite::build_linted);
         (tools.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), built)
     });
-    let (path, (suite, units)) = (path?, built?);
+    let (variables, (suite, units)) = (variables?, built?);
     step("other lints", lint)?;
     step("unit tests", || {
         Command::new(units).current_dir(cargo::workspace().join("profiler-user")).run()?;
         cargo::command().args(["test", "--package", "xtask"]).run()
     })?;
-    step("tests on this host", || {
+    let on_host = |arguments: &[&str]| {
         let mut command = as_root("env");
-        command.args([&format!("PATH={path}"), "sh", RUN_SUITE]).arg(&suite.executable);
+        command.args(&variables).args(["sh", RUN_SUITE]).arg(&suite.executable).args(arguments);
         command.current_dir(cargo::workspace()).run()
-    })?;
+    };
+    step("tests on this host", || on_host(&[]))?;
+    if is_all {
+        step("runtimes against their own profilers", || {
+            on_host(&["--ignored", "--test-threads=1", "::peers::"])
+        })?;
+    }
     step("tests in the browser", || web::test(&suite))?;
     step("tests in the guest", || vm::test(&suite))
 }
 
-/// Returns the PATH for the tests.
-fn install_tools() -> Result<String> {
+/// Returns the variables with which the tests find them.
+fn install_tools(is_all: bool) -> Result<Vec<String>> {
     install::packages(&PACKAGES)?;
     // The package without a version would remove the cross compiler for arm64.
     let version = Command::new("gcc").arg("-dumpversion").read()?;
@@ -77,7 +84,12 @@ fn install_tools() -> Result<String> {
     stand_in::install()?;
     web::install(web::Peers::Omitted)?;
     vm::install()?;
-    Ok(format!("{}:{}", install::prometheus()?, install::kubernetes()?.display()))
+    let cluster = install::from_conda_forge(
+        "kubernetes",
+        &["kubernetes-server", "kubernetes-client", "etcd"],
+    )?;
+    let path = format!("PATH={}:{}", install::prometheus()?, cluster.join("bin").display());
+    Ok([vec![path], runtimes::install(is_all)?].concat())
 }
 
 fn step<T>(name: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {

@@ -16,6 +16,7 @@ mod goroutine;
 mod maps;
 mod off_cpu;
 mod origin;
+mod runtime;
 mod sample;
 mod scratch;
 mod snapshot;

@@ -69,6 +69,7 @@ pub fn begin(scratch: &mut Scratch, cause: Cause, task: Task, (pid, tid): (u32, 
     header.generation = 0;
     header.user_frames = 0;
     header.kernel_frames = 0;
+    header.runtime_words = 0;
     header.ending = ending::NO_USER_STACK;
     task.name_into(&mut header.thread_name);
     task.leader().name_into(&mut header.process_name);
@@ -90,6 +91,8 @@ pub fn take_stacks(context: &impl EbpfContext, scratch: &mut Scratch) {
         task::user_registers_into(&mut scratch.user_registers);
         if scratch.user_registers.in_user_mode() {
             user_chain(context, scratch);
+            crate::runtime::walk_runtime(scratch.area());
+            barrier();
             push_extras(scratch);
         }
     }
@@ -208,8 +211,9 @@ fn send(scratch: &Scratch) -> bool {
     // is code to learn: every sample until then is a snapshot.
     let has_lesson = setting!(unwind) == unwind::TABLES && scratch.header.ending == ending::RESUME;
     let needs_verdict = scratch.header.ending == ending::WITHHELD;
+    let is_urgent = scratch.header.flags & flag::URGENT != 0;
     let is_filling = SAMPLES.query(BPF_RB_AVAIL_DATA.into()) > u64::from(setting!(ring_bytes) / 4);
-    let wakeup = if is_filling || has_lesson || needs_verdict {
+    let wakeup = if is_filling || has_lesson || needs_verdict || is_urgent {
         BPF_RB_FORCE_WAKEUP
     } else {
         BPF_RB_NO_WAKEUP

@@ -11,7 +11,8 @@ use crate::maps::{atomic_add, count};
 
 /// Kinds of program that can interrupt each other. User space makes only the areas that are used.
 pub const AREAS: u32 = 4;
-pub const MAX_WORDS: usize = 2 * REGISTER_COUNT + MAX_KERNEL_FRAMES + MAX_USER_FRAMES;
+pub const MAX_WORDS: usize =
+    2 * REGISTER_COUNT + MAX_KERNEL_FRAMES + MAX_USER_FRAMES + pilotlight_ebpf::runtime::MAX_WORDS;
 
 #[map]
 static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
@@ -27,9 +28,12 @@ pub struct Scratch {
     pub user_registers: Registers,
     pub header: SampleHeader,
     pub words: [u64; MAX_WORDS],
+    pub runtime: crate::runtime::WalkState,
     #[cfg(feature = "walk")]
     pub walk: crate::walk::WalkState,
 }
+
+const _: () = assert!(size_of::<Scratch>() <= 32 << 10, "the limit of a per-CPU value");
 
 impl Scratch {
     /// Runs `work` on this CPU's area, unless a preempted program holds it.

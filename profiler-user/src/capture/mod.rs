@@ -24,6 +24,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use bytemuck::Pod;
 use pilotlight_ebpf::record::counter;
 use rustix::event::epoll;
 
@@ -246,11 +247,23 @@ impl Capture {
         Ok(self.programs.take_tables()?.map(|maps| Box::new(maps) as _))
     }
 
-    pub fn take_verdicts(&mut self) -> Result<crate::process::VerdictWriter> {
-        let mut verdicts = self.programs.take_map("VERDICTS")?.try_into()?;
-        Ok(Box::new(move |key, verdict| {
-            table_maps::write(&mut verdicts, key, verdict.as_ref());
+    /// Sets or removes entries of a hash map.
+    fn take_writer<Key: Pod + Send, Value: Pod + Send>(
+        &mut self,
+        name: &str,
+    ) -> Result<Box<dyn FnMut(Key, Option<Value>) + Send>> {
+        let mut map = self.programs.take_map(name)?.try_into()?;
+        Ok(Box::new(move |key, value| {
+            table_maps::write(&mut map, key, value.as_ref());
         }))
+    }
+
+    pub fn take_verdicts(&mut self) -> Result<crate::process::VerdictWriter> {
+        self.take_writer("VERDICTS")
+    }
+
+    pub fn take_runtimes(&mut self) -> Result<crate::runtime::SettingsWriter> {
+        self.take_writer("RUNTIMES")
     }
 
     /// Edge-triggered, so that data which asked for no wake-up waits for the timer.

@@ -75,6 +75,7 @@ fn parse_sample(record: &[u8]) -> Option<(&SampleHeader, Box<Sample>)> {
         .collect();
     let mut user: Vec<_> =
         words.split_off(..header.user_frames.into())?.iter().copied().map(ChainEntry).collect();
+    let runtime = words.split_off(..header.runtime_words.into())?.to_vec();
     let mut registers = |flag| {
         let words = (header.flags & flag != 0).then(|| words.split_off(..REGISTER_COUNT))??;
         Some(Box::new(Registers(words.try_into().ok()?)))
@@ -113,6 +114,8 @@ fn parse_sample(record: &[u8]) -> Option<(&SampleHeader, Box<Sample>)> {
         kernel,
         user,
         ending,
+        runtime,
+        is_urgent: header.flags & flag::URGENT != 0,
         user_registers: registers(flag::USER_REGISTERS),
         interrupted_registers: registers(flag::INTERRUPTED_REGISTERS),
         ..Sample::default()

@@ -66,6 +66,15 @@ impl SampleWriter for Writer {
             "truncated": sample.is_truncated,
             "callchain": { "kernel": kernel.collect::<Value>(), "user": user.collect::<Value>() },
         });
+        for overlay in sample.overlays {
+            let frames = overlay.frames.iter();
+            let frames = frames.map(
+                |frame| json!({ "name": &*frame.name, "file": &*frame.file, "line": frame.line }),
+            );
+            if let Some(native) = line["callchain"]["user"].get_mut(overlay.at) {
+                native["runtime"] = frames.collect();
+            }
+        }
         for frames in sample.foreign.chunk_by(|one, next| one.context == next.context) {
             let entries = frames.iter().map(|frame| json!({ "address": hex(frame.address) }));
             line["callchain"][frames[0].context] = entries.collect();

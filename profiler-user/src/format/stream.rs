@@ -43,6 +43,7 @@ pub struct StreamedSample<'a> {
     pub kernel_names: &'a [String],
     /// For each entry of `raw.user`, if the writer wants names.
     pub user_names: &'a [crate::symbolize::Symbols],
+    pub overlays: &'a [crate::runtime::Overlay],
 }
 
 pub trait SampleWriter: Send {

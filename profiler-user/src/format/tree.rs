@@ -76,7 +76,7 @@ struct Samples {
     labels: Vec<usize>,
     weight: Vec<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    before: Option<Vec<u64>>,
+    before: Option<Vec<f64>>,
 }
 
 /// A frame as the page tells it from others: name, kind, file and line.
@@ -234,7 +234,7 @@ impl<'a> Tree<'a> {
             self.samples.labels.push(label_sets.insert_full(labels).0);
             self.samples.weight.push(weights[0] as u64);
         }
-        let before = calls.weights.values().map(|weights| weights[1].round() as u64);
+        let before = calls.weights.values().map(|weights| (weights[1] * 1000.0).round() / 1000.0);
         self.samples.before = self.comparison.map(|_| before.collect());
         self.label_sets =
             label_sets.iter().map(|&id| profile.labels(LabelsId(id)).collect()).collect();

@@ -54,7 +54,7 @@ pub fn run(
     let settings = capture.settings();
     let mut governing =
         settings.budget.map(|budget| Governing::new(budget, settings.frequency(), counts));
-    let (mut last_round_ns, mut last_sent_ns, mut last_mapping_ns) = (0, 0, 0);
+    let (mut last_round_ns, mut last_sent_ns, mut last_urgent_ns) = (0, 0, 0);
     let (mut next_update_ns, mut next_cpu_check_ns, mut has_gap) = (0, 0, false);
     let mut timeout = poll;
     loop {
@@ -87,11 +87,10 @@ pub fn run(
         shed(&mut records, next.fullness(), &mut has_gap, counts);
 
         let complete_until_ns = if is_last { monotonic_ns() } else { last_round_ns - IN_FLIGHT_NS };
-        // The kernel walks replaced code with its old rules until the new mapping has had its turn.
         let was_holding_back = timeout < poll;
-        let mappings = records.iter().filter(|record| matches!(record.body, Body::Mapped { .. }));
-        last_mapping_ns = mappings.map(|record| record.time_ns).fold(last_mapping_ns, u64::max);
-        timeout = if last_mapping_ns > complete_until_ns {
+        let urgent = records.iter().filter(|record| is_urgent(record));
+        last_urgent_ns = urgent.map(|record| record.time_ns).fold(last_urgent_ns, u64::max);
+        timeout = if last_urgent_ns > complete_until_ns {
             Duration::from_nanos(IN_FLIGHT_NS)
         } else {
             poll
@@ -106,6 +105,16 @@ pub fn run(
         if is_last {
             return;
         }
+    }
+}
+
+/// Whether a record that is too young for this round must not wait for the next poll.
+fn is_urgent(record: &Record) -> bool {
+    match &record.body {
+        // The kernel walks replaced code with its old rules until the new mapping has had its turn.
+        Body::Mapped { .. } => true,
+        Body::Sample(sample) => sample.is_urgent,
+        _ => false,
     }
 }
 

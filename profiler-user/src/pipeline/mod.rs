@@ -25,6 +25,7 @@ use crate::counts::Counts;
 use crate::process::{Gate, Processes};
 use crate::profile::Profile;
 use crate::raw::Pid;
+use crate::runtime::Runtimes;
 use crate::symbolize::{self, KernelSymbols, Symbolizer};
 use crate::unwind::Tables;
 use drain::Stop;
@@ -111,6 +112,7 @@ impl Pipeline {
             unwinding.keep_raw_parts();
         }
         options.off_cpu.into_iter().for_each(|off_cpu| unwinding.time_waits(off_cpu));
+        unwinding.read_runtimes(Runtimes::new(capture.take_runtimes()?));
         if let Some(scope) = &options.shape.scope {
             unwinding.guard_with(Gate::new(scope.clone(), capture.take_verdicts()?));
         }

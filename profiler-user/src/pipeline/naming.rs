@@ -17,6 +17,7 @@ use crate::profile::{
     TRUNCATED, Value, label,
 };
 use crate::raw::{KernelChange, TaskName};
+use crate::runtime::RuntimeFrame;
 use crate::symbolize::{Symbol, Symbolizer};
 use crate::unwind::{BinarySet, Place};
 
@@ -38,6 +39,8 @@ struct Interned {
     frames: Vec<FrameId>,
     kernel: HashMap<KernelAddress, FrameId>,
     modules: HashMap<BinaryId, ModuleId>,
+    /// By the frame's address, which the entry keeps alive.
+    of_runtimes: HashMap<usize, (FrameId, Arc<RuntimeFrame>)>,
     /// By the address of the process's labels, which the entry keeps alive.
     labels: HashMap<(usize, TaskName, &'static str), (LabelsId, Arc<Labels>)>,
 }
@@ -115,6 +118,7 @@ impl Namer {
             foreign: &sample.foreign,
             kernel_names: &kernel_names,
             user_names: &user_names,
+            overlays: &sample.overlays,
         };
         self.streams.retain_mut(|stream| stream.write(&streamed).is_ok());
     }
@@ -181,7 +185,10 @@ impl Namer {
             self.profile.shrink_to(self.shape.max_bytes / if is_short_of_memory { 4 } else { 1 });
         self.counts.prunings.add(is_pruned.into());
         if is_pruned
-            || (self.interned.places.len() + self.interned.labels.len()) * PLACE_BYTES
+            || (self.interned.places.len()
+                + self.interned.labels.len()
+                + 3 * self.interned.of_runtimes.len())
+                * PLACE_BYTES
                 > self.shape.max_bytes / 2
         {
             self.interned = Interned::default();
@@ -193,7 +200,12 @@ impl Namer {
         if sample.user.truncation.is_some() {
             self.stack.push(self.profile.named_frame(TRUNCATED, FrameKind::Marker));
         }
-        for &place in sample.user.places.iter().rev() {
+        let mut overlays = sample.overlays.iter().rev().peekable();
+        for (index, &place) in sample.user.places.iter().enumerate().rev() {
+            if let Some(overlay) = overlays.next_if(|overlay| overlay.at == index) {
+                overlay.frames.iter().rev().for_each(|frame| self.push_runtime_frame(frame));
+                continue;
+            }
             if let Some(name) =
                 self.symbolizer.generated(place, sample.jit_file.as_ref(), sample.time_ns)
             {
@@ -265,6 +277,18 @@ impl Namer {
         let value = Value { samples: 1, weight: sample.subject.period };
         self.profile.add(key, value);
         (key, value)
+    }
+
+    fn push_runtime_frame(&mut self, frame: &Arc<RuntimeFrame>) {
+        let intern = || {
+            let (name, file) = (self.profile.intern(&frame.name), self.profile.intern(&frame.file));
+            let named =
+                Frame { name, file, line: frame.line, kind: frame.kind, ..Frame::default() };
+            (self.profile.intern_frame(named), frame.clone())
+        };
+        self.stack.push(
+            self.interned.of_runtimes.entry(Arc::as_ptr(frame).addr()).or_insert_with(intern).0,
+        );
     }
 
     fn intern_place(&mut self, place: Place, binaries: &BinarySet) -> Range<u32> {

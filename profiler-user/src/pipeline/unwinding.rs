@@ -15,6 +15,7 @@ use crate::counts::{Counts, Loss, Truncation};
 use crate::format::stream::RawParts;
 use crate::process::{AddressSpace, Code, Gate, Labels, Mapping, Processes};
 use crate::raw::{Body, Ending, KernelChange, Pid, Record, Region, Sample, Subject};
+use crate::runtime::{Memory, Overlay, Runtimes};
 use crate::unwind::{BinarySet, Place, SpaceAt, Tables, Unwinder, UserStack};
 
 /// A whole stack that has no names yet.
@@ -27,6 +28,7 @@ pub struct Unwound {
     pub kernel: Vec<KernelAddress>,
     pub foreign: Vec<crate::raw::ForeignFrame>,
     pub user: UserStack,
+    pub overlays: Vec<Overlay>,
     pub jit_file: Option<Arc<crate::process::JitFile>>,
     /// Present when samples are streamed.
     pub raw: Option<Box<RawParts>>,
@@ -56,6 +58,7 @@ pub struct Unwinding {
     sheddings: u64,
     waits: Option<Waits>,
     gate: Option<Gate>,
+    runtimes: Option<Runtimes>,
     keeps_raw_parts: bool,
     counts: Arc<Counts>,
 }
@@ -77,6 +80,7 @@ impl Unwinding {
             sheddings: 0,
             waits: None,
             gate: None,
+            runtimes: None,
             keeps_raw_parts: false,
             counts,
         }
@@ -94,10 +98,17 @@ impl Unwinding {
         self.gate = Some(gate);
     }
 
+    pub fn read_runtimes(&mut self, runtimes: Runtimes) {
+        self.runtimes = Some(runtimes);
+    }
+
     pub fn read_running(&mut self, pids: &[Pid]) {
         for &pid in pids {
             if self.gate.as_mut().is_none_or(|gate| gate.includes(pid, monotonic_ns())) {
-                self.processes.known_or_read(pid, pid);
+                let mappings = self.processes.known_or_read(pid, pid).space.mappings();
+                self.runtimes.iter_mut().for_each(|runtimes| {
+                    mappings.iter().for_each(|mapping| runtimes.mapped(pid, mapping))
+                });
             }
         }
     }
@@ -163,7 +174,12 @@ impl Unwinding {
                     self.processes.forget(pid);
                 }
                 Body::Forked { parent, parent_tid, child } => {
-                    self.processes.fork(parent, parent_tid, child)
+                    self.processes.fork(parent, parent_tid, child);
+                    self.retire();
+                    let process = self.processes.known_or_read(child, child);
+                    self.runtimes
+                        .iter_mut()
+                        .for_each(|runtimes| runtimes.forked(parent, child, process));
                 }
                 Body::ThreadEnded { pid, tid } => {
                     self.processes.thread_ended(pid, tid);
@@ -187,6 +203,7 @@ impl Unwinding {
         if monotonic_ns() >= self.next_sweep_ns {
             if self.counts.budget.sheddings.has_changed(&mut self.sheddings) {
                 self.unwinder = Unwinder::default();
+                self.runtimes.iter_mut().for_each(Runtimes::forget_all);
             }
             self.processes.sweep(complete_until_ns, &self.counts);
             self.retire();
@@ -254,14 +271,16 @@ impl Unwinding {
     }
 
     fn retire(&mut self) {
-        for run in self.processes.take_retired() {
-            self.tables.iter_mut().for_each(|tables| tables.forget_process(run));
+        for (pid, run) in self.processes.take_retired() {
+            self.tables.iter_mut().zip(run).for_each(|(tables, run)| tables.forget_process(run));
+            self.runtimes.iter_mut().for_each(|runtimes| runtimes.forget(pid));
         }
     }
 
     fn map(&mut self, pid: Pid, tid: Pid, region: &Region, code: Code, time_ns: u64) {
         let process = self.processes.about_to_map(pid, tid, &code);
         let mapping = Mapping::new(region, code, time_ns);
+        self.runtimes.iter_mut().for_each(|runtimes| runtimes.mapped(pid, &mapping));
         let taught = process.run.zip(self.tables.as_mut());
         let generation =
             taught.as_ref().and_then(|(run, tables)| tables.generation_covering(*run, &mapping));
@@ -280,6 +299,13 @@ impl Unwinding {
             Some(_) => (&mut unread, false),
             None => self.processes.of_sample(&sample, time_ns),
         };
+        let runtime =
+            self.runtimes.as_mut().filter(|_| is_trusted && sample.run.is_some()).and_then(
+                |runtimes| {
+                    runtimes.sampled(sample.subject.pid, process);
+                    runtimes.of(sample.subject.pid)
+                },
+            );
         let unknown;
         let space = if is_trusted {
             &process.space
@@ -290,6 +316,15 @@ impl Unwinding {
         let space = SpaceAt { space, time_ns };
         let needs_user_space = matches!(sample.ending, Ending::Resume { .. });
         let user = self.unwinder.unwind(&mut sample, space, binaries);
+
+        let overlays = runtime.map_or_else(Vec::new, |runtime| {
+            runtime.overlays(
+                &sample,
+                &user.places,
+                user.truncation.is_none(),
+                Memory(sample.subject.tid),
+            )
+        });
 
         if let (Some(tables), Some(run), true) =
             (&mut self.tables, sample.run, is_trusted && !process.is_ending())
@@ -342,6 +377,7 @@ impl Unwinding {
             kernel: sample.kernel,
             foreign: sample.foreign,
             user,
+            overlays,
         }
     }
 }

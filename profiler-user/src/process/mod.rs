@@ -37,6 +37,8 @@ pub struct Process {
     /// What the kernel's tables call this run; known from its first sample.
     pub run: Option<ProcessKey>,
     pub executable: Option<Arc<Binary>>,
+    /// Its files have been searched for a language runtime, in vain.
+    pub has_no_runtime: bool,
     labels: Option<Labelled>,
     /// The top of the main stack according to `/proc`, which tells one `exec` from the next.
     start_stack: Option<u64>,
@@ -85,7 +87,7 @@ pub struct Processes {
     recorded: Option<RecordedFiles>,
     cgroups: cgroup::Cgroups,
     /// Runs that ended, and whose entries in the kernel's tables can go.
-    retired: Vec<ProcessKey>,
+    retired: Vec<(Pid, Option<ProcessKey>)>,
     gap_ns: Option<u64>,
     next_full_sweep_ns: u64,
 }
@@ -153,6 +155,7 @@ impl Processes {
     /// Returns the process, whose address space is about to get a mapping.
     pub fn about_to_map(&mut self, pid: Pid, tid: Pid, code: &Code) -> &mut Process {
         let process = self.known_or_read(pid, tid);
+        process.has_no_runtime &= matches!(code, Code::Anonymous);
         // The kernel maps the program first, then its loader.
         if let (None, Code::File(binary)) = (&process.executable, code) {
             (process.executable, process.labels) = (Some(binary.clone()), None);
@@ -183,7 +186,7 @@ impl Processes {
 
     /// If it is sampled again, it is read anew.
     pub fn forget(&mut self, pid: Pid) {
-        self.retired.extend(self.by_pid.remove(&pid).and_then(|process| process.run));
+        self.retired.extend(self.by_pid.remove(&pid).map(|process| (pid, process.run)));
     }
 
     pub fn thread_ended(&mut self, pid: Pid, tid: Pid) {
@@ -194,7 +197,7 @@ impl Processes {
 
     /// Records were lost: nothing is trusted until `/proc` has been read again.
     pub fn gap(&mut self) {
-        self.retired.extend(self.by_pid.drain().filter_map(|(_, process)| process.run));
+        self.retired.extend(self.by_pid.drain().map(|(pid, process)| (pid, process.run)));
         self.gap_ns = Some(clock::monotonic_ns());
     }
 
@@ -283,10 +286,10 @@ impl Processes {
     }
 
     fn replace(&mut self, pid: Pid, process: Process) {
-        self.retired.extend(self.by_pid.insert(pid, process).and_then(|old| old.run));
+        self.retired.extend(self.by_pid.insert(pid, process).map(|old| (pid, old.run)));
     }
 
-    pub fn take_retired(&mut self) -> Vec<ProcessKey> {
+    pub fn take_retired(&mut self) -> Vec<(Pid, Option<ProcessKey>)> {
         std::mem::take(&mut self.retired)
     }
 
@@ -320,7 +323,7 @@ impl Processes {
             process.gone_at_ns.is_some_and(|gone| gone < judged_until_ns)
                 || too_old_ns.is_some_and(|old| process.last_seen_ns <= old)
         });
-        self.retired.extend(forgotten.filter_map(|(_, process)| process.run));
+        self.retired.extend(forgotten.map(|(pid, process)| (pid, process.run)));
         counts.processes.set(self.by_pid.len() as u64);
         counts.open_files.set(self.binaries.sweep() as u64);
     }

@@ -81,7 +81,7 @@ impl Profile {
                     "" => self.string(leaf.name).rsplit_once("+0x").map_or("", |(file, _)| file),
                     path => path,
                 };
-                let is_file = !file.is_empty() && !file.starts_with("[anon");
+                let is_file = !file.is_empty();
                 *by_file.entry(if is_file { file } else { "generated code" }).or_default() +=
                     value.weight;
             }

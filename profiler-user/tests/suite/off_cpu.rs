@@ -105,7 +105,8 @@ fn thread_still_asleep_at_the_end_is_counted() {
 fn start_sleeper() -> Process {
     let naps = start("naps", &["forever"]);
     let state = format!("/proc/{}/syscall", naps.pid());
-    let pause = format!("{} ", libc::SYS_pause);
+    // The number of `pause` on x86-64, the only processor that `naps` is built for.
+    let pause = "34 ".to_owned();
     wait::until("it to sleep", || std::fs::read_to_string(&state).unwrap().starts_with(&pause));
     naps
 }

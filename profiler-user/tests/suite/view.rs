@@ -31,8 +31,9 @@ impl Viewing {
 
 /// A tree document as sorted folded lines, with no suffixes.
 fn folded(tree: &Value, column: &str) -> Vec<String> {
-    let number =
-        |group: &str, name: &str, index: i64| tree[group][name][index as usize].as_i64().unwrap();
+    let number = |group: &str, name: &str, index: i64| {
+        tree[group][name][index as usize].as_f64().unwrap() as i64
+    };
     let line = |sample| {
         let parent =
             |&node: &i64| Some(number("nodes", "parent", node)).filter(|&parent| parent >= 0);

@@ -6,7 +6,7 @@ mod scan;
 use pilotlight_ebpf::rule::Rule;
 
 pub use cfi::*;
-pub use scan::{infer_rules, is_padding, plt_entries, plt_slot};
+pub use scan::{infer_rules, is_padding, jump_targets, plt_entries, plt_slot};
 
 pub static WALKING_OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/aarch64-walk.o");
 pub static COPYING_OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/aarch64-copy.o");

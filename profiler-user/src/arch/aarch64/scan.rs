@@ -240,6 +240,16 @@ fn flow(word: u32) -> Flow {
     }
 }
 
+/// Where the jumps of `code` lead.
+pub fn jump_targets(code: Code) -> impl Iterator<Item = u64> {
+    (code.address..).step_by(4).zip(words(code.bytes)).filter_map(|(address, word)| {
+        match flow(word) {
+            Flow::Jump(by) | Flow::Either(by) => Some(address.wrapping_add_signed(4 * by)),
+            _ => None,
+        }
+    })
+}
+
 /// The rules of `code`, each from its address on. `starts` are functions, and `entry` is the program's.
 pub fn infer_rules(code: Code, starts: Vec<u64>, entry: Option<u64>) -> Vec<(ElfAddress, Rule)> {
     let words: Vec<u32> = words(code.bytes).collect();

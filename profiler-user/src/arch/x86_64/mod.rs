@@ -42,6 +42,15 @@ pub fn go_rule(size: u32) -> Rule {
     Rule::FromSp { cfa_offset: size + 8, bp_slot: if size > 0 { 2 } else { 0 } }
 }
 
+/// Where the jumps of `code` lead.
+pub fn jump_targets(code: Code) -> impl Iterator<Item = u64> {
+    let instructions =
+        Decoder::with_ip(64, code.bytes, code.address, DecoderOptions::NONE).into_iter();
+    instructions
+        .filter(|jump| jump.is_jmp_near() || jump.is_jcc_near())
+        .map(|jump| jump.near_branch_target())
+}
+
 /// The address from which the PLT stub around `address` loads its target. `plt` is the whole section.
 pub fn plt_slot(plt: Code, address: u64) -> Option<u64> {
     const ENTRY_BYTES: usize = 16;

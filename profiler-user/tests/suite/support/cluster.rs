@@ -25,7 +25,7 @@ impl Cluster {
             listeners.map(|listener| listener.local_addr().unwrap().port());
         build_in(
             files.folder(),
-            "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=cluster \
+            "openssl req -x509 -nodes -newkey rsa:2048 -subj /CN=cluster \
                 -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE -out crt -keyout key
             echo admin-token,admin,1,system:masters >tokens",
         );

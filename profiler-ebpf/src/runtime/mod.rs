@@ -1,0 +1,41 @@
+//! What user space tells the programs about a process's language runtime, and what they send back.
+
+pub mod python;
+
+use bytemuck::{Pod, Zeroable};
+
+pub const MAX_PROCESSES: u32 = 2048;
+/// Of one sample.
+pub const MAX_WORDS: usize = 512;
+pub const SETTING_WORDS: usize = 15;
+
+/// Values of [`RuntimeSettings::kind`].
+pub mod kind {
+    /// User space reads all that it needs, and only wants each sample at once.
+    pub const SNAPSHOT: u64 = 1;
+    pub const PYTHON: u64 = 2;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct RuntimeSettings {
+    pub kind: u64,
+    /// The runtime's own structure, padded.
+    pub words: [u64; SETTING_WORDS],
+}
+
+impl RuntimeSettings {
+    pub fn new<Own: Pod>(kind: u64, own: Own) -> Self {
+        let mut settings = Self { kind, ..Self::default() };
+        bytemuck::bytes_of_mut(&mut settings.words)[..size_of::<Own>()]
+            .copy_from_slice(bytemuck::bytes_of(&own));
+        settings
+    }
+
+    #[inline(always)]
+    pub fn own<Own: Pod>(&self) -> &Own {
+        const { assert!(size_of::<Own>() <= 8 * SETTING_WORDS && align_of::<Own>() <= 8) };
+        // SAFETY: it fits, it is aligned, and any bytes are a valid `Own`.
+        unsafe { &*self.words.as_ptr().cast() }
+    }
+}

@@ -1,0 +1,66 @@
+//! CPython: where things are in its structures, and a frame as BPF sends it.
+
+use bytemuck::{Pod, Zeroable};
+
+/// An offset that this version does not have.
+pub const ABSENT: u16 = u16::MAX;
+/// BPF reads no further into a frame.
+pub const MAX_FRAME_BYTES: usize = 128;
+/// Where a string keeps its hash, in every version.
+pub const STRING_HASH: u64 = 24;
+
+/// Byte offsets, named after their structure and field.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Offsets {
+    pub runtime_interpreters: u16,
+    pub interpreter_next: u16,
+    pub interpreter_threads: u16,
+    pub thread_next: u16,
+    pub thread_id: u16,
+    pub thread_frame: u16,
+    /// In 3.11 and 3.12, the thread leads to its frame through a record on the C stack.
+    pub record_frame: u16,
+    pub frame_previous: u16,
+    pub frame_code: u16,
+    pub frame_instruction: u16,
+    /// The byte that tells where the interpreter was entered.
+    pub frame_mark: u16,
+    pub code_file: u16,
+    pub code_name: u16,
+    pub code_qualified_name: u16,
+    pub code_lines: u16,
+    pub code_first_line: u16,
+    pub code_instructions: u16,
+    pub ascii_text: u16,
+    pub compact_text: u16,
+    pub bytes_data: u16,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Settings {
+    /// The address of `_PyRuntime`.
+    pub runtime: u64,
+    pub frame_bytes: u64,
+    pub offsets: Offsets,
+}
+
+/// Two words of a sample, leaf first. One with no code ends a stack that was not read to its root.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Frame {
+    /// The code object's address, under the mark's byte.
+    pub code_and_mark: u64,
+    /// The low half of the frame's field.
+    pub instruction: u32,
+    pub fingerprint: u32,
+}
+
+/// Tells a code object from a later one at its address. `pointers` are the three from its file's
+/// name on; the second is its name, which has `name_hash`.
+#[inline(always)]
+pub fn fingerprint(pointers: [u64; 3], name_hash: u64) -> u32 {
+    let sum = pointers[0].rotate_left(17) ^ pointers[1].rotate_left(34) ^ pointers[2] ^ name_hash;
+    (sum.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
+}

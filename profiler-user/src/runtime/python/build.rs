@@ -1,0 +1,134 @@
+//! Knows a CPython by its exported symbols, which stripping leaves in place.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use pilotlight_ebpf::runtime::python::{ABSENT, MAX_FRAME_BYTES, Offsets};
+
+use super::layouts::{LAYOUTS, Layout};
+use crate::address::ElfAddress;
+use crate::binary::{BinaryId, FrameTable};
+use crate::runtime::{Image, Recognized};
+use crate::unwind::Place;
+
+/// `_Py_DebugOffsets` starts with this, the version, and whether the build has no GIL.
+const COOKIE: &[u8] = b"xdebugpy";
+const FREE_THREADED: usize = 16;
+
+pub struct Python {
+    pub minor: u8,
+    pub runtime: ElfAddress,
+    pub offsets: Offsets,
+    file: BinaryId,
+    /// The interpreter's loop, with the part that the compiler moved away as cold.
+    interpreter: Vec<Range<ElfAddress>>,
+}
+
+impl Python {
+    pub fn is_interpreter(&self, place: Place) -> bool {
+        let Place::InElf(file, address) = place else { return false };
+        file == self.file && self.interpreter.iter().any(|code| code.contains(&address))
+    }
+
+    /// How much of a frame BPF must read.
+    pub fn frame_bytes(&self) -> u16 {
+        let Offsets { frame_previous, frame_code, frame_instruction, frame_mark, .. } =
+            self.offsets;
+        let used = [frame_previous, frame_code, frame_instruction, frame_mark].into_iter();
+        used.filter(|&offset| offset != ABSENT)
+            .map(|offset| (offset | 7).saturating_add(1))
+            .max()
+            .unwrap_or(0)
+    }
+}
+
+pub fn recognize(image: &Image) -> Option<Recognized> {
+    let interpreter =
+        image.symbol("_PyEval_EvalFrameDefault").or(image.symbol("PyEval_EvalFrameEx"))?;
+    Some(examine(image, interpreter).map(|python| Arc::new(python) as _))
+}
+
+fn minor_version(image: &Image) -> Option<u8> {
+    let has = |name| image.symbol(name).is_some();
+    match image.symbol("Py_Version") {
+        Some(version) => match *image.bytes_from(version.start)?.first_chunk()? {
+            [_, _, minor, 3] => Some(minor),
+            _ => None,
+        },
+        // Before 3.11 there is no number, but each version added functions.
+        None => [("PyIter_Send", 10), ("PyFrame_GetBack", 9)]
+            .into_iter()
+            .find(|(name, _)| has(name))
+            .map(|(_, minor)| minor),
+    }
+}
+
+fn examine(image: &Image, interpreter: Range<ElfAddress>) -> Result<Python, String> {
+    let minor = minor_version(image);
+    let layout = LAYOUTS.iter().find(|layout| Some(layout.minor) == minor).ok_or_else(|| {
+        let version = minor.map_or("older than 3.9".into(), |minor| format!("3.{minor}"));
+        format!("it is CPython {version}, and pilotlight reads 3.9 to 3.14")
+    })?;
+    let odd = |what: &str| format!("it is a build of CPython 3.{} {what}", layout.minor);
+    let runtime =
+        image.symbol("_PyRuntime").ok_or_else(|| odd("that does not export _PyRuntime"))?.start;
+    if ["_Py_RefTotal", "_Py_NegativeRefcount"].iter().any(|name| image.symbol(name).is_some()) {
+        return Err(odd("for debugging"));
+    }
+    let offsets = match layout.debug_places {
+        Some(_) => {
+            published_offsets(layout, image.bytes_from(runtime).unwrap_or_default()).map_err(odd)?
+        }
+        None => layout.offsets,
+    };
+    let cold = cold_part(image, &interpreter);
+    let interpreter = [interpreter].into_iter().chain(cold).collect();
+    let python = Python { minor: layout.minor, runtime, offsets, file: image.id, interpreter };
+    if usize::from(python.frame_bytes()) > MAX_FRAME_BYTES
+        || Some(offsets.code_name) != offsets.code_file.checked_add(8)
+    {
+        return Err(odd("whose structures differ from the usual"));
+    }
+    Ok(python)
+}
+
+/// What the build says of itself, in the table with which `_PyRuntime` starts.
+fn published_offsets(layout: &Layout, table: &[u8]) -> Result<Offsets, &'static str> {
+    let word = |place: usize| table.get(place..)?.first_chunk().copied().map(u64::from_le_bytes);
+    if !table.starts_with(COOKIE) {
+        return Err("that has no table of offsets");
+    } else if word(FREE_THREADED) != Some(0) {
+        return Err("without the GIL");
+    }
+    let (mut offsets, places) = (layout.offsets, layout.debug_places.unwrap_or_default());
+    let fields: &mut [u16] = bytemuck::cast_slice_mut(std::slice::from_mut(&mut offsets));
+    for (field, &place) in fields.iter_mut().zip(bytemuck::cast_slice::<_, u16>(&[places])) {
+        if place != ABSENT {
+            *field = word(place.into())
+                .and_then(|offset| offset.try_into().ok())
+                .ok_or("whose table of offsets is damaged")?;
+        }
+    }
+    Ok(offsets)
+}
+
+/// A stripped file has no name for it. It is the one function that `hot` jumps into at many places.
+fn cold_part(image: &Image, hot: &Range<ElfAddress>) -> Option<Range<ElfAddress>> {
+    const MAX_HOT_BYTES: u64 = 1 << 20;
+    const MIN_PLACES: usize = 8;
+    let code = image
+        .layout
+        .code_of(image.contents.bytes(), hot)
+        .filter(|_| hot.end.0 - hot.start.0 < MAX_HOT_BYTES)?;
+    let mut targets: Vec<_> = crate::arch::jump_targets(code)
+        .map(ElfAddress)
+        .filter(|target| !hot.contains(target))
+        .collect();
+    targets.sort_unstable();
+    targets.dedup();
+    let table = FrameTable::new(image.contents, image.layout);
+    let functions: Vec<_> =
+        targets.into_iter().filter_map(|target| Some(table.function_at(target)?.range())).collect();
+    let most = functions.chunk_by(|a, b| a == b).max_by_key(|places| places.len())?;
+    (most.len() >= MIN_PLACES).then(|| most[0].clone())
+}

@@ -1,0 +1,145 @@
+//! Reads code objects, each once, and only if they are still those that BPF saw.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use pilotlight_ebpf::runtime::python::{ABSENT, Frame, Offsets, STRING_HASH, fingerprint};
+
+use super::build::Python;
+use super::lines;
+use crate::profile::FrameKind;
+use crate::runtime::{Memory, RuntimeFrame};
+use crate::text::shortened;
+
+/// The cache starts over when it holds this much.
+const MAX_CACHE_BYTES: usize = 3 << 20;
+const MAX_TABLE_BYTES: u64 = 256 << 10;
+const MAX_CHARACTERS: u64 = 512;
+/// Where strings and bytes keep their length, and strings their form, in every version.
+const LENGTH: u64 = 16;
+const STRING_FORM: u64 = 32;
+
+struct Code {
+    name: Arc<str>,
+    file: Arc<str>,
+    first_line: i32,
+    line_table: Vec<u8>,
+    /// By the frame's instruction field.
+    frames: HashMap<u32, Arc<RuntimeFrame>>,
+}
+
+#[derive(Default)]
+pub struct CodeCache {
+    /// By address and fingerprint.
+    codes: HashMap<(u64, u32), Code>,
+    bytes: usize,
+}
+
+impl CodeCache {
+    /// Absent for a frame that Python itself hides.
+    pub fn frame(
+        &mut self,
+        address: u64,
+        frame: &Frame,
+        python: &Python,
+        memory: Memory,
+    ) -> Option<Arc<RuntimeFrame>> {
+        const ENTRY_BYTES: usize = 200;
+        if self.bytes > MAX_CACHE_BYTES {
+            *self = Self::default();
+        }
+        let code = match self.codes.entry((address, frame.fingerprint)) {
+            std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
+            std::collections::hash_map::Entry::Vacant(slot) => {
+                let Some(code) = Code::read(address, frame.fingerprint, &python.offsets, memory)
+                else {
+                    return Some(RuntimeFrame::unknown());
+                };
+                self.bytes +=
+                    2 * ENTRY_BYTES + code.name.len() + code.file.len() + code.line_table.len();
+                slot.insert(code)
+            }
+        };
+        // Since 3.13, a stub of this name checks what a class's own `__init__` returned.
+        if &*code.file == "__init__" {
+            return None;
+        }
+        let Code { name, file, first_line, line_table, frames } = code;
+        let at_instruction = || {
+            self.bytes += ENTRY_BYTES;
+            let offset = match python.minor {
+                ..=9 => frame.instruction,
+                10 => frame.instruction.wrapping_mul(2),
+                _ => frame
+                    .instruction
+                    .wrapping_sub(address as u32)
+                    .wrapping_sub(python.offsets.code_instructions.into()),
+            };
+            let line = lines::line_at(python.minor, line_table, *first_line, offset as i32);
+            Arc::new(RuntimeFrame {
+                name: name.clone(),
+                file: file.clone(),
+                line,
+                kind: FrameKind::Interpreted,
+            })
+        };
+        Some(frames.entry(frame.instruction).or_insert_with(at_instruction).clone())
+    }
+}
+
+impl Code {
+    fn read(address: u64, expected: u32, offsets: &Offsets, memory: Memory) -> Option<Self> {
+        let at = |offset: u16| address.wrapping_add(offset.into());
+        let is_the_same = || {
+            // An allocator links a freed block through the word that was its count of references.
+            let references = memory.value::<u64>(address)? & ((1 << 48) - 1);
+            let pointers: [u64; 3] = memory.value(at(offsets.code_file))?;
+            let name_hash = memory.value(pointers[1].wrapping_add(STRING_HASH))?;
+            ((1..1 << 33).contains(&references) && fingerprint(pointers, name_hash) == expected)
+                .then_some(())
+        };
+        is_the_same()?;
+        let text = |offset| read_string(memory.value(at(offset))?, offsets, memory);
+        let name = text(if offsets.code_qualified_name == ABSENT {
+            offsets.code_name
+        } else {
+            offsets.code_qualified_name
+        })?;
+        let (file, table) =
+            (text(offsets.code_file)?, memory.value::<u64>(at(offsets.code_lines))?);
+        let table_bytes = memory.value::<u64>(table.wrapping_add(LENGTH))?.min(MAX_TABLE_BYTES);
+        let code = Self {
+            name: format!(
+                "{name} ({})",
+                shortened(file.rsplit('/').next().unwrap_or_default(), 256)
+            )
+            .into(),
+            file: file.into(),
+            first_line: memory.value(at(offsets.code_first_line))?,
+            line_table: memory
+                .bytes(table.wrapping_add(offsets.bytes_data.into()), table_bytes as usize)?,
+            frames: HashMap::default(),
+        };
+        is_the_same().map(|()| code)
+    }
+}
+
+/// Only the compact form, which is what the compiler makes.
+fn read_string(address: u64, offsets: &Offsets, memory: Memory) -> Option<String> {
+    const COMPACT: u8 = 1 << 5;
+    const ASCII: u8 = 1 << 6;
+    let length = memory.value::<u64>(address.wrapping_add(LENGTH))?.min(MAX_CHARACTERS);
+    let form =
+        memory.value::<u8>(address.wrapping_add(STRING_FORM)).filter(|form| form & COMPACT != 0)?;
+    let width = Some(usize::from(form >> 2 & 7)).filter(|width| [1, 2, 4].contains(width))?;
+    let start = if form & ASCII != 0 { offsets.ascii_text } else { offsets.compact_text };
+    let units = memory.bytes(address.wrapping_add(start.into()), length as usize * width)?;
+    let numbers = units
+        .chunks(width)
+        .map(|unit| unit.iter().rev().fold(0, |number, &byte| number << 8 | u32::from(byte)));
+    Some(
+        numbers
+            .map(|number| char::from_u32(number).unwrap_or(char::REPLACEMENT_CHARACTER))
+            .collect(),
+    )
+}

@@ -1,0 +1,108 @@
+// Prints one entry of profiler-user/src/runtime/python/layouts.rs, from the headers of one CPython.
+
+#define Py_BUILD_CORE 1
+#include <Python.h>
+#include <frameobject.h>
+#include <stddef.h>
+
+#include <internal/pycore_interp.h>
+#include <internal/pycore_runtime.h>
+#if PY_MINOR_VERSION >= 14
+#include <internal/pycore_interpframe.h>
+#elif PY_MINOR_VERSION >= 11
+#include <internal/pycore_frame.h>
+#endif
+
+#define IS(name, value) printf(#name ": %zu,\n", (size_t)(value))
+#define AT(name, type, field) IS(name, offsetof(type, field))
+#define NONE(name) puts(#name ": ABSENT,")
+#define PUBLISHED(name, field) AT(name, _Py_DebugOffsets, field)
+
+static void offsets(void) {
+    AT(runtime_interpreters, _PyRuntimeState, interpreters.head);
+    AT(interpreter_next, PyInterpreterState, next);
+    AT(thread_next, PyThreadState, next);
+    AT(thread_id, PyThreadState, thread_id);
+#if PY_MINOR_VERSION <= 10
+    AT(interpreter_threads, PyInterpreterState, tstate_head);
+    AT(thread_frame, PyThreadState, frame);
+    NONE(record_frame);
+    AT(frame_previous, PyFrameObject, f_back);
+    AT(frame_code, PyFrameObject, f_code);
+    AT(frame_instruction, PyFrameObject, f_lasti);
+    NONE(frame_mark);
+    NONE(code_qualified_name);
+    NONE(code_instructions);
+#else
+    AT(interpreter_threads, PyInterpreterState, threads.head);
+    AT(frame_previous, _PyInterpreterFrame, previous);
+#if PY_MINOR_VERSION <= 12
+    AT(thread_frame, PyThreadState, cframe);
+    AT(record_frame, _PyCFrame, current_frame);
+    AT(frame_code, _PyInterpreterFrame, f_code);
+    AT(frame_instruction, _PyInterpreterFrame, prev_instr);
+#else
+    AT(thread_frame, PyThreadState, current_frame);
+    NONE(record_frame);
+    AT(frame_code, _PyInterpreterFrame, f_executable);
+    AT(frame_instruction, _PyInterpreterFrame, instr_ptr);
+#endif
+#if PY_MINOR_VERSION == 11
+    AT(frame_mark, _PyInterpreterFrame, is_entry);
+#else
+    AT(frame_mark, _PyInterpreterFrame, owner);
+#endif
+    AT(code_qualified_name, PyCodeObject, co_qualname);
+    AT(code_instructions, PyCodeObject, co_code_adaptive);
+#endif
+    AT(code_file, PyCodeObject, co_filename);
+    AT(code_name, PyCodeObject, co_name);
+#if PY_MINOR_VERSION == 9
+    AT(code_lines, PyCodeObject, co_lnotab);
+#else
+    AT(code_lines, PyCodeObject, co_linetable);
+#endif
+    AT(code_first_line, PyCodeObject, co_firstlineno);
+    IS(ascii_text, sizeof(PyASCIIObject));
+    IS(compact_text, sizeof(PyCompactUnicodeObject));
+    AT(bytes_data, PyBytesObject, ob_sval);
+    _Static_assert(offsetof(PyASCIIObject, hash) == 24 && offsetof(PyASCIIObject, state) == 32, "strings have moved");
+}
+
+static void debug_places(void) {
+#if PY_MINOR_VERSION >= 13
+    puts("Some(Offsets {");
+    PUBLISHED(runtime_interpreters, runtime_state.interpreters_head);
+    PUBLISHED(interpreter_next, interpreter_state.next);
+    PUBLISHED(interpreter_threads, interpreter_state.threads_head);
+    PUBLISHED(thread_next, thread_state.next);
+    PUBLISHED(thread_id, thread_state.thread_id);
+    PUBLISHED(thread_frame, thread_state.current_frame);
+    NONE(record_frame);
+    PUBLISHED(frame_previous, interpreter_frame.previous);
+    PUBLISHED(frame_code, interpreter_frame.executable);
+    PUBLISHED(frame_instruction, interpreter_frame.instr_ptr);
+    PUBLISHED(frame_mark, interpreter_frame.owner);
+    PUBLISHED(code_file, code_object.filename);
+    PUBLISHED(code_name, code_object.name);
+    PUBLISHED(code_qualified_name, code_object.qualname);
+    PUBLISHED(code_lines, code_object.linetable);
+    PUBLISHED(code_first_line, code_object.firstlineno);
+    PUBLISHED(code_instructions, code_object.co_code_adaptive);
+    PUBLISHED(ascii_text, unicode_object.asciiobject_size);
+    NONE(compact_text);
+    PUBLISHED(bytes_data, bytes_object.ob_sval);
+    puts("})");
+#else
+    puts("None");
+#endif
+}
+
+int main(void) {
+    printf("Layout { minor: %d, offsets: Offsets {\n", PY_MINOR_VERSION);
+    offsets();
+    puts("}, debug_places:");
+    debug_places();
+    puts("},");
+    return 0;
+}
