@@ -37,24 +37,30 @@ pub fn bpf_map_bytes() -> u64 {
     std::collections::BTreeMap::from_iter(descriptors.filter_map(size_by_id)).values().sum()
 }
 
-/// Stops counting as ours the pages of our code, and of the files that blazesym has mapped. They
+/// Held to unmap a file that [`release_mapped_pages`] could be looking at.
+pub static UNMAPPING: std::sync::Mutex<()> = std::sync::Mutex::new(());
+
+/// Stops counting as ours the pages of our code, and of the files that we have mapped to read. They
 /// stay in the page cache, and come back when they are needed.
 ///
 /// # Safety
-/// No other thread may use blazesym, whose mappings could go while they are being released.
+/// No other thread may use blazesym, which unmaps files without [`UNMAPPING`].
 pub unsafe fn release_mapped_pages() {
+    let _no_range_is_reused = UNMAPPING.lock();
     let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
     for line in String::from_utf8_lossy(&maps).lines() {
-        let [range, rights, offset, _, inode, ..] = line.split(' ').collect::<Vec<_>>()[..] else {
+        let [range, rights, offset, _, _, path, ..] =
+            line.split_ascii_whitespace().collect::<Vec<_>>()[..]
+        else {
             continue;
         };
         // Later read-only parts of a program were written to while it was loaded.
-        let is_clean =
-            rights == "r-xp" || (rights == "r--p" && offset.trim_matches('0').is_empty());
+        let is_clean = ["r-xp", "r--s"].contains(&rights)
+            || (rights == "r--p" && offset.trim_matches('0').is_empty());
         let bounds = range
             .split_once('-')
             .map(|bounds| [bounds.0, bounds.1].map(|text| usize::from_str_radix(text, 16)));
-        if let (true, Some([Ok(start), Ok(end)])) = (is_clean && inode != "0", bounds) {
+        if let (true, Some([Ok(start), Ok(end)])) = (is_clean && path.starts_with('/'), bounds) {
             // SAFETY: the range holds only a file's own bytes, so the next read gives the same.
             unsafe { libc::madvise(start as *mut _, end - start, libc::MADV_DONTNEED) };
         }

@@ -1,16 +1,31 @@
 //! The interpreters and virtual machines that the tests profile, from Debian and conda-forge.
 
 use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::Result;
 
-use crate::install;
+use crate::command::Checked;
+use crate::{cargo, install};
 
 pub const PYTHONS: [&str; 6] = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"];
 
 /// The folder that it is installed in.
 pub fn python(version: &str) -> Result<PathBuf> {
     install::from_conda_forge(&format!("python-{version}"), &[&format!("python={version}")])
+}
+
+/// A folder with pytest's Python, and py-spy.
+pub fn python_tools() -> Result<PathBuf> {
+    let folder = cargo::cache("python-tools")?;
+    if !folder.join("bin/py-spy").exists() {
+        install::packages(&["python3-venv"])?;
+        Command::new("/usr/bin/python3").args(["-m", "venv", "--clear"]).arg(&folder).run()?;
+        Command::new(folder.join("bin/pip"))
+            .args(["install", "--quiet", "pytest", "py-spy"])
+            .run()?;
+    }
+    Ok(folder.join("bin"))
 }
 
 /// Installs them, and returns the variables that name them to the suite. Debian's Python, which
@@ -20,7 +35,12 @@ pub fn install(is_all: bool) -> Result<Vec<String>> {
     for version in if is_all { &PYTHONS } else { &PYTHONS[5..] } {
         pythons.push(python(version)?.join("bin/python3"));
     }
-    Ok(vec![variable("SUITE_PYTHONS", pythons)?])
+    install::packages(&["libpython3-dev"])?;
+    let mut variables = vec![variable("SUITE_PYTHONS", pythons)?];
+    if is_all {
+        variables.push(variable("SUITE_PYTHON_TOOLS", vec![python_tools()?])?);
+    }
+    Ok(variables)
 }
 
 fn variable(name: &str, paths: Vec<PathBuf>) -> Result<String> {

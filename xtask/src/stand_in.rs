@@ -35,7 +35,8 @@ pub fn install() -> Result<()> {
 }
 
 pub fn lint() -> Result<()> {
-    python_module("ruff")?.args(["format", "--check", "--no-cache"]).run()?;
-    python_module("ruff")?.args(["check", "--no-cache"]).run()?;
+    for action in [&["format", "--check"][..], &["check"]] {
+        python_module("ruff")?.args(action).args(["--no-cache", ".", "../workloads"]).run()?;
+    }
     python_module("mypy")?.args([".", "--cache-dir"]).arg(cargo::cache("mypy")?).run()
 }

@@ -24,7 +24,8 @@ const MAX_COPY_BYTES: u64 = 256 << 20;
 #[derive(Debug)]
 pub struct Contents {
     file: File,
-    map: Mmap,
+    /// Absent only while it is being dropped.
+    map: Option<Mmap>,
     stamp: Stamp,
     is_damaged: AtomicBool,
     pub(super) frame_index: OnceLock<FrameIndex>,
@@ -57,7 +58,7 @@ impl Contents {
     pub(super) fn of(file: File) -> Option<Self> {
         // SAFETY: another process may change the file. Its readers treat all bytes as untrusted,
         // and `guarded` catches the fault that a truncation raises.
-        let map = unsafe { Mmap::map(&file) }.ok()?;
+        let map = Some(unsafe { Mmap::map(&file) }.ok()?);
         Some(Self {
             stamp: Stamp::of(&file).ok()?,
             file,
@@ -69,7 +70,7 @@ impl Contents {
     }
 
     pub fn bytes(&self) -> &[u8] {
-        &self.map
+        self.map.as_deref().unwrap_or_default()
     }
 
     /// A path that leads to this very file, for libraries that take only paths.
@@ -99,8 +100,17 @@ impl Contents {
 
     /// Stops counting the pages read so far as ours. They stay in the page cache.
     pub(super) fn release_pages(&self) {
-        // SAFETY: the mapping is read-only, so the same bytes come back on the next read.
-        let _ = unsafe { self.map.unchecked_advise(UncheckedAdvice::DontNeed) };
+        if let Some(map) = &self.map {
+            // SAFETY: the mapping is read-only, so the same bytes come back on the next read.
+            let _ = unsafe { map.unchecked_advise(UncheckedAdvice::DontNeed) };
+        }
+    }
+}
+
+impl Drop for Contents {
+    fn drop(&mut self) {
+        let _alone = crate::memory::UNMAPPING.lock();
+        self.map = None;
     }
 }
 

@@ -13,14 +13,23 @@ const UNION: u32 = 5;
 /// A type starts with three words: name, kind with member count, and size or target.
 const TYPE_WORDS: usize = 3;
 
+/// Since Linux 6.16 it can be mapped, which spares copying megabytes.
+fn contents() -> std::io::Result<Box<dyn AsRef<[u8]>>> {
+    // SAFETY: the kernel's description of itself never changes.
+    match unsafe { memmap2::MmapOptions::new().map_copy_read_only(&std::fs::File::open(PATH)?) } {
+        Ok(map) if !map.is_empty() => Ok(Box::new(map)),
+        _ => Ok(Box::new(std::fs::read(PATH)?)),
+    }
+}
+
 pub fn kernel_offsets() -> Result<KernelOffsets> {
-    let bytes = std::fs::read(PATH).map_err(|error| {
+    let bytes = contents().map_err(|error| {
         problem(
             format!("cannot read {PATH}: {}", in_words(&error)),
             "use a kernel built with CONFIG_DEBUG_INFO_BTF, as distributions ship",
         )
     })?;
-    let types = Types::parse(&bytes)
+    let types = Types::parse((*bytes).as_ref())
         .with_context(|| format!("{PATH} is in a format that this version does not know"))?;
     let [task, memory, pid, namespace] =
         ["task_struct", "mm_struct", "pid", "pid_namespace"].map(|name| types.structure(name));

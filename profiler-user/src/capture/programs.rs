@@ -59,7 +59,7 @@ impl Programs {
         };
         let is_logging = log::log_enabled!(target: "programs", log::Level::Debug);
         let log_level = if is_logging { aya_log::Level::Debug as u8 } else { 0 };
-        let mut loader = EbpfLoader::new();
+        let mut loader = loader_without_btf();
         loader
             .btf(None)
             .verifier_log_level(if is_logging {
@@ -189,6 +189,19 @@ impl Programs {
     pub fn flush_log(&mut self) {
         self.logger.iter_mut().for_each(EbpfLogger::flush);
     }
+}
+
+/// aya's constructor parses the kernel's BTF, which we have no use for and which takes as long as
+/// all the rest of start-up. So it runs on a thread whose root has no such file, where that is allowed.
+fn loader_without_btf<'a>() -> EbpfLoader<'a> {
+    let construct = || {
+        // SAFETY: neither call takes more than a valid string, and the second changes only this thread.
+        let _ = unsafe {
+            libc::unshare(libc::CLONE_FS) == 0 && libc::chroot(c"/proc/self/ns".as_ptr()) == 0
+        };
+        EbpfLoader::new()
+    };
+    std::thread::scope(|scope| scope.spawn(construct).join()).unwrap_or_default()
 }
 
 /// As the programs number them.

@@ -26,6 +26,8 @@ use crate::text::{host_name, parse_duration, parse_size};
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7411";
 pub const DEFAULT_FOLDER: &str = "/var/lib/pilotlight";
+/// How often to look whether the targets and our own threads still live.
+const TICK: Duration = Duration::from_secs(1);
 /// How long the last window may take to reach a disk that does not answer.
 const FLUSH_TIME: Duration = Duration::from_secs(10);
 
@@ -241,7 +243,7 @@ pub fn run(flags: Arguments) -> Result<u8> {
         let serving = tokio::spawn(server::serve(listener, agent.routes(), tls));
         say(&format!("listening on {scheme}://{address}"));
 
-        let (last_window, ender) = run.until_end(None, || !writing.is_finished()).await?;
+        let (last_window, ender) = run.until_end(Some(TICK), || !writing.is_finished()).await?;
         anyhow::ensure!(
             !writing.is_finished(),
             "the store's thread failed; please report the message above as a bug"

@@ -16,14 +16,19 @@ pub struct Arguments {
     /// Print the findings as JSON
     #[arg(long)]
     json: bool,
+    /// Also say what this process runs, and what its stacks will show
+    #[arg(short, long, value_name = "PID", value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
+    pid: Option<u32>,
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
+    let of_process = arguments.pid.map(doctor::examine_process).transpose()?;
     let mut checks = doctor::examine();
     checks.push(self_test().map_or_else(
         |error| Check::of_error("self_test", Status::Fail, &error),
         |found| Check::ok("self_test", found),
     ));
+    checks.extend(of_process.into_iter().flatten());
     let is_ok = checks.iter().all(|check| check.status != Status::Fail);
     output::print(&if arguments.json {
         format!("{:#}", serde_json::json!({ "ok": is_ok, "checks": checks }))

@@ -138,7 +138,7 @@ impl Purpose {
         queue_bytes: 24 * MIB,
         max_profile_bytes: 48 * MIB,
         detail: Detail::Lines,
-        poll: Duration::from_millis(250),
+        poll: Duration::from_millis(500),
         table_bytes: 6 * MIB,
         scope: None,
         budget: None,

@@ -1,9 +1,11 @@
 //! Says whether this host can be profiled: the host's state comes in, findings with their fixes go out.
 
+mod process;
 mod self_test;
 
 use serde::Serialize;
 
+pub use process::examine_process;
 pub use self_test::{WORKLOAD_COMMAND, check_profile, workload};
 
 use crate::capture::event::named_counters;

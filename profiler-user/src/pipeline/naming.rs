@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
@@ -63,6 +64,7 @@ pub struct Namer {
     interned: Interned,
     stack: Vec<FrameId>,
     sheddings: u64,
+    released: Instant,
     streams: Vec<Box<dyn SampleWriter>>,
     counts: Arc<Counts>,
 }
@@ -77,6 +79,7 @@ impl Namer {
             interned,
             stack,
             sheddings: 0,
+            released: Instant::now(),
             streams: Vec::new(),
             counts,
         };
@@ -168,18 +171,9 @@ impl Namer {
         }
         // A module may have been replaced at the same address.
         self.interned.kernel.clear();
-        let budget = &self.counts.budget;
-        let is_short_of_memory = budget.is_short_of_memory.get() != 0;
-        self.symbolizer.spare_memory(is_short_of_memory);
-        let sheds_caches = budget.sheddings.has_changed(&mut self.sheddings);
-        if sheds_caches {
-            self.symbolizer.drop_caches();
-            self.interned = Interned::default();
-            crate::memory::release_free_pages();
-        }
-        if self.symbolizer.has_read_files() && budget.memory_bytes.get() != 0 || sheds_caches {
-            // SAFETY: only the agent has a budget, and only this thread of it names frames.
-            unsafe { crate::memory::release_mapped_pages() };
+        let is_short_of_memory = self.counts.budget.is_short_of_memory.get() != 0;
+        if self.counts.budget.memory_bytes.get() != 0 {
+            self.keep_to_budget(is_short_of_memory);
         }
         let is_pruned =
             self.profile.shrink_to(self.shape.max_bytes / if is_short_of_memory { 4 } else { 1 });
@@ -192,6 +186,25 @@ impl Namer {
                 > self.shape.max_bytes / 2
         {
             self.interned = Interned::default();
+        }
+    }
+
+    fn keep_to_budget(&mut self, is_short_of_memory: bool) {
+        /// Pages that are given up must be faulted in again.
+        const RELEASE_PAUSE: Duration = Duration::from_secs(2);
+        self.symbolizer.spare_memory(is_short_of_memory);
+        self.symbolizer.drop_idle_files();
+        let sheds_caches = self.counts.budget.sheddings.has_changed(&mut self.sheddings);
+        if sheds_caches {
+            self.symbolizer.drop_caches();
+            self.interned = Interned::default();
+            crate::memory::release_free_pages();
+        }
+        let is_due = is_short_of_memory || self.released.elapsed() > RELEASE_PAUSE;
+        if sheds_caches || (is_due && self.symbolizer.has_read_files()) {
+            // SAFETY: only the agent has a budget, and only this thread of it names frames.
+            unsafe { crate::memory::release_mapped_pages() };
+            self.released = Instant::now();
         }
     }
 

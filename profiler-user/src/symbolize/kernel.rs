@@ -116,7 +116,7 @@ impl Table {
             kallsyms.read_line(&mut line).is_ok_and(|length| length > 0)
         } {
             let mut fields = line.split_ascii_whitespace();
-            let (Some(address), Some("t" | "T" | "w" | "W"), Some(name)) =
+            let (Some(address), Some(kind), Some(name)) =
                 (fields.next(), fields.next(), fields.next())
             else {
                 continue;
@@ -124,7 +124,9 @@ impl Table {
             let Ok(address @ 1..) = u64::from_str_radix(address, 16) else { continue };
             match name {
                 "_stext" => table.core.start = address,
+                // arm64 does not count it as code.
                 "_etext" => table.core.end = address,
+                _ if !["t", "T", "w", "W"].contains(&kind) => continue,
                 // Padding before a function.
                 _ if name.starts_with("__pfx_") || name.starts_with("__cfi_") => continue,
                 _ if fields.next() == Some("[bpf]") => generated.push(address),

@@ -11,7 +11,7 @@ mod sources;
 
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
@@ -57,11 +57,11 @@ pub type Symbols = Rc<[Symbol]>;
 pub struct Symbolizer {
     options: Options,
     kernel: KernelSymbols,
-    /// With the time of each one's last use, in look-ups.
-    files: HashMap<BinaryId, (ElfSymbols, u64)>,
-    look_ups: u64,
-    /// How many there had been when pages were last given up.
-    look_ups_at_release: u64,
+    /// With the time of each one's last use.
+    files: HashMap<BinaryId, (ElfSymbols, Instant)>,
+    /// How often each file has been dropped for being idle.
+    times_idle: HashMap<BinaryId, u32>,
+    has_read_files: bool,
     spares_memory: bool,
     debuginfod: Option<Debuginfod>,
     /// By the address of each process's file, which the weak reference keeps from being reused.
@@ -79,8 +79,8 @@ impl Symbolizer {
             options,
             kernel,
             files,
-            look_ups: 0,
-            look_ups_at_release: 0,
+            times_idle: HashMap::default(),
+            has_read_files: false,
             spares_memory: false,
             debuginfod: None,
             generated: HashMap::default(),
@@ -155,11 +155,11 @@ impl Symbolizer {
                 self.debuginfod.as_mut(),
             );
             self.make_room(opened.as_ref().map_or(0, ElfSymbols::debug_bytes));
-            self.files.extend(opened.map(|file| (id, (file, 0))));
+            self.files.extend(opened.map(|file| (id, (file, Instant::now()))));
         }
-        self.look_ups += 1;
+        self.has_read_files = true;
         let Some((file, last_use)) = self.files.get_mut(&id) else { return unnamed(id, address.0) };
-        *last_use = self.look_ups;
+        *last_use = Instant::now();
         file.symbols(address, &mut self.texts)
             .unwrap_or_else(|| unnamed(id, file.function_start(address).unwrap_or(address).0))
     }
@@ -188,13 +188,29 @@ impl Symbolizer {
         self.spares_memory = spares_memory;
     }
 
+    /// A steady program soon has all its places named. A file that is needed again waits four
+    /// times as long the next time, so parsing it costs little over a day.
+    pub fn drop_idle_files(&mut self) {
+        const FIRST_WAIT: Duration = Duration::from_secs(8);
+        const MAX_DOUBLINGS: u32 = 8;
+        if self.times_idle.len() > CACHED_PLACES {
+            self.times_idle.clear();
+        }
+        self.files.retain(|&id, (_, last_use)| {
+            let times = self.times_idle.entry(id).or_default();
+            let is_idle = last_use.elapsed() > FIRST_WAIT * (1 << MAX_DOUBLINGS.min(2 * *times));
+            *times += u32::from(is_idle);
+            !is_idle
+        });
+    }
+
     pub fn drop_caches(&mut self) {
         (self.files, self.recent, self.older, self.texts) = Default::default();
     }
 
     /// Since this last said so.
     pub fn has_read_files(&mut self) -> bool {
-        std::mem::replace(&mut self.look_ups_at_release, self.look_ups) != self.look_ups
+        std::mem::take(&mut self.has_read_files)
     }
 
     /// Lets go of files that nothing runs any more, so that their mounts can go.

@@ -31,6 +31,7 @@ mod overload;
 mod perf_data;
 mod prometheus;
 mod push;
+mod python;
 mod real_programs;
 mod registers;
 mod service;

@@ -16,19 +16,27 @@ const REPEATS: usize = 5;
 
 /// The rate, the time to learn the workload's code, and the time that is measured.
 type Pace = (u32, Duration, Duration);
-const PACES: [Pace; 2] = [
-    (HERTZ, Duration::from_secs(1), Duration::from_secs(2)),
-    (19, Duration::from_secs(1), Duration::from_secs(4)),
-];
+pub const FAST: Pace = (HERTZ, Duration::from_secs(1), Duration::from_secs(2));
+const SLOW: Pace = (19, Duration::from_secs(1), Duration::from_secs(4));
 
 pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     let _statistics = enable_statistics()?;
     let mut figures = Vec::new();
-    for pace @ (hertz, ..) in PACES {
+    for pace @ (hertz, ..) in [FAST, SLOW] {
         let mut repeats = Vec::new();
         for _ in 0..REPEATS {
-            let auto = microseconds_per_sample(bench, "auto", FramePointers::Omitted, pace)?;
-            let fp = microseconds_per_sample(bench, "fp", FramePointers::Kept, pace)?;
+            let auto = microseconds_per_sample(
+                bench,
+                "auto",
+                bench.start_workload(FramePointers::Omitted)?,
+                pace,
+            )?;
+            let fp = microseconds_per_sample(
+                bench,
+                "fp",
+                bench.start_workload(FramePointers::Kept)?,
+                pace,
+            )?;
             repeats.push((auto, fp));
         }
         let figure = |name, unit, value: fn(&(f64, f64)) -> f64| {
@@ -43,13 +51,12 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     Ok(figures)
 }
 
-fn microseconds_per_sample(
+pub fn microseconds_per_sample(
     bench: &Bench,
     unwind: &str,
-    build: FramePointers,
+    workload: Process,
     (hertz, warm_up, span): Pace,
 ) -> Result<f64> {
-    let workload = bench.start_workload(build)?;
     let duration = format!("{}ms", (warm_up + span).as_millis() + 200);
     let record =
         Process::spawn(bench.record(&workload, hertz).args(["--unwind", unwind, "-d", &duration]))?;

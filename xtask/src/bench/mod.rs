@@ -13,6 +13,7 @@ mod off_cpu;
 mod page;
 mod process;
 mod push;
+mod python;
 mod report;
 mod soak;
 mod table;
@@ -31,7 +32,7 @@ use crate::{cargo, gcc, install};
 
 type Benchmark = fn(&Bench) -> Result<Vec<Figure>>;
 
-const BENCHMARKS: [(&str, Benchmark); 12] = [
+const BENCHMARKS: [(&str, Benchmark); 13] = [
     ("table", table::measure),
     ("agent", always_on::at_defaults),
     ("bpf-time", bpf_time::measure),
@@ -43,6 +44,7 @@ const BENCHMARKS: [(&str, Benchmark); 12] = [
     ("off-cpu", off_cpu::measure),
     ("page", page::measure),
     ("push", push::measure),
+    ("python", python::measure),
     ("soak", soak::measure),
 ];
 

@@ -1,0 +1,90 @@
+//! What can be shown of one process.
+
+use anyhow::Result;
+
+use super::{Check, Status};
+use crate::binary::{Binary, find_debug_file};
+use crate::problem::problem;
+use crate::process::{Processes, procfs};
+use crate::raw::Pid;
+use crate::runtime::{self, Memory};
+
+pub fn examine_process(pid: Pid) -> Result<Vec<Check>> {
+    if procfs::has_ended(pid) {
+        return Err(problem(
+            format!("there is no process {pid}"),
+            "find its PID with `pgrep NAME` or `ps`",
+        ));
+    }
+    let mut processes = Processes::new(std::time::Duration::ZERO);
+    let process = &*processes.known_or_read(pid, pid);
+    let Some(executable) = &process.executable else {
+        let found = format!("process {pid} is a kernel thread, or may not be read");
+        return Ok(vec![Check::ok("process", found).with(Status::Warn, "run as root")]);
+    };
+    let mappings = process.space.mappings();
+    let mut files: Vec<&Binary> =
+        mappings.iter().filter_map(|mapping| Some(&**mapping.binary()?)).collect();
+    files.dedup_by_key(|file| file.id);
+    let has_generated_code = mappings.iter().any(|mapping| {
+        mapping.binary().is_none() && mapping.range.start.0 < pilotlight_ebpf::arch::USER_END
+    });
+
+    let candidates =
+        files.iter().filter(|file| file.id == executable.id || runtime::is_likely(file));
+    let found =
+        candidates.filter_map(|file| Some((file.path.display(), runtime::recognize(file)?))).next();
+    let is_readable =
+        mappings.iter().any(|mapping| Memory(pid).value::<u8>(mapping.range.start.0).is_some());
+    let runtime = match found {
+        Some((path, Ok(build))) if is_readable => {
+            Check::ok("runtime", format!("{} ({path})", build.describe()))
+        }
+        Some((path, Ok(_))) => Check::ok(
+            "runtime",
+            format!("{path} holds one, but the process's memory may not be read"),
+        )
+        .with(Status::Warn, "run as root, or with CAP_SYS_PTRACE"),
+        Some((path, Err(cause))) => {
+            Check::ok("runtime", format!("{path} shows only native frames: {cause}"))
+                .with(Status::Warn, "use a build that the README lists")
+        }
+        None if has_generated_code => {
+            Check::ok("runtime", "none that pilotlight reads, but it has generated code")
+                .with(Status::Warn, "have it write /tmp/perf-PID.map or a jitdump")
+        }
+        None => Check::ok("runtime", "none: all its frames are native"),
+    };
+    let about = format!("{}, with {} files of code", executable.path.display(), files.len());
+    Ok(vec![Check::ok("process", about), runtime, symbols(&files)])
+}
+
+fn symbols(files: &[&Binary]) -> Check {
+    const MAX_LISTED: usize = 8;
+    let has_names = |file: &Binary| {
+        let in_itself = file.contents().and_then(|contents| {
+            crate::binary::guarded(&contents, || {
+                let elf = object::File::parse(contents.bytes()).ok()?;
+                [".symtab", ".gopclntab", ".gnu_debugdata"]
+                    .iter()
+                    .find_map(|name| object::Object::section_by_name(&elf, name))
+                    .map(drop)
+            })?
+        });
+        in_itself.is_some() || file.path == *crate::binary::VDSO || find_debug_file(file).is_some()
+    };
+    let stripped: Vec<_> =
+        files.iter().filter(|file| !has_names(file)).map(|file| file.file_name()).collect();
+    match stripped.len() {
+        0 => Check::ok("symbols", "every file has its names"),
+        count => {
+            let more = if count > MAX_LISTED { ", …" } else { "" };
+            let found = format!(
+                "only exported functions are named in {}{more}",
+                stripped[..count.min(MAX_LISTED)].join(", ")
+            );
+            Check::ok("symbols", found)
+                .with(Status::Warn, "install their debug packages, or set DEBUGINFOD_URLS")
+        }
+    }
+}

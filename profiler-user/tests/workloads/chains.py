@@ -1,0 +1,112 @@
+"""chains.py (SHAPE MS)...: burns under known call chains. While it does, and only then, the thread
+is called SHAPE. Lines that the tests look for end with a comment."""
+
+import asyncio
+import ctypes
+import os
+import sys
+import threading
+import time
+import zlib
+
+prctl = ctypes.CDLL(None).prctl
+PR_SET_NAME = 15
+
+
+def burn(shape, ms):
+    end = time.thread_time() + ms / 1000
+    prctl(PR_SET_NAME, shape)
+    while time.thread_time() < end:
+        for _ in range(20_000): pass  # fmt: skip  # noqa: E701  # the hot line
+    prctl(PR_SET_NAME, b"done")
+
+
+class Shop:
+    def sell(self, ms):
+        def nested():
+            burn(b"plain", ms)
+
+        nested()  # the call
+
+
+def plain(ms):
+    Shop().sell(ms)
+
+
+def generator(ms):
+    def numbers():
+        yield burn(b"generator", ms)
+
+    list(numbers())
+
+
+def coroutine(ms):
+    async def inner():
+        await asyncio.sleep(0)
+        burn(b"coroutine", ms)
+
+    async def outer():
+        await inner()
+
+    asyncio.run(outer())
+
+
+def callback(ms):
+    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
+    def compare(_a, _b):
+        burn(b"callback", ms)
+        return 0
+
+    ctypes.CDLL(None).qsort((ctypes.c_int * 2)(), 2, 4, compare)
+
+
+def squeeze(ms):
+    data, end = os.urandom(1 << 18), time.thread_time() + ms / 1000
+    prctl(PR_SET_NAME, b"squeeze")
+    while time.thread_time() < end:
+        zlib.compress(data)
+    prctl(PR_SET_NAME, b"done")
+
+
+def threads(ms):
+    """One holds the GIL, and the other has let go of it, among many that sleep."""
+    idle = threading.Event()
+    sleepers = [threading.Thread(target=idle.wait) for _ in range(100)]
+    workers = [threading.Thread(target=work, args=[ms]) for work in (squeeze, plain)]
+    for thread in workers + sleepers:
+        thread.start()
+    for thread in workers:
+        thread.join()
+    idle.set()
+
+
+def forked(ms):
+    if os.fork() == 0:
+        burn(b"forked", ms)
+        os._exit(0)
+    os.wait()
+
+
+def größe_計算(ms):
+    burn(b"unicode", ms)
+
+
+def recycled(ms):
+    """Each function is freed, and the next takes its place in memory."""
+    for number in range(ms // 5):
+        names = {"burn": burn}
+        exec(f"def turn_{number}(): burn(b'turn_{number}', 5)", names)
+        names.pop(f"turn_{number}")()
+
+
+def deep(ms, depth=400):
+    return deep(ms, depth - 1) if depth else burn(b"deep", ms)
+
+
+def waiting(_):
+    print("ready", flush=True)
+    sys.stdin.readline()
+
+
+for shape, ms in zip(sys.argv[1::2], sys.argv[2::2]):
+    globals().get(shape, größe_計算)(int(ms))
