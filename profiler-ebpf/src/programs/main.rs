@@ -75,7 +75,9 @@ fn on_switch(context: RawTracePointContext) {
 
 #[raw_tracepoint(tracepoint = "sched_process_fork")]
 fn on_fork(context: RawTracePointContext) {
-    target::inherit(task::Task::at(context.arg(1)));
+    let child = task::Task::at(context.arg(1));
+    target::inherit(child);
+    runtime::inherit(child);
 }
 
 /// `exec` renames the task just before it reports itself and its mappings.

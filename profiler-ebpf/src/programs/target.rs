@@ -28,7 +28,7 @@ fn follows_current(pid: u32) -> bool {
 /// For a cgroup, marks tell only whose mappings user space should follow.
 #[inline(always)]
 pub fn inherit(child: Task) {
-    if child.is_leader() {
+    if setting!(target) != target::ALL && child.is_leader() {
         set_bit(&TARGETS, child.visible_id(), follows_current(task::current_ids().0));
     }
 }

@@ -130,13 +130,8 @@ impl Programs {
         .map(Some)
     }
 
-    /// From now on a marked process passes its mark to its children.
+    /// From now on a process passes its runtime, and its mark if it has one, to its children.
     pub fn follow_forks(&mut self, target: &Target) -> Result<Option<Marks>> {
-        let Some(Map::Array(marks)) = self.object.map("TARGETS").filter(|_| *target != Target::All)
-        else {
-            return Ok(None);
-        };
-        let marks = Marks::map(marks.fd())?;
         let for_cgroup =
             matches!(target, Target::Cgroup(_)).then_some(("on_rename", "task_rename"));
         for (name, tracepoint) in [("on_fork", "sched_process_fork")].into_iter().chain(for_cgroup)
@@ -144,7 +139,10 @@ impl Programs {
             let program = program::<RawTracePoint>(&mut self.object, name)?;
             program.load().and_then(|()| program.attach(tracepoint)).map_err(refusal)?;
         }
-        Ok(Some(marks))
+        match self.object.map("TARGETS").filter(|_| *target != Target::All) {
+            Some(Map::Array(marks)) => Ok(Some(Marks::map(marks.fd())?)),
+            _ => Ok(None),
+        }
     }
 
     pub fn follow_switches(&mut self) -> Result<()> {

@@ -3,18 +3,19 @@
 mod python;
 
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap};
+use aya_ebpf::maps::{Array, LruHashMap};
 use pilotlight_ebpf::record::flag;
 use pilotlight_ebpf::runtime::{MAX_PROCESSES, MAX_WORDS, RuntimeSettings, kind};
 use pilotlight_ebpf::table::opaque;
 
 use crate::scratch::{Scratch, barrier};
+use crate::task::{self, Task};
 
 const NOTED_SLOTS: u32 = 1 << 13;
 
 /// By PID. An entry outlasts an `exec` by a moment, and user space ignores what it then yields.
 #[map]
-static RUNTIMES: HashMap<u32, RuntimeSettings> = HashMap::with_max_entries(MAX_PROCESSES, 0);
+static RUNTIMES: LruHashMap<u32, RuntimeSettings> = LruHashMap::with_max_entries(MAX_PROCESSES, 0);
 #[map]
 static NOTED: Array<u32> = Array::with_max_entries(NOTED_SLOTS, 0);
 
@@ -28,6 +29,17 @@ pub struct WalkState {
 fn settings<'a>(scratch: &Scratch) -> Option<&'a RuntimeSettings> {
     // SAFETY: an entry that is replaced under us only leads to reads that fail their checks.
     unsafe { RUNTIMES.get(scratch.header.process.pid) }
+}
+
+/// A child runs what its parent runs, from before user space has heard of it.
+#[inline(always)]
+pub fn inherit(child: Task) {
+    // SAFETY: as in `settings`.
+    if let Some(settings) =
+        unsafe { RUNTIMES.get(task::current_ids().0) }.filter(|_| child.is_leader())
+    {
+        let _ = RUNTIMES.insert(child.visible_id(), settings, 0);
+    }
 }
 
 /// Appends the runtime's words after the user chain.
