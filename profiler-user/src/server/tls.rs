@@ -28,14 +28,8 @@ pub fn load(certificate: &Path, key: &Path) -> Result<TlsAcceptor> {
     let chain = chain.map_err(|error| unreadable(certificate, "certificate", error))?;
     let private_key =
         PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable(key, "private key", error))?;
-    #[allow(
-        deprecated,
-        reason = "the other provider needs a large C build on every user's machine"
-    )]
-    let builder = rustls::ServerConfig::builder_with_provider(Arc::new(
-        rustls::crypto::ring::default_provider(),
-    ));
-    let config = builder
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let config = rustls::ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, private_key)
