@@ -109,7 +109,10 @@ fn push_extras(scratch: &mut Scratch) {
         );
         barrier();
     }
-    if scratch.header.ending == ending::RESUME || setting!(user_registers) != 0 {
+    // A chain of frame pointers lacks a caller that is only in the link register.
+    let needs_link =
+        cfg!(bpf_target_arch = "aarch64") && scratch.header.ending == ending::FRAME_POINTERS;
+    if scratch.header.ending == ending::RESUME || needs_link || setting!(user_registers) != 0 {
         push_user_registers(scratch);
     }
 }

@@ -71,7 +71,27 @@ impl Recipe {
             };
             saved.push((register, rule));
         }
-        Some(Self { cfa, saved, is_signal_trampoline: description.is_signal_trampoline() })
+        let mut recipe =
+            Self { cfa, saved, is_signal_trampoline: description.is_signal_trampoline() };
+        recipe.raise_cfa_over_return_address();
+        Some(recipe)
+    }
+
+    /// glibc's lazy binder for arm64 leaves out of its CFA what the PLT pushed before it. No
+    /// function keeps its return address in its caller's frame, so the CFA is just above that.
+    fn raise_cfa_over_return_address(&mut self) {
+        let Some(&Saved::AtCfa(slot @ 0..=8)) = self.rule_for(RETURN_ADDRESS) else { return };
+        let (Cfa::Offset(_, offset), false) =
+            (&mut self.cfa, self.is_signal_trampoline || !HAS_LINK_REGISTER)
+        else {
+            return;
+        };
+        *offset = offset.wrapping_add(slot + 8);
+        for (_, rule) in &mut self.saved {
+            if let Saved::AtCfa(offset) = rule {
+                *offset = offset.wrapping_sub(slot + 8);
+            }
+        }
     }
 
     pub fn rule_for(&self, register: u8) -> Option<&Saved> {
