@@ -128,6 +128,9 @@ pub fn unknown_event(name: &str, tracepoints: Vec<String>) -> anyhow::Error {
     )
 }
 
+/// Sets or removes entries of a hash map.
+type MapWriter<Key, Value> = Box<dyn FnMut(Key, Option<Value>) + Send>;
+
 /// The events of one CPU.
 struct Cpu {
     side_band: PerfRing,
@@ -247,11 +250,10 @@ impl Capture {
         Ok(self.programs.take_tables()?.map(|maps| Box::new(maps) as _))
     }
 
-    /// Sets or removes entries of a hash map.
     fn take_writer<Key: Pod + Send, Value: Pod + Send>(
         &mut self,
         name: &str,
-    ) -> Result<Box<dyn FnMut(Key, Option<Value>) + Send>> {
+    ) -> Result<MapWriter<Key, Value>> {
         let mut map = self.programs.take_map(name)?.try_into()?;
         Ok(Box::new(move |key, value| {
             table_maps::write(&mut map, key, value.as_ref());

@@ -73,6 +73,7 @@ fn written(samples: &[RawParts], extras: Extras) -> Vec<u8> {
             raw,
             kernel_names: &[],
             user_names: &[],
+            overlays: &[],
         };
         writer.write(&sample).unwrap();
     }
