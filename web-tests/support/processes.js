@@ -68,7 +68,7 @@ export const startView = (...files) => serve(["view", ...files, "--listen", "127
 /** An agent that samples only these processes. */
 export async function startAgent(pids, ...options) {
   const agent = await serve([
-    "agent", "-p", pids.join(","), "--listen", "127.0.0.1:0", "--window", "1s",
+    "agent", "-p", pids.join(","), "--listen", "127.0.0.1:0", "--window", "1s", "--max-cpu", "100%",
     "--data-dir", mkdtempSync(scratchPath("history-")), ...options,
   ]);
   await until("the agent samples", async () => (await fetch(`${agent.url}readyz`)).ok);

@@ -35,9 +35,8 @@ fn settings<'a>(scratch: &Scratch) -> Option<&'a RuntimeSettings> {
 #[inline(always)]
 pub fn inherit(child: Task) {
     // SAFETY: as in `settings`.
-    if let Some(settings) =
-        unsafe { RUNTIMES.get(task::current_ids().0) }.filter(|_| child.is_leader())
-    {
+    let of_parent = unsafe { RUNTIMES.get(task::current_ids().0) };
+    if let Some(settings) = of_parent.filter(|_| child.is_leader()) {
         let _ = RUNTIMES.insert(child.visible_id(), settings, 0);
     }
 }
