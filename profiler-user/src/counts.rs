@@ -68,6 +68,7 @@ reasons! {
         UnreadableFile = "unreadable_file", "an executable file that is gone, damaged or too slow to read";
         UnknownCode = "unknown_code", "an address in no known mapping";
         CodeReplaced = "code_replaced", "a library was replaced at the same address";
+        GeneratedCode = "generated_code", "a frame of a JVM whose caller could not be confirmed";
         WaitNotSampled = "wait_not_sampled", "a long wait among too many short ones; its time is counted, without its stack";
         Withheld = "withheld", "not read, as it was not known yet whether the process is excluded";
         ThirtyTwoBit = "32_bit", "a 32-bit program, which is unwound by frame pointers alone";

@@ -299,7 +299,7 @@ impl Unwinding {
             Some(_) => (&mut unread, false),
             None => self.processes.of_sample(&sample, time_ns),
         };
-        let runtime =
+        let mut runtime =
             self.runtimes.as_mut().filter(|_| is_trusted && sample.run.is_some()).and_then(
                 |runtimes| {
                     runtimes.sampled(sample.subject.pid, process);
@@ -315,7 +315,9 @@ impl Unwinding {
         };
         let space = SpaceAt { space, time_ns };
         let needs_user_space = matches!(sample.ending, Ending::Resume { .. });
-        let user = self.unwinder.unwind(&mut sample, space, binaries);
+        let stepper = runtime.as_mut().and_then(|runtime| runtime.stepper());
+        let has_stepper = stepper.is_some();
+        let user = self.unwinder.unwind(&mut sample, space, stepper, binaries);
 
         let overlays = runtime.map_or_else(Vec::new, |runtime| {
             runtime.overlays(
@@ -330,7 +332,7 @@ impl Unwinding {
             (&mut self.tables, sample.run, is_trusted && !process.is_ending())
         {
             if needs_user_space {
-                tables.teach(run, &sample.user, space);
+                tables.teach(run, &sample.user, space, has_stepper);
             } else {
                 tables.touch(run, &user.places, time_ns);
             }

@@ -3,6 +3,7 @@
 //! The process is only ever read.
 
 mod attached;
+mod hotspot;
 mod image;
 mod memory;
 mod python;
@@ -18,9 +19,9 @@ pub use memory::Memory;
 use crate::binary::{Binary, guarded};
 use crate::profile::FrameKind;
 use crate::raw::Sample;
-use crate::unwind::Place;
+use crate::unwind::{Place, Stepper};
 
-const KINDS: &[Kind] = &[python::KIND];
+const KINDS: &[Kind] = &[python::KIND, hotspot::KIND];
 
 /// A build that we can read, or else why not.
 pub type Recognized = Result<Arc<dyn Build>, String>;
@@ -44,6 +45,11 @@ pub trait Build: Send + Sync {
 /// A runtime in one process.
 pub trait Runtime: Send {
     fn walk_settings(&self) -> RuntimeSettings;
+
+    /// Present when its generated code keeps no frame pointers.
+    fn stepper(&mut self) -> Option<&mut dyn Stepper> {
+        None
+    }
 
     /// In the order of `places`, which are leaf first and reach the thread's root if `is_whole`.
     fn overlays(

@@ -7,7 +7,7 @@ use pilotlight_ebpf::rule::{Cursor, Rule, Step};
 
 use super::recipe::{HAS_LINK_REGISTER, RegisterFile};
 use super::rows::{WayOut, way_out};
-use super::{Locator, Place, SpaceAt};
+use super::{Locator, Place, SpaceAt, Stepper};
 use crate::address::{ChainEntry, ElfAddress};
 use crate::arch::{self, BP, IP, RETURN_ADDRESS, SP};
 use crate::binary::BinaryId;
@@ -44,7 +44,12 @@ impl Finisher {
     }
 
     /// Appends the callers of the last frame in `sample.user`.
-    pub fn finish(&mut self, sample: &mut Sample, space: SpaceAt) -> Result<(), Truncation> {
+    pub fn finish(
+        &mut self,
+        sample: &mut Sample,
+        space: SpaceAt,
+        mut stepper: Option<&mut dyn Stepper>,
+    ) -> Result<(), Truncation> {
         let (Ending::Resume { sp, bp, snapshot_refused }, Some(&(mut entry))) =
             (sample.ending, sample.user.last())
         else {
@@ -61,6 +66,29 @@ impl Finisher {
         let mut bp_is_chained = callee
             .is_some_and(|&callee| self.way_out(callee, &mut locator).is_ok_and(is_frame_pointer));
         loop {
+            let generated = stepper
+                .as_mut()
+                .filter(|_| {
+                    matches!(locator.locate(entry.instruction()), Some((_, Place::Anonymous(_))))
+                })
+                .and_then(|stepper| stepper.step(sample, space.time_ns, &mut registers));
+            match generated {
+                None => {}
+                Some(Step::Moved) if sample.user.len() >= MAX_USER_FRAMES => {
+                    return Err(Truncation::TooDeep);
+                }
+                Some(Step::Moved) => {
+                    entry = ChainEntry::returning_to(registers[usize::from(IP)].unwrap_or(0));
+                    sample.user.push(entry);
+                    bp_is_chained = false;
+                    continue;
+                }
+                Some(Step::Unreadable) if snapshot_refused => {
+                    return Err(Truncation::SnapshotBudget);
+                }
+                Some(Step::Unreadable) => return Err(Truncation::SnapshotEnd),
+                Some(_) => return Err(Truncation::GeneratedCode),
+            }
             let way_out = self.way_out(entry, &mut locator).map_err(|reason| match reason {
                 Truncation::UnknownCode if bp_is_chained => Truncation::NoUnwindInfo,
                 reason => reason,

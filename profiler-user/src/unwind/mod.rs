@@ -10,6 +10,7 @@ mod undescribed;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use pilotlight_ebpf::rule::Step;
 
 pub use tables::{TableWriter, Tables};
 
@@ -38,6 +39,18 @@ pub struct UserStack {
     /// Leaf first.
     pub places: Vec<Place>,
     pub truncation: Option<Truncation>,
+}
+
+/// Knows the frames of the code that a process has generated.
+pub trait Stepper {
+    /// Turns `registers`, those of the last frame in `sample.user`, into its caller's. Absent when
+    /// the code is not its own.
+    fn step(
+        &mut self,
+        sample: &Sample,
+        time_ns: u64,
+        registers: &mut recipe::RegisterFile,
+    ) -> Option<Step>;
 }
 
 #[derive(Default)]
@@ -94,6 +107,7 @@ impl Unwinder {
         &mut self,
         sample: &mut Sample,
         space: SpaceAt,
+        stepper: Option<&mut dyn Stepper>,
         binaries: &mut BinarySet,
     ) -> UserStack {
         let mut truncation = match (first_stale_frame(sample, space), sample.ending) {
@@ -108,7 +122,7 @@ impl Unwinder {
             (None, Ending::FramePointers) => {
                 self.finisher.check_chain(&mut sample.user, space).err()
             }
-            (None, Ending::Resume { .. }) => self.finisher.finish(sample, space).err(),
+            (None, Ending::Resume { .. }) => self.finisher.finish(sample, space, stepper).err(),
         };
 
         let (mut locator, mut last_binary) = (Locator::new(space), None);

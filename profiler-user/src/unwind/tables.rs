@@ -72,8 +72,15 @@ impl Tables {
         }
     }
 
-    /// Loads whatever the kernel lacks to walk `chain` by itself.
-    pub fn teach(&mut self, run: ProcessKey, chain: &[ChainEntry], space: SpaceAt) {
+    /// Loads whatever the kernel lacks to walk `chain` by itself. It would follow frame pointers
+    /// through generated code, so it is not told of that where the process `has_stepper`.
+    pub fn teach(
+        &mut self,
+        run: ProcessKey,
+        chain: &[ChainEntry],
+        space: SpaceAt,
+        has_stepper: bool,
+    ) {
         let mut process = self.processes.remove(&run).unwrap_or_default();
         let (mut locator, mut last_piece, mut has_changed) = (Locator::new(space), None, false);
         for address in chain.iter().map(|entry| entry.instruction()) {
@@ -82,6 +89,7 @@ impl Tables {
                 mapping.stale_generation == 0 || space.time_ns > mapping.since_ns + SETTLING_NS;
             let piece = piece_of(place);
             if !is_settled
+                || (has_stepper && mapping.binary().is_none())
                 || (piece.is_some() && std::mem::replace(&mut last_piece, piece) == piece)
             {
                 continue;

@@ -21,6 +21,7 @@ mod fleet;
 mod formats;
 mod guest;
 mod history;
+mod java;
 mod jit;
 mod kubernetes;
 mod labels;

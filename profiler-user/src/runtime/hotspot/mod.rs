@@ -1,0 +1,139 @@
+//! HotSpot 17 and 21 on x86-64. The kernel is never taught the JVM's generated code, so it sends a
+//! copy of the stack; here each frame in that code is named and stepped out of, with what the JVM
+//! records of it. Native frames above and below are left to their unwind tables.
+
+mod build;
+mod code_cache;
+mod compiled;
+mod frame;
+mod interpreter;
+mod machine_code;
+mod methods;
+mod names;
+mod offsets;
+mod peek;
+mod reader;
+mod streams;
+mod structs;
+mod tenancy;
+mod walk;
+
+use std::sync::Arc;
+
+use bytemuck::Zeroable;
+use pilotlight_ebpf::rule::Step;
+use pilotlight_ebpf::runtime::{RuntimeSettings, kind};
+
+use super::{Build, Kind, Memory, Overlay, Runtime};
+use crate::arch::{BP, IP, SP};
+use crate::clock::{SECOND_NS, monotonic_ns};
+use crate::raw::Sample;
+use crate::unwind::recipe::RegisterFile;
+use crate::unwind::{Place, Stepper};
+use build::HotSpot;
+use code_cache::CodeCache;
+use frame::{Frame, Stuck};
+use offsets::Offsets;
+use peek::Peek;
+use reader::Reader;
+use structs::{Exports, Structs};
+use tenancy::Moment;
+use walk::Walker;
+
+pub const KIND: Kind = Kind { is_likely: |name| name == "libjvm.so", recognize: build::recognize };
+
+/// Between attempts to read the tables, which take some thousand reads.
+const RETRY_NS: u64 = SECOND_NS / 10;
+
+impl Build for HotSpot {
+    fn describe(&self) -> String {
+        format!(
+            "HotSpot {}: interpreted, compiled and inlined methods, files and lines",
+            self.major
+        )
+    }
+
+    fn attach(self: Arc<Self>, bias: u64) -> Box<dyn Runtime> {
+        let exports = self.exports.map(|address| address.wrapping_add(bias));
+        Box::new(Jvm { build: self, exports, started: None, retry_ns: 0, overlays: Vec::new() })
+    }
+}
+
+struct Jvm {
+    build: Arc<HotSpot>,
+    exports: Exports,
+    started: Option<(Offsets, Walker)>,
+    retry_ns: u64,
+    /// Of the sample that is being unwound.
+    overlays: Vec<Overlay>,
+}
+
+impl Jvm {
+    /// Fails until the JVM has a code cache, and once it has ended.
+    fn read_tables(&mut self, peek: Peek) -> Option<(Offsets, Walker)> {
+        let offsets = Offsets::new(&Structs::read(&self.exports, peek)?).inspect_err(|missing| {
+            self.retry_ns = u64::MAX;
+            self.build.notice.call_once(|| {
+                let major = self.build.major;
+                log::warn!("HotSpot {major} shows only native frames: its tables lack {missing}")
+            });
+        });
+        let offsets = offsets.ok()?;
+        let walker = Walker::new(CodeCache::read(&offsets, peek)?);
+        Some((offsets, walker))
+    }
+}
+
+impl Stepper for Jvm {
+    fn step(
+        &mut self,
+        sample: &Sample,
+        time_ns: u64,
+        registers: &mut RegisterFile,
+    ) -> Option<Step> {
+        let memory = Memory(sample.subject.tid);
+        // A thread may end right after its sample, and a process's first thread long before.
+        let read = |address, into: &mut [u8]| {
+            memory.read(address, into) || Memory(sample.subject.pid).read(address, into)
+        };
+        let peek = Peek(&read);
+        if self.started.is_none() && time_ns >= self.retry_ns {
+            self.retry_ns = time_ns + RETRY_NS;
+            self.started = self.read_tables(peek);
+        }
+        let (offsets, walker) = self.started.as_mut()?;
+        let moment = Moment { sampled_ns: time_ns, read_ns: monotonic_ns() };
+        let entry = sample.user.last()?;
+        let frame =
+            Frame::new(entry.address().0, entry.is_interrupted(), registers, &sample.stack)?;
+        let walked =
+            walker.step(frame, Reader { peek, offsets, coding: self.build.coding, moment })?;
+        self.overlays.push(Overlay { at: sample.user.len() - 1, frames: walked.frames });
+        Some(match walked.caller {
+            Ok(caller) => {
+                registers.fill(None);
+                for (register, value) in [(IP, caller.pc), (SP, caller.sp), (BP, caller.bp)] {
+                    registers[usize::from(register)] = Some(value);
+                }
+                Step::Moved
+            }
+            Err(Stuck::BeyondSnapshot) => Step::Unreadable,
+            Err(Stuck::Unsure) => Step::Implausible,
+        })
+    }
+}
+
+impl Runtime for Jvm {
+    fn walk_settings(&self) -> RuntimeSettings {
+        RuntimeSettings { kind: kind::SNAPSHOT, ..Zeroable::zeroed() }
+    }
+
+    fn stepper(&mut self) -> Option<&mut dyn Stepper> {
+        Some(self)
+    }
+
+    fn overlays(&mut self, _: &Sample, places: &[Place], _: bool, _: Memory) -> Vec<Overlay> {
+        self.overlays.retain(|overlay| overlay.at < places.len());
+        std::mem::take(&mut self.overlays)
+    }
+}

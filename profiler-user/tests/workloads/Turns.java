@@ -1,0 +1,58 @@
+package example;
+
+/** Loads, runs and unloads two classes of one size in turn, so that each takes the other's memory. */
+public class Turns {
+    public static class Pink implements Runnable {
+        static long work(long value) {
+            for (int turn = 0; turn < 200; turn++) value = value * 31 + (value >>> 7);
+            return value;
+        }
+
+        public void run() {
+            for (int call = 0; call < Size.CALLS; call++) Size.sink = work(Size.sink + 1);
+        }
+    }
+
+    public static class Blue implements Runnable {
+        static long work(long value) {
+            for (int turn = 0; turn < 200; turn++) value = value * 31 + (value >>> 7);
+            return value;
+        }
+
+        public void run() {
+            for (int call = 0; call < Size.CALLS; call++) Size.sink = work(Size.sink + 1);
+        }
+    }
+
+    public static class Size {
+        public static final int CALLS = Integer.getInteger("calls");
+        public static long sink;
+    }
+
+    static class Loader extends ClassLoader {
+        Runnable make(String name) throws Exception {
+            try (var file = Turns.class.getResourceAsStream("Turns$" + name + ".class")) {
+                byte[] bytes = file.readAllBytes();
+                return (Runnable) defineClass(null, bytes, 0, bytes.length).getConstructor().newInstance();
+            }
+        }
+    }
+
+    static void asPink(Runnable pink) {
+        pink.run();
+    }
+
+    static void asBlue(Runnable blue) {
+        blue.run();
+    }
+
+    public static void main(String[] arguments) throws Exception {
+        for (int turn = 0; ; turn++) {
+            asPink(new Loader().make("Pink"));
+            System.gc();
+            asBlue(new Loader().make("Blue"));
+            System.gc();
+            if (turn == 0) System.out.println("ready");
+        }
+    }
+}
