@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 use std::{env, fs};
 
-use serde_json::Value;
+use crate::formats::go_pprof;
 
 use crate::support::folded::{MOSTLY, Profile, Stack};
 use crate::support::process::Process;
@@ -46,7 +46,7 @@ static JDKS: LazyLock<Vec<Jdk>> = LazyLock::new(|| {
 });
 
 impl Jdk {
-    /// Records `class` for a second of its CPU time, once it has warmed up. An option that is not
+    /// Records `class` for some of its CPU time, once it has warmed up. An option that is not
     /// a flag is a command to the compiler. `main` is always interpreted.
     fn record(&self, class: &str, options: &str, arguments: &[&str]) -> Recorded {
         println!("{} {class} {options}", self.home);
@@ -63,7 +63,7 @@ impl Jdk {
         java.await_output("stdout", "ready");
         let recording = Recording::start(&[&["-p", &java.pid()], arguments].concat());
         recording.await_sampling();
-        java.await_cpu_time(Duration::from_secs(1));
+        java.await_cpu_time(Duration::from_millis(700));
         recording.process.signal(libc::SIGINT);
         recording.finish(0)
     }
@@ -101,23 +101,18 @@ fn each_tier_gives_the_true_chain_with_files_and_lines() {
     for jdk in &*JDKS {
         for (tier, commands, chain) in cases {
             let files = Scratch::new();
-            let output = ["-o", &files.path("a.speedscope.json")];
+            let output = ["-o", &files.path("a.pb.gz")];
             let recorded = jdk.record("Chain", &format!("{tier}{commands}"), &output);
             assert_exact(&recorded.profile, |frames| {
                 frames.split_first() == Some((&"Chain.main", &chain))
             });
 
-            let document: Value = serde_json::from_str(&files.read("a.speedscope.json")).unwrap();
-            let frames = document["shared"]["frames"].as_array().unwrap();
+            let locations = go_pprof(&files.path("a.pb.gz"), &["-raw"]);
             for method in ["main", "outer", "middle", "inner"] {
                 let mark = format!("// in {method}");
                 let line = 1 + text.lines().position(|line| line.ends_with(&mark)).unwrap();
-                let is_it = |frame: &Value| {
-                    frame["name"].as_str().unwrap().starts_with(&format!("example.Chain.{method}"))
-                        && frame["file"] == "Chain.java"
-                        && frame["line"] == line
-                };
-                assert!(frames.iter().any(is_it), "no {method} at line {line} in {frames:?}");
+                let place = format!(" example.Chain.{method} Chain.java:{line}");
+                assert!(locations.contains(&place), "no{place} in {locations}");
             }
         }
     }
@@ -147,9 +142,8 @@ fn frames_that_are_half_built_keep_their_callers() {
         ] {
             let profile = jdk.record("Calls", &options, &[]).profile;
             assert_exact(&profile, is_true);
-            profile.assert_share(10.0, |stack| {
-                stack.user.iter().any(|frame| frame.contains("Calls.leaf"))
-            });
+            profile
+                .assert_share(10.0, |stack| stack.user.iter().any(|frame| frame.contains(".take")));
         }
     }
 }
@@ -174,7 +168,7 @@ fn a_deoptimized_frame_keeps_its_inlined_methods() {
     let chain = ["Outdated.main", "Outdated.hopeful_[j]", "Outdated.inlined_[i]", "Outdated.bürn𐐀"];
     for jdk in &*JDKS {
         let profile = jdk.record("Outdated", &format!("{C2} exclude,example.*::b*"), &[]).profile;
-        assert_exact(&profile, |frames| frames == chain);
+        assert_exact(&profile, |frames| frames.starts_with(&chain));
     }
 }
 

@@ -12,8 +12,8 @@ public class Bridge {
 
     public static void main(String[] arguments) {
         System.load(arguments[0]);
-        for (int call = 0; call < 30_000; call++) down(1);
+        for (int call = 0; call < 20_000; call++) down(1);
         System.out.println("ready");
-        while (true) down(3_000_000);
+        while (true) down(10_000_000);
     }
 }

@@ -46,12 +46,17 @@ public class Turns {
         blue.run();
     }
 
+    static void unload() throws Exception {
+        System.gc();
+        Thread.sleep(10);
+    }
+
     public static void main(String[] arguments) throws Exception {
         for (int turn = 0; ; turn++) {
             asPink(new Loader().make("Pink"));
-            System.gc();
+            unload();
             asBlue(new Loader().make("Blue"));
-            System.gc();
+            unload();
             if (turn == 0) System.out.println("ready");
         }
     }

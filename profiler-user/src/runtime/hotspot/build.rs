@@ -11,6 +11,8 @@ use crate::runtime::{Image, Recognized};
 pub struct HotSpot {
     pub major: u32,
     pub coding: Coding,
+    /// Compiled code is freed by a thread of its own, and not by the collector.
+    pub has_sweeper: bool,
     /// In the file's own layout.
     pub exports: Exports,
     /// For a fault that shows only in a running JVM's tables.
@@ -28,9 +30,9 @@ fn examine(image: &Image) -> Result<HotSpot, String> {
     }
     let constants = image.elf.section_by_name(".rodata").and_then(|section| section.data().ok());
     let major = constants.and_then(major_version).ok_or("this JVM does not state its version")?;
-    let coding = match major {
-        17 => Coding::WithZeros,
-        21 => Coding::WithoutZeros,
+    let (coding, has_sweeper) = match major {
+        17 => (Coding::WithZeros, true),
+        21 => (Coding::WithoutZeros, false),
         _ => return Err(format!("it is HotSpot {major}, and only 17 and 21 are known")),
     };
     let mut exports = Exports::default();
@@ -38,7 +40,7 @@ fn examine(image: &Image) -> Result<HotSpot, String> {
         let name = format!("{PREFIX}{name}");
         *address = image.symbol(&name).ok_or(format!("this JVM does not export {name}"))?.start.0;
     }
-    Ok(HotSpot { major, coding, exports, notice: Once::new() })
+    Ok(HotSpot { major, coding, has_sweeper, exports, notice: Once::new() })
 }
 
 /// From the line that `java -Xinternalversion` prints.

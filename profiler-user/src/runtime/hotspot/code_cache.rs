@@ -30,13 +30,13 @@ struct Heap {
 pub struct CodeCache {
     heaps: Vec<Heap>,
     /// By the address of the block. They never overlap.
-    blobs: BTreeMap<u64, Blob>,
+    blobs: BTreeMap<u64, (Blob, Tenancy)>,
     bytes: usize,
 }
 
 pub struct Blob {
     identity: Identity,
-    tenancy: Tenancy,
+
     pub code: Range<u64>,
     /// With the return address; 0 where the frame has no fixed size.
     pub frame_bytes: u64,
@@ -88,18 +88,19 @@ impl CodeCache {
             (self.blobs, self.bytes) = Default::default();
         }
         let block = self.known(address, reader).or_else(|| self.learn(address, reader))?;
-        let blob = self.blobs.get_mut(&block)?;
-        (blob.code.contains(&address) && blob.tenancy.covers(reader.moment))
-            .then_some((blob, &mut self.bytes))
+        let (blob, tenancy) = self.blobs.get_mut(&block)?;
+        let was_there =
+            matches!(blob.contents, Contents::Interpreter) || tenancy.covers(reader.sampled_ns);
+        (blob.code.contains(&address) && was_there).then_some((blob, &mut self.bytes))
     }
 
     fn known(&mut self, address: u64, reader: Reader) -> Option<u64> {
-        let (&block, blob) = self.blobs.range_mut(..=address).next_back()?;
+        let (&block, (blob, tenancy)) = self.blobs.range_mut(..=address).next_back()?;
         (address < blob.identity.end).then_some(())?;
-        if blob.tenancy.needs_a_look(reader.moment) {
+        if tenancy.needs_a_look(reader.sampled_ns) {
             let is_compiled = blob.identity.compile_id.is_some();
             (Header::read(block, is_compiled, reader)?.identity == blob.identity).then_some(())?;
-            blob.tenancy.renew(reader.moment);
+            tenancy.renew(reader.started_ns);
         }
         Some(block)
     }
@@ -107,15 +108,16 @@ impl CodeCache {
     fn learn(&mut self, address: u64, reader: Reader) -> Option<u64> {
         let heap = self.heaps.iter().find(|heap| heap.memory.contains(&address))?;
         let block = heap.block_of(address, reader.peek)?;
-        let mut blob = Blob::read(block, reader)?;
+        let blob = Blob::read(block, reader)?;
         let end = blob.identity.end;
         (address < end && end <= heap.memory.end).then_some(())?;
         let overlapped =
-            self.blobs.range(..end).rev().take_while(|(_, other)| other.identity.end > block);
+            self.blobs.range(..end).rev().take_while(|(_, (other, _))| other.identity.end > block);
         let overlapped: Vec<u64> = overlapped.map(|(&start, _)| start).collect();
         let previous = overlapped.iter().filter_map(|start| self.blobs.remove(start));
-        blob.tenancy = Tenancy::begin(reader.moment, previous.map(|other| other.tenancy));
-        self.blobs.insert(block, blob);
+        let previous = previous.map(|(_, tenancy)| tenancy);
+        let tenancy = reader.begin_tenancy(reader.build.has_sweeper, previous);
+        self.blobs.insert(block, (blob, tenancy));
         self.bytes += BLOB_BYTES;
         Some(block)
     }
@@ -183,8 +185,8 @@ impl Blob {
         // Some stubs give -1.
         let words = blob.u32(offsets.blob_frame_words)?;
         let frame_bytes = if words <= MAX_FRAME_WORDS { 8 * u64::from(words) } else { 0 };
-        let tenancy = Tenancy::begin(reader.moment, None);
-        Some(Self { identity, tenancy, code, frame_bytes, contents })
+
+        Some(Self { identity, code, frame_bytes, contents })
     }
 }
 

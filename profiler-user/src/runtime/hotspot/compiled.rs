@@ -142,7 +142,8 @@ impl Compiled {
         while frames.len() < MAX_INLINING_DEPTH {
             let at = self.scopes.start.checked_add(offset.into())?;
             self.scopes.contains(&at).then_some(())?;
-            let scope = Scope::decode(&reader.peek.at_most(at, Scope::MAX_BYTES)?, reader.coding)?;
+            let scope =
+                Scope::decode(&reader.peek.at_most(at, Scope::MAX_BYTES)?, reader.build.coding)?;
             let index = u64::from(scope.method_number.checked_sub(1)?);
             let slot = self.metadata.start.checked_add(8 * index)?;
             self.metadata.contains(&slot).then_some(())?;

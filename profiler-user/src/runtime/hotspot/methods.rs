@@ -83,14 +83,14 @@ impl Methods {
             *self = Self::default();
         }
         let known = self.by_address.get_mut(&address);
-        if known.as_ref().is_none_or(|known| known.tenancy.needs_a_look(reader.moment)) {
+        if known.as_ref().is_none_or(|known| known.tenancy.needs_a_look(reader.sampled_ns)) {
             let identity = Identity::read(address, reader)?;
             match known {
-                Some(known) if known.identity == identity => known.tenancy.renew(reader.moment),
+                Some(known) if known.identity == identity => known.tenancy.renew(reader.started_ns),
                 previous => {
                     let previous = previous.map(|previous| previous.tenancy);
                     let method =
-                        Method::read(identity, Tenancy::begin(reader.moment, previous), reader)?;
+                        Method::read(identity, reader.begin_tenancy(false, previous), reader)?;
                     let file_bytes = method.file.len();
                     self.bytes +=
                         METHOD_BYTES + 2 * method.name.len() + file_bytes + method.lines.bytes();
@@ -99,7 +99,7 @@ impl Methods {
             }
         }
         let method = self.by_address.get_mut(&address)?;
-        method.tenancy.covers(reader.moment).then_some((method, &mut self.bytes))
+        method.tenancy.covers(reader.sampled_ns).then_some((method, &mut self.bytes))
     }
 }
 
@@ -151,7 +151,7 @@ impl Method {
             let start = identity.bytecodes.end;
             let length = (identity.body_end - start).min(MAX_LINE_TABLE_BYTES);
             let table = reader.peek.bytes(start, length as usize)?;
-            lines = LineTable::decode(&table, reader.coding).unwrap_or_default();
+            lines = LineTable::decode(&table, reader.build.coding).unwrap_or_default();
         }
         Some(Self { identity, tenancy, name, file, lines, frames: Vec::new() })
     }

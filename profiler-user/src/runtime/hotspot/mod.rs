@@ -37,7 +37,7 @@ use offsets::Offsets;
 use peek::Peek;
 use reader::Reader;
 use structs::{Exports, Structs};
-use tenancy::Moment;
+use tenancy::Collections;
 use walk::Walker;
 
 pub const KIND: Kind = Kind { is_likely: |name| name == "libjvm.so", recognize: build::recognize };
@@ -55,7 +55,14 @@ impl Build for HotSpot {
 
     fn attach(self: Arc<Self>, bias: u64) -> Box<dyn Runtime> {
         let exports = self.exports.map(|address| address.wrapping_add(bias));
-        Box::new(Jvm { build: self, exports, started: None, retry_ns: 0, overlays: Vec::new() })
+        Box::new(Jvm {
+            build: self,
+            exports,
+            started: None,
+            retry_ns: 0,
+            collections: Collections::default(),
+            overlays: Vec::new(),
+        })
     }
 }
 
@@ -64,6 +71,7 @@ struct Jvm {
     exports: Exports,
     started: Option<(Offsets, Walker)>,
     retry_ns: u64,
+    collections: Collections,
     /// Of the sample that is being unwound.
     overlays: Vec<Overlay>,
 }
@@ -102,12 +110,23 @@ impl Stepper for Jvm {
             self.started = self.read_tables(peek);
         }
         let (offsets, walker) = self.started.as_mut()?;
-        let moment = Moment { sampled_ns: time_ns, read_ns: monotonic_ns() };
+        let (build, collections) = (&*self.build, &self.collections);
+        let reader = Reader {
+            peek,
+            build,
+            offsets,
+            collections,
+            sampled_ns: time_ns,
+            started_ns: monotonic_ns(),
+        };
+        // This look vouches for what later samples find.
+        if self.overlays.is_empty() {
+            reader.look_at_collections();
+        }
         let entry = sample.user.last()?;
         let frame =
             Frame::new(entry.address().0, entry.is_interrupted(), registers, &sample.stack)?;
-        let walked =
-            walker.step(frame, Reader { peek, offsets, coding: self.build.coding, moment })?;
+        let walked = walker.step(frame, reader)?;
         self.overlays.push(Overlay { at: sample.user.len() - 1, frames: walked.frames });
         Some(match walked.caller {
             Ok(caller) => {

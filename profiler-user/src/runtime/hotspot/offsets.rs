@@ -34,6 +34,7 @@ macro_rules! offsets {
 
 offsets! {
     within_objects {
+        java_heap_collections = "CollectedHeap::_total_collections",
         array_length = "GrowableArrayBase::_len",
         array_data = "GrowableArray<int>::_data",
         heap_memory = "CodeHeap::_memory",
@@ -93,6 +94,7 @@ offsets! {
         symbol_text = "Symbol::_body",
     }
     others {
+        java_heap_at = "Universe::_collectedHeap",
         heaps_at = "CodeCache::_heaps",
         interpreter_at = "AbstractInterpreter::_code",
         call_stub_return_at = "StubRoutines::_call_stub_return_address",

@@ -1,17 +1,31 @@
 //! Whether what we read at an address now was there at the time of a sample.
+//!
+//! A method that ran in a sample is freed only by a collection that begins later. So is its
+//! compiled code, except in JDK 17, where a sweeper does that in two passes of its own.
+
+use std::cell::Cell;
 
 const MILLISECOND_NS: u64 = 1_000_000;
-/// How long after a sample we may first read its code. For other code to be there by then, the
-/// method must return, a collection must free it, and its successor must get the same address.
-const MAX_DELAY_NS: u64 = 100 * MILLISECOND_NS;
+/// Too short for a method to return, be collected, and have a successor at its address.
+const PROMPT_NS: u64 = 10 * MILLISECOND_NS;
+/// The same for the sweeper.
+const SWEEPS_NS: u64 = 500 * MILLISECOND_NS;
 /// A previous tenant that was seen this shortly before a sample may be the one that ran.
 const RECENT_NS: u64 = 1000 * MILLISECOND_NS;
 
-/// The time of a sample, and a time between it and our reads.
-#[derive(Clone, Copy, Debug)]
-pub struct Moment {
-    pub sampled_ns: u64,
-    pub read_ns: u64,
+/// The JVM's count of collections, and since when it is known to have stood there.
+#[derive(Default)]
+pub struct Collections(Cell<(u32, u64)>);
+
+impl Collections {
+    /// Takes the count as it was just before `now_ns`, and returns since when none has begun.
+    pub fn observe(&self, count: Option<u32>, now_ns: u64) -> u64 {
+        let Some(count) = count else { return now_ns };
+        if self.0.get().0 != count {
+            self.0.set((count, now_ns));
+        }
+        self.0.get().1
+    }
 }
 
 /// When an object was seen at its address.
@@ -19,32 +33,44 @@ pub struct Moment {
 pub struct Tenancy {
     first_seen_ns: u64,
     last_seen_ns: u64,
+    /// Nothing here was freed from then until it was first seen.
+    undisturbed_since_ns: u64,
     previous_tenant_seen_ns: Option<u64>,
 }
 
 impl Tenancy {
-    pub fn begin(moment: Moment, previous: impl IntoIterator<Item = Self>) -> Self {
+    pub fn begin(
+        now_ns: u64,
+        uncollected_since_ns: u64,
+        may_be_swept: bool,
+        previous: impl IntoIterator<Item = Self>,
+    ) -> Self {
+        let previous_tenant_seen_ns = previous.into_iter().map(|other| other.last_seen_ns).max();
+        let sweeps_ns = if previous_tenant_seen_ns.is_some() { PROMPT_NS } else { SWEEPS_NS };
+        let unswept_since_ns = if may_be_swept { now_ns.saturating_sub(sweeps_ns) } else { 0 };
         Self {
-            first_seen_ns: moment.read_ns,
-            last_seen_ns: moment.read_ns,
-            previous_tenant_seen_ns: previous.into_iter().map(|other| other.last_seen_ns).max(),
+            first_seen_ns: now_ns,
+            last_seen_ns: now_ns,
+            undisturbed_since_ns: uncollected_since_ns.max(unswept_since_ns),
+            previous_tenant_seen_ns,
         }
     }
 
     /// One look serves all samples that were taken before it.
-    pub fn needs_a_look(self, moment: Moment) -> bool {
-        self.last_seen_ns < moment.sampled_ns
+    pub fn needs_a_look(self, sampled_ns: u64) -> bool {
+        self.last_seen_ns < sampled_ns
     }
 
-    pub fn renew(&mut self, moment: Moment) {
-        self.last_seen_ns = moment.read_ns;
+    pub fn renew(&mut self, seen_ns: u64) {
+        self.last_seen_ns = seen_ns;
     }
 
-    pub fn covers(self, Moment { sampled_ns, .. }: Moment) -> bool {
+    pub fn covers(self, sampled_ns: u64) -> bool {
         let is_contested = self
             .previous_tenant_seen_ns
             .is_some_and(|seen_ns| sampled_ns.saturating_sub(seen_ns) < RECENT_NS);
-        self.first_seen_ns.saturating_sub(sampled_ns) <= if is_contested { 0 } else { MAX_DELAY_NS }
+        let is_prompt = self.first_seen_ns.saturating_sub(sampled_ns) <= PROMPT_NS;
+        self.undisturbed_since_ns <= sampled_ns || (is_prompt && !is_contested)
     }
 }
 
@@ -54,19 +80,29 @@ mod tests {
 
     #[test]
     fn a_tenant_covers_only_samples_that_cannot_be_another_s() {
-        let at = |ms: u64| Moment { sampled_ns: ms * MILLISECOND_NS, read_ns: ms * MILLISECOND_NS };
-        // When the previous tenant was last seen, when the sample was taken, and the verdict.
-        for (previous, sampled, expected) in [
-            (None, 4997, true),
-            (None, 4000, false),
-            (None, 9000, true),
-            (Some(4990), 4997, false),
-            (Some(4990), 4980, false),
-            (Some(4990), 5001, true),
-            (Some(1000), 4997, true),
+        let ns = |ms: u64| ms * MILLISECOND_NS;
+        // Each tenant is first seen at 5000.
+        for (uncollected_since, may_be_swept, previous_seen, sampled, expected) in [
+            (5000, false, None, 4997, true),
+            (5000, false, None, 4950, false),
+            (5000, true, Some(4990), 5001, true),
+            (5000, false, Some(4990), 4997, false),
+            (5000, false, Some(1000), 4997, true),
+            (2000, false, Some(1900), 3000, true),
+            (2000, true, None, 3000, false),
+            (2000, true, None, 4900, true),
+            (2000, true, Some(4800), 4900, false),
         ] {
-            let tenancy = Tenancy::begin(at(5000), previous.map(|ms| Tenancy::begin(at(ms), None)));
-            assert_eq!(tenancy.covers(at(sampled)), expected, "{previous:?} {sampled}");
+            let previous = previous_seen.map(|ms| Tenancy::begin(ns(ms), 0, false, None));
+            let tenancy = Tenancy::begin(ns(5000), ns(uncollected_since), may_be_swept, previous);
+            assert_eq!(tenancy.covers(ns(sampled)), expected, "{tenancy:?} at {sampled}");
         }
+    }
+
+    #[test]
+    fn a_new_or_unreadable_count_of_collections_vouches_for_nothing_before_it() {
+        let collections = Collections::default();
+        let looks = [(Some(0), 10), (Some(2), 20), (None, 30), (Some(2), 40)];
+        assert_eq!(looks.map(|(count, now)| collections.observe(count, now)), [0, 20, 30, 20]);
     }
 }
