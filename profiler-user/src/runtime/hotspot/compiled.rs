@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::machine_code::MachineCode;
 use super::methods::Methods;
 use super::peek::Object;
 use super::reader::Reader;
 use super::streams::Scope;
+use crate::address::ChainEntry;
 use crate::profile::FrameKind;
 use crate::runtime::RuntimeFrame;
 
@@ -32,7 +34,7 @@ pub struct Compiled {
     metadata: Range<u64>,
     scopes: Range<u64>,
     pc_descs: Range<u64>,
-    /// By address. The flag tells that the compiler described exactly that address.
+    /// By chain entry. The flag tells that the compiler described exactly that address.
     sites: HashMap<u64, (bool, Box<[Arc<RuntimeFrame>]>)>,
 }
 
@@ -89,47 +91,54 @@ impl Compiled {
     }
 
     pub fn describes_exactly(&self, address: u64, reader: Reader) -> bool {
-        match self.sites.get(&address) {
+        match self.sites.get(&ChainEntry::returning_to(address).0) {
             Some(&(is_exact, _)) => is_exact,
-            None => self.description_from(address, reader).is_some_and(|(at, _)| at == address),
+            None => self
+                .descriptions(reader)
+                .is_some_and(|all| all.iter().any(|&(at, _)| at == address)),
         }
     }
 
-    /// Leaf first, for the instruction that ends at or runs through `end`. A description covers
-    /// the code between the one before it and its own address.
+    /// Leaf first. Between described addresses, they are those of the next one that the thread
+    /// would reach, and only the method's own where it would return first.
     pub fn frames(
         &mut self,
-        end: u64,
+        site: ChainEntry,
+        code: &mut MachineCode,
         methods: &mut Methods,
         cache_bytes: &mut usize,
         reader: Reader,
     ) -> Option<Vec<Arc<RuntimeFrame>>> {
-        if let Some((_, frames)) = self.sites.get(&end) {
+        if let Some((_, frames)) = self.sites.get(&site.0) {
             return Some(frames.to_vec());
         }
-        let description = self.description_from(end, reader);
-        let frames = match description {
-            Some((_, scope @ 1..)) => self.scope_chain(scope, methods, reader)?,
+        let (address, descriptions) = (site.address().0, self.descriptions(reader)?);
+        let scope_at = |address| {
+            let index = descriptions.binary_search_by_key(&address, |&(at, _)| at).ok()?;
+            Some(descriptions[index].1)
+        };
+        let exact = scope_at(address).filter(|_| !site.is_interrupted());
+        // A description is of the instruction that ends at its address.
+        let ahead = || code.likely_path(address).find_map(|this| scope_at(this.next_ip()));
+        let frames = match exact.or_else(ahead) {
+            Some(scope @ 1..) => self.scope_chain(scope, methods, reader)?,
             _ => vec![self.own_frame(methods, reader)?],
         };
-        let is_exact = description.is_some_and(|(at, _)| at == end);
         *cache_bytes += SITE_BYTES + FRAME_BYTES * frames.len();
-        self.sites.insert(end, (is_exact, frames.as_slice().into()));
+        self.sites.insert(site.0, (exact.is_some(), frames.as_slice().into()));
         Some(frames)
     }
 
-    /// The first described address at or after `address`, and its scope.
-    fn description_from(&self, address: u64, reader: Reader) -> Option<(u64, u32)> {
-        let Reader { peek, offsets, .. } = reader;
-        let wanted = i32::try_from(address.checked_sub(self.code_start)?).ok()?;
+    /// The described addresses in order, each with the offset of its scope.
+    fn descriptions(&self, Reader { peek, offsets, .. }: Reader) -> Option<Vec<(u64, u32)>> {
         let length = self.pc_descs.end.checked_sub(self.pc_descs.start)?;
         let (table, stride) = (peek.object(self.pc_descs.start, length)?, offsets.pc_desc_bytes);
-        (0..length.checked_div(stride)?).find_map(|index| {
-            let offset = table.u32(index * stride + offsets.pc_desc_pc)?;
+        let description = |index| {
+            let offset = table.u32(index * stride + offsets.pc_desc_pc)?.cast_signed();
             let scope = table.u32(index * stride + offsets.pc_desc_scope)?;
-            (offset.cast_signed() >= wanted)
-                .then(|| (self.code_start.wrapping_add(offset.into()), scope))
-        })
+            Some((self.code_start.wrapping_add_signed(offset.into()), scope))
+        };
+        (0..length.checked_div(stride)?).map(description).collect()
     }
 
     fn scope_chain(

@@ -15,6 +15,7 @@ const WINDOW_BYTES: u64 = 256;
 const MAX_PROLOGUE_BYTES: u64 = 192;
 const MAX_EPILOGUE_INSTRUCTIONS: usize = 8;
 const MAX_ADAPTER_INSTRUCTIONS: usize = 128;
+const MAX_PATH_INSTRUCTIONS: usize = 512;
 /// Ciphers and hashes are unrolled.
 const MAX_STUB_INSTRUCTIONS: usize = 4096;
 
@@ -48,6 +49,28 @@ impl<'a> MachineCode<'a> {
     /// In address order, whatever they do.
     pub fn from(&mut self, mut address: u64) -> impl Iterator<Item = Instruction> {
         std::iter::from_fn(move || self.at(address).inspect(|this| address = this.next_ip()))
+    }
+
+    /// What would run from `address` if each loop took one more turn, and no other branch were taken.
+    pub fn likely_path(&mut self, address: u64) -> impl Iterator<Item = Instruction> {
+        let (mut next, mut loops) = (Some(address), Vec::new());
+        let step = move || {
+            let this = self.at(next?)?;
+            let target = this.near_branch_target();
+            next = match this.flow_control() {
+                FlowControl::ConditionalBranch
+                    if target <= address && !loops.contains(&this.ip()) =>
+                {
+                    loops.push(this.ip());
+                    Some(target)
+                }
+                FlowControl::UnconditionalBranch => Some(target),
+                FlowControl::Return | FlowControl::IndirectBranch => None,
+                _ => Some(this.next_ip()),
+            };
+            Some(this)
+        };
+        std::iter::from_fn(step).take(MAX_PATH_INSTRUCTIONS)
     }
 
     pub fn follows_a_call(&mut self, address: u64) -> bool {
@@ -263,20 +286,21 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+            #![proptest_config(crate::seeded())]
 
-        /// `with_code` panics at a read outside the blob.
-        #[test]
-        fn any_bytes_are_read_only_within_their_blob(bytes: Vec<u8>, offset in 0..100u64) {
-            let pc = START + offset;
-            with_code(&bytes, |code| {
-                code.in_prologue(START, pc, 64);
-                code.in_epilogue(pc);
-                code.by_way_out(pc);
-                code.has_yet_to_note_sp(pc);
-                code.follows_a_call(pc);
-                assert!(code.at(pc).is_none_or(|this| this.next_ip() <= code.extent.end));
-            });
+            /// `with_code` panics at a read outside the blob.
+            #[test]
+            fn any_bytes_are_read_only_within_their_blob(bytes: Vec<u8>, offset in 0..100u64) {
+                let pc = START + offset;
+                with_code(&bytes, |code| {
+                    code.in_prologue(START, pc, 64);
+                    code.in_epilogue(pc);
+                    code.by_way_out(pc);
+                    code.has_yet_to_note_sp(pc);
+                    code.follows_a_call(pc);
+    assert!(code.likely_path(pc).all(|this| this.ip() >= START));
+                    assert!(code.at(pc).is_none_or(|this| this.next_ip() <= code.extent.end));
+                });
+            }
         }
-    }
 }

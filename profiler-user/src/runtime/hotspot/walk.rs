@@ -9,6 +9,7 @@ use super::interpreter::{Interpreter, Running};
 use super::machine_code::MachineCode;
 use super::methods::Methods;
 use super::reader::Reader;
+use crate::address::ChainEntry;
 use crate::runtime::RuntimeFrame;
 
 pub struct Walker {
@@ -92,8 +93,8 @@ impl Walker {
                 let frames = if shape.is_some_and(|shape| shape != whole) {
                     compiled.own_frame(&mut self.methods, reader).map(|own| vec![own])
                 } else {
-                    end_of_instruction(compiled, frame).and_then(|end| {
-                        compiled.frames(end, &mut self.methods, cache_bytes, reader)
+                    site(compiled, frame).and_then(|site| {
+                        compiled.frames(site, &mut code, &mut self.methods, cache_bytes, reader)
                     })
                 };
                 let is_stub = frame.is_interrupted && frame.pc >= compiled.stubs_start;
@@ -167,9 +168,10 @@ fn partial_shape(
         .filter(|shape| matches!(shape.return_address, Slot::FromSp(_)))
 }
 
-fn end_of_instruction(compiled: &Compiled, frame: Frame) -> Option<u64> {
+fn site(compiled: &Compiled, frame: Frame) -> Option<ChainEntry> {
     if frame.is_interrupted {
-        return frame.pc.checked_add(1);
+        return Some(ChainEntry::interrupted(frame.pc));
     }
-    compiled.original_pc_at(frame.pc, frame.sp).map_or(Some(frame.pc), |at| frame.stack.word(at))
+    let original = compiled.original_pc_at(frame.pc, frame.sp);
+    original.map_or(Some(frame.pc), |at| frame.stack.word(at)).map(ChainEntry::returning_to)
 }
