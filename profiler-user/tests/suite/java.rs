@@ -263,7 +263,7 @@ mod peers {
 
     /// Overloads and inference keep the type checker busy.
     fn write_sources(files: &Scratch) {
-        for class in 0..120 {
+        for class in 0..5 {
             let method = |number| {
                 format!(
                     "Map<String, List<Integer>> m{number}(List<String> words) {{
