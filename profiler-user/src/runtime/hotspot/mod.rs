@@ -16,6 +16,8 @@ mod reader;
 mod streams;
 mod structs;
 mod tenancy;
+#[cfg(test)]
+mod tests;
 mod walk;
 
 use std::sync::Arc;

@@ -10,13 +10,17 @@ macro_rules! offsets {
         within_objects { $($offset:ident = $($offset_name:literal)|+,)* }
         others { $($other:ident = $other_name:literal,)* }
     ) => {
-        #[derive(Clone, Debug, Default)]
         pub struct Offsets {
             $(pub $offset: u64,)*
             $(pub $other: u64,)*
         }
 
         impl Offsets {
+            #[cfg(test)]
+            pub fn from_fn(mut next: impl FnMut() -> u64) -> Self {
+                Self { $($offset: next(),)* $($other: next(),)* }
+            }
+
             /// The error is the name of what is missing or out of bounds.
             pub fn new(structs: &Structs) -> Result<Self, &'static str> {
                 let small = |names: &[&'static str]| {
