@@ -34,8 +34,14 @@ pub struct Compiled {
     metadata: Range<u64>,
     scopes: Range<u64>,
     pc_descs: Range<u64>,
-    /// By chain entry. The flag tells that the compiler described exactly that address.
-    sites: HashMap<u64, (bool, Box<[Arc<RuntimeFrame>]>)>,
+    /// By chain entry.
+    sites: HashMap<u64, Site>,
+}
+
+struct Site {
+    /// Whether the compiler described exactly this address.
+    is_exact: bool,
+    frames: Box<[Arc<RuntimeFrame>]>,
 }
 
 impl Compiled {
@@ -92,7 +98,7 @@ impl Compiled {
 
     pub fn describes_exactly(&self, address: u64, reader: Reader) -> bool {
         match self.sites.get(&ChainEntry::returning_to(address).0) {
-            Some(&(is_exact, _)) => is_exact,
+            Some(site) => site.is_exact,
             None => self
                 .descriptions(reader)
                 .is_some_and(|all| all.iter().any(|&(at, _)| at == address)),
@@ -109,7 +115,7 @@ impl Compiled {
         cache_bytes: &mut usize,
         reader: Reader,
     ) -> Option<Vec<Arc<RuntimeFrame>>> {
-        if let Some((_, frames)) = self.sites.get(&site.0) {
+        if let Some(Site { frames, .. }) = self.sites.get(&site.0) {
             return Some(frames.to_vec());
         }
         let (address, descriptions) = (site.address().0, self.descriptions(reader)?);
@@ -125,7 +131,8 @@ impl Compiled {
             _ => vec![self.own_frame(methods, reader)?],
         };
         *cache_bytes += SITE_BYTES + FRAME_BYTES * frames.len();
-        self.sites.insert(site.0, (exact.is_some(), frames.as_slice().into()));
+        self.sites
+            .insert(site.0, Site { is_exact: exact.is_some(), frames: frames.as_slice().into() });
         Some(frames)
     }
 
