@@ -1,6 +1,7 @@
 //! What user space tells the programs about a process's language runtime, and what they send back.
 
 pub mod python;
+pub mod v8;
 
 use bytemuck::{Pod, Zeroable};
 
@@ -14,6 +15,7 @@ pub mod kind {
     /// User space reads all that it needs, and only wants each sample at once.
     pub const SNAPSHOT: u64 = 1;
     pub const PYTHON: u64 = 2;
+    pub const V8: u64 = 3;
 }
 
 #[repr(C)]

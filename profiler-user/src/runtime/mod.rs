@@ -6,6 +6,7 @@ mod attached;
 mod image;
 mod memory;
 mod python;
+mod v8;
 
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ use crate::profile::FrameKind;
 use crate::raw::Sample;
 use crate::unwind::Place;
 
-const KINDS: &[Kind] = &[python::KIND];
+const KINDS: &[Kind] = &[python::KIND, v8::KIND];
 
 /// A build that we can read, or else why not.
 pub type Recognized = Result<Arc<dyn Build>, String>;

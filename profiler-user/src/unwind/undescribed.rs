@@ -13,6 +13,8 @@ use crate::binary::{Contents, GoFunction, GoTable, Layout};
 /// Reading more would hold up other samples, so a larger gap is left to frame pointers.
 const MAX_SCANNED_BYTES: u64 = 2 << 20;
 const MAX_CACHED_RULES: usize = 1 << 18;
+const MAX_SYMBOLS: usize = 1 << 20;
+const MIN_V8_BUILTINS_BYTES: u64 = 512 << 10;
 
 pub type Rules = Vec<(ElfAddress, Rule)>;
 
@@ -111,6 +113,13 @@ fn scanned(
     if let Some(known) = cache.rules.get(&part.start) {
         return known.clone();
     }
+    if is_v8_builtins(length, contents.bytes()) {
+        return cache
+            .rules
+            .entry(part.start)
+            .or_insert([(part.start, Rule::FramePointer)].into())
+            .clone();
+    }
     let symbols = cache
         .function_starts
         .get_or_insert_with(|| function_starts(contents.bytes()).unwrap_or_default());
@@ -141,9 +150,18 @@ fn scanned(
     rules
 }
 
+/// V8's builtins push as many arguments as they are given and jump through tables, which defeats
+/// the reading of instructions. They keep the frame pointer, as the code that V8 generates does.
+fn is_v8_builtins(length: u64, file: &[u8]) -> bool {
+    length >= MIN_V8_BUILTINS_BYTES
+        && object::File::parse(file).is_ok_and(|file| {
+            let mut exports = file.dynamic_symbols().take(MAX_SYMBOLS);
+            exports.any(|symbol| symbol.name_bytes().is_ok_and(|name| name.starts_with(b"v8dbg_")))
+        })
+}
+
 /// Sorted.
 fn function_starts(file: &[u8]) -> Option<Vec<u64>> {
-    const MAX_SYMBOLS: usize = 1 << 20;
     let file = object::File::parse(file).ok()?;
     let functions = file
         .symbols()

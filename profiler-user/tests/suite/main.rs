@@ -25,6 +25,7 @@ mod jit;
 mod kubernetes;
 mod labels;
 mod lives;
+mod node;
 mod odd_names;
 mod off_cpu;
 mod overload;

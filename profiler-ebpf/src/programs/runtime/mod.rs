@@ -1,6 +1,8 @@
 //! Reads the frames of a language runtime, for the processes that user space has found one in.
 
 mod python;
+#[cfg(bpf_target_arch = "x86_64")]
+mod v8;
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, LruHashMap};
@@ -23,6 +25,8 @@ static NOTED: Array<u32> = Array::with_max_entries(NOTED_SLOTS, 0);
 #[repr(C)]
 pub struct WalkState {
     python: python::State,
+    #[cfg(bpf_target_arch = "x86_64")]
+    v8: v8::State,
 }
 
 #[inline(always)]
@@ -50,6 +54,8 @@ pub extern "C" fn walk_runtime(area: u32) -> i32 {
     match settings(scratch).map(|settings| settings.kind) {
         Some(kind::SNAPSHOT) => scratch.header.flags |= flag::URGENT,
         Some(kind::PYTHON) => python::walk(area),
+        #[cfg(bpf_target_arch = "x86_64")]
+        Some(kind::V8) => v8::walk(area),
         _ => {}
     }
     barrier();

@@ -1,0 +1,293 @@
+//! JavaScript functions are named in every tier of V8, in each Node that `SUITE_NODES` lists.
+
+use std::process::Command;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::support::folded::{Profile, Stack};
+use crate::support::process::Process;
+use crate::support::record::{Recorded, Recording, record};
+use crate::support::scratch::Scratch;
+use crate::support::workload::source;
+
+const CHAIN: [&str; 4] = ["run", "outer", "middle", "inner"];
+const NOT_INLINING: &str = "--no-turbo-inlining --no-maglev-inlining";
+
+fn nodes() -> Vec<String> {
+    let list = std::env::var("SUITE_NODES").unwrap_or_else(|_| "node".into());
+    list.split(':').map(str::to_owned).collect()
+}
+
+/// Profiles a workload that is already up, and returns its samples as JSON too.
+fn profile(node: &str, flags: &str, script: &str, mode: &str) -> (Recorded, Vec<Value>) {
+    let files = Scratch::new();
+    let mut command = Command::new(node);
+    // Then no other thread compiles or collects, and every sample has the workload's stack.
+    command.arg("--single-threaded").args(flags.split_whitespace());
+    let process = Process::spawn(command.arg(files.write(script, source(script))).arg(mode));
+    process.await_output("stdout", "ready");
+    let recording =
+        Recording::start(&["-F", "499", "-o", &files.path("samples.jsonl"), "-p", &process.pid()]);
+    recording.await_sampling();
+    process.await_cpu_time(Duration::from_millis(600));
+    recording.process.signal(libc::SIGINT);
+    let recorded = recording.finish(0);
+    let samples = files.read("samples.jsonl");
+    (recorded, samples.lines().map(|line| serde_json::from_str(line).unwrap()).collect())
+}
+
+/// The functions of tiers.js from `run` on, each with the suffix of its kind.
+fn chain(stack: &Stack) -> Vec<(&str, &str)> {
+    let frames = stack.user.iter().filter_map(|frame| frame.split_once(" (tiers.js)"));
+    frames.skip_while(|(name, _)| *name != "run").collect()
+}
+
+fn is_whole(stack: &Stack) -> bool {
+    !stack.truncated && !stack.has("[unknown]") && !stack.has("[anonymous code]")
+}
+
+fn has_chain(stack: &Stack) -> bool {
+    is_whole(stack) && chain(stack).iter().map(|(name, _)| *name).eq(CHAIN)
+}
+
+/// A sample's JavaScript frames, root first, as `name (script):line`.
+fn lines(sample: &Value) -> Vec<String> {
+    let natives = sample["callchain"]["user"].as_array().unwrap().iter();
+    let frames = natives.filter_map(|native| native["runtime"].as_array()).flatten().rev();
+    frames.map(|frame| format!("{}:{}", frame["name"].as_str().unwrap(), frame["line"])).collect()
+}
+
+/// Asserts that 95% of samples have these frames in a row.
+#[track_caller]
+fn assert_lines(samples: &[Value], expected: &[String]) {
+    let is_right = |sample: &&Value| lines(sample).windows(expected.len()).any(|it| it == expected);
+    let (right, wrong): (Vec<_>, Vec<_>) = samples.iter().partition(is_right);
+    assert!(
+        !right.is_empty() && right.len() >= 19 * wrong.len(),
+        "{} of {} samples lack {expected:?}, such as {:?}",
+        wrong.len(),
+        samples.len(),
+        wrong.last().map(|sample| lines(sample))
+    );
+}
+
+fn report(case: &str, profile: &Profile, is_good: impl Fn(&Stack) -> bool) {
+    println!("{case}: {} of {} samples", profile.count(&is_good), profile.total());
+    profile.assert_share(95.0, is_good);
+}
+
+#[test]
+fn each_tier_gives_the_true_stack_with_its_lines() {
+    // A name, V8's flags, and the kind that `inner` then has. A Node that was built without Maglev
+    // stays in Sparkplug.
+    let tiers = [
+        ("interpreter", "--max-lazy --no-sparkplug --no-maglev --no-turbofan".to_owned(), ""),
+        ("Sparkplug", "--always-sparkplug --no-maglev --no-turbofan".to_owned(), "_[j]"),
+        ("Maglev", format!("--maglev --no-turbofan {NOT_INLINING}"), "_[j]"),
+        ("TurboFan", format!("--no-maglev {NOT_INLINING}"), "_[j]"),
+        ("inlined", "--no-maglev --always-turbofan".to_owned(), "_[i]"),
+    ];
+    let script = source("tiers.js");
+    let expected = CHAIN.map(|name| {
+        let line = script.lines().position(|line| line.ends_with(&format!("// in {name}")));
+        format!("{name} (tiers.js):{}", line.unwrap() + 1)
+    });
+    for node in nodes() {
+        for (tier, flags, kind) in &tiers {
+            let (recorded, samples) = profile(&node, flags, "tiers.js", "arithmetic");
+            report(&format!("{node}, {tier}"), &recorded.profile, |stack| {
+                has_chain(stack) && chain(stack).last() == Some(&("inner", kind))
+            });
+            assert_lines(&samples, &expected);
+        }
+    }
+}
+
+#[test]
+fn function_without_a_frame_yet_keeps_its_caller() {
+    for node in nodes() {
+        let Recorded { profile, .. } = profile(&node, NOT_INLINING, "tiers.js", "brief").0;
+        report(&format!("{node}, brief calls"), &profile, |stack| {
+            let names = Vec::from_iter(chain(stack).into_iter().map(|(name, _)| name));
+            is_whole(stack) && (names == CHAIN || names == CHAIN[..3])
+        });
+        profile.assert_share(15.0, has_chain);
+    }
+}
+
+#[test]
+fn names_hold_while_the_collector_moves_functions_and_code() {
+    let flags = "--stress-compaction --gc-global --gc-interval=2000";
+    for node in nodes() {
+        let Recorded { profile, .. } = profile(&node, flags, "tiers.js", "garbage").0;
+        report(&format!("{node}, compaction"), &profile, has_chain);
+        profile.assert_share(30.0, |stack| stack.user.iter().any(|it| it.contains("MarkCompact")));
+    }
+}
+
+#[test]
+fn worker_thread_has_its_own_functions() {
+    for node in nodes() {
+        let Recorded { profile, .. } = profile(&node, "", "tiers.js", "worker").0;
+        report(&format!("{node}, worker"), &profile, |stack| {
+            has_chain(stack) && stack.user.iter().any(|frame| frame.contains("Worker::Run"))
+        });
+    }
+}
+
+#[test]
+fn native_library_sits_above_the_javascript_that_called_it() {
+    for node in nodes() {
+        let Recorded { profile, .. } = profile(&node, "", "tiers.js", "library").0;
+        let in_zlib = |frame: &String| frame == "deflate" || frame == "Cr_z_deflate";
+        let compressing = profile.only(|stack| stack.user.iter().any(in_zlib));
+        profile.assert_share(50.0, |stack| stack.user.iter().any(in_zlib));
+        report(&format!("{node}, zlib"), &compressing, |stack| {
+            let mut callers = stack.user.iter().take_while(|frame| !in_zlib(frame));
+            has_chain(stack) && callers.any(|it| it.starts_with("processChunkSync (node:zlib)"))
+        });
+    }
+}
+
+#[test]
+fn every_kind_of_string_comes_out_as_utf_8() {
+    let expected = [
+        "holder.inferred (names.js):25",
+        "<anonymous> (names.js):25",
+        "𝒻 (lone-\u{fffd}.js):13",
+        "計算 (切片.js):13",
+        "größe (joined-3.js):13",
+        "plain (plain.js):13",
+        "burn (names.js):17",
+    ];
+    for node in nodes() {
+        let (_, samples) = profile(&node, "", "names.js", "");
+        assert_lines(&samples, &expected.map(str::to_owned));
+        let frames = lines(samples.last().unwrap());
+        let line = frames.iter().find_map(|frame| frame.strip_prefix("emit (node:events):"));
+        assert!(line.is_some_and(|line| line != "0"), "{frames:?}");
+    }
+}
+
+#[test]
+fn unknown_version_gives_native_frames_and_one_notice() {
+    let program = "int v8dbg_SmiTag; int major __asm__(\"_ZN2v88internal7Version6major_E\") = 99;
+        int minor __asm__(\"_ZN2v88internal7Version6minor_E\") = 1; long clock(void);
+        int main(void) { while (clock() < 200000); }";
+    let files = Scratch::new();
+    files.write("node.c", program);
+    crate::support::workload::build_in(files.folder(), "$CC -rdynamic node.c -o node");
+    let recorded = record(&["--", &files.path("node")]);
+    let notices = recorded.output.stderr.matches("V8 99.1 is not supported").count();
+    assert_eq!(notices, 1, "{}", recorded.output.stderr);
+    recorded.profile.assert_share(75.0, |stack| stack.has("main"));
+}
+
+mod peers {
+    use std::collections::{HashMap, HashSet};
+
+    use super::*;
+
+    const PROJECT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../web-tests");
+
+    /// Percentages of the samples in tsc's own functions: as the leaf, and anywhere in the stack.
+    #[derive(Default)]
+    struct Shares {
+        own: HashMap<String, f64>,
+        total: HashMap<String, f64>,
+    }
+
+    impl Shares {
+        /// Each stack is leaf first.
+        fn of(mut stacks: Vec<(Vec<&str>, u64)>) -> Self {
+            stacks.iter_mut().for_each(|(names, _)| names.retain(|name| !is_unnamed(name)));
+            stacks.retain(|(names, _)| !names.is_empty());
+            let samples: u64 = stacks.iter().map(|(_, count)| count).sum();
+            let mut shares = Self::default();
+            for (names, count) in stacks {
+                let percent = 100.0 * count as f64 / samples as f64;
+                *shares.own.entry(names[0].into()).or_default() += percent;
+                for name in HashSet::<&str>::from_iter(names) {
+                    *shares.total.entry(name.into()).or_default() += percent;
+                }
+            }
+            shares
+        }
+    }
+
+    fn is_unnamed(name: &str) -> bool {
+        name.is_empty() || name == "<anonymous>"
+    }
+
+    fn hottest(shares: &HashMap<String, f64>, count: usize) -> Vec<&str> {
+        let mut names = Vec::from_iter(shares.keys().map(String::as_str));
+        names.sort_by(|one, other| shares[*other].total_cmp(&shares[*one]));
+        names.truncate(count);
+        names
+    }
+
+    /// V8 counts collection apart, and has no stack for the time that it spends on compiling.
+    fn ours(profile: &Profile) -> Shares {
+        let is_apart = |frame: &String| {
+            ["Heap::CollectGarbage", "internal::Compiler::"].iter().any(|it| frame.contains(it))
+        };
+        let stacks = profile.stacks.iter().filter(|stack| !stack.user.iter().any(is_apart));
+        let stacks = stacks.map(|stack| {
+            let frames = stack.user.iter().rev().filter_map(|it| it.split_once(" (_tsc.js)"));
+            (frames.map(|(name, _)| name).collect(), stack.count)
+        });
+        Shares::of(stacks.collect())
+    }
+
+    fn theirs(profile: &Value) -> Shares {
+        let nodes = profile["nodes"].as_array().unwrap();
+        let mut parents = HashMap::new();
+        for node in nodes {
+            let children = node["children"].as_array().into_iter().flatten();
+            parents.extend(children.map(|child| (child.as_u64(), node)));
+        }
+        let stacks = nodes.iter().map(|leaf| {
+            let path =
+                std::iter::successors(Some(leaf), |it| parents.get(&it["id"].as_u64()).copied());
+            let frames = path
+                .map(|node| &node["callFrame"])
+                .filter(|frame| frame["url"].as_str().unwrap().ends_with("/_tsc.js"));
+            let names = frames.map(|frame| frame["functionName"].as_str().unwrap());
+            (names.collect(), leaf["hitCount"].as_u64().unwrap())
+        });
+        Shares::of(stacks.collect())
+    }
+
+    /// Both profile the same run, as V8 compiles differently each time.
+    #[test]
+    #[ignore = "runs with --all-runtimes"]
+    fn tsc_has_the_hottest_functions_that_node_itself_finds() {
+        let tsc = format!("{PROJECT}/node_modules/typescript/lib/_tsc.js");
+        for node in nodes() {
+            let files = Scratch::new();
+            let folder = format!("--cpu-prof-dir={}", files.folder());
+            let profiling = ["--", &node, "--cpu-prof", &folder, "--cpu-prof-name=tsc.json"];
+            let recorded = record(&[&profiling[..], &[&tsc, "-p", PROJECT]].concat());
+            let ours = ours(&recorded.profile);
+            let theirs = theirs(&serde_json::from_str(&files.read("tsc.json")).unwrap());
+            for (what, ours, theirs) in
+                [("own", ours.own, theirs.own), ("total", ours.total, theirs.total)]
+            {
+                let (our_top, their_top) = (hottest(&ours, 20), hottest(&theirs, 10));
+                let common = their_top.iter().filter(|name| our_top.contains(name)).count();
+                let share = |shares: &HashMap<String, f64>, name| *shares.get(name).unwrap_or(&0.0);
+                let gaps = our_top.iter().chain(&their_top);
+                let gaps =
+                    gaps.map(|&name| ((share(&ours, name) - share(&theirs, name)).abs(), name));
+                let (gap, name) = gaps.max_by(|one, other| one.0.total_cmp(&other.0)).unwrap();
+                let summary = format!(
+                    "{node}, {what} time: {common} of its 10 hottest are among our 20; \
+                     the largest difference is {gap:.1} points, for {name}"
+                );
+                println!("{summary}");
+                assert!(common >= 6 && gap <= 5.0, "{summary}\n{our_top:?}\n{their_top:?}");
+            }
+        }
+    }
+}
