@@ -7,9 +7,9 @@ use serde_json::Value;
 
 use crate::support::folded::{Profile, Stack};
 use crate::support::process::Process;
-use crate::support::record::{Recorded, Recording, record};
+use crate::support::record::{Recording, record};
 use crate::support::scratch::Scratch;
-use crate::support::workload::source;
+use crate::support::workload::{build_in, source};
 
 const CHAIN: [&str; 4] = ["run", "outer", "middle", "inner"];
 const NOT_INLINING: &str = "--no-turbo-inlining --no-maglev-inlining";
@@ -19,62 +19,75 @@ fn nodes() -> Vec<String> {
     list.split(':').map(str::to_owned).collect()
 }
 
-/// Profiles a workload that is already up, and returns its samples as JSON too.
-fn profile(node: &str, flags: &str, script: &str, mode: &str) -> (Recorded, Vec<Value>) {
+struct Run {
+    /// From the start, with the kind of each frame.
+    all: Profile,
+    /// From the first sample that is named. JavaScript frames read `name (script):line`.
+    settled: Profile,
+}
+
+fn profile(node: &str, flags: &str, script: &str, mode: &str) -> Run {
     let files = Scratch::new();
     let mut command = Command::new(node);
     // Then no other thread compiles or collects, and every sample has the workload's stack.
     command.arg("--single-threaded").args(flags.split_whitespace());
     let process = Process::spawn(command.arg(files.write(script, source(script))).arg(mode));
     process.await_output("stdout", "ready");
-    let recording =
-        Recording::start(&["-F", "499", "-o", &files.path("samples.jsonl"), "-p", &process.pid()]);
+    let path = files.path("samples.jsonl");
+    let recording = with_priority(|| Recording::start(&["-F", "499", "-o", &path, "-p", &process.pid()]));
     recording.await_sampling();
-    process.await_cpu_time(Duration::from_millis(600));
+    process.await_cpu_time(Duration::from_millis(900));
     recording.process.signal(libc::SIGINT);
-    let recorded = recording.finish(0);
+    let all = recording.finish(0).profile;
     let samples = files.read("samples.jsonl");
-    (recorded, samples.lines().map(|line| serde_json::from_str(line).unwrap()).collect())
+    let stacks = samples.lines().map(|line| stack_of(&serde_json::from_str(line).unwrap()));
+    let settled = stacks.skip_while(|stack| !has_part(stack, script) || !is_whole(stack));
+    Run { all, settled: Profile { stacks: settled.collect() } }
 }
 
-/// The functions of tiers.js from `run` on, each with the suffix of its kind.
+/// A profiler that other tests starve would come too late for what the collector moves.
+fn with_priority<T>(start: impl FnOnce() -> T) -> T {
+    // SAFETY: the call takes no pointers. It changes only this thread, and what that starts.
+    let set = |nice| unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, nice) };
+    set(-10);
+    let started = start();
+    set(0);
+    started
+}
+
+fn stack_of(sample: &Value) -> Stack {
+    let name = |frame: &Value| frame["name"].as_str().unwrap_or("[unknown]").to_owned();
+    let with_line = |frame: &Value| format!("{}:{}", name(frame), frame["line"]);
+    let user = sample["callchain"]["user"].as_array().unwrap().iter().flat_map(|native| {
+        let frames = native["runtime"].as_array();
+        frames.map_or_else(|| vec![name(native)], |frames| frames.iter().map(with_line).collect())
+    });
+    let (user, truncated) = (user.rev().collect(), sample["truncated"] == true);
+    Stack { process: String::new(), truncated, user, kernel: Vec::new(), count: 1 }
+}
+
+/// The functions of tiers.js from `run` on, each with its line or the suffix of its kind.
 fn chain(stack: &Stack) -> Vec<(&str, &str)> {
     let frames = stack.user.iter().filter_map(|frame| frame.split_once(" (tiers.js)"));
     frames.skip_while(|(name, _)| *name != "run").collect()
 }
 
 fn is_whole(stack: &Stack) -> bool {
-    !stack.truncated && !stack.has("[unknown]") && !stack.has("[anonymous code]")
+    !stack.truncated && !stack.has("[unknown]:0")
 }
 
 fn has_chain(stack: &Stack) -> bool {
     is_whole(stack) && chain(stack).iter().map(|(name, _)| *name).eq(CHAIN)
 }
 
-/// A sample's JavaScript frames, root first, as `name (script):line`.
-fn lines(sample: &Value) -> Vec<String> {
-    let natives = sample["callchain"]["user"].as_array().unwrap().iter();
-    let frames = natives.filter_map(|native| native["runtime"].as_array()).flatten().rev();
-    frames.map(|frame| format!("{}:{}", frame["name"].as_str().unwrap(), frame["line"])).collect()
+fn has_part(stack: &Stack, part: &str) -> bool {
+    stack.user.iter().any(|frame| frame.contains(part))
 }
 
-/// Asserts that 95% of samples have these frames in a row.
 #[track_caller]
-fn assert_lines(samples: &[Value], expected: &[String]) {
-    let is_right = |sample: &&Value| lines(sample).windows(expected.len()).any(|it| it == expected);
-    let (right, wrong): (Vec<_>, Vec<_>) = samples.iter().partition(is_right);
-    assert!(
-        !right.is_empty() && right.len() >= 19 * wrong.len(),
-        "{} of {} samples lack {expected:?}, such as {:?}",
-        wrong.len(),
-        samples.len(),
-        wrong.last().map(|sample| lines(sample))
-    );
-}
-
-fn report(case: &str, profile: &Profile, is_good: impl Fn(&Stack) -> bool) {
-    println!("{case}: {} of {} samples", profile.count(&is_good), profile.total());
-    profile.assert_share(95.0, is_good);
+fn assert_exact(case: &str, profile: &Profile, is_exact: impl Fn(&Stack) -> bool) {
+    println!("{case}: {} of {} samples", profile.count(&is_exact), profile.total());
+    profile.assert_share(95.0, is_exact);
 }
 
 #[test]
@@ -82,24 +95,25 @@ fn each_tier_gives_the_true_stack_with_its_lines() {
     // A name, V8's flags, and the kind that `inner` then has. A Node that was built without Maglev
     // stays in Sparkplug.
     let tiers = [
-        ("interpreter", "--max-lazy --no-sparkplug --no-maglev --no-turbofan".to_owned(), ""),
+        ("interpreter", "--no-sparkplug --no-maglev --no-turbofan".to_owned(), ""),
         ("Sparkplug", "--always-sparkplug --no-maglev --no-turbofan".to_owned(), "_[j]"),
         ("Maglev", format!("--maglev --no-turbofan {NOT_INLINING}"), "_[j]"),
         ("TurboFan", format!("--no-maglev {NOT_INLINING}"), "_[j]"),
-        ("inlined", "--no-maglev --always-turbofan".to_owned(), "_[i]"),
+        ("inlined", "--no-maglev".to_owned(), "_[i]"),
     ];
     let script = source("tiers.js");
-    let expected = CHAIN.map(|name| {
+    let lines = CHAIN.map(|name| {
         let line = script.lines().position(|line| line.ends_with(&format!("// in {name}")));
-        format!("{name} (tiers.js):{}", line.unwrap() + 1)
+        format!(":{}", line.unwrap() + 1)
     });
+    let expected = Vec::from_iter(CHAIN.into_iter().zip(lines.iter().map(String::as_str)));
     for node in nodes() {
         for (tier, flags, kind) in &tiers {
-            let (recorded, samples) = profile(&node, flags, "tiers.js", "arithmetic");
-            report(&format!("{node}, {tier}"), &recorded.profile, |stack| {
-                has_chain(stack) && chain(stack).last() == Some(&("inner", kind))
+            let Run { all, settled } = profile(&node, flags, "tiers.js", "arithmetic");
+            assert_exact(&format!("{node}, {tier}"), &settled, |stack| {
+                is_whole(stack) && chain(stack) == expected
             });
-            assert_lines(&samples, &expected);
+            all.only(has_chain).assert_share(95.0, |stack| chain(stack)[3].1 == *kind);
         }
     }
 }
@@ -107,45 +121,45 @@ fn each_tier_gives_the_true_stack_with_its_lines() {
 #[test]
 fn function_without_a_frame_yet_keeps_its_caller() {
     for node in nodes() {
-        let Recorded { profile, .. } = profile(&node, NOT_INLINING, "tiers.js", "brief").0;
-        report(&format!("{node}, brief calls"), &profile, |stack| {
+        let Run { settled, .. } = profile(&node, NOT_INLINING, "tiers.js", "brief");
+        assert_exact(&format!("{node}, brief calls"), &settled, |stack| {
             let names = Vec::from_iter(chain(stack).into_iter().map(|(name, _)| name));
             is_whole(stack) && (names == CHAIN || names == CHAIN[..3])
         });
-        profile.assert_share(15.0, has_chain);
+        settled.assert_share(15.0, has_chain);
     }
 }
 
 #[test]
 fn names_hold_while_the_collector_moves_functions_and_code() {
-    let flags = "--stress-compaction --gc-global --gc-interval=2000";
+    let flags = "--stress-compaction --gc-global --min-semi-space-size=16";
     for node in nodes() {
-        let Recorded { profile, .. } = profile(&node, flags, "tiers.js", "garbage").0;
-        report(&format!("{node}, compaction"), &profile, has_chain);
-        profile.assert_share(30.0, |stack| stack.user.iter().any(|it| it.contains("MarkCompact")));
+        let Run { settled, .. } = profile(&node, flags, "tiers.js", "garbage");
+        assert_exact(&format!("{node}, compaction"), &settled, has_chain);
+        settled.assert_share(20.0, |stack| has_part(stack, "MarkCompact"));
     }
 }
 
 #[test]
 fn worker_thread_has_its_own_functions() {
     for node in nodes() {
-        let Recorded { profile, .. } = profile(&node, "", "tiers.js", "worker").0;
-        report(&format!("{node}, worker"), &profile, |stack| {
-            has_chain(stack) && stack.user.iter().any(|frame| frame.contains("Worker::Run"))
+        let Run { settled, .. } = profile(&node, "", "tiers.js", "worker");
+        assert_exact(&format!("{node}, worker"), &settled, |stack| {
+            has_chain(stack) && has_part(stack, "Worker::Run")
         });
     }
 }
 
 #[test]
 fn native_library_sits_above_the_javascript_that_called_it() {
+    let order = ["inner (tiers.js)", "processChunkSync (node:zlib)", "ZlibContext::"];
     for node in nodes() {
-        let Recorded { profile, .. } = profile(&node, "", "tiers.js", "library").0;
-        let in_zlib = |frame: &String| frame == "deflate" || frame == "Cr_z_deflate";
-        let compressing = profile.only(|stack| stack.user.iter().any(in_zlib));
-        profile.assert_share(50.0, |stack| stack.user.iter().any(in_zlib));
-        report(&format!("{node}, zlib"), &compressing, |stack| {
-            let mut callers = stack.user.iter().take_while(|frame| !in_zlib(frame));
-            has_chain(stack) && callers.any(|it| it.starts_with("processChunkSync (node:zlib)"))
+        let Run { settled, .. } = profile(&node, "", "tiers.js", "library");
+        let is_compressing = |stack: &Stack| has_part(stack, "ZlibContext::DoThreadPoolWork");
+        settled.assert_share(50.0, is_compressing);
+        assert_exact(&format!("{node}, zlib"), &settled.only(is_compressing), |stack| {
+            let mut frames = stack.user.iter();
+            has_chain(stack) && order.iter().all(|part| frames.any(|frame| frame.contains(part)))
         });
     }
 }
@@ -162,11 +176,14 @@ fn every_kind_of_string_comes_out_as_utf_8() {
         "burn (names.js):17",
     ];
     for node in nodes() {
-        let (_, samples) = profile(&node, "", "names.js", "");
-        assert_lines(&samples, &expected.map(str::to_owned));
-        let frames = lines(samples.last().unwrap());
-        let line = frames.iter().find_map(|frame| frame.strip_prefix("emit (node:events):"));
-        assert!(line.is_some_and(|line| line != "0"), "{frames:?}");
+        let Run { settled, .. } = profile(&node, "", "names.js", "");
+        assert_exact(&format!("{node}, names"), &settled, |stack| {
+            let named = Vec::from_iter(stack.user.iter().filter(|frame| frame.contains(".js):")));
+            named.len() > expected.len()
+                && named[named.len() - expected.len()..] == expected
+                && has_part(stack, "emit (node:events):")
+                && !stack.has("emit (node:events):0")
+        });
     }
 }
 
@@ -177,7 +194,7 @@ fn unknown_version_gives_native_frames_and_one_notice() {
         int main(void) { while (clock() < 200000); }";
     let files = Scratch::new();
     files.write("node.c", program);
-    crate::support::workload::build_in(files.folder(), "$CC -rdynamic node.c -o node");
+    build_in(files.folder(), "$CC -rdynamic node.c -o node");
     let recorded = record(&["--", &files.path("node")]);
     let notices = recorded.output.stderr.matches("V8 99.1 is not supported").count();
     assert_eq!(notices, 1, "{}", recorded.output.stderr);

@@ -12,7 +12,7 @@ const kept = [];
 
 const bodies = {
   arithmetic: function inner(seed) {
-    for (let turn = 0; turn < 20000; turn++) seed = (seed * 31 + turn) & 0xfffff; // in inner
+    for (let turn = 0; turn < 5000; turn++) seed = (seed * 31 + turn) & 0xfffff; // in inner
     return seed;
   },
   // So short that its first and last instructions, which have no frame, take a large share.
@@ -47,7 +47,7 @@ if (mode === 'worker' && isMainThread) {
   new Worker(__filename, { workerData: mode });
 } else {
   const start = process.cpuUsage();
-  while (process.cpuUsage(start).user < 150_000) run(2);
+  while (process.cpuUsage(start).user < 200_000) run(2);
   fs.writeSync(1, 'ready\n');
   run(1e9);
 }

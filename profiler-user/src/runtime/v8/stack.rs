@@ -2,6 +2,7 @@
 
 use pilotlight_ebpf::runtime::v8::{Frame, Top};
 
+use super::code::is_unchanged;
 use super::frames::{FrameCache, Frames, Spot};
 use super::functions::{Function, Isolate};
 use crate::address::ChainEntry;
@@ -103,7 +104,12 @@ impl Stack<'_> {
                 vec![self.cache.interpreted(self.isolate, frame, &function)]
             }
             Some(Function::Scripted(function)) => {
-                vec![self.cache.frame(&function, None, FrameKind::Jit)]
+                // Code that has gone took with it what was inlined there.
+                let has_gone = |&(entry, hash): &Spot| {
+                    hash != 0 && !is_unchanged(self.isolate, entry.address().0, hash)
+                };
+                let lost = spot.filter(has_gone).map(|_| RuntimeFrame::unknown());
+                lost.into_iter().chain([self.cache.frame(&function, None, FrameKind::Jit)]).collect()
             }
         }
     }
