@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use object::{Object, ObjectSymbol};
-use pilotlight_ebpf::runtime::v8::Settings;
+use pilotlight_ebpf::runtime::v8::{Frame, Settings};
 
 use super::builtins;
 use super::positions::Encoding;
@@ -90,6 +90,11 @@ impl V8 {
 
     pub fn builtin_bytes(&self) -> u64 {
         self.builtins.end.0 - self.builtins.start.0
+    }
+
+    /// Whether it holds a bytecode offset. Optimized code may keep any number in that place.
+    pub fn may_interpret(&self, frame: Frame) -> bool {
+        u64::from(frame.bytecode_offset()) + 2 >= self.offsets.bytecode_data
     }
 
     pub fn settings(&self) -> Settings {

@@ -14,7 +14,8 @@ const MAX_PROBES: usize = 1 << 12;
 /// The first large stretch of code between two described functions. It must hold one of the probes.
 pub fn find(image: &Image) -> Option<Range<ElfAddress>> {
     let table = FrameTable::new(image.contents, image.layout);
-    let probes = image.layout.code().flat_map(|code| (code.start.0..code.end.0).step_by(MIN_BYTES as usize));
+    let probes =
+        image.layout.code().flat_map(|code| (code.start.0..code.end.0).step_by(MIN_BYTES as usize));
     probes.take(MAX_PROBES).find_map(|probe| {
         let mut functions = table.functions_from(ElfAddress(probe));
         let gap = functions.next()?.1?.range().end..functions.next()?.0;

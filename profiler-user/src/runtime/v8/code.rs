@@ -6,6 +6,7 @@ use super::build::V8;
 use super::functions::Isolate;
 use super::heap::{ELEMENTS, is_object};
 use super::positions::{Position, bytecode_at, position_at};
+use crate::address::ChainEntry;
 
 /// Code that is longer has neither lines nor inlined functions past this.
 const MAX_CODE_BYTES: u64 = 256 << 10;
@@ -31,6 +32,15 @@ pub struct Code<'a> {
 /// Whether the instructions around `pc` are still those that BPF saw.
 pub fn is_unchanged(isolate: Isolate, pc: u64, hash: u32) -> bool {
     isolate.heap.value(code_window(pc)).map(code_hash) == Some(hash)
+}
+
+/// Whether they are, and Sparkplug made them, which inlines nothing.
+pub fn is_baseline(isolate: Isolate, entry: ChainEntry, hash: u32) -> bool {
+    let Isolate { build: V8 { offsets, types, .. }, heap, .. } = isolate;
+    is_unchanged(isolate, entry.address().0, hash)
+        && Code::around(isolate, entry.instruction().0).is_some_and(|code| {
+            heap.child(code.object, offsets.code_data, &[types.bytecode]).is_some()
+        })
 }
 
 impl<'a> Code<'a> {

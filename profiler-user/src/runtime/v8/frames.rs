@@ -96,8 +96,9 @@ impl FrameCache {
         }
         let holds = || is_unchanged(isolate, entry.address().0, hash);
         let Some(code) = holds().then(|| Code::around(isolate, entry.instruction().0))? else {
-            // WebAssembly has no such header, and the search for one is long.
-            if frame.is_none() {
+            // The search is long where there is no header: in WebAssembly, and in the copy of the
+            // interpreter that V8 makes when it cannot map its own file again.
+            if frame.is_none_or(|frame| isolate.build.may_interpret(frame)) {
                 self.bytes += ENTRY_BYTES;
                 self.compiled.insert(key, None);
             }

@@ -2,7 +2,7 @@
 
 use pilotlight_ebpf::runtime::v8::{Frame, Top};
 
-use super::code::is_unchanged;
+use super::code::is_baseline;
 use super::frames::{FrameCache, Frames, Spot};
 use super::functions::{Function, Isolate};
 use crate::address::ChainEntry;
@@ -54,6 +54,7 @@ impl Stack<'_> {
     /// The newest frame is the leaf's own, or its caller's: many builtins make none, and a function
     /// has none in its first and last instructions. One native frame then stands for both.
     fn leaf(&mut self, top: Top, newest: Option<Frame>) -> Option<Overlay> {
+        let leaf = (self.chain[0], top.leaf_hash);
         let caller = (ChainEntry::returning_to(top.caller), top.caller_hash);
         if !self.is_of_v8(0) {
             let is_called = self.chain.get(1) == Some(&caller.0) && self.is_of_v8(1);
@@ -63,53 +64,60 @@ impl Stack<'_> {
                 frames: self.named(newest.filter(|_| is_called)?, spot),
             });
         }
-        let running = self
-            .is_generated(0)
-            .then(|| self.cache.compiled(self.isolate, (self.chain[0], top.leaf_hash), newest))
-            .flatten();
+        let is_generated = self.is_generated(0);
+        let running =
+            is_generated.then(|| self.cache.compiled(self.isolate, leaf, newest)).flatten();
         let mut frames = running.as_ref().map_or_else(Frames::new, |code| code.frames.clone());
-        let is_runnings =
-            |frame: &Frame| running.is_some_and(|code| code.owner == frame.identity());
-        if let Some(frame) = newest.filter(|frame| !is_runnings(frame)) {
-            let spot = self.calling_spot(frame, caller);
-            frames.extend(self.named(frame, spot));
-        }
+        let owner = running.map(|code| code.owner);
+        let Some(frame) = newest.filter(|frame| Some(frame.identity()) != owner) else {
+            return Some(Overlay { at: 0, frames });
+        };
+        // The interpreter is a builtin too. To look for code around it would only take long.
+        let distance = leaf.0.address().0.abs_diff(top.caller);
+        let is_interpreting = !is_generated && distance < self.isolate.build.builtin_bytes();
+        let calling = (!is_interpreting).then(|| self.in_code(frame, caller)).flatten();
+        frames.extend(calling.unwrap_or_else(|| match owner {
+            None if is_generated => self.named(frame, Some(leaf)),
+            _ => self.alone(frame),
+        }));
         Some(Overlay { at: 0, frames })
     }
 
-    /// Absent if the interpreter runs `frame`, whose callee has no frame of its own.
-    fn calling_spot(&mut self, frame: Frame, caller: Spot) -> Option<Spot> {
-        let is_near_builtin = !self.is_generated(0)
-            && self.chain[0].address().0.abs_diff(caller.0.address().0)
-                < self.isolate.build.builtin_bytes();
-        let may_be_interpreted =
-            u64::from(frame.bytecode_offset()) + 2 >= self.isolate.build.offsets.bytecode_data;
-        // Optimized code may keep any number in that slot. The first test spares a long search.
-        let is_interpreted = may_be_interpreted
-            && (is_near_builtin
-                || self.cache.compiled(self.isolate, caller, Some(frame)).is_none());
-        (!is_interpreted).then_some(caller)
+    /// `spot` is where the frame is, if that is in generated code.
+    fn named(&mut self, frame: Frame, spot: Option<Spot>) -> Frames {
+        let Some(spot) = spot else { return self.alone(frame) };
+        self.in_code(frame, spot).unwrap_or_else(|| {
+            let mut frames = self.alone(frame);
+            // Optimized code that has moved took with it what was inlined there.
+            if frames.first().is_some_and(|frame| frame.kind == FrameKind::Jit)
+                && !is_baseline(self.isolate, spot.0, spot.1)
+            {
+                frames.insert(0, RuntimeFrame::unknown());
+            }
+            frames
+        })
     }
 
-    /// Empty for a function of V8's own. `spot` is where the frame may be in generated code.
-    fn named(&mut self, frame: Frame, spot: Option<Spot>) -> Frames {
-        let compiled = spot.and_then(|spot| self.cache.compiled(self.isolate, spot, Some(frame)));
-        if let Some(code) = compiled.filter(|code| code.owner == frame.identity()) {
-            return code.frames.clone();
+    /// If `spot` is in the code of the frame's function.
+    fn in_code(&mut self, frame: Frame, spot: Spot) -> Option<Frames> {
+        let function = self.cache.functions.get(self.isolate, frame.shared(), frame.identity());
+        if matches!(function, Some(Function::Builtin)) {
+            return None;
         }
+        let code = self.cache.compiled(self.isolate, spot, Some(frame))?;
+        (code.owner == frame.identity()).then(|| code.frames.clone())
+    }
+
+    /// The frame's function without its code. Empty for a function of V8's own.
+    fn alone(&mut self, frame: Frame) -> Frames {
         match self.cache.functions.get(self.isolate, frame.shared(), frame.identity()) {
             None => vec![RuntimeFrame::unknown()],
             Some(Function::Builtin) => Frames::new(),
-            Some(Function::Scripted(function)) if spot.is_none() => {
+            Some(Function::Scripted(function)) if self.isolate.build.may_interpret(frame) => {
                 vec![self.cache.interpreted(self.isolate, frame, &function)]
             }
             Some(Function::Scripted(function)) => {
-                // Code that has gone took with it what was inlined there.
-                let has_gone = |&(entry, hash): &Spot| {
-                    hash != 0 && !is_unchanged(self.isolate, entry.address().0, hash)
-                };
-                let lost = spot.filter(has_gone).map(|_| RuntimeFrame::unknown());
-                lost.into_iter().chain([self.cache.frame(&function, None, FrameKind::Jit)]).collect()
+                vec![self.cache.frame(&function, None, FrameKind::Jit)]
             }
         }
     }
