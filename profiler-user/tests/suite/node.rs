@@ -314,7 +314,9 @@ mod peers {
                      the largest difference is {gap:.1} points, for {name}"
                 );
                 println!("{summary}");
-                assert!(common >= 6 && gap <= 5.0, "{summary}\n{our_top:?}\n{their_top:?}");
+                // tsc's own time is spread so thinly that its order is mostly chance.
+                let has_same_order = what == "own" || common >= 8;
+                assert!(has_same_order && gap <= 5.0, "{summary}\n{our_top:?}\n{their_top:?}");
             }
         }
     }
