@@ -7,6 +7,7 @@ mod hotspot;
 mod image;
 mod memory;
 mod python;
+mod v8;
 
 use std::sync::Arc;
 
@@ -21,7 +22,7 @@ use crate::profile::FrameKind;
 use crate::raw::Sample;
 use crate::unwind::{Place, Stepper};
 
-const KINDS: &[Kind] = &[python::KIND, hotspot::KIND];
+const KINDS: &[Kind] = &[python::KIND, hotspot::KIND, v8::KIND];
 
 /// A build that we can read, or else why not.
 pub type Recognized = Result<Arc<dyn Build>, String>;

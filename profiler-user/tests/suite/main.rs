@@ -26,6 +26,7 @@ mod jit;
 mod kubernetes;
 mod labels;
 mod lives;
+mod node;
 mod odd_names;
 mod off_cpu;
 mod overload;
