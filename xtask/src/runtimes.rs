@@ -29,15 +29,24 @@ pub fn python_tools() -> Result<PathBuf> {
 }
 
 /// Installs them, and returns the variables that name them to the suite. Debian's Python, which
-/// is stripped, is always one.
+/// is stripped, is always one. Unless they are named, the suite takes the JDK and Node on PATH.
 pub fn install(is_all: bool) -> Result<Vec<String>> {
     let mut pythons = vec![PathBuf::from("/usr/bin/python3")];
     for version in if is_all { &PYTHONS } else { &PYTHONS[5..] } {
         pythons.push(python(version)?.join("bin/python3"));
     }
-    install::packages(&["libpython3-dev"])?;
+    install::packages(&["default-jdk-headless", "libpython3-dev"])?;
     let mut variables = vec![variable("SUITE_PYTHONS", pythons)?];
     if is_all {
+        let from_conda_forge = |name, version| {
+            install::from_conda_forge(&format!("{name}-{version}"), &[&format!("{name}={version}")])
+        };
+        let javas =
+            ["17", "21"].map(|version| Ok(from_conda_forge("openjdk", version)?.join("lib/jvm")));
+        let nodes = ["20", "22", "24", "26"]
+            .map(|version| Ok(from_conda_forge("nodejs", version)?.join("bin/node")));
+        variables.push(variable("SUITE_JAVA_HOMES", javas.into_iter().collect::<Result<_>>()?)?);
+        variables.push(variable("SUITE_NODES", nodes.into_iter().collect::<Result<_>>()?)?);
         variables.push(variable("SUITE_PYTHON_TOOLS", vec![python_tools()?])?);
     }
     Ok(variables)

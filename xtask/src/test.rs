@@ -64,7 +64,7 @@ pub fn main(arguments: &[String]) -> Result<()> {
         command.args(&variables).args(["sh", RUN_SUITE]).arg(&suite.executable).args(arguments);
         command.current_dir(cargo::workspace()).run()
     };
-    step("tests on this host", || on_host(&[]))?;
+    step("tests on this host", || on_host(&["--test-threads=3"]))?;
     if is_all {
         step("runtimes against their own profilers", || {
             on_host(&["--ignored", "--test-threads=1", "::peers::"])

@@ -19,6 +19,9 @@ static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
 
 #[repr(C)]
 pub struct Scratch {
+    /// Global functions reach the area through [`Self::held`] while their caller has it borrowed.
+    /// This keeps the compiler from taking a `&mut` to be the only way to it.
+    _shared: core::marker::PhantomPinned,
     users: u64,
     /// The time up to which this area's snapshot budget is spent.
     pub budget_spent_until_ns: u64,

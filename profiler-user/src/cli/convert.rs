@@ -4,13 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::narrowing::Narrowing;
 use super::output::{self, Output, Outputs};
 use super::recordings::Recordings;
 use super::streams::Streams;
 use crate::account::Account;
 use crate::format::{Format, View, input};
 use crate::problem::usage;
-use crate::profile::{Filter, Matchers, Profile};
+use crate::profile::{KeptLabels, Profile};
 use crate::replay::{self, Input};
 
 #[derive(clap::Args)]
@@ -27,15 +28,8 @@ pub struct Inputs {
     /// Folded stacks, pprof or perf.data; `-` is standard input
     #[arg(required = true, value_name = "INPUT")]
     files: Vec<PathBuf>,
-    /// Keep the samples whose labels match
-    #[arg(long = "match", value_name = "MATCHERS", help_heading = "Selection")]
-    matchers: Option<Matchers>,
-    /// Keep only this event
-    #[arg(short, long, value_name = "NAME", help_heading = "Selection")]
-    event: Option<String>,
-    /// Make this label's value the first frame. Repeatable
-    #[arg(long, value_name = "LABEL", value_delimiter = ',', help_heading = "Selection")]
-    group_by: Vec<String>,
+    #[command(flatten)]
+    narrowing: Narrowing,
     #[command(flatten)]
     recordings: Recordings,
 }
@@ -59,7 +53,7 @@ impl Inputs {
                 "give one perf.data file and no selection, or write .folded, .svg or .pb.gz",
             )
         };
-        let ([path], None, None) = (&self.files[..], &self.matchers, &self.event) else {
+        let ([path], false) = (&self.files[..], self.narrowing.drops_samples()) else {
             return Err(refusal());
         };
         let options = self.recordings.options()?;
@@ -72,7 +66,8 @@ impl Inputs {
     }
 
     fn select(&self, mut profile: Profile) -> Result<(Profile, View)> {
-        if let Some(name) = self.event.as_deref().filter(|name| profile.event_named(name).is_none())
+        if let Some(name) =
+            self.narrowing.event.as_deref().filter(|name| profile.event_named(name).is_none())
         {
             let known: Vec<_> = profile.events().map(|(_, event)| &*event.name).collect();
             return Err(usage(
@@ -80,12 +75,8 @@ impl Inputs {
                 format!("one of {}", known.join(", ")),
             ));
         }
-        if self.matchers.is_some() || self.event.is_some() {
-            profile = profile.filtered(&Filter {
-                matchers: self.matchers.clone().unwrap_or_default(),
-                event: self.event.clone(),
-                ..Filter::default()
-            });
+        if self.narrowing.drops_samples() {
+            profile = profile.filtered(&self.narrowing.filter(KeptLabels::All));
         }
         if profile.is_empty() {
             log::warn!("no samples are in the input, or none match");
@@ -98,7 +89,7 @@ impl Inputs {
         let view = View::of(
             &profile,
             crate::text::shortened(&names.join(", "), 100).into(),
-            &self.group_by,
+            &self.narrowing.group_by,
         );
         Ok((profile, view))
     }

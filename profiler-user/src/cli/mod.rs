@@ -12,6 +12,7 @@ mod events;
 mod fleet;
 mod launch;
 mod logging;
+mod narrowing;
 mod output;
 mod push_options;
 mod query;

@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use anyhow::Result;
 
+use super::narrowing::Narrowing;
 use super::output::{self, Outputs};
 use super::source::Source;
 use super::summary;
@@ -11,7 +12,7 @@ use crate::account::Account;
 use crate::format::View;
 use crate::history::{Moment, Selection, Timeline};
 use crate::problem::usage;
-use crate::profile::{Filter, KeptLabels, Matchers, Profile, Unit, label};
+use crate::profile::{Filter, KeptLabels, Profile, Unit, label};
 use crate::text::{printable, shortened};
 
 const TIMELINE_ROWS: usize = 40;
@@ -25,15 +26,8 @@ pub struct Arguments {
     /// Up to this time [default: now]
     #[arg(long, value_name = "TIME", value_parser = Moment::on_command_line, allow_hyphen_values = true, help_heading = "Selection")]
     until: Option<Moment>,
-    /// Prometheus matchers, such as 'service_name="api",comm=~"worker.*"'
-    #[arg(long = "match", value_name = "MATCHERS", help_heading = "Selection")]
-    matchers: Option<Matchers>,
-    /// The event to show [default: cpu-clock]
-    #[arg(short, long, value_name = "NAME", help_heading = "Selection")]
-    event: Option<String>,
-    /// Split by this label, whose value becomes the first frame. Repeatable
-    #[arg(long, value_name = "LABEL", value_delimiter = ',', help_heading = "Selection")]
-    group_by: Vec<String>,
+    #[command(flatten)]
+    narrowing: Narrowing,
     #[command(flatten)]
     source: Source,
     #[command(flatten)]
@@ -49,16 +43,12 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let outputs = arguments.outputs.check(None, Account::behind_sudo().as_ref())?;
     let selection = |labels| {
-        let filter = Filter {
-            matchers: arguments.matchers.clone().unwrap_or_default(),
-            event: arguments.event.clone(),
-            labels,
-        };
-        Selection::new(arguments.since, arguments.until, filter)
+        Selection::new(arguments.since, arguments.until, arguments.narrowing.filter(labels))
             .map_err(|cause| usage(cause, "swap --since and --until"))
     };
     if arguments.timeline {
-        let group_by = arguments.group_by.first().map_or(label::SERVICE_NAME, |name| name);
+        let group_by =
+            arguments.narrowing.group_by.first().map_or(label::SERVICE_NAME, |name| name);
         let timeline = arguments.source.timeline(
             &selection(KeptLabels::Only(vec![group_by.into()]))?,
             group_by,
@@ -71,11 +61,11 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     }
     let has_room_for_all = outputs.iter().any(|output| output.format.keeps_labels());
     let selection = selection(match outputs.is_empty() {
-        true => KeptLabels::Only(arguments.group_by.clone()),
-        false => View::kept_labels(has_room_for_all, &arguments.group_by),
+        true => KeptLabels::Only(arguments.narrowing.group_by.clone()),
+        false => View::kept_labels(has_room_for_all, &arguments.narrowing.group_by),
     })?;
-    let profile = arguments.source.profile("", &selection, &arguments.group_by)?.profile;
-    for name in arguments.group_by.iter().filter(|name| {
+    let profile = arguments.source.profile("", &selection, &arguments.narrowing.group_by)?.profile;
+    for name in arguments.narrowing.group_by.iter().filter(|name| {
         !profile.is_empty()
             && profile.label_sets().all(|labels| profile.label(labels, name).is_none())
     }) {
@@ -96,7 +86,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     output::write_profile(
         &outputs,
         &profile,
-        &View::of(&profile, title.into(), &arguments.group_by),
+        &View::of(&profile, title.into(), &arguments.narrowing.group_by),
     )?;
     Ok(0)
 }
@@ -104,10 +94,11 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 /// The top functions, of each group if there are groups.
 fn tables(profile: &Profile, arguments: &Arguments) -> String {
     let event = profile.main_event().unwrap_or_default();
-    if arguments.group_by.is_empty() {
+    if arguments.narrowing.group_by.is_empty() {
         return summary::top_functions(profile, event, arguments.top);
     }
-    let grouped = profile.filtered(&Filter::keeping(KeptLabels::Only(arguments.group_by.clone())));
+    let grouped =
+        profile.filtered(&Filter::keeping(KeptLabels::Only(arguments.narrowing.group_by.clone())));
     let totals = grouped.summary();
     let mut groups: Vec<_> = totals.samples_of(event).collect();
     groups.sort_by_key(|(_, value)| std::cmp::Reverse(value.weight));
@@ -120,6 +111,7 @@ fn tables(profile: &Profile, arguments: &Arguments) -> String {
             |_| false,
         );
         let names: Vec<_> = arguments
+            .narrowing
             .group_by
             .iter()
             .map(|name| format!("{name}={:?}", totals.label(key.labels, name).unwrap_or_default()))

@@ -7,6 +7,9 @@ pub const TRUNCATED: &str = "[truncated]";
 /// The leaf that stands for rare callees, folded away to bound a profile's size.
 pub const PRUNED: &str = "[pruned]";
 
+/// A runtime's function whose name was gone when it was read.
+pub const UNKNOWN: &str = "[unknown]";
+
 /// The numbers are stored on disk.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum FrameKind {

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::{EventId, FrameId, FrameKind, Profile, Value};
+use super::{EventId, FrameId, FrameKind, Profile, UNKNOWN, Value};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FunctionTotals<'a> {
@@ -77,13 +77,15 @@ impl Profile {
             let leaf = self.user_part(stack).last().map(|&leaf| self.frame(leaf));
             if let Some(leaf) = leaf.filter(|leaf| leaf.kind == FrameKind::Unnamed) {
                 // A format with no modules still has the file in `FILE+0xOFFSET`.
-                let file = match self.string(self.module(leaf.module).path) {
-                    "" => self.string(leaf.name).rsplit_once("+0x").map_or("", |(file, _)| file),
-                    path => path,
-                };
-                let is_file = !file.is_empty();
-                *by_file.entry(if is_file { file } else { "generated code" }).or_default() +=
-                    value.weight;
+                let file =
+                    match (self.string(self.module(leaf.module).path), self.string(leaf.name)) {
+                        ("", UNKNOWN) => "functions that their runtime had freed or moved",
+                        ("", name) => {
+                            name.rsplit_once("+0x").map_or("generated code", |(file, _)| file)
+                        }
+                        (path, _) => path,
+                    };
+                *by_file.entry(file).or_default() += value.weight;
             }
         }
         let mut files = Vec::from_iter(by_file);

@@ -22,7 +22,7 @@ pub use call_tree::{CallTree, End, Path};
 pub use diff::{Change, Comparison, Normalization, Side};
 pub use event::{Event, Measure, Unit};
 pub use filter::{Filter, KeptLabels};
-pub use frame::{Frame, FrameKind, Module, PRUNED, TRUNCATED};
+pub use frame::{Frame, FrameKind, Module, PRUNED, TRUNCATED, UNKNOWN};
 pub use functions::FunctionTotals;
 pub use matcher::{Matchers, is_label_name, user_regex};
 pub use merge::Importer;

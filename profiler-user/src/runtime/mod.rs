@@ -83,7 +83,7 @@ impl RuntimeFrame {
     pub fn unknown() -> Arc<Self> {
         static UNKNOWN: std::sync::LazyLock<Arc<RuntimeFrame>> = std::sync::LazyLock::new(|| {
             Arc::new(RuntimeFrame {
-                name: "[unknown]".into(),
+                name: crate::profile::UNKNOWN.into(),
                 file: "".into(),
                 line: 0,
                 kind: FrameKind::Unnamed,

@@ -145,12 +145,17 @@ impl Finisher {
 
     /// Cuts a frame-pointer chain at the first entry that is not code, and tells whether what is
     /// left ends at a thread's entry point.
-    pub fn check_chain(
-        &mut self,
-        chain: &mut Vec<ChainEntry>,
-        space: SpaceAt,
-    ) -> Result<(), Truncation> {
-        let mut locator = Locator::new(space);
+    pub fn check_chain(&mut self, sample: &mut Sample, space: SpaceAt) -> Result<(), Truncation> {
+        let (mut locator, chain) = (Locator::new(space), &mut sample.user);
+        // A leaf that has saved nothing is in no chain, and its caller only in the link register.
+        if let (true, Some(&leaf), Some(registers)) =
+            (HAS_LINK_REGISTER, chain.first(), &sample.user_registers)
+            && let Ok(Rule::Linked { link_slot: 0, .. }) =
+                self.way_out(leaf, &mut locator).map(WayOut::compact)
+        {
+            let link = registers.cursor().link & ((1 << arch::address_bits()) - 1);
+            chain.insert(1, ChainEntry::returning_to(link));
+        }
         chain.truncate(
             chain.iter().take_while(|entry| locator.locate(entry.instruction()).is_some()).count(),
         );
@@ -159,11 +164,7 @@ impl Finisher {
         if first.is_some_and(|layout| !layout.is_64_bit) {
             return Err(Truncation::ThirtyTwoBit);
         }
-        let is_root = |way_out: &WayOut| match way_out {
-            WayOut::Described(recipe) => arch::compact(recipe) == Rule::Root,
-            WayOut::Inferred(rule) => *rule == Rule::Root,
-            WayOut::Damaged => false,
-        };
+        let is_root = |way_out: &WayOut| way_out.compact() == Rule::Root;
         let ends_at_root =
             chain.last().is_some_and(|&last| self.way_out(last, &mut locator).is_ok_and(is_root));
         if ends_at_root { Ok(()) } else { Err(Truncation::FramePointers) }

@@ -119,9 +119,7 @@ impl Unwinder {
             (None, Ending::Withheld) => Some(Truncation::Withheld),
             (None, Ending::TooDeep) => Some(Truncation::TooDeep),
             (None, Ending::Broken) => Some(self.finisher.why_broken(&sample.user, space)),
-            (None, Ending::FramePointers) => {
-                self.finisher.check_chain(&mut sample.user, space).err()
-            }
+            (None, Ending::FramePointers) => self.finisher.check_chain(sample, space).err(),
             (None, Ending::Resume { .. }) => self.finisher.finish(sample, space, stepper).err(),
         };
 

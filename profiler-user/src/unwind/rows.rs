@@ -25,6 +25,17 @@ pub enum WayOut {
     Damaged,
 }
 
+impl WayOut {
+    /// The kernel's form of it.
+    pub fn compact(&self) -> Rule {
+        match self {
+            Self::Described(recipe) => arch::compact(recipe),
+            Self::Inferred(rule) => *rule,
+            Self::Damaged => Rule::Unsupported,
+        }
+    }
+}
+
 /// A rule, from this offset in its piece up to the next row.
 pub type Row = (u16, PackedRule);
 

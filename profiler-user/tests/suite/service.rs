@@ -79,8 +79,9 @@ fn units_capabilities_suffice_for_true_stacks_of_roots_processes() {
 #[test]
 fn example_configuration_has_only_real_keys() {
     let example = deployed("pilotlight.toml");
-    // These name files that a test does not have. The others are checked with their values.
-    let is_file = |line: &str| line.contains("\"/etc/pilotlight/");
+    // These name or need files that a test does not have. The others are checked with their values.
+    let is_file =
+        |line: &str| line.contains("\"/etc/pilotlight/") || line.starts_with("pyroscope-user");
     let settings = example.lines().filter_map(|line| line.strip_prefix('#'));
     let (of_files, others): (Vec<_>, Vec<_>) =
         settings.filter(|line| !line.starts_with(' ')).partition(|line| is_file(line));

@@ -19,6 +19,10 @@ fn steady_program_is_unwound_in_the_kernel_after_its_first_second() {
         .map(|metrics| metrics.sum("pilotlight_samples_total", &[r#"unwound="kernel""#]));
     let share = (after - before) / (last.samples() - first.samples());
     if kernel_can_walk() {
+        let [before, after] =
+            [&first, &last].map(|metrics| metrics.sum("pilotlight_snapshot_bytes_total", &[]));
+        let pages_a_sample = (after - before) / 4096.0 / (last.samples() - first.samples());
+        assert!(pages_a_sample < 0.5, "a stack that the kernel walked was copied too");
         assert!(share >= 0.95, "only {share} of the samples finished in the kernel");
     } else {
         assert_eq!(share, 0.0);
