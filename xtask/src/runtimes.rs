@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::command::Checked;
+use crate::command::{Checked, succeeds};
 use crate::{cargo, install};
 
 pub const PYTHONS: [&str; 6] = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"];
@@ -35,7 +35,10 @@ pub fn install(is_all: bool) -> Result<Vec<String>> {
     for version in if is_all { &PYTHONS } else { &PYTHONS[5..] } {
         pythons.push(python(version)?.join("bin/python3"));
     }
-    install::packages(&["default-jdk-headless", "libpython3-dev"])?;
+    install::packages(&["libpython3-dev"])?;
+    if !succeeds(Command::new("javac").arg("-version")) {
+        install::packages(&["default-jdk-headless"])?;
+    }
     let mut variables = vec![variable("SUITE_PYTHONS", pythons)?];
     if is_all {
         let from_conda_forge = |name, version| {

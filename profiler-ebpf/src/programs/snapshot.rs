@@ -20,6 +20,9 @@ const MAX_STACK_BYTES: u64 = 8 << 20;
 /// What to copy of a stack whose top is unknown: a coroutine's, or a signal handler's own.
 const UNKNOWN_STACK_BYTES: u64 = 32 << 10;
 
+const LEAF_END_BYTES: u64 = 176 << 10;
+const ROOT_END_BYTES: u64 = 64 << 10;
+
 /// Fills `size` bytes at `into` from the current process.
 ///
 /// # Safety
@@ -68,8 +71,12 @@ fn copy_within_budget(scratch: &mut Scratch) {
     };
     // An epilogue's rules still point at the registers that it has just popped.
     let bottom = sp.wrapping_sub(RED_ZONE);
-    if top.wrapping_sub(sp) <= MAX_STACK_BYTES {
+    if top.wrapping_sub(bottom) < (MAX_SNAPSHOT_PAGES as u64 - 1) * PAGE {
         copy_range(area, bottom, top);
+    } else if top.wrapping_sub(sp) <= MAX_STACK_BYTES {
+        // What makes a stack this long is mostly one vast frame, whose inside nothing needs.
+        copy_range(area, bottom, sp.wrapping_add(LEAF_END_BYTES));
+        copy_range(area, top.wrapping_sub(ROOT_END_BYTES), top);
     } else {
         copy_range(area, bottom, sp.wrapping_add(UNKNOWN_STACK_BYTES));
         // A handler on its own stack returns to the thread's.

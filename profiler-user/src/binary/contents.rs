@@ -35,7 +35,7 @@ pub struct Contents {
 /// What has been worked out about the file's code that has no CFI.
 #[derive(Debug, Default)]
 pub struct Inferred {
-    pub function_starts: Option<Vec<u64>>,
+    pub function_starts: Option<super::FunctionStarts>,
     /// By the start of each stretch.
     pub rules: foldhash::HashMap<ElfAddress, Arc<[(ElfAddress, Rule)]>>,
 }

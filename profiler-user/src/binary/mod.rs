@@ -6,6 +6,7 @@ mod deadline;
 mod debug_file;
 mod debuginfod;
 mod frame_table;
+mod function_starts;
 mod go;
 mod layout;
 mod locate;
@@ -26,6 +27,7 @@ pub use debug_file::{
 };
 pub use debuginfod::Debuginfod;
 pub use frame_table::{Description, FrameTable};
+pub use function_starts::FunctionStarts;
 pub use go::{GoFunction, GoTable};
 pub use layout::Layout;
 pub use locate::Whereabouts;

@@ -17,7 +17,7 @@ pub struct BudgetOptions {
 
 fn parse_cores(text: &str) -> Result<f64, String> {
     let number = |ending| text.trim().strip_suffix(ending)?.trim_end().parse::<f64>().ok();
-    let cpus = crate::capture::online_cpus().map_or(1, |cpus| cpus.len()) as f64;
+    let cpus = super::sampling::cpus() as f64;
     let of_host =
         number('%').filter(|percent| *percent <= 100.0).map(|percent| percent / 100.0 * cpus);
     of_host

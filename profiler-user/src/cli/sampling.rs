@@ -79,7 +79,7 @@ pub struct Sampling {
     #[arg(long, hide = true)]
     caller_environment: Option<PathBuf>,
 
-    /// Kernel memory for unwind tables [default: 6MiB]
+    /// Kernel memory for unwind tables [default: 6MiB, or less for a small agent]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Limits")]
     table_size: Option<u64>,
     /// Stack bytes that each CPU may copy in a second [default: 64MiB for record, 4MiB for agent]
@@ -97,6 +97,10 @@ pub struct Sampling {
 fn parse_call_graph(text: &str) -> Result<CallGraph, String> {
     clap::ValueEnum::from_str(text.split(',').next().unwrap_or(text), true)
         .map_err(|_| "write fp or dwarf".into())
+}
+
+pub fn cpus() -> u64 {
+    crate::capture::online_cpus().map_or(1, |cpus| cpus.len() as u64)
 }
 
 /// What suits a kind of run, where the options are silent.
@@ -160,7 +164,7 @@ impl Purpose {
             max_debug_info: scaled(usual.max_debug_info),
             queue_bytes: scaled(usual.queue_bytes),
             max_profile_bytes: scaled(usual.max_profile_bytes),
-            table_bytes: usual.table_bytes.min(budget.memory_bytes / 16),
+            table_bytes: usual.table_bytes.min(budget.memory_bytes / 16).min((2 + cpus()) * MIB),
             scope,
             budget: Some(budget),
             ..usual
@@ -248,8 +252,9 @@ impl Sampling {
                 8 * purpose.frequency
             }
         };
-        let cpus = crate::capture::online_cpus().map_or(1, |cpus| cpus.len() as u64);
-        let per_second = events.iter().map(rate).fold(0, u64::saturating_add).saturating_mul(cpus);
+
+        let per_second =
+            events.iter().map(rate).fold(0, u64::saturating_add).saturating_mul(cpus());
         let ring_bytes =
             per_second.saturating_mul(TYPICAL_SNAPSHOT_BYTES + u64::from(extras.stack_bytes)) / 10;
         Ok(Settings {

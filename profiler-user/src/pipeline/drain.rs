@@ -15,6 +15,7 @@ use crate::raw::{Body, Ending, Record, StackMemory};
 const IN_FLIGHT_NS: u64 = 2_000_000;
 /// Gathers a burst of wake-ups, such as one `exec`'s mappings, into one round.
 const MIN_ROUND: Duration = Duration::from_millis(1);
+const ROUNDS_A_POLL: u32 = 100;
 const CPU_CHECK_NS: u64 = 1_000_000_000;
 const COUNTER_UPDATE_NS: u64 = 250_000_000;
 
@@ -65,7 +66,7 @@ pub fn run(
         } else {
             // A storm of processes costs by the round, however few samples are taken.
             let share = governing.as_ref().map_or(1.0, Governing::share);
-            let round = MIN_ROUND.div_f64(share * share).min(poll / 4).max(MIN_ROUND);
+            let round = (poll / ROUNDS_A_POLL).div_f64(share * share).min(poll / 4).max(MIN_ROUND);
             std::thread::sleep(
                 round.saturating_sub(Duration::from_nanos(monotonic_ns() - last_round_ns)),
             );

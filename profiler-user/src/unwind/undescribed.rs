@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::sync::{Arc, PoisonError};
 
-use object::{Object, ObjectSymbol, SymbolKind};
+use object::{Object, ObjectSymbol};
 use pilotlight_ebpf::rule::Rule;
 
 use crate::address::ElfAddress;
 use crate::arch::{self, Code};
-use crate::binary::{Contents, GoFunction, GoTable, Layout};
+use crate::binary::{Contents, FunctionStarts, GoFunction, GoTable, Layout};
 
 /// Reading more would hold up other samples, so a larger gap is left to frame pointers.
 const MAX_SCANNED_BYTES: u64 = 2 << 20;
@@ -120,14 +120,10 @@ fn scanned(
             .or_insert([(part.start, Rule::FramePointer)].into())
             .clone();
     }
-    let symbols = cache
+    let functions = cache
         .function_starts
-        .get_or_insert_with(|| function_starts(contents.bytes()).unwrap_or_default());
-    let mut starts: Vec<u64> = symbols[symbols.partition_point(|&start| start < part.start.0)..]
-        .iter()
-        .copied()
-        .take_while(|&start| start < part.end.0)
-        .collect();
+        .get_or_insert_with(|| FunctionStarts::of(contents.bytes()).unwrap_or_default());
+    let mut starts = functions.within(part, contents.bytes()).unwrap_or_default();
     for (plt, is_lazy) in
         layout.plts.iter().filter(|(plt, _)| plt.start < part.end && part.start < plt.end)
     {
@@ -158,24 +154,4 @@ fn is_v8_builtins(length: u64, file: &[u8]) -> bool {
             let mut exports = file.dynamic_symbols().take(MAX_SYMBOLS);
             exports.any(|symbol| symbol.name_bytes().is_ok_and(|name| name.starts_with(b"v8dbg_")))
         })
-}
-
-/// Sorted.
-fn function_starts(file: &[u8]) -> Option<Vec<u64>> {
-    let file = object::File::parse(file).ok()?;
-    let functions = file
-        .symbols()
-        .chain(file.dynamic_symbols())
-        .take(MAX_SYMBOLS)
-        .filter(|symbol| symbol.kind() == SymbolKind::Text);
-    // The cold part of a function is jumped to, with the frame already built.
-    let called = functions.filter(|symbol| {
-        symbol.name_bytes().is_ok_and(|name| !name.windows(5).any(|part| part == b".cold"))
-    });
-    let sections = [".init", ".fini"]
-        .into_iter()
-        .filter_map(|name| Some(object::ObjectSection::address(&file.section_by_name(name)?)));
-    let mut starts: Vec<u64> = called.map(|symbol| symbol.address()).chain(sections).collect();
-    starts.sort_unstable();
-    Some(starts)
 }

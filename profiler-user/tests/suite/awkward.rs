@@ -100,6 +100,7 @@ fn alternate_stacks_and_vast_frames_unwind_to_start() {
     let cases = [
         ("alternate", "app alternate", "GLIBC;main;alternate;[^;]+;on_inner_signal;leaf"),
         ("vast", "app vast", "GLIBC;main;vast;middle;leaf"),
+        ("immense", "app immense", "GLIBC;main;immense;vast;middle;leaf"),
     ];
     assert_sound("$CC $SOURCES/awkward.c -o app", &cases);
 }

@@ -116,6 +116,14 @@ FRAME void vast(void) {
     (void)room[0];
 }
 
+// Longer than any copy, as one of rustc's is.
+FRAME void immense(void) {
+    volatile char room[600 << 10];
+    room[0] = 1;
+    vast();
+    (void)room[0];
+}
+
 FRAME __attribute__((noreturn)) void last_words(void) {
     leaf();
     _exit(0);
@@ -140,6 +148,7 @@ int main(int, char **argv) {
         SHAPE(plt);
         SHAPE(realigned);
         SHAPE(vast);
+        SHAPE(immense);
         SHAPE(doomed);
     }
     return 0;
