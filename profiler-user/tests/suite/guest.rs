@@ -26,6 +26,11 @@ fn shell(script: &str) {
     run(Command::new("sh").args(["-ec", script])).assert_status(0);
 }
 
+/// Another test may have loaded it.
+fn load_file_system(name: &str) {
+    shell(&format!("grep -qw {name} /proc/filesystems || insmod /lib/modules/{name}.ko"));
+}
+
 /// A kernel setting, changed until this is dropped.
 struct Setting {
     path: &'static str,
@@ -101,7 +106,7 @@ fn frames_in_a_module_loaded_later_are_named() {
 fn program_on_overlayfs_in_another_mount_namespace_is_named() {
     require_guest();
     let layers = Scratch::new();
-    shell("insmod /lib/modules/overlay.ko");
+    load_file_system("overlay");
     let script = format!(
         "cd {}; mkdir upper work root
          mount -t overlay -o lowerdir=/opt/workloads,upperdir=upper,workdir=work overlay root
@@ -204,8 +209,8 @@ fn bpf_programs_loaded_later_have_their_own_names() {
 #[ignore = "runs in the guest"]
 fn file_system_that_hangs_costs_only_its_own_programs() {
     require_guest();
-    shell("grep -qw fuse /proc/filesystems || insmod /lib/modules/fuse.ko");
-    shell("grep -qw overlay /proc/filesystems || insmod /lib/modules/overlay.ko");
+    load_file_system("fuse");
+    load_file_system("overlay");
     // SIGUSR1 hangs reads, and SIGSTOP every request.
     for (signal, is_layer) in
         [(libc::SIGUSR1, false), (libc::SIGSTOP, false), (libc::SIGUSR1, true)]
