@@ -9,12 +9,14 @@ use ratatui::backend::CrosstermBackend;
 use ratatui::crossterm::event::{self, Event, KeyEventKind};
 use ratatui::crossterm::{cursor, execute, terminal};
 use ratatui::widgets::TableState;
+use rustix::event::{PollFd, PollFlags, Timespec};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::{HeldOutput, Top, draw};
 
 pub struct Screen {
     terminal: Terminal<CrosstermBackend<BufWriter<File>>>,
+    device: File,
     rows: TableState,
     /// By default it would end us with the terminal still raw.
     quit_signal: Signal,
@@ -25,7 +27,8 @@ impl Screen {
     pub fn enter(held: &HeldOutput) -> io::Result<Self> {
         let terminal = Terminal::new(CrosstermBackend::new(BufWriter::new(held.terminal()?)))?;
         let quit_signal = signal(SignalKind::quit())?;
-        let mut screen = Self { terminal, rows: TableState::default(), quit_signal };
+        let mut screen =
+            Self { terminal, device: held.terminal()?, rows: TableState::default(), quit_signal };
         terminal::enable_raw_mode()?;
         execute!(screen.terminal.backend_mut(), terminal::EnterAlternateScreen)?;
         Ok(screen)
@@ -38,8 +41,19 @@ impl Screen {
         self.update(top).is_ok() && !top.was_quit
     }
 
+    /// crossterm would read a terminal that has hung up for ever.
+    fn has_event(&self) -> io::Result<bool> {
+        let mut watched = [PollFd::new(&self.device, PollFlags::empty())];
+        let has_hung_up = rustix::event::poll(&mut watched, Some(&Timespec::default())) == Ok(1);
+        if has_hung_up {
+            Err(io::ErrorKind::BrokenPipe.into())
+        } else {
+            event::poll(Duration::ZERO)
+        }
+    }
+
     fn update(&mut self, top: &mut Top) -> io::Result<()> {
-        while event::poll(Duration::ZERO)? {
+        while self.has_event()? {
             match event::read()? {
                 Event::Key(key) if key.kind != KeyEventKind::Release => top.press(key),
                 _ => top.needs_drawing = true,

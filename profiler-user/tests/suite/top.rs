@@ -6,6 +6,7 @@ use crate::support::host::{binary, pilotlight};
 use crate::support::process::run;
 use crate::support::scratch::Scratch;
 use crate::support::terminal::Terminal;
+use crate::support::wait;
 use crate::support::workload::{ENDLESS, start_chain, workload};
 
 /// Runs `top`, and then says how it ended and whether the terminal's modes are as before.
@@ -101,6 +102,18 @@ fn terminal_is_restored_however_top_ends() {
         assert_restored(&terminal, 0);
     }
     assert!(assert_restored(&top("-p 4194303"), 1).contains("no such process"));
+}
+
+#[test]
+fn top_ends_when_its_terminal_hangs_up_without_a_signal() {
+    let (chain, files) = (start_chain("chain"), Scratch::new());
+    let (pid, status) = (chain.pid(), files.path("status"));
+    // The signal goes to the session's leader, which ignores it.
+    let terminal =
+        Terminal::run(&format!("trap '' HUP; {} top -p {pid}; echo $? > {status}", binary()));
+    terminal.await_screen(|screen| is_hottest(screen, "inner"));
+    drop(terminal);
+    wait::until("top to end", || std::fs::read_to_string(&status).is_ok_and(|text| text == "0\n"));
 }
 
 #[test]
