@@ -113,7 +113,8 @@ fn top_ends_when_its_terminal_hangs_up_without_a_signal() {
         Terminal::run(&format!("trap '' HUP; {} top -p {pid}; echo $? > {status}", binary()));
     terminal.await_screen(|screen| is_hottest(screen, "inner"));
     drop(terminal);
-    wait::until("top to end", || std::fs::read_to_string(&status).is_ok_and(|text| text == "0\n"));
+    let written = || std::fs::read_to_string(&status).ok().filter(|text| text.ends_with('\n'));
+    assert_eq!(wait::until_some("top to end", written), "1\n", "its last table has nowhere to go");
 }
 
 #[test]
