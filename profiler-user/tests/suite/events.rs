@@ -12,7 +12,7 @@ use crate::support::folded::{Profile, Stack};
 use crate::support::history::query;
 use crate::support::host::{binary, forget_sudo, pilotlight};
 use crate::support::process::{Finished, run};
-use crate::support::record::record;
+use crate::support::record::{Recording, record};
 use crate::support::scratch::Scratch;
 use crate::support::workload::{start, workload};
 
@@ -152,7 +152,17 @@ fn several_events_are_sample_types_of_one_pprof() {
 #[test]
 fn flood_of_hits_is_counted_to_the_last_one() {
     let options = ["-e", GETPPID, "--ring-size", "256KiB"];
-    let recorded = record(&[&options[..], &["--", &workload("calls"), "flood"]].concat());
+    let recording =
+        Recording::start(&[&options[..], &["--", &workload("calls"), "flood"]].concat());
+    // Left alone, it may keep up and lose nothing.
+    for signal in [libc::SIGSTOP, libc::SIGCONT].repeat(50) {
+        if recording.process.has_ended() {
+            break;
+        }
+        recording.process.signal(signal);
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+    let recorded = recording.finish(0);
     let (samples, lost) = (recorded.stat("samples"), recorded.stat("lost"));
     assert!(samples > 0 && lost > 0, "{samples} samples, {lost} lost");
     assert_eq!([recorded.stat("taken"), samples + lost], [2_000_000; 2]);
