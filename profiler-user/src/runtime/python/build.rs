@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use pilotlight_ebpf::runtime::python::{ABSENT, MAX_FRAME_BYTES, Offsets};
+use pilotlight_ebpf::runtime::python::{ABSENT, MAX_FRAME_BYTES, Offsets, Settings};
 
 use super::layouts::{LAYOUTS, Layout};
 use crate::address::ElfAddress;
@@ -17,8 +17,8 @@ const FREE_THREADED: usize = 16;
 
 pub struct Python {
     pub minor: u8,
-    pub runtime: ElfAddress,
-    pub offsets: Offsets,
+    /// With addresses as they are in the file.
+    pub settings: Settings,
     file: BinaryId,
     /// The interpreter's loop, with the part that the compiler moved away as cold.
     interpreter: Vec<Range<ElfAddress>>,
@@ -29,17 +29,16 @@ impl Python {
         let Place::InElf(file, address) = place else { return false };
         file == self.file && self.interpreter.iter().any(|code| code.contains(&address))
     }
+}
 
-    /// How much of a frame BPF must read.
-    pub fn frame_bytes(&self) -> u16 {
-        let Offsets { frame_previous, frame_code, frame_instruction, frame_mark, .. } =
-            self.offsets;
-        let used = [frame_previous, frame_code, frame_instruction, frame_mark].into_iter();
-        used.filter(|&offset| offset != ABSENT)
-            .map(|offset| (offset | 7).saturating_add(1))
-            .max()
-            .unwrap_or(0)
-    }
+/// How much of a frame BPF must read.
+fn frame_bytes(offsets: &Offsets) -> u32 {
+    let Offsets { frame_previous, frame_code, frame_instruction, frame_mark, .. } = *offsets;
+    let used = [frame_previous, frame_code, frame_instruction, frame_mark].into_iter();
+    used.filter(|&offset| offset != ABSENT)
+        .map(|offset| u32::from(offset | 7) + 1)
+        .max()
+        .unwrap_or(0)
 }
 
 pub fn recognize(image: &Image) -> Option<Recognized> {
@@ -81,15 +80,18 @@ fn examine(image: &Image, interpreter: Range<ElfAddress>) -> Result<Python, Stri
         }
         None => layout.offsets,
     };
-    let cold = cold_part(image, &interpreter);
-    let interpreter = [interpreter].into_iter().chain(cold).collect();
-    let python = Python { minor: layout.minor, runtime, offsets, file: image.id, interpreter };
-    if usize::from(python.frame_bytes()) > MAX_FRAME_BYTES
+    let frame_bytes = frame_bytes(&offsets);
+    if frame_bytes as usize > MAX_FRAME_BYTES
         || Some(offsets.code_name) != offsets.code_file.checked_add(8)
     {
         return Err(odd("whose structures differ from the usual"));
     }
-    Ok(python)
+    // No build publishes where the number is, so only the usual layout tells.
+    let has_serials = (layout.minor >= 12 && offsets.code_file == layout.offsets.code_file).into();
+    let settings = Settings { runtime: runtime.0, frame_bytes, has_serials, offsets };
+    let cold = cold_part(image, &interpreter);
+    let interpreter = [interpreter].into_iter().chain(cold).collect();
+    Ok(Python { minor: layout.minor, settings, file: image.id, interpreter })
 }
 
 /// What the build says of itself, in the table with which `_PyRuntime` starts.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use pilotlight_ebpf::runtime::python::{ABSENT, Frame, Offsets, STRING_HASH, fingerprint};
+use pilotlight_ebpf::runtime::python::{ABSENT, Frame, Identity, Offsets, Settings};
 
 use super::build::Python;
 use super::lines;
@@ -51,7 +51,7 @@ impl CodeCache {
         let code = match self.codes.entry((address, frame.fingerprint)) {
             std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
             std::collections::hash_map::Entry::Vacant(slot) => {
-                let Some(code) = Code::read(address, frame.fingerprint, &python.offsets, memory)
+                let Some(code) = Code::read(address, frame.fingerprint, &python.settings, memory)
                 else {
                     return Some(RuntimeFrame::unknown());
                 };
@@ -73,7 +73,7 @@ impl CodeCache {
                 _ => frame
                     .instruction
                     .wrapping_sub(address as u32)
-                    .wrapping_sub(python.offsets.code_instructions.into()),
+                    .wrapping_sub(python.settings.offsets.code_instructions.into()),
             };
             let line = lines::line_at(python.minor, line_table, *first_line, offset as i32);
             Arc::new(RuntimeFrame {
@@ -88,15 +88,15 @@ impl CodeCache {
 }
 
 impl Code {
-    fn read(address: u64, expected: u32, offsets: &Offsets, memory: Memory) -> Option<Self> {
+    fn read(address: u64, expected: u32, settings: &Settings, memory: Memory) -> Option<Self> {
+        let offsets = &settings.offsets;
         let at = |offset: u16| address.wrapping_add(offset.into());
         let is_the_same = || {
             // An allocator links a freed block through the word that was its count of references.
             let references = memory.value::<u64>(address)? & ((1 << 48) - 1);
-            let pointers: [u64; 3] = memory.value(at(offsets.code_file))?;
-            let name_hash = memory.value(pointers[1].wrapping_add(STRING_HASH))?;
-            ((1..1 << 33).contains(&references) && fingerprint(pointers, name_hash) == expected)
-                .then_some(())
+            let identity: Identity = memory.value(Identity::address(address, offsets))?;
+            let found = identity.fingerprint(settings, |at| memory.value(at).unwrap_or(0));
+            ((1..1 << 33).contains(&references) && found == expected).then_some(())
         };
         is_the_same()?;
         let text = |offset| read_string(memory.value(at(offset))?, offsets, memory);

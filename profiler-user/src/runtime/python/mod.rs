@@ -70,15 +70,8 @@ impl Running {
 
 impl Runtime for Running {
     fn walk_settings(&self) -> RuntimeSettings {
-        let runtime = self.build.runtime.0.wrapping_add(self.bias);
-        RuntimeSettings::new(
-            kind::PYTHON,
-            Settings {
-                runtime,
-                frame_bytes: self.build.frame_bytes().into(),
-                offsets: self.build.offsets,
-            },
-        )
+        let runtime = self.build.settings.runtime.wrapping_add(self.bias);
+        RuntimeSettings::new(kind::PYTHON, Settings { runtime, ..self.build.settings })
     }
 
     fn overlays(
