@@ -67,6 +67,11 @@ static void offsets(void) {
     IS(compact_text, sizeof(PyCompactUnicodeObject));
     AT(bytes_data, PyBytesObject, ob_sval);
     _Static_assert(offsetof(PyASCIIObject, hash) == 24 && offsetof(PyASCIIObject, state) == 32, "strings have moved");
+#if PY_MINOR_VERSION >= 12
+    _Static_assert(offsetof(PyCodeObject, co_filename) - offsetof(PyCodeObject, co_version) == 20, "the serial number has moved");
+#else
+    _Static_assert(offsetof(PyDictObject, ma_version_tag) == 24, "a dictionary's version has moved");
+#endif
 }
 
 static void debug_places(void) {

@@ -42,6 +42,12 @@ pub fn read_words<const N: usize>(address: u64) -> Option<[u64; N]> {
     unsafe { read_user(words.as_mut_ptr().cast(), 8 * N, address).then(|| words.assume_init()) }
 }
 
+/// 0 if it cannot be read.
+#[inline(always)]
+pub fn read_word(address: u64) -> u64 {
+    read_words(address).map_or(0, |[word]| word)
+}
+
 #[inline(never)]
 #[unsafe(no_mangle)]
 pub extern "C" fn copy_stack(area: u32) -> i32 {

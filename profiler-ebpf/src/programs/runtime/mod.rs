@@ -50,11 +50,12 @@ pub fn inherit(child: Task) {
 #[unsafe(no_mangle)]
 pub extern "C" fn walk_runtime(area: u32) -> i32 {
     let Some(scratch) = Scratch::held(area) else { return 0 };
-    match settings(scratch).map(|settings| settings.kind) {
-        Some(kind::SNAPSHOT) => scratch.header.flags |= flag::URGENT,
-        Some(kind::PYTHON) => python::walk(area),
+    let Some(settings) = settings(scratch) else { return 0 };
+    match settings.kind {
+        kind::SNAPSHOT => scratch.header.flags |= flag::URGENT,
+        kind::PYTHON => python::walk(scratch, settings.own()),
         #[cfg(bpf_target_arch = "x86_64")]
-        Some(kind::V8) => v8::walk(area),
+        kind::V8 => v8::walk(area),
         _ => {}
     }
     barrier();

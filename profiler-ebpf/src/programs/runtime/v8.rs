@@ -9,7 +9,7 @@ use pilotlight_ebpf::table::{opaque, turns};
 
 use super::{note, push, settings};
 use crate::scratch::{MAX_WORDS, Scratch, barrier};
-use crate::snapshot::read_words;
+use crate::snapshot::{read_word, read_words};
 
 const MAX_FRAME_BYTES: u64 = 8 << 20;
 /// Of the stack, in search of a frame pointer.
@@ -27,11 +27,6 @@ pub struct State {
     floor: u64,
     /// The entry of the native chain that the search expects next.
     awaited: u64,
-}
-
-#[inline(always)]
-fn word(address: u64) -> u64 {
-    read_words(address).map_or(0, |[word]| word)
 }
 
 #[inline(always)]
@@ -101,9 +96,9 @@ extern "C" fn read_v8_frame(area: u32) -> i32 {
     if size < FUNCTION_SLOT || !is_object(context) || !is_object(function) {
         return 1;
     }
-    let shared = word(function.wrapping_add(settings.function_shared));
+    let shared = read_word(function.wrapping_add(settings.function_shared));
     let fields = read_words(shared.wrapping_add(settings.shared_script)).unwrap_or_default();
-    let identity = identity(fields, word(fields[0].wrapping_add(settings.script_id)));
+    let identity = identity(fields, read_word(fields[0].wrapping_add(settings.script_id)));
     // A small integer is the upper half of its word.
     let has_offset = size >= BYTECODE_OFFSET_SLOT && offset & !(0xffff << 32) == 0;
     let offset = if has_offset { (offset >> 32) as u16 } else { 0 };
@@ -150,7 +145,7 @@ extern "C" fn try_v8_word(area: u32) -> i32 {
         return 1;
     }
     state.awaited = awaited.wrapping_add(1);
-    if fp.wrapping_sub(floor) > MAX_FRAME_BYTES || word(fp.wrapping_add(8)) != caller_pc {
+    if fp.wrapping_sub(floor) > MAX_FRAME_BYTES || read_word(fp.wrapping_add(8)) != caller_pc {
         return 1;
     }
     (state.pc, state.fp) = (pc, fp);

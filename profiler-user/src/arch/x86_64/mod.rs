@@ -3,7 +3,7 @@
 mod cfi;
 mod scan;
 
-use iced_x86::{Decoder, DecoderOptions, Mnemonic};
+use iced_x86::{Decoder, DecoderOptions, Mnemonic, Register};
 use pilotlight_ebpf::rule::Rule;
 
 pub use cfi::*;
@@ -49,6 +49,15 @@ pub fn jump_targets(code: Code) -> impl Iterator<Item = u64> {
     instructions
         .filter(|jump| jump.is_jmp_near() || jump.is_jcc_near())
         .map(|jump| jump.near_branch_target())
+}
+
+/// The address of the first global variable that `code` loads as a call's first argument.
+pub fn first_variable_passed(code: Code) -> Option<u64> {
+    Decoder::with_ip(64, code.bytes, code.address, DecoderOptions::NONE)
+        .into_iter()
+        .filter(|load| load.mnemonic() == Mnemonic::Mov && load.is_ip_rel_memory_operand())
+        .find(|load| load.op0_register() == Register::RDI)
+        .map(|load| load.ip_rel_memory_address())
 }
 
 /// The address from which the PLT stub around `address` loads its target. `plt` is the whole section.

@@ -81,17 +81,32 @@ fn examine(image: &Image, interpreter: Range<ElfAddress>) -> Result<Python, Stri
         None => layout.offsets,
     };
     let frame_bytes = frame_bytes(&offsets);
+    let words = [offsets.frame_previous, offsets.frame_code, offsets.frame_instruction];
     if frame_bytes as usize > MAX_FRAME_BYTES
+        || !words.iter().all(|offset| offset.is_multiple_of(8))
         || Some(offsets.code_name) != offsets.code_file.checked_add(8)
     {
         return Err(odd("whose structures differ from the usual"));
     }
     // No build publishes where the number is, so only the usual layout tells.
     let has_serials = (layout.minor >= 12 && offsets.code_file == layout.offsets.code_file).into();
-    let settings = Settings { runtime: runtime.0, frame_bytes, has_serials, offsets };
+    let table = if layout.minor < 12 { interned_table(image) } else { None };
+    let [interned, dict_type] = table.unwrap_or_default();
+    let settings =
+        Settings { runtime: runtime.0, interned, dict_type, frame_bytes, has_serials, offsets };
     let cold = cold_part(image, &interpreter);
     let interpreter = [interpreter].into_iter().chain(cold).collect();
     Ok(Python { minor: layout.minor, settings, file: image.id, interpreter })
+}
+
+/// Where the pointer to the dictionary of interned strings is, and the type that BPF must find
+/// behind it. It is not exported, but it is the only variable that this function hands to another.
+fn interned_table(image: &Image) -> Option<[u64; 2]> {
+    const MAX_BYTES: u64 = 4096;
+    let function = image.symbol("PyUnicode_InternInPlace")?;
+    let function = Some(function).filter(|code| code.end.0 - code.start.0 < MAX_BYTES)?;
+    let code = image.layout.code_of(image.contents.bytes(), &function)?;
+    Some([crate::arch::first_variable_passed(code)?, image.symbol("PyDict_Type")?.start.0])
 }
 
 /// What the build says of itself, in the table with which `_PyRuntime` starts.

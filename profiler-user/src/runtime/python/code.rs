@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use pilotlight_ebpf::runtime::python::{ABSENT, Frame, Identity, Offsets, Settings};
+use pilotlight_ebpf::runtime::python::identity::{FileName, Identity, STRING_LENGTH, form};
+use pilotlight_ebpf::runtime::python::{ABSENT, Frame, Offsets, Settings};
 
 use super::build::Python;
 use super::lines;
@@ -15,9 +16,8 @@ use crate::text::shortened;
 const MAX_CACHE_BYTES: usize = 3 << 20;
 const MAX_TABLE_BYTES: u64 = 256 << 10;
 const MAX_CHARACTERS: u64 = 512;
-/// Where strings and bytes keep their length, and strings their form, in every version.
-const LENGTH: u64 = 16;
-const STRING_FORM: u64 = 32;
+/// Where bytes keep their length, in every version.
+const BYTES_LENGTH: u64 = 16;
 
 struct Code {
     name: Arc<str>,
@@ -95,7 +95,8 @@ impl Code {
             // An allocator links a freed block through the word that was its count of references.
             let references = memory.value::<u64>(address)? & ((1 << 48) - 1);
             let identity: Identity = memory.value(Identity::address(address, offsets))?;
-            let found = identity.fingerprint(settings, |at| memory.value(at).unwrap_or(0));
+            let read = |address| memory.value(address).unwrap_or_default();
+            let found = identity.fingerprint(settings, &mut FileName::default(), read).value;
             ((1..1 << 33).contains(&references) && found == expected).then_some(())
         };
         is_the_same()?;
@@ -107,7 +108,8 @@ impl Code {
         })?;
         let (file, table) =
             (text(offsets.code_file)?, memory.value::<u64>(at(offsets.code_lines))?);
-        let table_bytes = memory.value::<u64>(table.wrapping_add(LENGTH))?.min(MAX_TABLE_BYTES);
+        let table_bytes =
+            memory.value::<u64>(table.wrapping_add(BYTES_LENGTH))?.min(MAX_TABLE_BYTES);
         let code = Self {
             name: format!(
                 "{name} ({})",
@@ -126,13 +128,12 @@ impl Code {
 
 /// Only the compact form, which is what the compiler makes.
 fn read_string(address: u64, offsets: &Offsets, memory: Memory) -> Option<String> {
-    const COMPACT: u8 = 1 << 5;
-    const ASCII: u8 = 1 << 6;
-    let length = memory.value::<u64>(address.wrapping_add(LENGTH))?.min(MAX_CHARACTERS);
-    let form =
-        memory.value::<u8>(address.wrapping_add(STRING_FORM)).filter(|form| form & COMPACT != 0)?;
-    let width = Some(usize::from(form >> 2 & 7)).filter(|width| [1, 2, 4].contains(width))?;
-    let start = if form & ASCII != 0 { offsets.ascii_text } else { offsets.compact_text };
+    let [length, _hash, form]: [u64; 3] = memory.value(address.wrapping_add(STRING_LENGTH))?;
+    let (length, width) = (length.min(MAX_CHARACTERS), form::character_bytes(form) as usize);
+    if form & form::COMPACT == 0 || ![1, 2, 4].contains(&width) {
+        return None;
+    }
+    let start = if form & form::ASCII != 0 { offsets.ascii_text } else { offsets.compact_text };
     let units = memory.bytes(address.wrapping_add(start.into()), length as usize * width)?;
     let numbers = units
         .chunks(width)

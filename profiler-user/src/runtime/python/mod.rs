@@ -8,7 +8,7 @@ mod lines;
 
 use std::sync::Arc;
 
-use pilotlight_ebpf::runtime::python::{Frame, Settings};
+use pilotlight_ebpf::runtime::python::Frame;
 use pilotlight_ebpf::runtime::{RuntimeSettings, kind};
 
 use super::{Build, Kind, Memory, Overlay, Runtime, RuntimeFrame};
@@ -70,8 +70,12 @@ impl Running {
 
 impl Runtime for Running {
     fn walk_settings(&self) -> RuntimeSettings {
-        let runtime = self.build.settings.runtime.wrapping_add(self.bias);
-        RuntimeSettings::new(kind::PYTHON, Settings { runtime, ..self.build.settings })
+        let mut settings = self.build.settings;
+        let addresses = [&mut settings.runtime, &mut settings.interned, &mut settings.dict_type];
+        for address in addresses.into_iter().filter(|address| **address != 0) {
+            *address = address.wrapping_add(self.bias);
+        }
+        RuntimeSettings::new(kind::PYTHON, settings)
     }
 
     fn overlays(

@@ -1,13 +1,13 @@
 //! CPython: where things are in its structures, and a frame as BPF sends it.
 
+pub mod identity;
+
 use bytemuck::{Pod, Zeroable};
 
 /// An offset that this version does not have.
 pub const ABSENT: u16 = u16::MAX;
 /// BPF reads no further into a frame.
 pub const MAX_FRAME_BYTES: usize = 128;
-/// Where a string keeps its hash, in every version.
-const STRING_HASH: u64 = 24;
 
 /// Byte offsets, named after their structure and field.
 #[repr(C)]
@@ -42,6 +42,10 @@ pub struct Offsets {
 pub struct Settings {
     /// The address of `_PyRuntime`.
     pub runtime: u64,
+    /// Before 3.12, where the pointer to the dictionary of interned strings is, or else 0.
+    pub interned: u64,
+    /// The address of `PyDict_Type`.
+    pub dict_type: u64,
     pub frame_bytes: u32,
     /// Since 3.12, code objects are numbered, until the counter wraps to 0.
     pub has_serials: u32,
@@ -57,29 +61,4 @@ pub struct Frame {
     /// The low half of the frame's field.
     pub instruction: u32,
     pub fingerprint: u32,
-}
-
-/// The words of a code object that tell it from a later one at its address. They never change.
-#[repr(C)]
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-pub struct Identity(pub [u64; 6]);
-
-impl Identity {
-    const FILE: usize = 3;
-    const NAME: usize = 4;
-
-    #[inline(always)]
-    pub fn address(code: u64, offsets: &Offsets) -> u64 {
-        code.wrapping_add(offsets.code_file.into()).wrapping_sub(8 * Self::FILE as u64)
-    }
-
-    /// Without a serial number, the same pointers may lead to another name, so this reads its hash.
-    #[inline(always)]
-    pub fn fingerprint(&self, settings: &Settings, read: impl Fn(u64) -> u64) -> u32 {
-        let has_serial = settings.has_serials != 0 && self.0[0] >> 32 != 0;
-        let name = if has_serial { 0 } else { read(self.0[Self::NAME].wrapping_add(STRING_HASH)) };
-        let mix =
-            |sum: u64, word: &u64| (sum.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        (self.0.iter().fold(name, mix) >> 32) as u32
-    }
 }

@@ -1,0 +1,88 @@
+//! Walks the current thread's CPython frames, whether or not it holds the GIL.
+//!
+//! Helper calls are the cost. Frames that lie side by side share one, and each code takes one more.
+
+mod code;
+mod thread;
+mod window;
+
+use pilotlight_ebpf::runtime::MAX_WORDS;
+use pilotlight_ebpf::runtime::python::{ABSENT, Settings};
+use pilotlight_ebpf::table::{opaque, turns};
+
+use super::push;
+use crate::scratch::{Scratch, barrier};
+
+/// The last place in a sample is for the frame that says that more was left.
+const MAX_FRAMES: u64 = MAX_WORDS as u64 / 2 - 1;
+/// More would save calls, and take the verifier longer.
+const FRAMES_PER_CALL: u64 = 5;
+const _: () = assert!(MAX_FRAMES.is_multiple_of(FRAMES_PER_CALL));
+
+#[repr(C)]
+pub struct State {
+    /// A copy, which saves each step a hash lookup.
+    settings: Settings,
+    /// The next to read.
+    frame: u64,
+    search: thread::Search,
+    code: code::Last,
+    window: window::Window,
+}
+
+#[inline(always)]
+pub fn walk(scratch: &mut Scratch, settings: &Settings) {
+    scratch.runtime.python.settings = *settings;
+    let area = scratch.area();
+    if thread::find_python_thread(area) != 0 {
+        walk_python_frames(area);
+    }
+}
+
+#[inline(never)]
+#[unsafe(no_mangle)]
+extern "C" fn walk_python_frames(area: u32) -> i32 {
+    let Some(scratch) = Scratch::held(area) else { return 0 };
+    scratch.runtime.python.window.clear();
+    code::begin(scratch);
+    for _ in turns(MAX_FRAMES / FRAMES_PER_CALL) {
+        if read_python_frames(area) == 0 {
+            break;
+        }
+    }
+    barrier();
+    opaque((scratch.runtime.python.frame != 0 && push(scratch, [0, 0])).into()) as i32
+}
+
+/// Returns whether there is a caller to read.
+#[inline(never)]
+#[unsafe(no_mangle)]
+extern "C" fn read_python_frames(area: u32) -> i32 {
+    let Some(scratch) = Scratch::held(area) else { return 0 };
+    for _ in turns(FRAMES_PER_CALL) {
+        if !read_frame(scratch) {
+            return 0;
+        }
+        barrier();
+    }
+    1
+}
+
+#[inline(always)]
+fn read_frame(scratch: &mut Scratch) -> bool {
+    let State { settings: Settings { offsets, frame_bytes, .. }, frame, window, .. } =
+        &mut scratch.runtime.python;
+    let Some(words) = window.read(*frame, (*frame_bytes).into()) else { return false };
+    let at = |offset: u16| words[opaque(u64::from(offset) / 8) as usize % words.len()];
+    // Since 3.14, the low bits of a reference are flags.
+    let code = at(offsets.frame_code) & !7;
+    let mark = match offsets.frame_mark {
+        ABSENT => 1,
+        offset => at(offset) >> (offset % 8 * 8),
+    };
+    let instruction = at(offsets.frame_instruction) & 0xffff_ffff;
+    *frame = at(offsets.frame_previous);
+    let fingerprint = code::fingerprint(scratch, code);
+    push(scratch, [code << 8 >> 8 | mark << 56, instruction | u64::from(fingerprint) << 32])
+        && scratch.runtime.python.frame != 0
+}

@@ -1,0 +1,96 @@
+//! Finds the current thread's state in the lists of the process's interpreters.
+
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::Array;
+use pilotlight_ebpf::runtime::python::ABSENT;
+use pilotlight_ebpf::table::turns;
+
+use super::State;
+use crate::scratch::{Scratch, barrier};
+use crate::snapshot::read_word;
+use crate::task::Task;
+
+/// Threads and interpreters that one sample looks through.
+const MAX_SEARCH: u64 = 1024;
+const KNOWN_SLOTS: u32 = 1 << 12;
+/// On arm64, `pthread_self` is this near under the thread pointer. On x86-64 they are equal.
+const THREAD_BLOCK_BYTES: u64 = 4096;
+
+/// Where each thread's state was last found. It is checked before it is used.
+#[map]
+static PYTHON_THREADS: Array<u64> = Array::with_max_entries(KNOWN_SLOTS, 0);
+
+#[repr(C)]
+pub struct Search {
+    thread_pointer: u64,
+    interpreter: u64,
+    thread: u64,
+}
+
+#[inline(always)]
+fn field(base: u64, offset: u16) -> u64 {
+    read_word(base.wrapping_add(offset.into()))
+}
+
+/// Sets `frame` to the newest of the search's thread, if that is the current one; otherwise to 0.
+#[inline(always)]
+fn enter(State { settings, search, frame, .. }: &mut State) -> bool {
+    let offsets = &settings.offsets;
+    *frame = 0;
+    let distance = search.thread_pointer.wrapping_sub(field(search.thread, offsets.thread_id));
+    if distance < THREAD_BLOCK_BYTES {
+        *frame = field(search.thread, offsets.thread_frame);
+        if offsets.record_frame != ABSENT {
+            *frame = field(*frame, offsets.record_frame);
+        }
+    }
+    *frame != 0
+}
+
+/// Returns whether the thread is running Python code.
+#[inline(never)]
+#[unsafe(no_mangle)]
+pub extern "C" fn find_python_thread(area: u32) -> i32 {
+    let Some(scratch) = Scratch::held(area) else { return 0 };
+    let Some(known) = PYTHON_THREADS.get_ptr_mut(scratch.header.tid % KNOWN_SLOTS) else {
+        return 0;
+    };
+    let state = &mut scratch.runtime.python;
+    state.search.thread_pointer = Task::current().thread_pointer();
+    // SAFETY: the slot is a word of a map, and any value in it is harmless.
+    state.search.thread = unsafe { *known };
+    if enter(state) {
+        return 1;
+    }
+    let (search, offsets) = (&mut state.search, &state.settings.offsets);
+    search.interpreter = field(state.settings.runtime, offsets.runtime_interpreters);
+    search.thread = field(search.interpreter, offsets.interpreter_threads);
+    for _ in turns(MAX_SEARCH) {
+        if try_python_thread(area) == 0 {
+            break;
+        }
+    }
+    barrier();
+    // SAFETY: as above.
+    unsafe { *known = state.search.thread };
+    (state.frame != 0).into()
+}
+
+/// Returns whether to try another.
+#[inline(never)]
+#[unsafe(no_mangle)]
+extern "C" fn try_python_thread(area: u32) -> i32 {
+    let Some(scratch) = Scratch::held(area) else { return 0 };
+    let state = &mut scratch.runtime.python;
+    if state.search.thread == 0 {
+        let (search, offsets) = (&mut state.search, &state.settings.offsets);
+        search.interpreter = field(search.interpreter, offsets.interpreter_next);
+        search.thread = field(search.interpreter, offsets.interpreter_threads);
+        return (search.interpreter != 0).into();
+    }
+    if enter(state) {
+        return 0;
+    }
+    state.search.thread = field(state.search.thread, state.settings.offsets.thread_next);
+    1
+}
