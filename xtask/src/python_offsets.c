@@ -22,7 +22,16 @@ static void offsets(void) {
     AT(runtime_interpreters, _PyRuntimeState, interpreters.head);
     AT(interpreter_next, PyInterpreterState, next);
     AT(thread_next, PyThreadState, next);
+    AT(thread_interpreter, PyThreadState, interp);
     AT(thread_id, PyThreadState, thread_id);
+#if PY_MINOR_VERSION <= 12
+    NONE(interpreter_code_changes);
+#elif PY_MINOR_VERSION == 13
+    AT(interpreter_code_changes, PyInterpreterState, func_state.next_version);
+    _Static_assert(offsetof(_Py_DebugOffsets, interpreter_state.size) == 48, "the interpreter's size has moved");
+#else
+    AT(interpreter_code_changes, PyInterpreterState, _code_object_generation);
+#endif
 #if PY_MINOR_VERSION <= 10
     AT(interpreter_threads, PyInterpreterState, tstate_head);
     AT(thread_frame, PyThreadState, frame);
@@ -80,7 +89,13 @@ static void debug_places(void) {
     PUBLISHED(runtime_interpreters, runtime_state.interpreters_head);
     PUBLISHED(interpreter_next, interpreter_state.next);
     PUBLISHED(interpreter_threads, interpreter_state.threads_head);
+#if PY_MINOR_VERSION == 13
+    NONE(interpreter_code_changes);
+#else
+    PUBLISHED(interpreter_code_changes, interpreter_state.code_object_generation);
+#endif
     PUBLISHED(thread_next, thread_state.next);
+    PUBLISHED(thread_interpreter, thread_state.interp);
     PUBLISHED(thread_id, thread_state.thread_id);
     PUBLISHED(thread_frame, thread_state.current_frame);
     NONE(record_frame);

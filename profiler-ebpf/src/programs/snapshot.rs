@@ -29,9 +29,9 @@ const ROOT_END_BYTES: u64 = 64 << 10;
 /// `into` must have room for `size` bytes.
 #[inline(always)]
 pub unsafe fn read_user(into: *mut u8, size: usize, address: u64) -> bool {
-    // A kernel address could lock up kernels from 5.19 to early 6.1.
+    // A kernel address could lock up kernels from 5.19 to early 6.1, and a null pointer costs a fault.
     // SAFETY: the helper checks the source, and the caller vouches for the destination.
-    address < USER_END - PAGE
+    (PAGE..USER_END - PAGE).contains(&address)
         && unsafe { helpers::bpf_probe_read_user(into.cast(), size as u32, address as _) } == 0
 }
 

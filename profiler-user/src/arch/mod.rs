@@ -15,3 +15,11 @@ pub struct Code<'a> {
     pub address: u64,
     pub bytes: &'a [u8],
 }
+
+/// A global variable, as one instruction uses it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Variable {
+    pub address: u64,
+    pub bytes: usize,
+    pub is_written: bool,
+}

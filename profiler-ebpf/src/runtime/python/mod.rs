@@ -6,8 +6,9 @@ use bytemuck::{Pod, Zeroable};
 
 /// An offset that this version does not have.
 pub const ABSENT: u16 = u16::MAX;
-/// BPF reads no further into a frame.
+/// BPF reads no further into a frame, and into a thread's state.
 pub const MAX_FRAME_BYTES: usize = 128;
+pub const THREAD_BYTES: usize = 192;
 
 /// Byte offsets, named after their structure and field.
 #[repr(C)]
@@ -16,7 +17,10 @@ pub struct Offsets {
     pub runtime_interpreters: u16,
     pub interpreter_next: u16,
     pub interpreter_threads: u16,
+    /// Since 3.13, a number that changes before one code object takes another's address.
+    pub interpreter_code_changes: u16,
     pub thread_next: u16,
+    pub thread_interpreter: u16,
     pub thread_id: u16,
     pub thread_frame: u16,
     /// In 3.11 and 3.12, the thread leads to its frame through a record on the C stack.
@@ -37,19 +41,38 @@ pub struct Offsets {
     pub bytes_data: u16,
 }
 
+/// Values of [`Changes::kind`], which is 0 when nothing is counted.
+pub mod changes {
+    /// `place` points to the dictionary of interned strings, whose version is the number.
+    pub const NAMES: u64 = 1;
+    /// The number is at `place`.
+    pub const CODE_IN_FILE: u64 = 2;
+    /// The number is `place` bytes into the thread's interpreter.
+    pub const CODE_IN_INTERPRETER: u64 = 3;
+}
+
+/// A number that changes before one code object, or one name, takes another's address.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Changes {
+    pub kind: u64,
+    pub place: u64,
+    /// The address of `PyDict_Type`.
+    pub dict_type: u64,
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Settings {
     /// The address of `_PyRuntime`.
     pub runtime: u64,
-    /// Before 3.12, where the pointer to the dictionary of interned strings is, or else 0.
-    pub interned: u64,
-    /// The address of `PyDict_Type`.
-    pub dict_type: u64,
-    pub frame_bytes: u32,
+    pub changes: Changes,
     /// Since 3.12, code objects are numbered, until the counter wraps to 0.
-    pub has_serials: u32,
+    pub has_serials: u16,
+    /// Since 3.12, a frame with this mark or a higher one has no code. It is where C called Python.
+    pub first_empty_mark: u16,
     pub offsets: Offsets,
+    pub frame_bytes: u64,
 }
 
 /// Two words of a sample, leaf first. One with no code ends a stack that was not read to its root.

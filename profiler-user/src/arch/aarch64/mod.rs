@@ -14,9 +14,9 @@ pub static COPYING_OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/aar
 /// In `task_struct`. It is as of the thread's last switch.
 pub const THREAD_POINTER_FIELD: &str = "thread.uw.tp_value";
 
-/// Not looked for here, which only costs Python before 3.12 more reads.
-pub fn first_variable_passed(_: super::Code) -> Option<u64> {
-    None
+/// Not looked for here, which only costs Python before 3.13 more reads.
+pub fn variables(_: super::Code) -> Vec<super::Variable> {
+    Vec::new()
 }
 
 /// Each of perf's bits, with the register's place in `pt_regs` and the part of it that is the register.

@@ -3,13 +3,13 @@
 mod cfi;
 mod scan;
 
-use iced_x86::{Decoder, DecoderOptions, Mnemonic, Register};
+use iced_x86::{Decoder, DecoderOptions, Instruction, InstructionInfoFactory, Mnemonic, OpAccess};
 use pilotlight_ebpf::rule::Rule;
 
 pub use cfi::*;
 pub use scan::{infer_rules, is_padding};
 
-use super::Code;
+use super::{Code, Variable};
 
 pub static WALKING_OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/x86_64-walk.o");
 pub static COPYING_OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/x86_64-copy.o");
@@ -51,13 +51,19 @@ pub fn jump_targets(code: Code) -> impl Iterator<Item = u64> {
         .map(|jump| jump.near_branch_target())
 }
 
-/// The address of the first global variable that `code` loads as a call's first argument.
-pub fn first_variable_passed(code: Code) -> Option<u64> {
-    Decoder::with_ip(64, code.bytes, code.address, DecoderOptions::NONE)
-        .into_iter()
-        .filter(|load| load.mnemonic() == Mnemonic::Mov && load.is_ip_rel_memory_operand())
-        .find(|load| load.op0_register() == Register::RDI)
-        .map(|load| load.ip_rel_memory_address())
+/// In the order of the instructions that name them.
+pub fn variables(code: Code) -> Vec<Variable> {
+    let instructions =
+        Decoder::with_ip(64, code.bytes, code.address, DecoderOptions::NONE).into_iter();
+    let mut effects = InstructionInfoFactory::new();
+    let variable = |instruction: Instruction| {
+        let address = instruction.ip_rel_memory_address();
+        let uses = effects.info(&instruction).used_memory();
+        let used = uses.iter().find(|used| used.displacement() == address)?;
+        let is_written = !matches!(used.access(), OpAccess::Read | OpAccess::CondRead);
+        Some(Variable { address, bytes: used.memory_size().size(), is_written })
+    };
+    instructions.filter(Instruction::is_ip_rel_memory_operand).filter_map(variable).collect()
 }
 
 /// The address from which the PLT stub around `address` loads its target. `plt` is the whole section.

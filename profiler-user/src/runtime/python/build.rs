@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use pilotlight_ebpf::runtime::python::{ABSENT, MAX_FRAME_BYTES, Offsets, Settings};
+use pilotlight_ebpf::runtime::python::{ABSENT, MAX_FRAME_BYTES, Offsets, Settings, THREAD_BYTES};
 
 use super::layouts::{LAYOUTS, Layout};
+use super::{OWNED_BY_C, changes};
 use crate::address::ElfAddress;
 use crate::binary::{BinaryId, FrameTable};
 use crate::runtime::{Image, Recognized};
@@ -32,13 +33,24 @@ impl Python {
 }
 
 /// How much of a frame BPF must read.
-fn frame_bytes(offsets: &Offsets) -> u32 {
+fn frame_bytes(offsets: &Offsets) -> u64 {
     let Offsets { frame_previous, frame_code, frame_instruction, frame_mark, .. } = *offsets;
     let used = [frame_previous, frame_code, frame_instruction, frame_mark].into_iter();
     used.filter(|&offset| offset != ABSENT)
-        .map(|offset| u32::from(offset | 7) + 1)
+        .map(|offset| u64::from(offset | 7) + 1)
         .max()
         .unwrap_or(0)
+}
+
+/// Whether all is where BPF's few reads will find it.
+fn is_readable(offsets: &Offsets) -> bool {
+    let of_frame = [offsets.frame_previous, offsets.frame_code, offsets.frame_instruction];
+    let of_thread =
+        [offsets.thread_next, offsets.thread_interpreter, offsets.thread_id, offsets.thread_frame];
+    frame_bytes(offsets) <= MAX_FRAME_BYTES as u64
+        && of_thread.iter().all(|&offset| usize::from(offset) < THREAD_BYTES)
+        && of_thread.iter().chain(&of_frame).all(|offset| offset.is_multiple_of(8))
+        && Some(offsets.code_name) == offsets.code_file.checked_add(8)
 }
 
 pub fn recognize(image: &Image) -> Option<Recognized> {
@@ -80,33 +92,21 @@ fn examine(image: &Image, interpreter: Range<ElfAddress>) -> Result<Python, Stri
         }
         None => layout.offsets,
     };
-    let frame_bytes = frame_bytes(&offsets);
-    let words = [offsets.frame_previous, offsets.frame_code, offsets.frame_instruction];
-    if frame_bytes as usize > MAX_FRAME_BYTES
-        || !words.iter().all(|offset| offset.is_multiple_of(8))
-        || Some(offsets.code_name) != offsets.code_file.checked_add(8)
-    {
+    if !is_readable(&offsets) {
         return Err(odd("whose structures differ from the usual"));
     }
-    // No build publishes where the number is, so only the usual layout tells.
-    let has_serials = (layout.minor >= 12 && offsets.code_file == layout.offsets.code_file).into();
-    let table = if layout.minor < 12 { interned_table(image) } else { None };
-    let [interned, dict_type] = table.unwrap_or_default();
-    let settings =
-        Settings { runtime: runtime.0, interned, dict_type, frame_bytes, has_serials, offsets };
+    let settings = Settings {
+        runtime: runtime.0,
+        changes: changes::find(image, layout.minor, &offsets),
+        // No build publishes where the number is, so only the usual layout tells.
+        has_serials: (layout.minor >= 12 && offsets.code_file == layout.offsets.code_file).into(),
+        first_empty_mark: if layout.minor >= 12 { OWNED_BY_C.into() } else { ABSENT },
+        offsets,
+        frame_bytes: frame_bytes(&offsets),
+    };
     let cold = cold_part(image, &interpreter);
     let interpreter = [interpreter].into_iter().chain(cold).collect();
     Ok(Python { minor: layout.minor, settings, file: image.id, interpreter })
-}
-
-/// Where the pointer to the dictionary of interned strings is, and the type that BPF must find
-/// behind it. It is not exported, but it is the only variable that this function hands to another.
-fn interned_table(image: &Image) -> Option<[u64; 2]> {
-    const MAX_BYTES: u64 = 4096;
-    let function = image.symbol("PyUnicode_InternInPlace")?;
-    let function = Some(function).filter(|code| code.end.0 - code.start.0 < MAX_BYTES)?;
-    let code = image.layout.code_of(image.contents.bytes(), &function)?;
-    Some([crate::arch::first_variable_passed(code)?, image.symbol("PyDict_Type")?.start.0])
 }
 
 /// What the build says of itself, in the table with which `_PyRuntime` starts.

@@ -2,13 +2,15 @@
 //! the places of the interpreter's native frames.
 
 mod build;
+mod changes;
 mod code;
 mod layouts;
 mod lines;
 
 use std::sync::Arc;
 
-use pilotlight_ebpf::runtime::python::Frame;
+use pilotlight_ebpf::runtime::python::changes::CODE_IN_INTERPRETER;
+use pilotlight_ebpf::runtime::python::{Frame, Settings};
 use pilotlight_ebpf::runtime::{RuntimeSettings, kind};
 
 use super::{Build, Kind, Memory, Overlay, Runtime, RuntimeFrame};
@@ -71,8 +73,9 @@ impl Running {
 impl Runtime for Running {
     fn walk_settings(&self) -> RuntimeSettings {
         let mut settings = self.build.settings;
-        let addresses = [&mut settings.runtime, &mut settings.interned, &mut settings.dict_type];
-        for address in addresses.into_iter().filter(|address| **address != 0) {
+        let Settings { runtime, changes, .. } = &mut settings;
+        let in_file = (changes.kind != CODE_IN_INTERPRETER).then_some(&mut changes.place);
+        for address in [runtime, &mut changes.dict_type].into_iter().chain(in_file) {
             *address = address.wrapping_add(self.bias);
         }
         RuntimeSettings::new(kind::PYTHON, settings)

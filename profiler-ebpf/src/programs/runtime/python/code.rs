@@ -1,9 +1,9 @@
-//! Gives each frame's code its fingerprint, with one read if nothing that it covers can have changed.
+//! Gives each frame's code its fingerprint, and reads only what can have changed since the last.
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
-use pilotlight_ebpf::runtime::python::Settings;
 use pilotlight_ebpf::runtime::python::identity::{FileName, Identity, mix};
+use pilotlight_ebpf::runtime::python::{Changes, Offsets, changes};
 use pilotlight_ebpf::table::opaque;
 
 use crate::runtime::note;
@@ -21,10 +21,10 @@ static PYTHON_CODE: Array<u64> = Array::with_max_entries(1 << SLOT_BITS, 0);
 /// The code of the frame before.
 #[repr(C)]
 pub struct Last {
-    /// Of this sample's keys.
+    /// Of this sample's keys. It covers the number of changes.
     salt: u64,
-    /// Whether `salt` changes whenever an interned string is freed.
-    watches_names: bool,
+    counts_code: bool,
+    counts_names: bool,
     fingerprint: u32,
     address: u64,
     identity: Identity,
@@ -33,7 +33,18 @@ pub struct Last {
 
 impl Last {
     #[inline(always)]
+    fn read_identity(&mut self, offsets: &Offsets) -> bool {
+        let (into, from) = (&raw mut self.identity, Identity::address(self.address, offsets));
+        // SAFETY: the size is that of the destination.
+        unsafe { read_user(into.cast(), size_of::<Identity>(), from) }
+    }
+
+    /// Needs the identity, unless changes of code are counted.
+    #[inline(always)]
     fn key(&self) -> u64 {
+        if self.counts_code {
+            return mix(self.salt, self.address);
+        }
         let is_made_up = self.identity.file() == self.file.address && !self.file.is_absolute;
         let file = if is_made_up { self.file.hash } else { 0 };
         mix(self.salt ^ self.address ^ file, self.identity.hash())
@@ -51,22 +62,32 @@ fn tag(key: u64) -> u64 {
     key << SLOT_BITS >> 32
 }
 
-/// The count of changes that the table of interned strings last had, if the table is known.
+/// 0 if it is not known. A counter of code that has wrapped stays at 0 too.
 #[inline(always)]
-fn interned_version(settings: &Settings) -> Option<u64> {
-    let table = (settings.interned != 0).then(|| read_word(settings.interned))?;
-    let [_references, kind, _length, version] = read_words(table)?;
-    (kind == settings.dict_type).then_some(version)
+fn number_of(Changes { kind, place, dict_type }: Changes, interpreter: u64) -> u64 {
+    match kind {
+        changes::NAMES => match read_words(read_word(place)) {
+            Some([_references, kind, _length, version]) if kind == dict_type => version,
+            _ => 0,
+        },
+        changes::CODE_IN_FILE => read_word(place) & 0xffff_ffff,
+        changes::CODE_IN_INTERPRETER => read_word(interpreter.wrapping_add(place)) & 0xffff_ffff,
+        _ => 0,
+    }
 }
 
 #[inline(always)]
 pub fn begin(scratch: &mut Scratch) {
     let (header, state) = (&scratch.header, &mut scratch.runtime.python);
-    let version = interned_version(&state.settings);
+    let (changes, interpreter) = (state.settings.changes, state.search.interpreter);
+    let number = number_of(changes, interpreter);
     let process = u64::from(header.process.pid) << 32 | u64::from(header.process.exec_id);
-    state.code.salt = mix(mix(mix(0, process), header.time_ns >> LIFE_SHIFT), version.unwrap_or(0));
-    state.code.watches_names = version.is_some();
-    (state.code.address, state.code.file.address) = (0, 0);
+    let last = &mut state.code;
+    last.salt =
+        [process, interpreter, header.time_ns >> LIFE_SHIFT, number].into_iter().fold(0, mix);
+    last.counts_names = number != 0 && changes.kind == changes::NAMES;
+    last.counts_code = number != 0 && changes.kind != changes::NAMES;
+    (last.address, last.fingerprint, last.file.address) = (0, 0, 0);
 }
 
 #[inline(always)]
@@ -74,18 +95,15 @@ pub fn fingerprint(scratch: &mut Scratch, address: u64) -> u32 {
     let area = scratch.area();
     let (last, settings) = (&mut scratch.runtime.python.code, &scratch.runtime.python.settings);
     if core::mem::replace(&mut last.address, address) != address {
-        let (into, from) = (&raw mut last.identity, Identity::address(address, &settings.offsets));
-        // SAFETY: the size is that of the destination.
-        if !unsafe { read_user(into.cast(), size_of::<Identity>(), from) } {
-            last.fingerprint = 0;
-            return 0;
+        last.fingerprint = 0;
+        if last.counts_code || last.read_identity(&settings.offsets) {
+            let key = last.key();
+            match slot(key).map(|slot| *slot) {
+                Some(kept) if kept >> 32 == tag(key) => last.fingerprint = kept as u32,
+                _ => _ = examine_python_code(area),
+            }
+            barrier();
         }
-        let key = last.key();
-        match slot(key).map(|slot| *slot) {
-            Some(kept) if kept >> 32 == tag(key) => last.fingerprint = kept as u32,
-            _ => drop(examine_python_code(area)),
-        }
-        barrier();
     }
     last.fingerprint
 }
@@ -95,15 +113,18 @@ pub fn fingerprint(scratch: &mut Scratch, address: u64) -> u32 {
 extern "C" fn examine_python_code(area: u32) -> i32 {
     let Some(scratch) = Scratch::held(area) else { return 0 };
     let (last, settings) = (&mut scratch.runtime.python.code, &scratch.runtime.python.settings);
+    if last.counts_code && !last.read_identity(&settings.offsets) {
+        return 0;
+    }
     let read = |address| read_words(address).unwrap_or_default();
     let found = last.identity.fingerprint(settings, &mut last.file, read);
     last.fingerprint = found.value;
     let will_hold =
-        last.identity.has_serial(settings) || (last.watches_names && found.is_name_interned);
+        last.identity.has_serial(settings) || (last.counts_names && found.is_name_interned);
     let (key, address) = (last.key(), last.address);
     if let Some(slot) = slot(key).filter(|_| will_hold) {
         *slot = tag(key) << 32 | u64::from(found.value);
     }
     note(scratch, address ^ u64::from(found.value) << 32);
-    opaque(0) as i32
+    opaque(1) as i32
 }

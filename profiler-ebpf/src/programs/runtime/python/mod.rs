@@ -1,6 +1,7 @@
 //! Walks the current thread's CPython frames, whether or not it holds the GIL.
 //!
-//! Helper calls are the cost. Frames that lie side by side share one, and each code takes one more.
+//! Helper calls are the cost. Frames that lie side by side share one. Before 3.12, each code
+//! takes one more, as nothing counts the code objects that were replaced.
 
 mod code;
 mod thread;
@@ -70,19 +71,24 @@ extern "C" fn read_python_frames(area: u32) -> i32 {
 
 #[inline(always)]
 fn read_frame(scratch: &mut Scratch) -> bool {
-    let State { settings: Settings { offsets, frame_bytes, .. }, frame, window, .. } =
-        &mut scratch.runtime.python;
-    let Some(words) = window.read(*frame, (*frame_bytes).into()) else { return false };
+    let State {
+        settings: Settings { offsets, frame_bytes, first_empty_mark, .. },
+        frame,
+        window,
+        ..
+    } = &mut scratch.runtime.python;
+    let Some(words) = window.read(*frame, *frame_bytes) else { return false };
     let at = |offset: u16| words[opaque(u64::from(offset) / 8) as usize % words.len()];
     // Since 3.14, the low bits of a reference are flags.
     let code = at(offsets.frame_code) & !7;
     let mark = match offsets.frame_mark {
         ABSENT => 1,
-        offset => at(offset) >> (offset % 8 * 8),
+        offset => at(offset) >> (offset % 8 * 8) & 0xff,
     };
     let instruction = at(offsets.frame_instruction) & 0xffff_ffff;
     *frame = at(offsets.frame_previous);
-    let fingerprint = code::fingerprint(scratch, code);
+    let has_code = mark < u64::from(*first_empty_mark);
+    let fingerprint = if has_code { code::fingerprint(scratch, code) } else { 0 };
     push(scratch, [code << 8 >> 8 | mark << 56, instruction | u64::from(fingerprint) << 32])
         && scratch.runtime.python.frame != 0
 }

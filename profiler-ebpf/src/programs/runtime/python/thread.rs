@@ -2,12 +2,12 @@
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
-use pilotlight_ebpf::runtime::python::ABSENT;
-use pilotlight_ebpf::table::turns;
+use pilotlight_ebpf::runtime::python::{ABSENT, THREAD_BYTES};
+use pilotlight_ebpf::table::{opaque, turns};
 
 use super::State;
 use crate::scratch::{Scratch, barrier};
-use crate::snapshot::read_word;
+use crate::snapshot::{read_user, read_word};
 use crate::task::Task;
 
 /// Threads and interpreters that one sample looks through.
@@ -23,7 +23,7 @@ static PYTHON_THREADS: Array<u64> = Array::with_max_entries(KNOWN_SLOTS, 0);
 #[repr(C)]
 pub struct Search {
     thread_pointer: u64,
-    interpreter: u64,
+    pub interpreter: u64,
     thread: u64,
 }
 
@@ -32,19 +32,30 @@ fn field(base: u64, offset: u16) -> u64 {
     read_word(base.wrapping_add(offset.into()))
 }
 
-/// Sets `frame` to the newest of the search's thread, if that is the current one; otherwise to 0.
+/// Sets `frame` to the newest of the search's thread, if that is the current one. Otherwise sets it
+/// to 0, and moves on to the next thread.
 #[inline(always)]
-fn enter(State { settings, search, frame, .. }: &mut State) -> bool {
-    let offsets = &settings.offsets;
+fn enter(State { settings, search, frame, window, .. }: &mut State) -> bool {
+    let (offsets, words) = (&settings.offsets, window.lend());
     *frame = 0;
-    let distance = search.thread_pointer.wrapping_sub(field(search.thread, offsets.thread_id));
-    if distance < THREAD_BLOCK_BYTES {
-        *frame = field(search.thread, offsets.thread_frame);
+    // SAFETY: `words` is longer.
+    if !unsafe { read_user(words.as_mut_ptr().cast(), THREAD_BYTES, search.thread) } {
+        search.thread = 0;
+        return false;
+    }
+    let at = |offset: u16| words[opaque(u64::from(offset) / 8) as usize % words.len()];
+    if search.thread_pointer.wrapping_sub(at(offsets.thread_id)) < THREAD_BLOCK_BYTES {
+        *frame = at(offsets.thread_frame);
         if offsets.record_frame != ABSENT {
             *frame = field(*frame, offsets.record_frame);
         }
     }
-    *frame != 0
+    if *frame == 0 {
+        search.thread = at(offsets.thread_next);
+        return false;
+    }
+    search.interpreter = at(offsets.thread_interpreter);
+    true
 }
 
 /// Returns whether the thread is running Python code.
@@ -88,9 +99,5 @@ extern "C" fn try_python_thread(area: u32) -> i32 {
         search.thread = field(search.interpreter, offsets.interpreter_threads);
         return (search.interpreter != 0).into();
     }
-    if enter(state) {
-        return 0;
-    }
-    state.search.thread = field(state.search.thread, state.settings.offsets.thread_next);
-    1
+    (!enter(state)).into()
 }

@@ -2,7 +2,7 @@
 //! Those of generators, of calls from C and of older versions lie apart, and are read one by one.
 
 use pilotlight_ebpf::record::PAGE_BYTES;
-use pilotlight_ebpf::runtime::python::MAX_FRAME_BYTES;
+use pilotlight_ebpf::runtime::python::{MAX_FRAME_BYTES, THREAD_BYTES};
 use pilotlight_ebpf::table::opaque;
 
 use crate::snapshot::read_user;
@@ -23,6 +23,12 @@ impl Window {
     #[inline(always)]
     pub fn clear(&mut self) {
         (self.callee, self.span) = (0, 0);
+    }
+
+    /// Room for other work, before [`Self::clear`].
+    #[inline(always)]
+    pub fn lend(&mut self) -> &mut [u64] {
+        &mut self.words[..THREAD_BYTES.next_power_of_two() / 8]
     }
 
     /// Only the first `frame_bytes` of what it returns are the frame's.
