@@ -9,6 +9,8 @@ use crate::command::{Checked, succeeds};
 use crate::{cargo, install};
 
 pub const PYTHONS: [&str; 6] = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"];
+/// conda-forge's build of it has nearly all of the interpreter's loop in a cold part.
+const ODD_PYTHON: &str = "3.12.3";
 
 /// The folder that it is installed in.
 pub fn python(version: &str) -> Result<PathBuf> {
@@ -32,7 +34,8 @@ pub fn python_tools() -> Result<PathBuf> {
 /// is stripped, is always one. Unless they are named, the suite takes the JDK and Node on PATH.
 pub fn install(is_all: bool) -> Result<Vec<String>> {
     let mut pythons = vec![PathBuf::from("/usr/bin/python3")];
-    for version in if is_all { &PYTHONS } else { &PYTHONS[5..] } {
+    let all = [&[ODD_PYTHON][..], &PYTHONS].concat();
+    for version in if is_all { &all[..] } else { &all[all.len() - 1..] } {
         pythons.push(python(version)?.join("bin/python3"));
     }
     install::packages(&["libpython3-dev"])?;

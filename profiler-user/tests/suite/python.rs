@@ -31,8 +31,7 @@ fn is_python(frame: &str) -> bool {
 /// The workload's own frames without their file, and the native ones in `natives`.
 fn outline(stack: &Stack, natives: &[&str]) -> String {
     let names = stack.user.iter().filter_map(|frame| {
-        let is_wanted =
-            natives.contains(&&**frame) || frame == "[unknown]" || frame.ends_with("(<string>)");
+        let is_wanted = natives.contains(&&**frame) || frame == "[unknown]";
         frame.strip_suffix(" (chains.py)").or(is_wanted.then_some(frame))
     });
     names.collect::<Vec<_>>().join(";")
@@ -121,17 +120,37 @@ fn lines_and_files_reach_pprof_and_single_samples() {
 
 #[test]
 fn code_that_takes_the_place_of_freed_code_never_lends_or_borrows_a_name() {
-    for (python, _) in pythons() {
-        let profile = record(&["--threads", "--", &python, CHAINS, "recycled", "600"]).profile;
-        let turns = profile
-            .only(|stack| stack.user.first().is_some_and(|thread| thread.starts_with("turn_")));
-        let is_true = |stack: &Stack| {
-            outline(stack, &[]) == format!("<module>;recycled;{} (<string>);burn", stack.user[0])
-        };
-        let is_wrong =
-            |stack: &Stack| !is_true(stack) && !stack.has("[unknown]") && !stack.has("[truncated]");
-        assert_eq!(turns.count(is_wrong), 0, "{}", turns.only(is_wrong));
-        assert!(turns.count(is_true) >= 20, "{turns}");
+    let cases = [
+        ("renamed", "TURN (up.py)"),
+        ("swapped", "TURN (up.py)"),
+        ("refiled", "run (<TURN>)"),
+        ("requalified", "TURN.<locals>.<lambda> (<string>)"),
+    ];
+    for (python, minor) in pythons() {
+        let shapes = cases.iter().flat_map(|(shape, _)| [shape, "400"]);
+        let command: Vec<_> =
+            ["--threads", "--", &python, CHAINS].into_iter().chain(shapes).collect();
+        let profile = record(&command).profile;
+        for (shape, frame) in cases.into_iter().take(if minor < 11 { 3 } else { 4 }) {
+            let caller = format!("{shape} (chains.py)");
+            let turns =
+                profile.only(|stack| stack.has(&caller) && stack.user[0].starts_with("turn_"));
+            let is_true = |stack: &Stack| stack.has(&frame.replace("TURN", &stack.user[0]));
+            let is_wrong = |stack: &Stack| !is_true(stack) && !stack.has("[unknown]");
+            assert_eq!(turns.count(is_wrong), 0, "{python}: {}", turns.only(is_wrong));
+            assert!(turns.count(is_true) >= 20, "{python}: {turns}");
+        }
+    }
+}
+
+#[test]
+fn doctor_names_each_version_and_finds_its_counter_of_changes() {
+    for (python, minor) in pythons() {
+        let script = Process::spawn(Command::new(python).args([CHAINS, "waiting", "0"]));
+        script.await_output("stdout", "ready");
+        let found = run(pilotlight().args(["doctor", "-p", &script.pid()])).stdout;
+        let line = found.lines().find(|line| line.starts_with("ok    runtime")).unwrap_or_default();
+        assert!(line.contains(&format!("CPython 3.{minor}:")) && !line.contains("cost"), "{found}");
     }
 }
 
@@ -168,18 +187,11 @@ fn libpython_in_a_program_of_another_name_is_read() {
 }
 
 #[test]
-fn running_interpreter_reaches_history_metrics_and_doctor() {
-    let (python, minor) = pythons().pop().unwrap();
+fn running_interpreter_reaches_history_and_metrics() {
+    let (python, _) = pythons().pop().unwrap();
     let script =
         Process::spawn(Command::new(python).args([CHAINS, "waiting", "0", "plain", "300000"]));
     script.await_output("stdout", "ready");
-    let found = run(pilotlight().args(["doctor", "-p", &script.pid()])).stdout;
-    assert!(
-        found.lines().any(|line| line.starts_with("ok    runtime")
-            && line.contains(&format!("CPython 3.{minor}"))),
-        "{found}"
-    );
-
     let data = Scratch::new();
     let agent =
         Agent::start_in(data.folder(), &["-F", "199", "--window", "200ms", "-p", &script.pid()]);

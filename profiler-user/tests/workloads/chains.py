@@ -97,12 +97,30 @@ def größe_計算(ms):
     burn(b"unicode", ms)
 
 
-def recycled(ms):
-    """Each function is freed, and the next takes its place in memory."""
+def recycle(ms, source, file, turns=1000):
+    """Each function is freed, and the next takes its place in memory. TURN stands for its label."""
     for number in range(ms // 5):
-        names = {"burn": burn}
-        exec(f"def turn_{number}(): burn(b'turn_{number}', 5)", names)
-        names.pop(f"turn_{number}")()
+        turn, names = f"turn_{number % turns:03}", {"burn": burn}
+        exec(compile(source.replace("TURN", turn), file.replace("TURN", turn), "exec"), names)
+        names.pop("run")(turn.encode())
+
+
+def renamed(ms):
+    recycle(ms, "def TURN(turn): burn(turn, 5)\nrun = TURN\ndel TURN", "/made/up.py")
+
+
+def swapped(ms):
+    """Both names outlive their functions, so no string is made or freed."""
+    _names = "turn_000", "turn_001"
+    recycle(ms, "def TURN(turn): burn(turn, 5)\nrun = TURN\ndel TURN", "/made/up.py", turns=2)
+
+
+def refiled(ms):
+    recycle(ms, "def run(turn): burn(turn, 5)", "<TURN>")
+
+
+def requalified(ms):
+    recycle(ms, "def TURN(): return lambda turn: burn(turn, 5)\nrun = TURN()\ndel TURN", "<string>")
 
 
 def deep(ms, depth=400):

@@ -1,6 +1,7 @@
 //! What Python's frames cost: BPF time against a native stack as deep, CPU against py-spy, and memory.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
@@ -13,12 +14,12 @@ use super::{Bench, FramePointers, HERTZ, MEBIBYTE, bpf_time};
 use crate::runtimes;
 
 const REPEATS: usize = 3;
+const BPF_REPEATS: usize = 7;
 const DEPTH: usize = 30;
 const SECONDS: &str = "10";
 const PROCESSES: usize = 16;
 
 pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
-    let (_statistics, tools) = (bpf_time::enable_statistics()?, runtimes::python_tools()?);
     // Distinct functions, as frames of one function share their reads.
     let calls = (2..DEPTH).map(|depth| format!("def f{depth}(): f{}()\n", depth - 1));
     let script = bench.folder.join("deep.py");
@@ -26,16 +27,48 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
         &script,
         format!("def f1():\n  while True: pass\n{}f{}()", calls.collect::<String>(), DEPTH - 1),
     )?;
-    let python = || Process::spawn(Command::new(tools.join("python")).arg(&script));
+    Ok([bpf_times(bench, &script)?, cpu_and_memory(bench, &script)?]
+        .into_iter()
+        .flatten()
+        .collect())
+}
+
+fn bpf_times(bench: &Bench, script: &Path) -> Result<Vec<Figure>> {
+    let _statistics = bpf_time::enable_statistics()?;
+    let time = |command: &mut Command| {
+        bpf_time::microseconds_per_sample(bench, "auto", Process::spawn(command)?, bpf_time::FAST)
+    };
+    let native = bench.compile("deep", FramePointers::Omitted)?;
+    let mut figures = Vec::new();
+    for version in runtimes::PYTHONS {
+        let python = runtimes::python(version)?.join("bin/python3");
+        let pair = |_| -> Result<(f64, f64)> {
+            let arguments = [&(DEPTH - 5).to_string(), "600000"];
+            Ok((
+                time(Command::new(&python).arg(script))?,
+                time(Command::new(&native).args(arguments))?,
+            ))
+        };
+        let pairs = (0..BPF_REPEATS).map(pair).collect::<Result<Vec<_>>>()?;
+        let ratios = pairs.iter().map(|(python, native)| python / native);
+        figures.extend([
+            Figure::new(
+                format!("BPF time, Python {version}"),
+                "µs",
+                pairs.iter().map(|pair| pair.0),
+            ),
+            Figure::new(format!("Python {version} / native"), "times", ratios).at_most(2.0),
+        ]);
+    }
+    Ok(figures)
+}
+
+fn cpu_and_memory(bench: &Bench, script: &Path) -> Result<Vec<Figure>> {
+    let tools = runtimes::python_tools()?;
+    let python = || Process::spawn(Command::new(tools.join("python")).arg(script));
     let cpu = |usage: Usage| usage.user_seconds + usage.system_seconds;
 
-    let repeat = |_| -> Result<[f64; 5]> {
-        let native = Command::new(bench.compile("deep", FramePointers::Omitted)?);
-        let native = Process::spawn({ native }.args([&(DEPTH - 5).to_string(), "600000"]))?;
-        let native_time = bpf_time::microseconds_per_sample(bench, "auto", native, bpf_time::FAST)?;
-        let python_time =
-            bpf_time::microseconds_per_sample(bench, "auto", python()?, bpf_time::FAST)?;
-
+    let repeat = |_| -> Result<[f64; 3]> {
         let workload = python()?;
         let ours =
             Process::spawn(bench.record(&workload, HERTZ).args(["-d", SECONDS]))?.finish()?;
@@ -61,19 +94,16 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
         let all = Process::spawn(record.args(["-d", "3"]))?.finish()?;
         let growth =
             (all.peak_resident_bytes as f64 - ours.peak_resident_bytes as f64) / PROCESSES as f64;
-        Ok([python_time, native_time, cpu(ours), cpu(theirs), growth / MEBIBYTE])
+        Ok([cpu(ours), cpu(theirs), growth / MEBIBYTE])
     };
     let repeats = (0..REPEATS).map(repeat).collect::<Result<Vec<_>>>()?;
-    let figure = |name, unit, value: fn(&[f64; 5]) -> f64| {
+    let figure = |name, unit, value: fn(&[f64; 3]) -> f64| {
         Figure::new(name, unit, repeats.iter().map(value))
     };
     Ok(vec![
-        figure("BPF time, 30 Python frames", "µs", |run| run[0]),
-        figure("BPF time, 30 native frames", "µs", |run| run[1]),
-        figure("Python / native", "times", |run| run[0] / run[1]).at_most(2.0),
-        figure("pilotlight's CPU", "s", |run| run[2]),
-        figure("py-spy's CPU", "s", |run| run[3]),
-        figure("pilotlight / py-spy", "times", |run| run[2] / run[3]).at_most(0.1),
-        figure("RSS for each further process", "MiB", |run| run[4]).at_most(5.0),
+        figure("pilotlight's CPU", "s", |run| run[0]),
+        figure("py-spy's CPU", "s", |run| run[1]),
+        figure("pilotlight / py-spy", "times", |run| run[0] / run[1]).at_most(0.1),
+        figure("RSS for each further process", "MiB", |run| run[2]).at_most(5.0),
     ])
 }

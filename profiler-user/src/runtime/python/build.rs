@@ -3,12 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use gimli::{CfaRule, UnwindContext};
 use pilotlight_ebpf::runtime::python::{ABSENT, MAX_FRAME_BYTES, Offsets, Settings, THREAD_BYTES};
 
 use super::layouts::{LAYOUTS, Layout};
 use super::{OWNED_BY_C, changes};
 use crate::address::ElfAddress;
-use crate::binary::{BinaryId, FrameTable};
+use crate::arch::SP;
+use crate::binary::{BinaryId, Description, FrameTable};
 use crate::runtime::{Image, Recognized};
 use crate::unwind::Place;
 
@@ -21,7 +23,7 @@ pub struct Python {
     /// With addresses as they are in the file.
     pub settings: Settings,
     file: BinaryId,
-    /// The interpreter's loop, with the part that the compiler moved away as cold.
+    /// The interpreter's loop, with the parts that were moved away as cold.
     interpreter: Vec<Range<ElfAddress>>,
 }
 
@@ -104,8 +106,7 @@ fn examine(image: &Image, interpreter: Range<ElfAddress>) -> Result<Python, Stri
         offsets,
         frame_bytes: frame_bytes(&offsets),
     };
-    let cold = cold_part(image, &interpreter);
-    let interpreter = [interpreter].into_iter().chain(cold).collect();
+    let interpreter = [moved_parts(image, &interpreter), vec![interpreter]].concat();
     Ok(Python { minor: layout.minor, settings, file: image.id, interpreter })
 }
 
@@ -129,23 +130,34 @@ fn published_offsets(layout: &Layout, table: &[u8]) -> Result<Offsets, &'static 
     Ok(offsets)
 }
 
-/// A stripped file has no name for it. It is the one function that `hot` jumps into at many places.
-fn cold_part(image: &Image, hot: &Range<ElfAddress>) -> Option<Range<ElfAddress>> {
+/// The pieces that an optimizer moved out of `hot`. A stripped file has no names for them, but
+/// `hot` jumps into them with its frame still on the stack, which no tail call does.
+fn moved_parts(image: &Image, hot: &Range<ElfAddress>) -> Vec<Range<ElfAddress>> {
     const MAX_HOT_BYTES: u64 = 1 << 20;
-    const MIN_PLACES: usize = 8;
-    let code = image
-        .layout
-        .code_of(image.contents.bytes(), hot)
-        .filter(|_| hot.end.0 - hot.start.0 < MAX_HOT_BYTES)?;
-    let mut targets: Vec<_> = crate::arch::jump_targets(code)
-        .map(ElfAddress)
-        .filter(|target| !hot.contains(target))
-        .collect();
-    targets.sort_unstable();
-    targets.dedup();
+    const MAX_FUNCTIONS: usize = 32;
+    let code = image.layout.code_of(image.contents.bytes(), hot);
+    let code = code.filter(|_| hot.end.0 - hot.start.0 < MAX_HOT_BYTES);
+    let targets = code.into_iter().flat_map(crate::arch::jump_targets).map(ElfAddress);
     let table = FrameTable::new(image.contents, image.layout);
-    let functions: Vec<_> =
-        targets.into_iter().filter_map(|target| Some(table.function_at(target)?.range())).collect();
-    let most = functions.chunk_by(|a, b| a == b).max_by_key(|places| places.len())?;
-    (most.len() >= MIN_PLACES).then(|| most[0].clone())
+    let (mut seen, mut parts) = (vec![hot.clone()], Vec::new());
+    for target in targets {
+        if seen.len() < MAX_FUNCTIONS
+            && !seen.iter().any(|function| function.contains(&target))
+            && let Some(function) = table.function_at(target)
+        {
+            seen.push(function.range());
+            parts.extend(has_frame_at(&function, target).then(|| function.range()));
+        }
+    }
+    parts
+}
+
+fn has_frame_at(function: &Description, address: ElfAddress) -> bool {
+    let mut has_frame = false;
+    let _ = function.rows(&mut UnwindContext::new(), |row| {
+        has_frame = matches!(*row.cfa(), CfaRule::RegisterAndOffset { register, offset }
+            if register.0 != u16::from(SP) || offset > 16);
+        row.end_address() <= address.0
+    });
+    has_frame
 }

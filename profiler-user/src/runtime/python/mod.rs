@@ -31,7 +31,9 @@ const MARK_SHIFT: u32 = 56;
 impl Build for Python {
     fn describe(&self) -> String {
         let names = if self.minor < 11 { "function names" } else { "qualified names" };
-        format!("CPython 3.{}: {names}, files and lines", self.minor)
+        let is_slow = self.settings.changes.kind == 0;
+        let cost = if is_slow { ", at a higher cost than in the usual builds" } else { "" };
+        format!("CPython 3.{}: {names}, files and lines{cost}", self.minor)
     }
 
     fn attach(self: Arc<Self>, bias: u64) -> Box<dyn Runtime> {
