@@ -34,8 +34,9 @@ pub fn examine_process(pid: Pid) -> Result<Vec<Check>> {
         files.iter().filter(|file| file.id == executable.id || runtime::is_likely(file));
     let found =
         candidates.filter_map(|file| Some((file.path.display(), runtime::recognize(file)?))).next();
-    let is_readable =
-        mappings.iter().any(|mapping| Memory(pid).value::<u8>(mapping.range.start.0).is_some());
+    let is_readable = mappings
+        .iter()
+        .any(|mapping| Memory::of_process(pid).value::<u8>(mapping.range.start.0).is_some());
     let runtime = match found {
         Some((path, Ok(build))) if is_readable => {
             Check::ok("runtime", format!("{} ({path})", build.describe()))

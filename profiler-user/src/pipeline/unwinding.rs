@@ -118,7 +118,8 @@ impl Unwinding {
             let bytes = |item: &Item| match item {
                 Item::Sample(sample) => {
                     let raw = sample.raw.as_ref().map_or(0, |raw| 512 + raw.stack.bytes());
-                    raw + 16 * (sample.kernel.len() + sample.user.places.len())
+                    let overlays: usize = sample.overlays.iter().map(Overlay::bytes).sum();
+                    raw + overlays + 16 * (sample.kernel.len() + sample.user.places.len())
                 }
                 Item::Kernel(_) => 0,
             };
@@ -324,7 +325,7 @@ impl Unwinding {
                 &sample,
                 &user.places,
                 user.truncation.is_none(),
-                Memory(sample.subject.tid),
+                Memory::of(&sample.subject),
             )
         });
 

@@ -2,21 +2,35 @@
 
 use bytemuck::Pod;
 
-use crate::raw::Pid;
+use crate::raw::{Pid, Subject};
 
-/// Any thread of the process; its leader may have ended.
 #[derive(Clone, Copy)]
-pub struct Memory(pub Pid);
+pub struct Memory {
+    /// A thread may end right after its sample, and a process's first thread long before.
+    threads: [Pid; 2],
+}
 
 impl Memory {
+    pub fn of(subject: &Subject) -> Self {
+        Self { threads: [subject.tid, subject.pid] }
+    }
+
+    pub fn of_process(pid: Pid) -> Self {
+        Self { threads: [pid; 2] }
+    }
+
     /// Returns whether all of `into` was filled.
     pub fn read(self, address: u64, into: &mut [u8]) -> bool {
         let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
         let remote = libc::iovec { iov_base: address as _, iov_len: into.len() };
-        // SAFETY: the kernel writes only within `local`, and checks `remote`.
-        unsafe {
-            libc::process_vm_readv(self.0 as _, &local, 1, &remote, 1, 0) == into.len() as isize
+        for thread in self.threads {
+            // SAFETY: the kernel writes only within `local`, and checks `remote`.
+            let read = unsafe { libc::process_vm_readv(thread as _, &local, 1, &remote, 1, 0) };
+            if read >= 0 || std::io::Error::last_os_error().raw_os_error() != Some(libc::ESRCH) {
+                return read == into.len() as isize;
+            }
         }
+        false
     }
 
     pub fn value<T: Pod>(self, address: u64) -> Option<T> {

@@ -70,6 +70,13 @@ pub struct Overlay {
     pub frames: Vec<Arc<RuntimeFrame>>,
 }
 
+impl Overlay {
+    /// Without the frames, which are shared.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + 16 + size_of_val(&*self.frames)
+    }
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub struct RuntimeFrame {
     pub name: Arc<str>,

@@ -11,6 +11,7 @@ use crate::formats::go_pprof;
 use crate::support::folded::{MOSTLY, Profile, Stack};
 use crate::support::process::Process;
 use crate::support::record::{Recorded, Recording, record};
+use crate::support::runtime::assert_reaches_everything;
 use crate::support::scratch::Scratch;
 use crate::support::workload::{CHAIN, build_in, source, workload};
 
@@ -46,11 +47,11 @@ static JDKS: LazyLock<Vec<Jdk>> = LazyLock::new(|| {
 });
 
 impl Jdk {
-    /// Records `class` for some of its CPU time, once it has warmed up. An option that is not
-    /// a flag is a command to the compiler. `main` is always interpreted.
-    fn record(&self, class: &str, options: &str, arguments: &[&str]) -> Recorded {
+    /// Returns once it has warmed up. An option that is not a flag is a command to the compiler.
+    /// `main` is always interpreted.
+    fn start(&self, class: &str, options: &str) -> Process {
         println!("{} {class} {options}", self.home);
-        let options = ["quiet", "exclude,*::main", "-Xbatch", "-XX:-UsePerfData"]
+        let options = ["quiet", "exclude,*::main", "-Xbatch", "-XX:+PerfDisableSharedMem"]
             .into_iter()
             .chain(options.split(' '))
             .map(|word| match word.starts_with('-') {
@@ -61,12 +62,34 @@ impl Jdk {
         java.args(options).args(["-cp", &self.classes, &format!("example.{class}")]);
         let java = Process::spawn(java.arg(format!("{}/bridge.so", self.classes)));
         java.await_output("stdout", "ready");
-        let recording = Recording::start(&[&["-p", &java.pid()], arguments].concat());
-        recording.await_sampling();
-        java.await_cpu_time(Duration::from_millis(700));
-        recording.process.signal(libc::SIGINT);
-        recording.finish(0)
+        java
     }
+
+    fn record(&self, class: &str, options: &str, arguments: &[&str]) -> Recorded {
+        let java = self.start(class, options);
+        record_while(&java, arguments, |_| java.await_cpu_time(Duration::from_millis(700)))
+    }
+}
+
+fn record_while(java: &Process, arguments: &[&str], work: impl FnOnce(&Process)) -> Recorded {
+    let recording = Recording::start(&[&["-p", &java.pid()], arguments].concat());
+    recording.await_sampling();
+    work(&recording.process);
+    recording.process.signal(libc::SIGINT);
+    recording.finish(0)
+}
+
+/// Lets the profiler run and stops it in turn, so that it reads the JVM long after its samples.
+fn record_with_lag(java: &Process) -> Profile {
+    let stall = |profiler: &Process| {
+        for ms in [60, 90, 130, 170] {
+            java.await_cpu_time(Duration::from_millis(60));
+            profiler.signal(libc::SIGSTOP);
+            java.await_cpu_time(Duration::from_millis(ms));
+            profiler.signal(libc::SIGCONT);
+        }
+    };
+    record_while(java, &["-F", "199"], stall).profile
 }
 
 /// The frames above the launcher's call of `main`, with no package, if the stack is whole.
@@ -114,6 +137,31 @@ fn each_tier_gives_the_true_chain_with_files_and_lines() {
                 let place = format!(" example.Chain.{method} Chain.java:{line}");
                 assert!(locations.contains(&place), "no{place} in {locations}");
             }
+        }
+    }
+}
+
+#[test]
+fn a_jvm_with_its_usual_tiers_reaches_doctor_history_and_metrics() {
+    let names = ["main", "outer", "middle", "inner"].map(|name| format!("Chain.{name}"));
+    for jdk in &*JDKS {
+        let java = jdk.start("Chain", "-XX:+TieredCompilation");
+        let stored = assert_reaches_everything(&java, "HotSpot", "example.Chain.inner");
+        assert_exact(&stored.only(|stack| stack.has("example.Chain.main")), |frames| {
+            frames.iter().map(|frame| frame.split("_[").next().unwrap()).eq(&names)
+        });
+    }
+}
+
+#[test]
+fn young_collections_cost_a_late_profiler_no_names() {
+    for jdk in &*JDKS {
+        for collector in ["G1", "Parallel", "Serial"] {
+            let java = jdk.start("Litter", &format!("{INTERPRETER} -Xmn2m -XX:+Use{collector}GC"));
+            let profile = record_with_lag(&java).only(|stack| stack.has("call_stub_[j]"));
+            assert_exact(&profile, |frames| {
+                frames.first() == Some(&"Litter.main") && !frames.contains(&"[unknown]")
+            });
         }
     }
 }
@@ -176,27 +224,31 @@ fn a_deoptimized_frame_keeps_its_inlined_methods() {
 fn an_unloaded_class_never_lends_its_names() {
     let has = |stack: &Stack, part: &str| stack.user.iter().any(|frame| frame.contains(part));
     for jdk in &*JDKS {
-        for tier in [
-            format!("{INTERPRETER} -Dcalls=5000"),
-            format!("{C1} -Dcalls=60000 -XX:ReservedCodeCacheSize=3m exclude,example.Turns::*"),
+        let compiled = "-Dcalls=60000 -XX:ReservedCodeCacheSize=3m exclude,example.Turns::*";
+        for (options, is_late) in [
+            (format!("{INTERPRETER} -Dcalls=5000 -XX:+UseSerialGC -XX:-UsePerfData"), false),
+            (format!("{INTERPRETER} -Dcalls=5000 -XX:+UseSerialGC"), true),
+            (format!("{C1} {compiled} -XX:+UseSerialGC"), false),
+            (format!("{C2} {compiled} -XX:+UseG1GC"), true),
         ] {
             let files = Scratch::new();
-            let log = files.path("unloaded");
-            let options = format!("{tier} -XX:+UseSerialGC -Xlog:class+unload:file={log}");
-            let profile = jdk.record("Turns", &options, &[]).profile;
+            let options = format!("{options} -Xlog:class+unload:file={}", files.path("unloaded"));
+            let profile = match is_late {
+                true => record_with_lag(&jdk.start("Turns", &options)),
+                false => jdk.record("Turns", &options, &[]).profile,
+            };
             assert!(files.read("unloaded").contains("Turns$Blue"));
             for (caller, own, other) in
                 [("asPink", "$Pink.", "$Blue."), ("asBlue", "$Blue.", "$Pink.")]
             {
                 let turn = profile.only(|stack| has(stack, caller));
-                println!(
-                    "  {} of {} samples are named",
-                    turn.count(|stack| has(stack, own)),
-                    turn.total()
-                );
-                turn.assert_share(100.0, |stack| !has(stack, other));
+                let named = turn.count(|stack| has(stack, own));
+                println!("  {named} of {} samples are named", turn.total());
+                assert_eq!(turn.count(|stack| has(stack, other)), 0, "{turn}");
                 // A turn's first samples may be the last turn's, for all that can be known.
-                turn.assert_share(MOSTLY / 3.0, |stack| has(stack, own));
+                if !is_late {
+                    turn.assert_share(50.0, |stack| has(stack, own));
+                }
             }
         }
     }
@@ -304,7 +356,9 @@ mod peers {
                     frame.ends_with("_[j]") || frame.starts_with("com.sun.") || frame == "[unknown]"
                 })
             });
-            let whole = in_java.count(|stack| !stack.truncated && !stack.has("[unknown]"));
+            let is_whole = |stack: &Stack| !stack.truncated && !stack.has("[unknown]");
+            in_java.assert_share(EXACT, is_whole);
+            let whole = in_java.count(is_whole);
             println!("{home}: {whole} of {} Java stacks are whole and named", in_java.total());
 
             let print = ["print", "--stack-depth", "1", "--events", "jdk.ExecutionSample", &flight];

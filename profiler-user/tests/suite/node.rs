@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::support::folded::{Profile, Stack};
 use crate::support::process::{Process, run};
 use crate::support::record::{Recording, record};
+use crate::support::runtime::assert_reaches_everything;
 use crate::support::scratch::Scratch;
 use crate::support::workload::{build_in, source};
 
@@ -123,6 +124,19 @@ fn each_tier_gives_the_true_stack_with_its_lines() {
 }
 
 #[test]
+fn node_with_no_flags_reaches_doctor_history_and_metrics() {
+    for node in nodes() {
+        let files = Scratch::new();
+        let script = files.write("tiers.js", source("tiers.js"));
+        let process = Process::spawn(Command::new(&node).args([&script, "arithmetic"]));
+        process.await_output("stdout", "ready");
+        let stored = assert_reaches_everything(&process, "V8", "inner (tiers.js)");
+        let in_script = stored.only(|stack| has_part(stack, "(tiers.js)"));
+        assert_exact(&format!("{node}, no flags"), &in_script, has_chain);
+    }
+}
+
+#[test]
 fn function_without_a_frame_yet_keeps_its_caller() {
     for node in nodes() {
         let Run { settled, .. } = profile(&node, NOT_INLINING, "tiers.js", "brief");
@@ -142,7 +156,7 @@ fn names_hold_while_the_collector_moves_functions_and_code() {
         let Run { settled, .. } = profile(&node, flags, "tiers.js", "garbage");
         // Code that moves before it is read gives a frame marked unknown, and never a wrong one.
         println!("{node}, compaction: {} of {} samples", settled.count(has_chain), settled.total());
-        settled.assert_share(60.0, has_chain);
+        settled.assert_share(85.0, has_chain);
         settled.only(is_whole).assert_share(95.0, has_chain);
         settled.assert_share(5.0, |stack| has_part(stack, "MarkCompact"));
     }

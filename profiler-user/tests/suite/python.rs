@@ -4,11 +4,10 @@ use std::process::Command;
 
 use regex::Regex;
 
-use crate::support::agent::Agent;
 use crate::support::folded::{Profile, Stack};
-use crate::support::host::pilotlight;
 use crate::support::process::{Process, run};
 use crate::support::record::record;
+use crate::support::runtime::{assert_reaches_everything, diagnosis};
 use crate::support::scratch::Scratch;
 use crate::support::workload::{build_in, source};
 
@@ -148,9 +147,8 @@ fn doctor_names_each_version_and_finds_its_counter_of_changes() {
     for (python, minor) in pythons() {
         let script = Process::spawn(Command::new(python).args([CHAINS, "waiting", "0"]));
         script.await_output("stdout", "ready");
-        let found = run(pilotlight().args(["doctor", "-p", &script.pid()])).stdout;
-        let line = found.lines().find(|line| line.starts_with("ok    runtime")).unwrap_or_default();
-        assert!(line.contains(&format!("CPython 3.{minor}:")) && !line.contains("cost"), "{found}");
+        let line = diagnosis(&script);
+        assert!(line.contains(&format!("CPython 3.{minor}:")) && !line.contains("cost"), "{line}");
     }
 }
 
@@ -192,17 +190,8 @@ fn running_interpreter_reaches_history_and_metrics() {
     let script =
         Process::spawn(Command::new(python).args([CHAINS, "waiting", "0", "plain", "300000"]));
     script.await_output("stdout", "ready");
-    let data = Scratch::new();
-    let agent =
-        Agent::start_in(data.folder(), &["-F", "199", "--window", "200ms", "-p", &script.pid()]);
     script.send_newline();
-    agent.await_metrics(|metrics| {
-        metrics.sum("pilotlight_function_cpu_seconds_total", &[r#"function="burn (chains.py)""#])
-            > 0.2
-    });
-    agent.stop();
-    let stored = run(pilotlight().args(["query", "--data-dir", data.folder(), "-o", "-"]));
-    Profile::parse(&stored.assert_status(0).stdout)
+    assert_reaches_everything(&script, "CPython", "burn (chains.py)")
         .assert_share(95.0, |stack| stack.has("plain (chains.py)"));
 }
 

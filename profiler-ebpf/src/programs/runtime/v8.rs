@@ -86,7 +86,7 @@ extern "C" fn read_v8_frame(area: u32) -> i32 {
     if size > MAX_FRAME_BYTES || !fp.is_multiple_of(8) {
         return 0;
     }
-    let Some([offset, _, _, function, context, caller_fp, caller_pc]) =
+    let Some([offset, bytecode, _, function, context, caller_fp, caller_pc]) =
         read_words(fp.wrapping_sub(BYTECODE_OFFSET_SLOT))
     else {
         return 0;
@@ -100,7 +100,8 @@ extern "C" fn read_v8_frame(area: u32) -> i32 {
     let fields = read_words(shared.wrapping_add(settings.shared_script)).unwrap_or_default();
     let identity = identity(fields, read_word(fields[0].wrapping_add(settings.script_id)));
     // A small integer is the upper half of its word.
-    let has_offset = size >= BYTECODE_OFFSET_SLOT && offset & !(0xffff << 32) == 0;
+    let has_offset =
+        size >= BYTECODE_OFFSET_SLOT && is_object(bytecode) && offset & !(0xffff << 32) == 0;
     let offset = if has_offset { (offset >> 32) as u16 } else { 0 };
     note(scratch, shared ^ identity << 16 ^ pc >> 8);
     push(scratch, Frame::new(pc, hash_at(pc), shared, identity, offset).0).into()

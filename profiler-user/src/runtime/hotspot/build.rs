@@ -19,6 +19,13 @@ pub struct HotSpot {
     pub notice: Once,
 }
 
+impl HotSpot {
+    pub fn give_notice(&self, cause: &str) {
+        let major = self.major;
+        self.notice.call_once(|| log::warn!("HotSpot {major} shows only native frames: {cause}"));
+    }
+}
+
 pub fn recognize(image: &Image) -> Option<Recognized> {
     image.symbol(&format!("{PREFIX}{}", SYMBOLS[0]))?;
     Some(examine(image).map(|build| Arc::new(build) as _))

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::collections::Lull;
 use super::compiled::Compiled;
 use super::offsets::Offsets;
 use super::peek::{Object, Peek};
@@ -36,7 +37,6 @@ pub struct CodeCache {
 
 pub struct Blob {
     identity: Identity,
-
     pub code: Range<u64>,
     /// With the return address; 0 where the frame has no fixed size.
     pub frame_bytes: u64,
@@ -97,10 +97,12 @@ impl CodeCache {
     fn known(&mut self, address: u64, reader: Reader) -> Option<u64> {
         let (&block, (blob, tenancy)) = self.blobs.range_mut(..=address).next_back()?;
         (address < blob.identity.end).then_some(())?;
-        if tenancy.needs_a_look(reader.sampled_ns) {
-            let is_compiled = blob.identity.compile_id.is_some();
+        let is_compiled = blob.identity.compile_id.is_some();
+        // Some stubs are freed with no collection.
+        let lull = if is_compiled { reader.lull } else { Lull::default() };
+        if tenancy.needs_a_look(reader.sampled_ns, lull) {
             (Header::read(block, is_compiled, reader)?.identity == blob.identity).then_some(())?;
-            tenancy.renew(reader.started_ns);
+            tenancy.renew(reader.sampled_ns, reader.started_ns, lull);
         }
         Some(block)
     }
@@ -116,7 +118,7 @@ impl CodeCache {
         let overlapped: Vec<u64> = overlapped.map(|(&start, _)| start).collect();
         let previous = overlapped.iter().filter_map(|start| self.blobs.remove(start));
         let previous = previous.map(|(_, tenancy)| tenancy);
-        let tenancy = reader.begin_tenancy(reader.build.has_sweeper, previous);
+        let tenancy = Tenancy::begin(reader.end_look(), reader.build.has_sweeper, previous);
         self.blobs.insert(block, (blob, tenancy));
         self.bytes += BLOB_BYTES;
         Some(block)

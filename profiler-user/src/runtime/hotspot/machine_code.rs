@@ -81,6 +81,14 @@ impl<'a> MachineCode<'a> {
             .any(|call| call.mnemonic() == Mnemonic::Call && call.next_ip() == address)
     }
 
+    /// The entry of a method that may no longer be entered is overwritten with a jump. What the
+    /// first instructions had done to the stack is then lost.
+    pub fn in_overwritten_prologue(&mut self, entry: u64, pc: u64) -> bool {
+        const USUAL_PROLOGUE_BYTES: u64 = 12;
+        (1..USUAL_PROLOGUE_BYTES).contains(&pc.wrapping_sub(entry))
+            && self.at(entry).is_some_and(|first| first.mnemonic() == Mnemonic::Jmp)
+    }
+
     /// The shape at `pc`, if the code from `entry` has not finished its frame by then.
     pub fn in_prologue(&mut self, entry: u64, pc: u64, frame_bytes: u64) -> Option<Shape> {
         (pc.checked_sub(entry)? < MAX_PROLOGUE_BYTES).then_some(())?;
@@ -94,7 +102,6 @@ impl<'a> MachineCode<'a> {
                 let saved_bp = has_saved_bp.then(|| return_address.plus(-8));
                 return Some(Shape { return_address, saved_bp });
             }
-            // The entry of a method that may no longer be entered is overwritten with a jump.
             if this.ip() == entry && this.mnemonic() == Mnemonic::Jmp {
                 return None;
             }
@@ -286,21 +293,21 @@ mod tests {
     }
 
     proptest! {
-            #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::seeded())]
 
-            /// `with_code` panics at a read outside the blob.
-            #[test]
-            fn any_bytes_are_read_only_within_their_blob(bytes: Vec<u8>, offset in 0..100u64) {
-                let pc = START + offset;
-                with_code(&bytes, |code| {
-                    code.in_prologue(START, pc, 64);
-                    code.in_epilogue(pc);
-                    code.by_way_out(pc);
-                    code.has_yet_to_note_sp(pc);
-                    code.follows_a_call(pc);
-    assert!(code.likely_path(pc).all(|this| this.ip() >= START));
-                    assert!(code.at(pc).is_none_or(|this| this.next_ip() <= code.extent.end));
-                });
-            }
+        /// `with_code` panics at a read outside the blob.
+        #[test]
+        fn any_bytes_are_read_only_within_their_blob(bytes: Vec<u8>, offset in 0..100u64) {
+            let pc = START + offset;
+            with_code(&bytes, |code| {
+                code.in_prologue(START, pc, 64);
+                code.in_epilogue(pc);
+                code.by_way_out(pc);
+                code.has_yet_to_note_sp(pc);
+                code.follows_a_call(pc);
+                assert!(code.likely_path(pc).all(|this| this.ip() >= START));
+                assert!(code.at(pc).is_none_or(|this| this.next_ip() <= code.extent.end));
+            });
         }
+    }
 }

@@ -83,14 +83,17 @@ impl Methods {
             *self = Self::default();
         }
         let known = self.by_address.get_mut(&address);
-        if known.as_ref().is_none_or(|known| known.tenancy.needs_a_look(reader.sampled_ns)) {
+        let Reader { sampled_ns, lull, .. } = reader;
+        if known.as_ref().is_none_or(|known| known.tenancy.needs_a_look(sampled_ns, lull)) {
             let identity = Identity::read(address, reader)?;
             match known {
-                Some(known) if known.identity == identity => known.tenancy.renew(reader.started_ns),
+                Some(known) if known.identity == identity => {
+                    known.tenancy.renew_reloadable(reader.end_look())
+                }
                 previous => {
                     let previous = previous.map(|previous| previous.tenancy);
-                    let method =
-                        Method::read(identity, reader.begin_tenancy(false, previous), reader)?;
+                    let tenancy = Tenancy::begin(reader.end_look(), false, previous);
+                    let method = Method::read(identity, tenancy, reader)?;
                     let file_bytes = method.file.len();
                     self.bytes +=
                         METHOD_BYTES + 2 * method.name.len() + file_bytes + method.lines.bytes();
@@ -99,7 +102,7 @@ impl Methods {
             }
         }
         let method = self.by_address.get_mut(&address)?;
-        method.tenancy.covers(reader.sampled_ns).then_some((method, &mut self.bytes))
+        method.tenancy.covers(sampled_ns).then_some((method, &mut self.bytes))
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod build;
 mod code_cache;
+mod collections;
 mod compiled;
 mod frame;
 mod interpreter;
@@ -34,18 +35,19 @@ use crate::unwind::recipe::RegisterFile;
 use crate::unwind::{Place, Stepper};
 use build::HotSpot;
 use code_cache::CodeCache;
+use collections::{Collections, Lull};
 use frame::{Frame, Stuck};
 use offsets::Offsets;
 use peek::Peek;
 use reader::Reader;
 use structs::{Exports, Structs};
-use tenancy::Collections;
 use walk::Walker;
 
 pub const KIND: Kind = Kind { is_likely: |name| name == "libjvm.so", recognize: build::recognize };
 
 /// Between attempts to read the tables, which take some thousand reads.
 const RETRY_NS: u64 = SECOND_NS / 10;
+const MAX_ATTEMPTS: u32 = 20;
 
 impl Build for HotSpot {
     fn describe(&self) -> String {
@@ -62,6 +64,8 @@ impl Build for HotSpot {
             exports,
             started: None,
             retry_ns: 0,
+            attempts: 0,
+            lull: Lull::default(),
             collections: Collections::default(),
             overlays: Vec::new(),
         })
@@ -73,20 +77,38 @@ struct Jvm {
     exports: Exports,
     started: Option<(Offsets, Walker)>,
     retry_ns: u64,
+    attempts: u32,
     collections: Collections,
-    /// Of the sample that is being unwound.
+    /// This and the next are of the sample that is being unwound.
+    lull: Lull,
     overlays: Vec<Overlay>,
 }
 
 impl Jvm {
-    /// Fails until the JVM has a code cache, and once it has ended.
+    /// Reads what is still missing. A JVM that is starting has yet to make some of it.
+    fn catch_up(&mut self, time_ns: u64, peek: Peek) {
+        let is_complete = self.started.is_some() && self.collections.knows_old_from_young();
+        if is_complete || self.attempts >= MAX_ATTEMPTS || time_ns < self.retry_ns {
+            return;
+        }
+        (self.retry_ns, self.attempts) = (time_ns + RETRY_NS, self.attempts + 1);
+        if self.started.is_none() {
+            self.started = self.read_tables(peek);
+        }
+        let is_alive = || peek.u64(self.exports[0], 0).is_some();
+        match &self.started {
+            Some((offsets, _)) => self.collections.look_for_counters(offsets, peek),
+            None if self.attempts >= MAX_ATTEMPTS && is_alive() => {
+                self.build.give_notice("its tables cannot be read")
+            }
+            None => {}
+        }
+    }
+
     fn read_tables(&mut self, peek: Peek) -> Option<(Offsets, Walker)> {
         let offsets = Offsets::new(&Structs::read(&self.exports, peek)?).inspect_err(|missing| {
-            self.retry_ns = u64::MAX;
-            self.build.notice.call_once(|| {
-                let major = self.build.major;
-                log::warn!("HotSpot {major} shows only native frames: its tables lack {missing}")
-            });
+            self.attempts = MAX_ATTEMPTS;
+            self.build.give_notice(&format!("its tables lack {missing}"));
         });
         let offsets = offsets.ok()?;
         let walker = Walker::new(CodeCache::read(&offsets, peek)?);
@@ -101,30 +123,26 @@ impl Stepper for Jvm {
         time_ns: u64,
         registers: &mut RegisterFile,
     ) -> Option<Step> {
-        let memory = Memory(sample.subject.tid);
-        // A thread may end right after its sample, and a process's first thread long before.
-        let read = |address, into: &mut [u8]| {
-            memory.read(address, into) || Memory(sample.subject.pid).read(address, into)
-        };
+        let memory = Memory::of(&sample.subject);
+        let read = |address, into: &mut [u8]| memory.read(address, into);
         let peek = Peek(&read);
-        if self.started.is_none() && time_ns >= self.retry_ns {
-            self.retry_ns = time_ns + RETRY_NS;
-            self.started = self.read_tables(peek);
+        let is_first_step = self.overlays.is_empty();
+        if is_first_step {
+            self.catch_up(time_ns, peek);
         }
         let (offsets, walker) = self.started.as_mut()?;
-        let (build, collections) = (&*self.build, &self.collections);
+        if is_first_step {
+            self.lull = self.collections.look(offsets, peek, monotonic_ns);
+        }
         let reader = Reader {
             peek,
-            build,
+            build: &self.build,
             offsets,
-            collections,
+            collections: &self.collections,
             sampled_ns: time_ns,
             started_ns: monotonic_ns(),
+            lull: self.lull,
         };
-        // This look vouches for what later samples find.
-        if self.overlays.is_empty() {
-            reader.look_at_collections();
-        }
         let entry = sample.user.last()?;
         let frame =
             Frame::new(entry.address().0, entry.is_interrupted(), registers, &sample.stack)?;

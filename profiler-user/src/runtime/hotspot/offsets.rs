@@ -5,6 +5,29 @@ use super::structs::Structs;
 /// No object that we read is larger, so sums of offsets cannot overflow.
 const MAX_OFFSET: u64 = 4096;
 
+/// Of the performance counters, which we can do without.
+pub struct PerfOffsets {
+    pub prologue_at: u64,
+    pub first_entry: u64,
+    pub entry_count: u64,
+    pub entry_length: u64,
+    pub entry_name: u64,
+    pub entry_data: u64,
+}
+
+impl PerfOffsets {
+    fn new(structs: &Structs) -> Result<Self, &'static str> {
+        Ok(Self {
+            prologue_at: structs.get("PerfMemory::_prologue")?,
+            first_entry: structs.get("PerfDataPrologue::entry_offset")?,
+            entry_count: structs.get("PerfDataPrologue::num_entries")?,
+            entry_length: structs.get("PerfDataEntry::entry_length")?,
+            entry_name: structs.get("PerfDataEntry::name_offset")?,
+            entry_data: structs.get("PerfDataEntry::data_offset")?,
+        })
+    }
+}
+
 macro_rules! offsets {
     (
         within_objects { $($offset:ident = $($offset_name:literal)|+,)* }
@@ -13,12 +36,13 @@ macro_rules! offsets {
         pub struct Offsets {
             $(pub $offset: u64,)*
             $(pub $other: u64,)*
+            pub perf: Option<PerfOffsets>,
         }
 
         impl Offsets {
             #[cfg(test)]
             pub fn from_fn(mut next: impl FnMut() -> u64) -> Self {
-                Self { $($offset: next(),)* $($other: next(),)* }
+                Self { $($offset: next(),)* $($other: next(),)* perf: None }
             }
 
             /// The error is the name of what is missing or out of bounds.
@@ -30,6 +54,7 @@ macro_rules! offsets {
                 Ok(Self {
                     $($offset: small(&[$($offset_name),+])?,)*
                     $($other: structs.get($other_name)?,)*
+                    perf: PerfOffsets::new(structs).ok(),
                 })
             }
         }

@@ -1,9 +1,10 @@
 //! What every part needs to read the JVM on behalf of one sample.
 
 use super::build::HotSpot;
+use super::collections::{Collections, Lull};
 use super::offsets::Offsets;
 use super::peek::Peek;
-use super::tenancy::{Collections, Tenancy};
+use super::tenancy::Look;
 use crate::clock::monotonic_ns;
 
 #[derive(Clone, Copy)]
@@ -15,23 +16,15 @@ pub struct Reader<'a> {
     pub sampled_ns: u64,
     /// After the sample, and before any read for it.
     pub started_ns: u64,
+    /// As of then too.
+    pub lull: Lull,
 }
 
 impl Reader<'_> {
-    /// Since when no collection has begun.
-    pub fn look_at_collections(self) -> u64 {
-        let heap = self.peek.u64(self.offsets.java_heap_at, 0);
-        let count = heap.and_then(|heap| self.peek.u32(heap, self.offsets.java_heap_collections));
-        self.collections.observe(count, monotonic_ns())
-    }
-
     /// For an object that has just been read.
-    pub fn begin_tenancy(
-        self,
-        may_be_swept: bool,
-        previous: impl IntoIterator<Item = Tenancy>,
-    ) -> Tenancy {
-        let uncollected_since_ns = self.look_at_collections();
-        Tenancy::begin(monotonic_ns(), uncollected_since_ns, may_be_swept, previous)
+    pub fn end_look(self) -> Look {
+        let Self { sampled_ns, started_ns, lull: before, .. } = self;
+        let after = self.collections.look(self.offsets, self.peek, monotonic_ns);
+        Look { sampled_ns, started_ns, ended_ns: monotonic_ns(), before, after }
     }
 }

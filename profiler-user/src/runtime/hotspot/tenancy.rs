@@ -3,7 +3,7 @@
 //! A method that ran in a sample is freed only by a collection that begins later. So is its
 //! compiled code, except in JDK 17, where a sweeper does that in two passes of its own.
 
-use std::cell::Cell;
+use super::collections::Lull;
 
 const MILLISECOND_NS: u64 = 1_000_000;
 /// Too short for a method to return, be collected, and have a successor at its address.
@@ -12,20 +12,17 @@ const PROMPT_NS: u64 = 10 * MILLISECOND_NS;
 const SWEEPS_NS: u64 = 500 * MILLISECOND_NS;
 /// A previous tenant that was seen this shortly before a sample may be the one that ran.
 const RECENT_NS: u64 = 1000 * MILLISECOND_NS;
+/// Between looks in one lull. The old versions of redefined methods are freed just after it begins.
+const MAX_TRUST_NS: u64 = 1000 * MILLISECOND_NS;
 
-/// The JVM's count of collections, and since when it is known to have stood there.
-#[derive(Default)]
-pub struct Collections(Cell<(u32, u64)>);
-
-impl Collections {
-    /// Takes the count as it was just before `now_ns`, and returns since when none has begun.
-    pub fn observe(&self, count: Option<u32>, now_ns: u64) -> u64 {
-        let Some(count) = count else { return now_ns };
-        if self.0.get().0 != count {
-            self.0.set((count, now_ns));
-        }
-        self.0.get().1
-    }
+/// One reading of an object, on behalf of one sample.
+#[derive(Clone, Copy)]
+pub struct Look {
+    pub sampled_ns: u64,
+    pub started_ns: u64,
+    pub ended_ns: u64,
+    pub before: Lull,
+    pub after: Lull,
 }
 
 /// When an object was seen at its address.
@@ -33,36 +30,57 @@ impl Collections {
 pub struct Tenancy {
     first_seen_ns: u64,
     last_seen_ns: u64,
+    last_seen_in: Option<u64>,
+    /// It ran in that lull, so no collection has freed it while that lasts.
+    ran_in: Option<u64>,
     /// Nothing here was freed from then until it was first seen.
     undisturbed_since_ns: u64,
     previous_tenant_seen_ns: Option<u64>,
+    /// Something other than a collection may free it.
+    may_be_swept: bool,
 }
 
 impl Tenancy {
-    pub fn begin(
-        now_ns: u64,
-        uncollected_since_ns: u64,
-        may_be_swept: bool,
-        previous: impl IntoIterator<Item = Self>,
-    ) -> Self {
+    pub fn begin(look: Look, may_be_swept: bool, previous: impl IntoIterator<Item = Self>) -> Self {
         let previous_tenant_seen_ns = previous.into_iter().map(|other| other.last_seen_ns).max();
         let sweeps_ns = if previous_tenant_seen_ns.is_some() { PROMPT_NS } else { SWEEPS_NS };
-        let unswept_since_ns = if may_be_swept { now_ns.saturating_sub(sweeps_ns) } else { 0 };
-        Self {
-            first_seen_ns: now_ns,
-            last_seen_ns: now_ns,
-            undisturbed_since_ns: uncollected_since_ns.max(unswept_since_ns),
+        let unswept_since_ns =
+            if may_be_swept { look.ended_ns.saturating_sub(sweeps_ns) } else { 0 };
+        let mut tenancy = Self {
+            first_seen_ns: look.ended_ns,
+            last_seen_ns: 0,
+            last_seen_in: None,
+            ran_in: None,
+            undisturbed_since_ns: look.after.since_ns.max(unswept_since_ns),
             previous_tenant_seen_ns,
+            may_be_swept,
+        };
+        tenancy.renew(look.sampled_ns, look.started_ns, look.before);
+        tenancy
+    }
+
+    /// One look serves all samples that were taken before it, and those of the lull in which it ran.
+    pub fn needs_a_look(self, sampled_ns: u64, lull: Lull) -> bool {
+        let is_held = !self.may_be_swept
+            && self.ran_in.is_some_and(|number| Some(number) == lull.number)
+            && sampled_ns.saturating_sub(self.last_seen_ns) < MAX_TRUST_NS;
+        self.last_seen_ns < sampled_ns && !is_held
+    }
+
+    /// For an object that was found again, and that nothing else can look like.
+    pub fn renew(&mut self, sampled_ns: u64, seen_ns: u64, lull: Lull) {
+        (self.last_seen_ns, self.last_seen_in) = (seen_ns, lull.number);
+        self.ran_in = lull.number.filter(|_| lull.since_ns <= sampled_ns);
+    }
+
+    /// The same, for a method. Two collections are enough for its class to go, for another to come
+    /// and go, and for the first to be loaded again.
+    pub fn renew_reloadable(&mut self, look: Look) {
+        let lulls = self.last_seen_in.zip(look.after.number);
+        if lulls.is_none_or(|(then, now)| now.wrapping_sub(then) >= 2) {
+            (self.first_seen_ns, self.undisturbed_since_ns) = (look.ended_ns, look.after.since_ns);
         }
-    }
-
-    /// One look serves all samples that were taken before it.
-    pub fn needs_a_look(self, sampled_ns: u64) -> bool {
-        self.last_seen_ns < sampled_ns
-    }
-
-    pub fn renew(&mut self, seen_ns: u64) {
-        self.last_seen_ns = seen_ns;
+        self.renew(look.sampled_ns, look.started_ns, look.before);
     }
 
     pub fn covers(self, sampled_ns: u64) -> bool {
@@ -78,9 +96,21 @@ impl Tenancy {
 mod tests {
     use super::*;
 
+    fn ns(ms: u64) -> u64 {
+        ms * MILLISECOND_NS
+    }
+
+    fn lull(number: u64, since_ms: u64) -> Lull {
+        Lull { number: Some(number), since_ns: ns(since_ms) }
+    }
+
+    fn look(sampled_ms: u64, seen_ms: u64, lull: Lull) -> Look {
+        let (sampled_ns, seen_ns) = (ns(sampled_ms), ns(seen_ms));
+        Look { sampled_ns, started_ns: seen_ns, ended_ns: seen_ns, before: lull, after: lull }
+    }
+
     #[test]
     fn a_tenant_covers_only_samples_that_cannot_be_another_s() {
-        let ns = |ms: u64| ms * MILLISECOND_NS;
         // Each tenant is first seen at 5000.
         for (uncollected_since, may_be_swept, previous_seen, sampled, expected) in [
             (5000, false, None, 4997, true),
@@ -93,16 +123,36 @@ mod tests {
             (2000, true, None, 4900, true),
             (2000, true, Some(4800), 4900, false),
         ] {
-            let previous = previous_seen.map(|ms| Tenancy::begin(ns(ms), 0, false, None));
-            let tenancy = Tenancy::begin(ns(5000), ns(uncollected_since), may_be_swept, previous);
+            let previous =
+                previous_seen.map(|ms| Tenancy::begin(look(ms, ms, lull(0, 0)), false, None));
+            let look = look(sampled, 5000, lull(1, uncollected_since));
+            let tenancy = Tenancy::begin(look, may_be_swept, previous);
             assert_eq!(tenancy.covers(ns(sampled)), expected, "{tenancy:?} at {sampled}");
         }
     }
 
     #[test]
-    fn a_new_or_unreadable_count_of_collections_vouches_for_nothing_before_it() {
-        let collections = Collections::default();
-        let looks = [(Some(0), 10), (Some(2), 20), (None, 30), (Some(2), 40)];
-        assert_eq!(looks.map(|(count, now)| collections.observe(count, now)), [0, 20, 30, 20]);
+    fn a_method_that_may_have_left_and_come_back_does_not_cover_the_time_between() {
+        for (collections, expected) in [(1, true), (2, false)] {
+            let mut tenancy = Tenancy::begin(look(100, 101, lull(0, 0)), false, None);
+            tenancy.renew_reloadable(look(200, 300, lull(collections, 300)));
+            assert_eq!(tenancy.covers(ns(200)), expected);
+        }
+    }
+
+    #[test]
+    fn only_what_ran_in_this_lull_is_spared_a_look() {
+        // Each is sampled at 100 and read at 120.
+        for (lull_since, may_be_swept, now, sampled, expected) in [
+            (50, false, lull(1, 50), 500, false),
+            (50, false, lull(1, 50), 2000, true),
+            (50, false, lull(2, 400), 500, true),
+            (50, false, Lull::default(), 500, true),
+            (50, true, lull(1, 50), 500, true),
+            (110, false, lull(1, 110), 500, true),
+        ] {
+            let tenancy = Tenancy::begin(look(100, 120, lull(1, lull_since)), may_be_swept, None);
+            assert_eq!(tenancy.needs_a_look(ns(sampled), now), expected, "{tenancy:?} in {now:?}");
+        }
     }
 }

@@ -50,8 +50,8 @@ proptest! {
         let (coding, notice) = (Coding::WithZeros, Once::new());
         let build = HotSpot { major: 17, coding, has_sweeper: true, exports, notice };
         let (peek, collections) = (Peek(&read), &Collections::default());
-        let (sampled_ns, started_ns) = (u64::MAX, u64::MAX);
-        let reader = Reader { peek, build: &build, offsets: &offsets, collections, sampled_ns, started_ns };
+        let (sampled_ns, started_ns, lull) = (u64::MAX, u64::MAX, Lull::default());
+        let reader = Reader { peek, build: &build, offsets: &offsets, collections, sampled_ns, started_ns, lull };
 
         let structs = Structs::read(&exports, peek);
         prop_assert!(structs.is_none_or(|structs| Offsets::new(&structs).is_err()));

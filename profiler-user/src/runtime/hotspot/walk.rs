@@ -1,5 +1,6 @@
 //! Names one frame in the code cache, and steps out of it to a caller that has been checked.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use super::code_cache::{CodeCache, Contents, stub_frame};
@@ -16,7 +17,7 @@ pub struct Walker {
     code_cache: CodeCache,
     methods: Methods,
     /// Read when it first runs, as the JVM makes it after other code.
-    interpreter: Option<Interpreter>,
+    interpreter: OnceCell<Option<Interpreter>>,
     /// Where Java returns to the stub through which C++ calls it; 0 until that exists.
     call_stub_return: u64,
     call_stub: Arc<RuntimeFrame>,
@@ -34,7 +35,7 @@ impl Walker {
         Self {
             code_cache,
             methods: Methods::default(),
-            interpreter: None,
+            interpreter: OnceCell::new(),
             call_stub_return: 0,
             call_stub: stub_frame("call_stub"),
             between_methods: stub_frame("Interpreter"),
@@ -73,10 +74,8 @@ impl Walker {
         let mut code = MachineCode::new(blob.code.clone(), reader.peek);
         match &mut blob.contents {
             Contents::Interpreter => {
-                if self.interpreter.is_none() {
-                    self.interpreter = Interpreter::read(reader);
-                }
-                let Some(interpreter) = &self.interpreter else {
+                let Some(interpreter) = self.interpreter.get_or_init(|| read_interpreter(reader))
+                else {
                     return (None, Err(Stuck::Unsure), true);
                 };
                 let (running, caller) = interpreter.step(frame, &mut self.methods, reader);
@@ -86,6 +85,13 @@ impl Walker {
                     Running::Unknown => None,
                 };
                 (frames, caller, true)
+            }
+            Contents::Compiled(compiled)
+                if frame.is_interrupted
+                    && code.in_overwritten_prologue(compiled.entry, frame.pc) =>
+            {
+                let own = compiled.own_frame(&mut self.methods, reader);
+                (own.map(|own| vec![own]), Err(Stuck::Unsure), true)
             }
             Contents::Compiled(compiled) => {
                 let whole = Shape::whole(blob.frame_bytes);
@@ -145,6 +151,15 @@ impl Walker {
             Contents::Adapter(_) | Contents::Stub(_) => follows_a_call(),
         }
     }
+}
+
+fn read_interpreter(reader: Reader) -> Option<Interpreter> {
+    let interpreter = Interpreter::read(reader);
+    let is_alive = || reader.peek.u64(reader.offsets.interpreter_at, 0).is_some();
+    if interpreter.is_none() && is_alive() {
+        reader.build.give_notice("its interpreter is not the usual one");
+    }
+    interpreter
 }
 
 /// The shape of a compiled method's frame, wherever it may not be whole.

@@ -44,10 +44,12 @@ fn interned_strings(image: &Image) -> Option<Changes> {
     })
 }
 
-/// `_Py_next_func_version` is not exported, but it is the only variable that making code writes.
+/// `_Py_next_func_version` is not exported, but it is the only variable that making code writes,
+/// beside the count of references to the type.
 fn next_serial(image: &Image) -> Option<Changes> {
     let mut written = variables_of(image, "_PyCode_New")?;
-    written.retain(|variable| variable.is_written);
+    let code_type = image.symbol("PyCode_Type")?.start.0;
+    written.retain(|variable| variable.is_written && variable.address != code_type);
     written.dedup();
     let [Variable { address, bytes: 4, .. }] = written[..] else { return None };
     Some(Changes { kind: changes::CODE_IN_FILE, place: address, dict_type: 0 })

@@ -115,6 +115,11 @@ impl FrameCache {
         Some(compiled)
     }
 
+    /// Whether [`Self::compiled`] found the instructions unchanged, and no header before them.
+    pub fn is_outside_compiled_code(&self, (entry, hash): Spot, frame: Frame) -> bool {
+        matches!(self.compiled.get(&(entry.0, hash, frame.identity())), Some(None))
+    }
+
     fn name(&mut self, isolate: Isolate, calls: &[Call]) -> Option<Compiled> {
         let (mut owner, mut frames) = (0, Frames::new());
         for (index, &(shared, script_offset)) in calls.iter().enumerate() {

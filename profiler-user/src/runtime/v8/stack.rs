@@ -86,16 +86,19 @@ impl Stack<'_> {
     /// `spot` is where the frame is, if that is in generated code.
     fn named(&mut self, frame: Frame, spot: Option<Spot>) -> Frames {
         let Some(spot) = spot else { return self.alone(frame) };
-        self.in_code(frame, spot).unwrap_or_else(|| {
-            let mut frames = self.alone(frame);
-            // Optimized code that has moved took with it what was inlined there.
-            if frames.first().is_some_and(|frame| frame.kind == FrameKind::Jit)
-                && !is_baseline(self.isolate, spot.0, spot.1)
-            {
-                frames.insert(0, RuntimeFrame::unknown());
-            }
-            frames
-        })
+        if let Some(frames) = self.in_code(frame, spot) {
+            return frames;
+        }
+        // Optimized code may keep any number where the interpreter has its offset.
+        let may_interpret = self.cache.is_outside_compiled_code(spot, frame);
+        let mut frames = self.alone_if(may_interpret, frame);
+        // Optimized code that has moved took with it what was inlined there.
+        if frames.first().is_some_and(|frame| frame.kind == FrameKind::Jit)
+            && !is_baseline(self.isolate, spot.0, spot.1)
+        {
+            frames.insert(0, RuntimeFrame::unknown());
+        }
+        frames
     }
 
     /// If `spot` is in the code of the frame's function.
@@ -110,10 +113,16 @@ impl Stack<'_> {
 
     /// The frame's function without its code. Empty for a function of V8's own.
     fn alone(&mut self, frame: Frame) -> Frames {
+        self.alone_if(true, frame)
+    }
+
+    fn alone_if(&mut self, may_interpret: bool, frame: Frame) -> Frames {
         match self.cache.functions.get(self.isolate, frame.shared(), frame.identity()) {
             None => vec![RuntimeFrame::unknown()],
             Some(Function::Builtin) => Frames::new(),
-            Some(Function::Scripted(function)) if self.isolate.build.may_interpret(frame) => {
+            Some(Function::Scripted(function))
+                if may_interpret && self.isolate.build.may_interpret(frame) =>
+            {
                 vec![self.cache.interpreted(self.isolate, frame, &function)]
             }
             Some(Function::Scripted(function)) => {

@@ -10,6 +10,7 @@ pub mod host;
 pub mod http;
 pub mod process;
 pub mod record;
+pub mod runtime;
 pub mod scratch;
 pub mod stand_in;
 pub mod terminal;
