@@ -97,11 +97,12 @@ fn each_tier_gives_the_true_stack_with_its_lines() {
     // A name, V8's flags, and the kind that `inner` then has. A Node that was built without Maglev
     // stays in Sparkplug.
     let tiers = [
-        ("interpreter", "--no-sparkplug --no-maglev --no-turbofan".to_owned(), ""),
-        ("Sparkplug", "--always-sparkplug --no-maglev --no-turbofan".to_owned(), "_[j]"),
-        ("Maglev", format!("--maglev --no-turbofan {NOT_INLINING}"), "_[j]"),
-        ("TurboFan", format!("--no-maglev {NOT_INLINING}"), "_[j]"),
-        ("inlined", "--no-maglev".to_owned(), "_[i]"),
+        ("interpreter", "--no-sparkplug --no-maglev --no-turbofan".to_owned(), Some("")),
+        ("Sparkplug", "--always-sparkplug --no-maglev --no-turbofan".to_owned(), Some("_[j]")),
+        ("Maglev", format!("--maglev --no-turbofan {NOT_INLINING}"), Some("_[j]")),
+        ("Maglev, inlining", "--maglev --no-turbofan".to_owned(), None),
+        ("TurboFan", format!("--no-maglev {NOT_INLINING}"), Some("_[j]")),
+        ("inlined", "--no-maglev".to_owned(), Some("_[i]")),
     ];
     let script = source("tiers.js");
     let lines = CHAIN.map(|name| {
@@ -112,13 +113,16 @@ fn each_tier_gives_the_true_stack_with_its_lines() {
     for node in nodes() {
         let version = run(Command::new(&node).arg("--version")).stdout;
         for (tier, flags, kind) in &tiers {
-            // In Node 24, Maglev records no positions.
-            let has_lines = *tier != "Maglev" || !version.starts_with("v24");
+            // In Node 24, Maglev records where its calls are, and nothing between them.
+            let lines =
+                if tier.starts_with("Maglev") && version.starts_with("v24") { 3 } else { 4 };
             let Run { all, settled } = profile(&node, flags, "tiers.js", "arithmetic");
             assert_exact(&format!("{node}, {tier}"), &settled, |stack| {
-                has_chain(stack) && (chain(stack) == expected || !has_lines)
+                has_chain(stack) && chain(stack)[..lines] == expected[..lines]
             });
-            all.only(has_chain).assert_share(95.0, |stack| chain(stack)[3].1 == *kind);
+            if let Some(kind) = kind {
+                all.only(has_chain).assert_share(95.0, |stack| chain(stack)[3].1 == *kind);
+            }
         }
     }
 }

@@ -14,7 +14,9 @@ const WINDOW_BYTES: u64 = 256;
 /// With a check of the class's initialization and a touch of each page of a large frame.
 const MAX_PROLOGUE_BYTES: u64 = 192;
 const MAX_EPILOGUE_INSTRUCTIONS: usize = 8;
-const MAX_ADAPTER_INSTRUCTIONS: usize = 128;
+/// A barrier of the collector in one saves every register.
+const MAX_ADAPTER_INSTRUCTIONS: usize = 512;
+const MAX_LIFTED_INSTRUCTIONS: usize = 5;
 const MAX_PATH_INSTRUCTIONS: usize = 512;
 /// Ciphers and hashes are unrolled.
 const MAX_STUB_INSTRUCTIONS: usize = 4096;
@@ -157,6 +159,22 @@ impl<'a> MachineCode<'a> {
             }
         }
         None
+    }
+
+    /// While an adapter moves the stack pointer, it holds the return address in `rax`.
+    pub fn has_yet_to_store_return_address(&mut self, pc: u64) -> bool {
+        let is_at_sp = |this: &Instruction| {
+            this.memory_base() == Register::RSP && this.memory_displacement64() == 0
+        };
+        let stores = |this: &Instruction| {
+            is(this, Mnemonic::Push, Register::RAX)
+                || (is_at_sp(this) && this.op1_register() == Register::RAX)
+        };
+        self.from(pc)
+            .take(MAX_LIFTED_INSTRUCTIONS)
+            .take_while(|this| this.flow_control() == FlowControl::Next)
+            .find(|this| stores(this) || this.op0_register() == Register::RAX)
+            .is_some_and(|this| stores(&this))
     }
 
     /// An adapter into the interpreter notes its caller's stack pointer in `r13`, then moves its own.
@@ -304,6 +322,8 @@ mod tests {
                 code.in_epilogue(pc);
                 code.by_way_out(pc);
                 code.has_yet_to_note_sp(pc);
+                code.has_yet_to_store_return_address(pc);
+                code.in_overwritten_prologue(START, pc);
                 code.follows_a_call(pc);
                 assert!(code.likely_path(pc).all(|this| this.ip() >= START));
                 assert!(code.at(pc).is_none_or(|this| this.next_ip() <= code.extent.end));

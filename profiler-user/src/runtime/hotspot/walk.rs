@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::code_cache::{CodeCache, Contents, stub_frame};
 use super::compiled::Compiled;
-use super::frame::{Caller, Frame, R13, Shape, Slot, Stuck};
+use super::frame::{Caller, Frame, R13, RAX, Shape, Slot, Stuck};
 use super::interpreter::{Interpreter, Running};
 use super::machine_code::MachineCode;
 use super::methods::Methods;
@@ -106,18 +106,7 @@ impl Walker {
                 let is_stub = frame.is_interrupted && frame.pc >= compiled.stubs_start;
                 (frames, frame.caller(shape.unwrap_or(whole)), !is_stub)
             }
-            Contents::Adapter(name) => {
-                let caller = frame.caller(Shape::FRAMELESS).and_then(|caller| {
-                    let has_moved_sp = !code.has_yet_to_note_sp(frame.pc);
-                    // From the interpreter, `r13` is also the caller's stack pointer.
-                    Ok(if has_moved_sp {
-                        Caller { sp: frame.register(R13)?, ..caller }
-                    } else {
-                        caller
-                    })
-                });
-                (one(name), caller, true)
-            }
+            Contents::Adapter(name) => (one(name), adapter_caller(frame, &mut code), true),
             Contents::Stub(name) => {
                 let whole = (blob.frame_bytes > 0).then(|| Shape::whole(blob.frame_bytes));
                 let shape =
@@ -160,6 +149,19 @@ fn read_interpreter(reader: Reader) -> Option<Interpreter> {
         reader.build.give_notice("its interpreter is not the usual one");
     }
     interpreter
+}
+
+fn adapter_caller(frame: Frame, code: &mut MachineCode) -> Result<Caller, Stuck> {
+    let mut caller = if frame.is_interrupted && code.has_yet_to_store_return_address(frame.pc) {
+        Caller { pc: frame.register(RAX)?, sp: frame.sp, bp: frame.bp }
+    } else {
+        frame.caller(Shape::FRAMELESS)?
+    };
+    // From the interpreter, `r13` is also the caller's stack pointer.
+    if !code.has_yet_to_note_sp(frame.pc) {
+        caller.sp = frame.register(R13)?;
+    }
+    Ok(caller)
 }
 
 /// The shape of a compiled method's frame, wherever it may not be whole.

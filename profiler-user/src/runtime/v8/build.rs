@@ -67,6 +67,8 @@ pub struct Offsets {
     pub data_literals: u64,
     pub data_shared: u64,
     pub data_inlinings: u64,
+    /// Only in the version whose Maglev records no positions.
+    pub data_exits: Option<u64>,
 }
 
 /// Instance types. Some kinds of array have a second one for the trusted part of the heap.
@@ -189,6 +191,7 @@ impl Metadata<'_> {
                 self.any(&["class_Code__instruction_size__int"])?,
             ),
         };
+        let data_inlinings = slot(&["DeoptimizationDataInliningPositionsIndex"])?;
         Ok(Offsets {
             function_shared: self.any(&["class_JSFunction__shared__SharedFunctionInfo"])?,
             // The feedback metadata lies between the two.
@@ -210,7 +213,8 @@ impl Metadata<'_> {
             code_size,
             data_literals: slot(&["DeoptimizationDataLiteralArrayIndex"])?,
             data_shared: slot(&["DeoptimizationDataOptimizationIdIndex"])? + 8,
-            data_inlinings: slot(&["DeoptimizationDataInliningPositionsIndex"])?,
+            data_inlinings,
+            data_exits: (major == 13).then_some(data_inlinings + 8 * 4),
         })
     }
 

@@ -3,6 +3,7 @@
 use pilotlight_ebpf::runtime::v8::{code_hash, code_window};
 
 use super::build::V8;
+use super::deoptimization::{SAFEPOINT_HEADER_BYTES, Safepoints, active_functions};
 use super::functions::Isolate;
 use super::heap::{ELEMENTS, is_object};
 use super::positions::{Position, bytecode_at, position_at};
@@ -27,6 +28,8 @@ pub struct Code<'a> {
     object: u64,
     /// Of the instruction, from the first.
     offset: u64,
+    /// The address after the last instruction.
+    end: u64,
 }
 
 /// Whether the instructions around `pc` are still those that BPF saw.
@@ -68,9 +71,9 @@ impl<'a> Code<'a> {
             heap.field(code, offsets.code_stream) == Some(header + 1)
                 && heap.type_of(code) == Some(types.code)
         })?;
-        let offset = instruction - header.wrapping_add(offsets.stream_instructions);
-        let size: u32 = heap.field(object, offsets.code_size)?;
-        (offset < size.into()).then_some(Self { isolate, object, offset })
+        let first = header.wrapping_add(offsets.stream_instructions);
+        let end = first.checked_add(heap.field::<u32>(object, offsets.code_size)?.into())?;
+        (instruction < end).then_some(Self { isolate, object, offset: instruction - first, end })
     }
 
     fn table(self) -> Option<Vec<u8>> {
@@ -92,7 +95,7 @@ impl<'a> Code<'a> {
     }
 
     /// If Maglev or TurboFan made it: the inlined functions, innermost first, and then its own.
-    pub fn optimized_calls(self) -> Option<Vec<Call>> {
+    pub fn optimized_calls(self, is_calling: bool) -> Option<Vec<Call>> {
         let Isolate { build: V8 { offsets, types, encoding, .. }, heap, .. } = self.isolate;
         let data = heap.child(self.object, offsets.code_data, &types.arrays)?;
         heap.length(data).filter(|&length| ELEMENTS + 8 * length > offsets.data_inlinings)?;
@@ -100,7 +103,15 @@ impl<'a> Code<'a> {
         if Some(heap.type_of(own)?) == types.shared_wrapper {
             own = heap.field(own, 8)?;
         }
-        let mut position = position_at(&self.table()?, *encoding, self.offset).unwrap_or_default();
+        let table = self.table()?;
+        if table.is_empty()
+            && is_calling
+            && let Some(calls) = self.calls_by_recipe(data)
+            && calls.last().is_some_and(|&(shared, _)| shared == own)
+        {
+            return Some(calls);
+        }
+        let mut position = position_at(&table, *encoding, self.offset).unwrap_or_default();
         let mut calls = Vec::new();
         for _ in 0..MAX_INLINING_DEPTH {
             let Some(inlining) = position.inlining() else {
@@ -114,9 +125,37 @@ impl<'a> Code<'a> {
         None
     }
 
+    /// The same, for a call in code that has no positions.
+    fn calls_by_recipe(self, data: u64) -> Option<Vec<Call>> {
+        let Isolate { build: V8 { offsets, types, .. }, heap, .. } = self.isolate;
+        let first_exit = offsets.data_exits?;
+        let safepoints = Safepoints::new(heap.value(self.end)?)?;
+        let mut entries = vec![0; safepoints.bytes()];
+        heap.0(self.end + SAFEPOINT_HEADER_BYTES as u64, &mut entries).then_some(())?;
+        let exit = safepoints.exit_at(&entries, self.offset + 1)?;
+        // An exit has three numbers: a bytecode offset, the start of its recipe, and its trampoline.
+        let field = |index: u64| heap.integer(data, first_exit + 8 * (3 * exit.index + index));
+        (u64::try_from(field(2)?) == Ok(exit.trampoline)).then_some(())?;
+        let recipes = heap.bytes(heap.child(data, ELEMENTS, &types.byte_arrays)?, ELEMENTS)?;
+        let active = active_functions(&recipes, field(1)?.try_into().ok()?)?;
+        let calls = active.iter().rev().take(MAX_INLINING_DEPTH).map(|active| {
+            let shared = self.literal(data, active.literal)?;
+            let place = bytecode_of(self.isolate, shared).zip(active.bytecode_offset);
+            Some((shared, place.and_then(|(array, at)| in_script(self.isolate, array, at))))
+        });
+        calls.collect()
+    }
+
+    fn literal(self, data: u64, index: u64) -> Option<u64> {
+        const WEAK_TAG: u64 = 2;
+        let Isolate { build: V8 { offsets, types, .. }, heap, .. } = self.isolate;
+        let literals = heap.child(data, offsets.data_literals, &types.arrays)?;
+        heap.length(literals).filter(|&length| index < length)?;
+        Some(heap.field::<u64>(literals, ELEMENTS + 8 * index)? & !WEAK_TAG)
+    }
+
     /// The function of one inlined call, unless that is the code's own, and where it was called.
     fn inlined(self, data: u64, inlining: u16) -> Option<(Option<u64>, Position)> {
-        const WEAK_TAG: u64 = 2;
         let Isolate { build: V8 { offsets, types, .. }, heap, .. } = self.isolate;
         let inlinings = heap.child(data, offsets.data_inlinings, &types.byte_arrays)?;
         let at = 16 * u64::from(inlining);
@@ -125,10 +164,7 @@ impl<'a> Code<'a> {
         let Ok(literal) = u64::try_from(literal as i32) else {
             return Some((None, Position(call_site)));
         };
-        let literals = heap.child(data, offsets.data_literals, &types.arrays)?;
-        heap.length(literals).filter(|&length| literal < length)?;
-        let shared = heap.field::<u64>(literals, ELEMENTS + 8 * literal)? & !WEAK_TAG;
-        Some((Some(shared), Position(call_site)))
+        Some((Some(self.literal(data, literal)?), Position(call_site)))
     }
 }
 

@@ -108,7 +108,7 @@ impl FrameCache {
             let frame = frame.filter(|it| isolate.identity(it.shared()) == Some(it.identity()))?;
             Some(vec![code.baseline_call(frame.shared())?])
         };
-        let calls = code.optimized_calls().or_else(baseline)?;
+        let calls = code.optimized_calls(!entry.is_interrupted()).or_else(baseline)?;
         let compiled = Arc::new(self.name(isolate, &calls).filter(|_| holds())?);
         self.bytes += ENTRY_BYTES + 8 * calls.len();
         self.compiled.insert(key, Some(compiled.clone()));

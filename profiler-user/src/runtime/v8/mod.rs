@@ -4,6 +4,7 @@
 mod build;
 mod builtins;
 mod code;
+mod deoptimization;
 mod frames;
 mod functions;
 mod heap;

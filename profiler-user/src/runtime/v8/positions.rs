@@ -26,7 +26,7 @@ impl Position {
 }
 
 /// Seven bits a byte, lowest first.
-fn number(bytes: &mut &[u8]) -> Option<u64> {
+pub fn number(bytes: &mut &[u8]) -> Option<u64> {
     let mut value = 0;
     for shift in (0..64).step_by(7) {
         let byte = *bytes.split_off_first()?;

@@ -23,7 +23,7 @@ pub fn assert_reaches_everything(process: &Process, runtime: &str, leaf: &str) -
         Agent::start_in(data.folder(), &["-F", "199", "--window", "200ms", "-p", &process.pid()]);
     let label = format!(r#"function="{leaf}""#);
     agent.await_metrics(|metrics| {
-        metrics.sum("pilotlight_function_cpu_seconds_total", &[&label]) > 0.2
+        metrics.sum("pilotlight_function_cpu_seconds_total", &[&label]) > 0.5
     });
     agent.stop();
     let stored = run(pilotlight().args(["query", "--data-dir", data.folder(), "-o", "-"]));
