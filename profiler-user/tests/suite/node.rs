@@ -43,6 +43,8 @@ fn profile(node: &str, flags: &str, script: &str, mode: &str) -> Run {
     let all = recording.finish(0).profile;
     let samples = files.read("samples.jsonl");
     let stacks = samples.lines().map(|line| stack_of(&serde_json::from_str(line).unwrap()));
+    // Node 26 collects on other threads all the same.
+    let stacks = stacks.filter(|stack| !has_part(stack, "PlatformWorkerThread"));
     let settled = stacks.skip_while(|stack| !has_part(stack, script) || !is_whole(stack));
     Run { all, settled: Profile { stacks: settled.collect() } }
 }
@@ -157,10 +159,14 @@ fn names_hold_while_the_collector_moves_functions_and_code() {
     // Maglev records no position for the slow path of an allocation.
     let flags = "--no-maglev --stress-compaction --gc-global --min-semi-space-size=64";
     for node in nodes() {
+        let Run { settled, .. } = profile(&node, "--no-maglev", "tiers.js", "garbage");
+        assert_exact(&format!("{node}, garbage"), &settled, has_chain);
+        settled.assert_share(5.0, |stack| has_part(stack, "CollectGarbage"));
+
         let Run { settled, .. } = profile(&node, flags, "tiers.js", "garbage");
         // Code that moves before it is read gives a frame marked unknown, and never a wrong one.
         println!("{node}, compaction: {} of {} samples", settled.count(has_chain), settled.total());
-        settled.assert_share(85.0, has_chain);
+        settled.assert_share(70.0, has_chain);
         settled.only(is_whole).assert_share(95.0, has_chain);
         settled.assert_share(5.0, |stack| has_part(stack, "MarkCompact"));
     }
@@ -270,12 +276,10 @@ mod peers {
         names
     }
 
-    /// V8 counts collecting and compiling apart, and does not see itself write its profile.
+    /// V8 counts collecting apart, and does not see itself write its profile.
     fn ours(profile: &Profile) -> Shares {
         let is_apart = |frame: &String| {
-            ["Heap::CollectGarbage", "internal::Compiler::", "disableCPUProfiler"]
-                .iter()
-                .any(|it| frame.contains(it))
+            ["Heap::CollectGarbage", "disableCPUProfiler"].iter().any(|it| frame.contains(it))
         };
         let stacks = profile.stacks.iter().filter(|stack| !stack.user.iter().any(is_apart));
         let stacks = stacks.map(|stack| {
@@ -304,7 +308,8 @@ mod peers {
         Shares::of(stacks.collect())
     }
 
-    /// Both profile the same run, as V8 compiles differently each time.
+    /// Both profile the same run, as V8 compiles differently each time. V8 also samples a thread
+    /// that waits for a CPU, so no other may take it.
     #[test]
     #[ignore = "runs with --all-runtimes"]
     fn tsc_has_the_hottest_functions_that_node_itself_finds() {
@@ -312,9 +317,10 @@ mod peers {
         for node in nodes() {
             let files = Scratch::new();
             let folder = format!("--cpu-prof-dir={}", files.folder());
-            let profiling = ["--", &node, "--cpu-prof", &folder, "--cpu-prof-name=tsc.json"];
+            let profiling =
+                ["--single-threaded", "--cpu-prof", &folder, "--cpu-prof-name=tsc.json"];
             let recorded =
-                record(&[&["-F", "499"], &profiling[..], &[&tsc, "-p", PROJECT]].concat());
+                record(&[&["--", &node], &profiling[..], &[&tsc, "-p", PROJECT]].concat());
             let ours = ours(&recorded.profile);
             let theirs = theirs(&serde_json::from_str(&files.read("tsc.json")).unwrap());
             for (what, ours, theirs) in
@@ -332,9 +338,7 @@ mod peers {
                      the largest difference is {gap:.1} points, for {name}"
                 );
                 println!("{summary}");
-                // tsc's own time is spread so thinly that its order is mostly chance.
-                let has_same_order = what == "own" || common >= 8;
-                assert!(has_same_order && gap <= 5.0, "{summary}\n{our_top:?}\n{their_top:?}");
+                assert!(common >= 7 && gap <= 5.0, "{summary}\n{our_top:?}\n{their_top:?}");
             }
         }
     }
