@@ -5,17 +5,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::governing::Governing;
+use super::pace::{Every, Pace};
 use super::queue::Sender;
 use crate::capture::Capture;
 use crate::clock::monotonic_ns;
 use crate::counts::{Counts, Loss};
 use crate::raw::{Body, Ending, Record, StackMemory};
 
-/// A record is stamped a little before it is committed to its ring.
-const IN_FLIGHT_NS: u64 = 2_000_000;
-/// Gathers a burst of wake-ups, such as one `exec`'s mappings, into one round.
-const MIN_ROUND: Duration = Duration::from_millis(1);
-const ROUNDS_A_POLL: u32 = 100;
 const CPU_CHECK_NS: u64 = 1_000_000_000;
 const COUNTER_UPDATE_NS: u64 = 250_000_000;
 
@@ -55,53 +51,34 @@ pub fn run(
     let settings = capture.settings();
     let mut governing =
         settings.budget.map(|budget| Governing::new(budget, settings.frequency(), counts));
-    let (mut last_round_ns, mut last_sent_ns, mut last_urgent_ns) = (0, 0, 0);
-    let (mut next_update_ns, mut next_cpu_check_ns, mut has_gap) = (0, 0, false);
-    let mut timeout = poll;
+    let (mut pace, mut has_gap) = (Pace::new(poll), false);
+    let (mut updates, mut cpu_checks) = (Every::new(COUNTER_UPDATE_NS), Every::new(CPU_CHECK_NS));
     loop {
-        capture.wait(timeout);
+        capture.wait(pace.timeout());
         let is_last = stop.is_requested.load(Ordering::SeqCst);
         if is_last {
             capture.stop();
         } else {
-            // A storm of processes costs by the round, however few samples are taken.
             let share = governing.as_ref().map_or(1.0, Governing::share);
-            let round = (poll / ROUNDS_A_POLL).div_f64(share * share).min(poll / 4).max(MIN_ROUND);
-            std::thread::sleep(
-                round.saturating_sub(Duration::from_nanos(monotonic_ns() - last_round_ns)),
-            );
+            std::thread::sleep(pace.pause(monotonic_ns(), share));
         }
-        last_round_ns = monotonic_ns();
-        let mut records = Vec::new();
+        let (now_ns, mut records) = (monotonic_ns(), Vec::new());
         capture.drain(&mut records);
-        if is_last || last_round_ns >= next_update_ns {
+        if is_last || updates.is_due(now_ns) {
             capture.update_counts();
-            governing
-                .iter_mut()
-                .for_each(|governing| governing.govern(last_round_ns, &mut capture, counts));
-            next_update_ns = last_round_ns + COUNTER_UPDATE_NS;
+            governing.iter_mut().for_each(|it| it.govern(now_ns, &mut capture, counts));
         }
-        if !is_last && last_round_ns >= next_cpu_check_ns {
+        if !is_last && cpu_checks.is_due(now_ns) {
             capture.follow_cpus();
-            next_cpu_check_ns = last_round_ns + CPU_CHECK_NS;
         }
         shed(&mut records, next.fullness(), &mut has_gap, counts);
 
-        let complete_until_ns = if is_last { monotonic_ns() } else { last_round_ns - IN_FLIGHT_NS };
-        let was_holding_back = timeout < poll;
         let urgent = records.iter().filter(|record| is_urgent(record));
-        last_urgent_ns = urgent.map(|record| record.time_ns).fold(last_urgent_ns, u64::max);
-        timeout = if last_urgent_ns > complete_until_ns {
-            Duration::from_nanos(IN_FLIGHT_NS)
-        } else {
-            poll
-        };
-        // Processes that are no target wake us too, and need not wake the next thread.
-        let is_due = last_round_ns - last_sent_ns >= poll.as_nanos() as u64 / 2;
-        if !records.is_empty() || was_holding_back || is_due || is_last {
+        let urgent_ns = urgent.map(|record| record.time_ns).max();
+        if pace.round(now_ns, !records.is_empty(), urgent_ns) || is_last {
+            let complete_until_ns = if is_last { monotonic_ns() } else { pace.complete_until_ns() };
             let bytes = records.iter().map(Record::heap_bytes).sum();
             next.send(Batch { records, complete_until_ns }, bytes);
-            last_sent_ns = last_round_ns;
         }
         if is_last {
             return;

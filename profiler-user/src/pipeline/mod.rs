@@ -5,6 +5,7 @@ mod drain;
 mod governing;
 pub mod naming;
 pub mod off_cpu;
+mod pace;
 mod queue;
 pub mod unwinding;
 mod windows;

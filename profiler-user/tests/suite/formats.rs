@@ -83,6 +83,7 @@ fn go_pprof_shows_the_same_totals() {
 
     let top = go_pprof(&pprof, &["-top", "-sample_index=samples"]);
     assert_eq!(total(&top), profile.total() as f64, "{top}");
+    assert!(top.starts_with("File: split"), "{top}");
     for name in ["heavy", "light", "main"] {
         let row = top.lines().find(|line| line.ends_with(&format!(" {name}"))).expect(name);
         let cumulative: u64 = row.split_whitespace().nth(3).unwrap().parse().unwrap();

@@ -14,7 +14,7 @@ use super::{Bench, FramePointers, HERTZ, MEBIBYTE, bpf_time};
 use crate::runtimes;
 
 const REPEATS: usize = 3;
-const BPF_REPEATS: usize = 7;
+const BPF_REPEATS: usize = 5;
 const DEPTH: usize = 30;
 const SECONDS: &str = "10";
 const PROCESSES: usize = 16;

@@ -56,6 +56,10 @@ fn encode_scaled(
         locations: HashMap::default(),
     };
     encoder.string("");
+    // pprof takes the first mapping for the program, and heads its reports with that name.
+    if let Some(frame) = main_frame(profile) {
+        encoder.mapping(frame);
+    }
     let mut columns = Vec::new();
     for (id, event) in profile.events() {
         let name = sample_type(event);
@@ -113,6 +117,15 @@ fn encode_scaled(
     encoder.out.string_table = encoder.strings.into_iter().map(String::into_bytes).collect();
     bytes.extend(encoder.out.encode_to_vec());
     bytes
+}
+
+/// The first frame of the heaviest stack that is in a file, and not in a library.
+fn main_frame(profile: &Profile) -> Option<&Frame> {
+    let (key, _) = profile.samples().max_by_key(|(_, value)| value.samples)?;
+    profile.stack(key.stack).iter().map(|&id| profile.frame(id)).find(|frame| {
+        let path = profile.string(profile.module(frame.module).path);
+        path.starts_with('/') && !path.ends_with(".so") && !path.contains(".so.")
+    })
 }
 
 struct Encoder<'a> {
