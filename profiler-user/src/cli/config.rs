@@ -11,6 +11,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::{Cli, Command, agent};
 use crate::problem::{in_words, usage};
+use crate::profile::Matchers;
 
 const PREFIX: &str = "PILOTLIGHT_";
 const TARGETS: [&str; 4] = ["command", "pid", "cgroup", "all"];
@@ -111,23 +112,24 @@ fn from_variables<'a>(options: &[&'a Arg]) -> Vec<Setting<'a>> {
     let setting = |option: &&'a Arg| {
         let place = format!("{PREFIX}{}", option.get_long()?.to_uppercase().replace('-', "_"));
         let text = std::env::var(&place).ok().filter(|text| !text.trim().is_empty())?;
-        // A pattern may hold commas, so watches are told apart by line alone.
-        let is_separator = |c| {
-            matches!(option.get_action(), ArgAction::Append)
-                && (c == '\n' || (c == ',' && option.get_id() != "watch"))
-        };
-        Some(Setting {
-            option,
-            values: text
-                .split(is_separator)
-                .map(str::trim)
-                .filter(|value| !value.is_empty())
-                .map(Into::into)
-                .collect(),
-            place,
-        })
+        let values = values_in(&text, option).into_iter().map(str::trim);
+        let values = values.filter(|value| !value.is_empty()).map(Into::into).collect();
+        Some(Setting { option, values, place })
     };
     options.iter().filter_map(setting).collect()
+}
+
+/// Lines and commas set values apart, but a watch, and matchers in braces, keep their commas.
+fn values_in<'a>(text: &'a str, option: &Arg) -> Vec<&'a str> {
+    if !matches!(option.get_action(), ArgAction::Append) {
+        return vec![text];
+    }
+    let is_one = |line: &str| {
+        option.get_id() == "watch"
+            || (line.trim().starts_with('{') && line.parse::<Matchers>().is_ok())
+    };
+    let of_line = |line: &'a str| if is_one(line) { vec![line] } else { line.split(',').collect() };
+    text.lines().flat_map(of_line).collect()
 }
 
 fn from_file<'a>(path: &Path, options: &[&'a Arg]) -> Result<Vec<Setting<'a>>> {

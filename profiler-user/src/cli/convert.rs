@@ -44,7 +44,7 @@ impl Inputs {
     /// As `read`, and writes each sample to `outputs` on the way.
     fn read_streaming(&self, outputs: Vec<Output>) -> Result<(Profile, View)> {
         if outputs.iter().any(|output| output.format == Format::Perf) {
-            let advice = "write .jsonl, .folded, .svg, .pb.gz or .speedscope.json";
+            let advice = "write .folded, .svg, .html, .pb.gz or .speedscope.json";
             return Err(usage("only `record` writes perf.data", advice));
         }
         let refusal = || {

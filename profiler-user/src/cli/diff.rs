@@ -114,7 +114,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     if outputs.iter().any(|output| !Difference::supports(output.format)) {
         return Err(usage(
             "that format cannot hold a difference",
-            "write .svg, .pb.gz or .folded, or use --json",
+            "write .svg, .html, .pb.gz or .folded, or use --json",
         ));
     }
     let ([before, after], are_ranges) = arguments.sides()?;

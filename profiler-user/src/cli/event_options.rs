@@ -21,7 +21,7 @@ pub struct EventOptions {
     /// What to sample: cpu-clock (default), off-cpu, page-faults, cycles, sched:sched_switch, uprobe:PATH:SYMBOL. Repeatable
     #[arg(short, long, value_name = "NAME", value_delimiter = ',', help_heading = "Sampling")]
     event: Vec<String>,
-    /// Samples per second of CPU time [default: 997 for record, 19 for agent]
+    /// Samples per second of CPU time [default: 997 for record, 199 for top, 19 for agent]
     #[arg(short = 'F', long, alias = "freq", value_name = "HZ", value_parser = clap::value_parser!(u64).range(1..), help_heading = "Sampling")]
     frequency: Option<u64>,
     /// One sample every N events [default: 1 for tracepoints and probes]

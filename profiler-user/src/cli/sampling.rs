@@ -82,7 +82,7 @@ pub struct Sampling {
     /// Kernel memory for unwind tables [default: 6MiB, or less for a small agent]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Limits")]
     table_size: Option<u64>,
-    /// Stack bytes that each CPU may copy in a second [default: 64MiB for record, 4MiB for agent]
+    /// Stack bytes that each CPU may copy in a second [default: 64MiB for record, 32MiB for top, 4MiB for agent]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Limits")]
     snapshot_budget: Option<u64>,
     /// The ring that carries samples out of the kernel [default: by CPUs and frequency]

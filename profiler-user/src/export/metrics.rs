@@ -4,11 +4,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 use prometheus::process_collector::ProcessCollector;
+use prometheus::proto::{self, MetricFamily};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use super::CpuTotals;
 use super::cpu_totals::service_of;
 use super::push::{Dropped, PushCounts};
+use crate::clock::process_cpu_ns;
 use crate::counts::{Count, Counts, Loss, Truncation};
 use crate::profile::{Profile, label};
 
@@ -24,6 +26,15 @@ pub struct Metrics {
 struct Scrape(Registry);
 
 impl Scrape {
+    /// The library counts whole seconds of CPU, and an agent takes minutes to use one.
+    fn finish(self) -> Vec<MetricFamily> {
+        let (mut families, mut seconds) = (self.0.gather(), proto::Counter::default());
+        seconds.set_value(process_cpu_ns() as f64 / 1e9);
+        let cpu = families.iter_mut().filter(|family| family.name() == "process_cpu_seconds_total");
+        cpu.flat_map(MetricFamily::mut_metric).for_each(|cpu| cpu.set_counter(seconds.clone()));
+        families
+    }
+
     fn by_service<'a>(
         &self,
         name: &str,
@@ -256,7 +267,7 @@ impl Metrics {
             scrape.family(name, help, [], value.map(|value| ([""; 0], value)))?;
         }
         self.render_pushes(&scrape)?;
-        Ok(TextEncoder::new().encode_to_string(&scrape.0.gather())?)
+        Ok(TextEncoder::new().encode_to_string(&scrape.finish())?)
     }
 
     fn render_pushes(&self, scrape: &Scrape) -> Result<()> {

@@ -31,7 +31,7 @@ pub enum Format {
     Speedscope,
     /// perf.data, from `record` (.data)
     Perf,
-    /// One JSON object a sample, from `record` (.jsonl)
+    /// One JSON object a sample, from `record` or a perf.data file (.jsonl)
     Samples,
 }
 

@@ -73,6 +73,7 @@ fn metrics_count_samples_and_cpu_time_and_pass_promtool() {
     let ratio = metrics.sum(cpu, &[]) * HERTZ / metrics.samples();
     assert!((0.7..=1.05).contains(&ratio), "CPU time and samples disagree:\n{text}");
     assert_eq!(metrics.sum("pilotlight_build_info", &["version="]), 1.0, "{text}");
+    assert!(metrics.sum("process_cpu_seconds_total", &[]).fract() > 0.0, "{text}");
     assert!(metrics.sum("process_resident_memory_bytes", &[]) > 0.0, "{text}");
     for name in ["pilotlight_samples_lost_total", "pilotlight_stacks_truncated_total"] {
         assert!(text.contains(&format!("\n{name}{{reason=")), "no {name} in:\n{text}");

@@ -109,6 +109,14 @@ fn bad_variable_is_named_and_those_of_kubernetes_are_ignored() {
 }
 
 #[test]
+fn rule_in_a_variable_keeps_its_commas_within_braces() {
+    for rules in [r#"{comm="a,b", comm!="c"}"#, r#"{comm="a"},{comm="b"}"#, "comm=a,comm=b\ncomm=c"]
+    {
+        check("", &[("PILOTLIGHT_EXCLUDE", rules)]).assert_status(0);
+    }
+}
+
+#[test]
 fn checking_the_config_writes_nothing() {
     let files = Scratch::new();
     check(&format!("data-dir = \"{}\"", files.path("data")), &[]).assert_status(0);
