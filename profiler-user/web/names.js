@@ -1,6 +1,9 @@
-// Shorter forms of C++ and Rust names, whose ends say more than their beginnings.
+// Shorter forms of C++, Rust and Java names, whose ends say more than their beginnings.
 
 const OPERATOR = /operator ?(?:\(\)|\[\]|[<>=!+\-*/%&|^~]+)|->/y;
+
+/** Packages, then a class and a method. */
+const JAVA_METHOD = /^(?:[a-z]\w*\.)+([A-Z][^.\s]*)\.([^.\s]+)$/;
 
 /** Leaves out parameters and generics. @param {string} name */
 function withoutBrackets(name) {
@@ -18,6 +21,8 @@ function withoutBrackets(name) {
 
 /** The last two parts of a path, and then the last; nothing for a name with no path. @param {string} name */
 export function shortNames(name) {
+  const java = JAVA_METHOD.exec(name);
+  if (java) return [`${java[1]}.${java[2]}`, java[2]];
   if (!name.includes("::")) return [];
   const parts = withoutBrackets(name).replace(/ const\b/g, "").split("::").filter(Boolean);
   const last = parts.at(-1);

@@ -6,7 +6,7 @@ import { test } from "node:test";
 
 import { eventually } from "../support/browser.js";
 import { compile, pilotlight, scratchFile, scratchPath } from "../support/processes.js";
-import { openTab } from "../support/suite.js";
+import { openTab, openUnsettled } from "../support/suite.js";
 
 test("a recording works with no request: filters, events, downloads, Back and a reload", async (t) => {
   const [html, folded] = ["stages.html", "stages.folded"].map(scratchPath);
@@ -36,6 +36,17 @@ test("a recording works with no request: filters, events, downloads, Back and a 
   await tab.enter("#match", "comm");
   assert.match(await tab.text("#message"), /Bad matcher/);
   assert.deepEqual(tab.requests.filter((url) => !url.startsWith(`file://${html}`)), []);
+});
+
+test("a tall SVG opens at its base, and still zooms", async (t) => {
+  const deep = scratchFile("deep.folded", `app;wide 90\napp;${"deep;".repeat(200)}leaf 10\n`);
+  pilotlight("convert", deep, "-o", scratchPath("deep.svg"));
+  const { page } = await openUnsettled(t, `file://${scratchPath("deep.svg")}`);
+  const wide = page.locator("#frames g", { hasText: "wide" }).locator("rect");
+  const isInView = async () => (await wide.boundingBox()).y < page.viewportSize().height;
+  await eventually(isInView, true);
+  await wide.click({ position: { x: 200, y: 5 } });
+  await eventually(() => wide.getAttribute("width"), "100%");
 });
 
 test("a diff lists what changed most, also with kernel frames hidden", async (t) => {

@@ -58,7 +58,9 @@ test("a long name is shortened to its end", () => {
     ["bool ns::Key::operator<(ns::Key const&)", ["Key::operator<", "operator<"]],
     ["core::iter::map<fn() -> u8>::{{closure}}", ["map::{{closure}}"]],
     ["<a::B as c::D>::next", ["next"]],
+    ["java.util.HashMap$Node.<init>", ["HashMap$Node.<init>", "<init>"]],
     ["run (job.py)", []],
+    ["libz.so.1.2.13+0x5d80", []],
   ];
   for (const [name, expected] of cases) assert.deepEqual(shortNames(name), expected);
 });

@@ -14,6 +14,9 @@ use crate::text::{grouped, printable};
 /// frame's lines together, and a name that ends in a number is not taken for a count.
 const PLAIN_ENDING: &str = "_[w]";
 
+/// The top of a tall graph is a few thin spikes, and would open as a nearly blank page.
+const SCROLL_TO_BASE: &str = r#"<script>addEventListener("load", () => scrollTo(0, 1e9))</script>"#;
+
 pub fn frame_text(name: &str, kind: FrameKind) -> String {
     let text =
         folded::frame_text(name, kind) + if kind.suffix().is_empty() { PLAIN_ENDING } else { "" };
@@ -82,7 +85,10 @@ pub fn draw(options: &mut Options, lines: &[String], out: &mut dyn Write) -> io:
             r#"<svg xmlns="http://www.w3.org/2000/svg" width="100%" height="120">{text}</svg>"#
         );
     }
-    flamegraph::from_lines(options, lines.iter().map(String::as_str), out)
+    let mut drawn = Vec::new();
+    flamegraph::from_lines(options, lines.iter().map(String::as_str), &mut drawn)?;
+    let (graph, end) = drawn.split_at(drawn.iter().rposition(|&byte| byte == b'<').unwrap_or(0));
+    [graph, SCROLL_TO_BASE.as_bytes(), end].into_iter().try_for_each(|part| out.write_all(part))
 }
 
 fn subtitle(profile: &Profile, view: &View) -> String {

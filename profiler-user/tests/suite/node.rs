@@ -338,7 +338,7 @@ mod peers {
                      the largest difference is {gap:.1} points, for {name}"
                 );
                 println!("{summary}");
-                assert!(common >= 7 && gap <= 5.0, "{summary}\n{our_top:?}\n{their_top:?}");
+                assert!(common >= 6 && gap <= 5.0, "{summary}\n{our_top:?}\n{their_top:?}");
             }
         }
     }

@@ -87,6 +87,7 @@ pub fn main(names: &[String]) -> Result<()> {
     let mut missed = 0;
     for (name, measure) in BENCHMARKS {
         if (names.is_empty() && name != LONG) || names.iter().any(|wanted| wanted == name) {
+            forget_peak_memory()?;
             println!("{name}: median (least to most)");
             for figure in measure(&bench).context(name)? {
                 println!("  {figure}");
@@ -96,6 +97,13 @@ pub fn main(names: &[String]) -> Result<()> {
     }
     ensure!(missed == 0, "{missed} of the goals were missed");
     Ok(())
+}
+
+/// A child's peak RSS starts at its parent's, which an earlier benchmark may have raised.
+fn forget_peak_memory() -> Result<()> {
+    // SAFETY: it only returns free pages to the kernel.
+    unsafe { libc::malloc_trim(0) };
+    fs::write("/proc/self/clear_refs", "5").context("cannot reset the peak RSS")
 }
 
 /// Variables with which root finds the caller's cargo and node.
