@@ -17,7 +17,7 @@ use crate::scratch::{Scratch, barrier};
 /// The last place in a sample is for the frame that says that more was left.
 const MAX_FRAMES: u64 = MAX_WORDS as u64 / 2 - 1;
 /// More would save calls, and take the verifier longer.
-const FRAMES_PER_CALL: u64 = 5;
+const FRAMES_PER_CALL: u64 = 3;
 const _: () = assert!(MAX_FRAMES.is_multiple_of(FRAMES_PER_CALL));
 
 #[repr(C)]
