@@ -111,6 +111,8 @@ impl Jvm {
             self.build.give_notice(&format!("its tables lack {missing}"));
         });
         let offsets = offsets.ok()?;
+        // A program that embeds a JVM may start it at any later time.
+        self.attempts = 0;
         let walker = Walker::new(CodeCache::read(&offsets, peek)?);
         Some((offsets, walker))
     }
