@@ -13,6 +13,7 @@ use crate::support::http::{self, encoded};
 use crate::support::process::{Finished, Process, run};
 use crate::support::scratch::Scratch;
 use crate::support::stand_in::StandIn;
+use crate::support::steal::Steal;
 use crate::support::wait;
 use crate::support::workload::{start_chain, workload};
 
@@ -237,6 +238,7 @@ fn counters_agree_with_the_cpu_time_that_the_kernel_charged() {
     let sampling = ["-F", "997", "--window", "500ms", "--cgroup", &cgroup.path];
     let agent = Agent::start(&[&sampling[..], &watches].concat());
     let prometheus = Prometheus::scraping(&[&agent]);
+    let steal = Steal::from_now();
     let charged = run_in(&cgroup, "split", "30").stdout.trim().parse::<f64>().unwrap() / 1e9;
     let closed = settled(&agent).sum("pilotlight_last_window_timestamp_seconds", &[]);
     prometheus.await_data(&format!("pilotlight_last_window_timestamp_seconds >= {closed}"));
@@ -251,7 +253,7 @@ fn counters_agree_with_the_cpu_time_that_the_kernel_charged() {
     ] {
         let query = format!(r#"sum({metric}{{service_name="split",{labels}}})"#);
         let (counted, truth) = (prometheus.await_data(&query)[0].1, charged * share);
-        assert!((counted / truth - 1.0).abs() <= 0.05, "{query} is {counted}, not {truth}");
+        assert!(steal.agree(counted, truth), "{query} is {counted}, not {truth}");
     }
 }
 
