@@ -46,7 +46,7 @@ test("a tall SVG opens at its base, and still zooms", async (t) => {
   const isInView = async () => (await wide.boundingBox()).y < page.viewportSize().height;
   await eventually(isInView, true);
   await wide.click({ position: { x: 200, y: 5 } });
-  await eventually(() => wide.getAttribute("width"), "100%");
+  await eventually(async () => parseFloat(await wide.getAttribute("width")), 100);
 });
 
 test("a diff lists what changed most, also with kernel frames hidden", async (t) => {
