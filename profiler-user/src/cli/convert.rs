@@ -108,7 +108,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let inputs = &arguments.inputs;
     let (profile, view) =
         if streamed.is_empty() { inputs.read() } else { inputs.read_streaming(streamed) }?;
-    let is_left_out = |(event, _)| event != view.event && profile.total(event).samples > 0;
+    let is_left_out = |(event, _)| event != view.event && profile.total(event).weight > 0;
     if profile.events().any(is_left_out)
         && outputs.iter().any(|output| matches!(output.format, Format::Folded | Format::Svg))
     {

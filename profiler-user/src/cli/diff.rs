@@ -1,28 +1,37 @@
 //! `pilotlight diff`
 
-use std::fmt::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::diff_table::{name, table};
 use super::logging::say;
 use super::output::{self, Outputs};
 use super::source::Source;
 use super::status;
 use crate::account::Account;
 use crate::format::View;
-use crate::format::diff::Difference;
+use crate::format::diff::{Difference, growth};
 use crate::history::{Selection, parse_range};
-use crate::problem::usage;
-use crate::profile::{Change, Filter, Matchers, Normalization, Profile, user_regex};
-use crate::text::{printable, shortened};
+use crate::problem::{problem, usage};
+use crate::profile::{Extent, Filter, Matchers, Normalization, Profile, user_regex};
+
+const TITLES: [&str; 2] = ["before: ", "after:  "];
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// A file, or a time range such as 25h..24h
-    before: String,
+    #[arg(required_unless_present = "before_runs")]
+    before: Option<String>,
     /// A file, or a time range such as 1h..now
-    after: String,
+    #[arg(required_unless_present = "after_runs")]
+    after: Option<String>,
+    /// In place of BEFORE: several files, each of one or more runs
+    #[arg(long = "before", value_name = "FILE", num_args = 1.., requires = "after_runs", conflicts_with = "before", help_heading = "Selection")]
+    before_runs: Vec<PathBuf>,
+    /// In place of AFTER: several files, each of one or more runs
+    #[arg(long = "after", value_name = "FILE", num_args = 1.., requires = "before_runs", conflicts_with = "after", help_heading = "Selection")]
+    after_runs: Vec<PathBuf>,
     /// Prometheus matchers for both sides
     #[arg(long = "match", value_name = "MATCHERS", help_heading = "Selection")]
     matchers: Option<Matchers>,
@@ -72,12 +81,18 @@ enum Side {
 }
 
 impl Arguments {
-    fn side(&self, text: &str, matchers: &Option<Matchers>) -> Result<Side> {
+    fn side(
+        &self,
+        text: Option<&str>,
+        runs: &[PathBuf],
+        matchers: &Option<Matchers>,
+    ) -> Result<Side> {
         let matchers = matchers.clone().or(self.matchers.clone()).unwrap_or_default();
-        let filter = Filter { matchers, event: None, labels: View::kept_labels(false, &[]) };
-        let Some(range) = parse_range(text).filter(|_| !Path::new(text).exists()) else {
-            let profile = crate::replay::read_file(text.as_ref(), &self.recordings.options()?)?;
-            return Ok(Side::File(profile.filtered(&filter).into()));
+        let filter = Filter { matchers, event: None, labels: Difference::kept_labels(&[]) };
+        let Some(range) = text.filter(|text| !Path::new(text).exists()).and_then(parse_range)
+        else {
+            let paths = text.map(Path::new).into_iter().chain(runs.iter().map(PathBuf::as_path));
+            return Ok(Side::File(self.read(paths, &filter)?.into()));
         };
         let selection = range.and_then(|[since, until]| {
             Selection::new(since, until, Filter { event: self.event.clone(), ..filter })
@@ -87,25 +102,43 @@ impl Arguments {
         Ok(Side::Range(selection))
     }
 
-    /// Both profiles, and whether both are ranges of time. Those are asked for together.
-    fn sides(&self) -> Result<([Profile; 2], bool)> {
-        let sides = [
-            self.side(&self.before, &self.before_match)?,
-            self.side(&self.after, &self.after_match)?,
-        ];
-        let ranges: Vec<_> = std::iter::zip(["before: ", "after:  "], &sides)
-            .filter_map(|(title, side)| match side {
-                Side::Range(selection) => Some((title, selection)),
-                Side::File(_) => None,
-            })
-            .collect();
-        let mut answers = self.source.profiles(&ranges, &[])?;
-        let are_ranges = answers.len() == 2;
-        let profiles = sides.map(|side| match side {
-            Side::File(profile) => *profile,
-            Side::Range(_) => answers.remove(0).for_comparison(),
-        });
-        Ok((profiles, are_ranges))
+    fn read<'a>(&self, paths: impl Iterator<Item = &'a Path>, filter: &Filter) -> Result<Profile> {
+        let (options, mut runs) = (self.recordings.options()?, Profile::default());
+        for path in paths {
+            let profile = crate::replay::read_file(path, &options)?;
+            if profile.is_empty() {
+                let cause = format!("{} has no samples", path.display());
+                return Err(problem(cause, "record it again, for longer"));
+            }
+            runs.add_runs(profile.filtered(filter));
+        }
+        Ok(runs)
+    }
+
+    /// Two ranges are asked for together.
+    fn sides(&self) -> Result<[Profile; 2]> {
+        let before = self.side(self.before.as_deref(), &self.before_runs, &self.before_match)?;
+        let after = self.side(self.after.as_deref(), &self.after_runs, &self.after_match)?;
+        if let (Side::Range(before), Side::Range(after)) = (&before, &after) {
+            return self.source.pair(TITLES, [before, after]);
+        }
+        let alone = |title, side| match side {
+            Side::File(profile) => Ok(*profile),
+            Side::Range(selection) => self.source.profile(title, &selection, &[]),
+        };
+        Ok([alone(TITLES[0], before)?, alone(TITLES[1], after)?])
+    }
+
+    fn title(&self) -> String {
+        let side = |text: &Option<String>, runs: &[PathBuf]| {
+            text.clone()
+                .unwrap_or_else(|| format!("{} and {} more", runs[0].display(), runs.len() - 1))
+        };
+        format!(
+            "{} → {}",
+            side(&self.before, &self.before_runs),
+            side(&self.after, &self.after_runs)
+        )
     }
 }
 
@@ -117,101 +150,44 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
             "write .svg, .html, .pb.gz or .folded, or use --json",
         ));
     }
-    let ([before, after], are_ranges) = arguments.sides()?;
-    let normalization = match arguments.normalize {
-        Normalization::Auto if are_ranges => Normalization::Time,
-        Normalization::Time if before.span.is_none() || after.span.is_none() => {
-            return Err(usage(
-                "folded stacks do not say how long they lasted",
-                "use pprof files, or --normalize typical",
-            ));
-        }
-        chosen => chosen,
-    };
-    let difference = Difference::new(
-        [before, after],
-        arguments.event.as_deref(),
-        arguments.focus.as_ref(),
-        normalization,
-    )?;
-
+    let (event, focus) = (arguments.event.as_deref(), arguments.focus.as_ref());
+    let sides = arguments.sides()?;
+    if arguments.fail_above.is_some() && sides[1].is_empty() {
+        let cause = "the later side has no samples, so the gate has nothing to judge";
+        return Err(problem(cause, "check the range and the matchers with `pilotlight query`"));
+    }
+    let difference = Difference::new(sides, event, focus, arguments.normalize)?;
     if arguments.json {
         output::print(&serde_json::to_string_pretty(&difference.comparison)?)?;
     } else if outputs.is_empty() {
         output::print(&table(&difference, arguments.top))?;
     }
-    let view =
-        View::of(&Profile::default(), format!("{} → {}", arguments.before, arguments.after), &[]);
+    let view = View::of(&Profile::default(), arguments.title(), &[]);
     output::write_all(&outputs, |format, out| difference.write(format, &view, out))?;
+    arguments.fail_above.map_or(Ok(0), |percent| gate(&difference, percent, arguments.top))
+}
 
-    let regressions: Vec<_> = arguments
-        .fail_above
-        .into_iter()
-        .flat_map(|percent| difference.comparison.regressions(percent))
-        .collect();
-    for change in regressions.iter().take(arguments.top) {
+/// The exit status.
+fn gate(difference: &Difference, percent: f64, rows: usize) -> Result<u8> {
+    let comparison = &difference.comparison;
+    let regressions: Vec<_> = comparison.regressions(percent).collect();
+    let passes_if_timed = difference.if_timed().map(|it| it.regressions(percent).next().is_none());
+    if passes_if_timed.is_some_and(|passes| passes != regressions.is_empty()) {
+        let cause = "the verdict depends on whether the sides are runs of the same work or timed recordings, and they do not say";
+        let advice =
+            "--normalize none for runs of the same work, time for timed pprof files, or typical";
+        return Err(usage(cause, advice));
+    }
+    if difference.sides().iter().any(|side| side.extent == Extent::Work && side.runs().count == 1) {
+        say(
+            "one run cannot show how much runs differ, so that is assumed\n  try: record --repeat 10",
+        );
+    }
+    for change in regressions.iter().take(rows) {
         let [own, total] =
             [(change.before_self, change.after_self), (change.before_total, change.after_total)]
                 .map(|(before, after)| growth(before, after));
         say(&format!("regression: {} (self {own}, total {total})", name(change)));
     }
     Ok(if regressions.is_empty() { 0 } else { status::REGRESSION })
-}
-
-fn name(change: &Change) -> String {
-    printable(&shortened(&change.name, 100)).into()
-}
-
-fn growth(before: f64, after: f64) -> String {
-    match (before > 0.0, after > 0.0) {
-        (false, true) => "new".into(),
-        (false, false) => "+0.0%".into(),
-        (true, _) => format!("{:+.1}%", 100.0 * (after / before - 1.0)),
-    }
-}
-
-fn table(difference: &Difference, rows: usize) -> String {
-    let (comparison, amount) =
-        (&difference.comparison, |weight: f64| difference.event().describe(weight.round() as u64));
-    let basis = match comparison.normalization {
-        Normalization::Time => "to the same length of time",
-        Normalization::Share => "to the same total",
-        Normalization::None => "not at all",
-        Normalization::Auto | Normalization::Typical => "so that the typical function is unchanged",
-    };
-    let (before, after) = (comparison.before_total, comparison.after_total);
-    let mut text = format!(
-        "total: {} → {} ({}); before is scaled {basis} (×{:.3})\n\n",
-        amount(before),
-        amount(after),
-        growth(before, after),
-        comparison.scale
-    );
-    let _ = write!(
-        text,
-        "{:>11} {:>11} {:>9} {:>7}  function",
-        "self before", "self after", "change", "sigmas"
-    );
-    let mut is_noise = false;
-    for change in comparison
-        .functions
-        .iter()
-        .filter(|change| change.before_self + change.after_self > 0.0)
-        .take(rows)
-    {
-        if !change.significant && !std::mem::replace(&mut is_noise, true) {
-            text.push_str("\nwithin sampling noise:");
-        }
-        let (before, after) = (change.before_self, change.after_self);
-        let _ = write!(
-            text,
-            "\n{:>11} {:>11} {:>9} {:>+7.1}  {}",
-            amount(before),
-            amount(after),
-            growth(before, after),
-            change.sigmas,
-            name(change)
-        );
-    }
-    text
 }

@@ -118,7 +118,7 @@ impl Sum {
         let pruned = "rare stacks were folded into [pruned] to bound memory";
         warnings.extend(self.is_pruned.then(|| pruned.to_owned()));
         let sampled_ns = (self.sampled_ns / agents as i128) as i64;
-        Answer { profile: self.profile, sampled_ns, warnings }
+        Answer::of_range(self.profile, sampled_ns, warnings)
     }
 }
 

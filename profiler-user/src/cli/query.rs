@@ -1,5 +1,6 @@
 //! `pilotlight query`
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use anyhow::Result;
@@ -12,10 +13,13 @@ use crate::account::Account;
 use crate::format::View;
 use crate::history::{Moment, Selection, Timeline};
 use crate::problem::usage;
-use crate::profile::{Filter, KeptLabels, Profile, Unit, label};
+use crate::profile::{KeptLabels, Profile, Unit, label};
 use crate::text::{printable, shortened};
 
 const TIMELINE_ROWS: usize = 40;
+/// Each of several groups gets a shorter table.
+const GROUP_ROWS: usize = 5;
+const ROWS: usize = 20;
 const BAR_WIDTH: f64 = 30.0;
 
 #[derive(clap::Args)]
@@ -35,9 +39,9 @@ pub struct Arguments {
     /// Print CPU over time
     #[arg(long, help_heading = "Output")]
     timeline: bool,
-    /// How many functions to print
-    #[arg(long, value_name = "N", default_value = "20", help_heading = "Output")]
-    top: usize,
+    /// How many functions to print [default: 20, or 5 for each group]
+    #[arg(long, value_name = "N", help_heading = "Output")]
+    top: Option<usize>,
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
@@ -64,7 +68,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         true => KeptLabels::Only(arguments.narrowing.group_by.clone()),
         false => View::kept_labels(has_room_for_all, &arguments.narrowing.group_by),
     })?;
-    let profile = arguments.source.profile("", &selection, &arguments.narrowing.group_by)?.profile;
+    let profile = arguments.source.profile("", &selection, &arguments.narrowing.group_by)?;
     for name in arguments.narrowing.group_by.iter().filter(|name| {
         !profile.is_empty()
             && profile.label_sets().all(|labels| profile.label(labels, name).is_none())
@@ -93,37 +97,32 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 
 /// The top functions, of each group if there are groups.
 fn tables(profile: &Profile, arguments: &Arguments) -> String {
-    let event = profile.main_event().unwrap_or_default();
-    if arguments.narrowing.group_by.is_empty() {
-        return summary::top_functions(profile, event, arguments.top);
+    let (event, group_by) =
+        (profile.main_event().unwrap_or_default(), &arguments.narrowing.group_by);
+    if group_by.is_empty() {
+        return summary::top_functions(profile, event, arguments.top.unwrap_or(ROWS));
     }
-    let grouped =
-        profile.filtered(&Filter::keeping(KeptLabels::Only(arguments.narrowing.group_by.clone())));
-    let totals = grouped.summary();
-    let mut groups: Vec<_> = totals.samples_of(event).collect();
-    groups.sort_by_key(|(_, value)| std::cmp::Reverse(value.weight));
-    let mut text = String::new();
-    for (key, value) in groups.into_iter().take(arguments.top) {
-        let mut group = Profile::default();
-        group.merge_where(
-            &grouped,
-            |sample| grouped.labels(sample.labels).eq(totals.labels(key.labels)),
-            |_| false,
+    let heading = |labels| {
+        let pair = |name| format!("{name}={:?}", profile.label(labels, name).unwrap_or_default());
+        group_by.iter().map(|name| pair(name)).collect::<Vec<_>>().join(",")
+    };
+    let headings: Vec<_> = profile.label_sets().map(heading).collect();
+    let mut groups = BTreeMap::<&str, Profile>::new();
+    for (key, value) in profile.samples_of(event) {
+        groups.entry(&headings[key.labels.index()]).or_default().copy_sample(profile, key, value);
+    }
+    let weight = |group: &Profile| group.total(Default::default()).weight;
+    let mut groups = Vec::from_iter(groups);
+    groups.sort_by_cached_key(|(_, group)| std::cmp::Reverse(weight(group)));
+    let (mut text, whole) = (String::new(), profile.total(event).weight.max(1));
+    for (heading, group) in groups {
+        let (amount, share) = (
+            profile.event(event).describe(weight(&group)),
+            100.0 * weight(&group) as f64 / whole as f64,
         );
-        let names: Vec<_> = arguments
-            .narrowing
-            .group_by
-            .iter()
-            .map(|name| format!("{name}={:?}", totals.label(key.labels, name).unwrap_or_default()))
-            .collect();
-        let share = 100.0 * value.weight as f64 / totals.total(event).weight.max(1) as f64;
-        let table = summary::top_functions(&group, event, arguments.top.min(5));
-        let _ = writeln!(
-            text,
-            "{}: {}, {share:.1}%\n{table}\n",
-            names.join(","),
-            profile.event(event).describe(value.weight)
-        );
+        let table =
+            summary::top_functions(&group, Default::default(), arguments.top.unwrap_or(GROUP_ROWS));
+        let _ = writeln!(text, "{heading}: {amount}, {share:.1}%\n{table}\n");
     }
     text
 }

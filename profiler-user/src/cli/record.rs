@@ -27,6 +27,9 @@ pub struct Arguments {
     pub sampling: Sampling,
     #[command(flatten)]
     outputs: Outputs,
+    /// Run the command this many times, so that `diff` can judge by how much runs differ
+    #[arg(long, value_name = "N", requires = "command", conflicts_with_all = ["duration", "pid", "cgroup", "all"], value_parser = clap::value_parser!(u16).range(1..=1000), help_heading = "Sampling")]
+    repeat: Option<u16>,
     /// Write the counts of samples, lost and truncated as JSON
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     stats: Option<PathBuf>,
@@ -58,7 +61,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     super::block_on(async {
         let counts = Arc::new(Counts::default());
         let (streams, writers) = Streams::open(streamed, &events, extras)?;
-        let run = sampling.start(&Purpose::RECORDING, None, &[], writers, counts.clone())?;
+        let purpose = Purpose::repeating(arguments.repeat.unwrap_or(1));
+        let run = sampling.start(&purpose, None, &[], writers, counts.clone())?;
         let progress = TERMINAL.add(
             ProgressBar::no_length()
                 .with_style(ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")?),

@@ -134,11 +134,8 @@ impl Remote {
             texts(answer_header::SAMPLED_SECONDS).find_map(|text| text.parse().ok()).unwrap_or(0.0);
         let profile = input::parse(&body)
             .with_context(|| format!("cannot read the answer of {}", self.url))?;
-        Ok(Answer {
-            profile,
-            sampled_ns: (sampled_seconds * 1e9) as i64,
-            warnings: texts(answer_header::WARNING).collect(),
-        })
+        let warnings = texts(answer_header::WARNING).collect();
+        Ok(Answer::of_range(profile, (sampled_seconds * 1e9) as i64, warnings))
     }
 
     pub fn timeline(

@@ -6,11 +6,12 @@ use anyhow::{Result, bail};
 use rustix::process::Signal;
 
 use super::launch::Running;
+use super::repeat::Repeats;
 use super::signals::StopSignals;
 use super::status;
 use crate::pipeline::{Pipeline, Viewer};
 use crate::process::procfs;
-use crate::profile::Profile;
+use crate::profile::{Extent, Profile};
 use crate::raw::Pid;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -18,6 +19,7 @@ const TICK: Duration = Duration::from_millis(100);
 /// Sampling in progress.
 pub struct Run {
     pipeline: Pipeline,
+    repeats: Repeats,
     ender: Ender,
 }
 
@@ -34,14 +36,14 @@ pub struct Ender {
 impl Run {
     pub fn new(
         pipeline: Pipeline,
-
         command: Option<Running>,
+        repeats: Repeats,
         signals: StopSignals,
         duration: Option<Duration>,
         pids: Vec<Pid>,
     ) -> Self {
         let deadline = duration.map(|duration| tokio::time::Instant::now() + duration);
-        Self { pipeline, ender: Ender { command, signals, deadline, pids, status: None } }
+        Self { pipeline, repeats, ender: Ender { command, signals, deadline, pids, status: None } }
     }
 
     pub fn viewer(&self) -> Viewer {
@@ -55,15 +57,25 @@ impl Run {
         tick: Option<Duration>,
         mut on_tick: impl FnMut() -> bool,
     ) -> Result<(Profile, Ender)> {
-        let Self { pipeline, mut ender } = self;
+        let Self { pipeline, mut repeats, mut ender } = self;
         let idle_tick = if ender.pids.is_empty() { 10 * TICK } else { TICK };
         let mut ticks = tokio::time::interval(tick.unwrap_or(idle_tick));
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let request = loop {
             tokio::select! {
                 Some(status) = async { Some(ender.command.as_mut()?.status().await) } => {
-                    ender.status = Some(status);
-                    break None;
+                    match if status == 0 { repeats.start_next(|| pipeline.viewer().announce_run()) } else { Ok(None) } {
+                        Ok(Some(next)) => ender.command = Some(next),
+                        Ok(None) => {
+                            ender.status = Some(status);
+                            break None;
+                        }
+                        Err(error) => {
+                            log::warn!("{}", crate::problem::causes(&error));
+                            ender.status = Some(status::CANNOT_RUN);
+                            break None;
+                        }
+                    }
                 }
                 Some(()) = async { tokio::time::sleep_until(ender.deadline?).await; Some(()) } => {
                     ender.status = Some(0);
@@ -80,13 +92,19 @@ impl Run {
             }
         };
         pipeline.stop();
+        if !repeats.launches.is_empty() {
+            log::warn!(
+                "{} runs were not made, as one failed or was stopped",
+                repeats.launches.len()
+            );
+        }
         ender.command.iter_mut().zip(request).for_each(|(command, signal)| command.pass_on(signal));
         let finishing = tokio::task::spawn_blocking(move || pipeline.finish());
         tokio::pin!(finishing);
         let mut interruptions = 0;
         loop {
             tokio::select! {
-                profile = &mut finishing => return Ok((profile??, ender)),
+                profile = &mut finishing => return Ok((finished(profile??, request.is_none()), ender)),
                 _ = ender.signals.next() => interruptions += 1,
             }
             match interruptions {
@@ -96,6 +114,17 @@ impl Run {
             }
         }
     }
+}
+
+fn finished(mut profile: Profile, has_command_ended: bool) -> Profile {
+    profile.extent = match profile.span {
+        _ if has_command_ended => Extent::Work,
+        // Its last run is not whole.
+        _ if profile.runs().count > 1 => Extent::Unknown,
+        span => Extent::Time { sampled_ns: span.map_or(0, |span| span.length_ns()) },
+    };
+    profile.tell_namesakes_apart();
+    profile
 }
 
 impl Ender {

@@ -9,6 +9,7 @@ use anyhow::Result;
 
 use super::event_options::EventOptions;
 use super::launch::{Launch, Running};
+use super::repeat::Repeats;
 use super::run::Run;
 use super::signals::StopSignals;
 use super::sudo;
@@ -116,6 +117,8 @@ pub struct Purpose {
     table_bytes: u64,
     scope: Option<Arc<Scope>>,
     budget: Option<Budget>,
+    /// How many times a command is run.
+    runs: u16,
 }
 
 impl Purpose {
@@ -132,6 +135,7 @@ impl Purpose {
         table_bytes: 6 * MIB,
         scope: None,
         budget: None,
+        runs: 1,
     };
     /// For ever, at little cost.
     pub const ALWAYS_ON: Self = Self {
@@ -146,7 +150,12 @@ impl Purpose {
         table_bytes: 6 * MIB,
         scope: None,
         budget: None,
+        runs: 1,
     };
+
+    pub fn repeating(runs: u16) -> Self {
+        Self { runs, ..Self::RECORDING }
+    }
 
     /// For as long as someone looks.
     pub fn watching() -> Self {
@@ -295,7 +304,10 @@ impl Sampling {
         streams: Vec<Box<dyn SampleWriter>>,
         counts: Arc<Counts>,
     ) -> Result<Run> {
-        let launch = Launch::prepare(&self.command, self.account(), self.environment()?);
+        let (account, environment) = (self.account(), self.environment()?);
+        let launches = (0..purpose.runs)
+            .filter_map(|_| Launch::prepare(&self.command, account.clone(), environment.clone()))
+            .collect();
         let settings = self.settings(purpose, !streams.is_empty())?;
         let events = settings.events.iter().map(EventSpec::event).collect();
         let interval = windows.as_ref().map(|windows| windows.length.min(Duration::from_secs(10)));
@@ -305,10 +317,12 @@ impl Sampling {
             interval,
         });
         let host = (label::HOST.into(), crate::text::host_name());
-        let fixed_labels = labels.iter().cloned().chain([host]).collect();
+        let run = (purpose.runs > 1).then(|| (label::RUN.into(), "1".into()));
+        let fixed_labels = labels.iter().cloned().chain([host]).chain(run).collect();
         let signals = StopSignals::catch()?;
         let capture = Capture::open(settings, counts.clone())?;
-        let command = launch.map(|launch| launch.start(capture.marks())).transpose()?;
+        let mut repeats = Repeats { launches, marks: capture.marks() };
+        let command = repeats.start_next(|| ())?;
         const MAX_LINGER: Duration = Duration::from_secs(10);
         let options = pipeline::Options {
             shape: Shape {
@@ -337,6 +351,6 @@ impl Sampling {
         };
         let pipeline = Pipeline::start(capture, options, counts)?;
         crate::memory::release_free_pages();
-        Ok(Run::new(pipeline, command, signals, self.duration, self.pid.clone()))
+        Ok(Run::new(pipeline, command, repeats, signals, self.duration, self.pid.clone()))
     }
 }

@@ -11,7 +11,8 @@ use super::fleet::Fleet;
 use super::logging::say;
 use super::push_options::parse_timeout;
 use super::remote::{Remote, parse_url};
-use crate::history::{Answer, History, Selection, Timeline};
+use crate::history::{Answer, History, Selection, Timeline, kept_apart};
+use crate::profile::Profile;
 
 #[derive(clap::Args)]
 pub struct Source {
@@ -44,42 +45,37 @@ impl Source {
         Ok(urls.iter().map(|url| shared.at(url, self.timeout)).collect())
     }
 
-    /// One answer for each selection. Says what each covers, after its title, and passes on its warnings.
-    pub fn profiles(
-        &self,
-        titled: &[(&str, &Selection)],
-        group_by: &[String],
-    ) -> Result<Vec<Answer>> {
-        let selections: Vec<_> = titled.iter().map(|(_, selection)| *selection).collect();
+    /// One answer for each selection.
+    fn ask(&self, selections: &[&Selection], group_by: &[String]) -> Result<Vec<Answer>> {
         let each = |ask: &dyn Fn(&Selection) -> Result<Answer>| {
-            selections.iter().map(|selection| ask(selection)).collect::<Result<Vec<_>>>()
+            selections.iter().map(|selection| ask(selection)).collect()
         };
-        let answers = match &self.data_dir {
-            _ if titled.is_empty() => Vec::new(),
-            Some(folder) => each(&|selection| History::Folder(folder.clone()).profile(selection))?,
+        match &self.data_dir {
+            Some(folder) => each(&|selection| History::Folder(folder.clone()).profile(selection)),
             None => match <[Remote; 1]>::try_from(self.remotes()?) {
-                Ok([remote]) => each(&|selection| remote.profile(selection, group_by))?,
-                Err(remotes) => Fleet(remotes).profiles(&selections, group_by)?,
+                Ok([remote]) => each(&|selection| remote.profile(selection, group_by)),
+                Err(remotes) => Fleet(remotes).profiles(selections, group_by),
             },
-        };
-        for ((title, _), Answer { profile, warnings, .. }) in titled.iter().zip(&answers) {
-            if let Some(span) = profile.span {
-                let samples = profile.main_event().map_or(0, |event| profile.total(event).samples);
-                let [samples, lost] = [samples, profile.lost].map(crate::text::grouped);
-                say(&format!("{title}{span}: {samples} samples, {lost} lost"));
-            }
-            warnings.iter().for_each(|warning| log::warn!("{warning}"));
         }
-        Ok(answers)
     }
 
+    /// Says what the answer rests on, after `title`, and passes on its warnings.
     pub fn profile(
         &self,
         title: &str,
         selection: &Selection,
         group_by: &[String],
-    ) -> Result<Answer> {
-        Ok(self.profiles(&[(title, selection)], group_by)?.swap_remove(0))
+    ) -> Result<Profile> {
+        Ok(announced(title, self.ask(&[selection], group_by)?.swap_remove(0)))
+    }
+
+    /// As [`Self::profile`], for the sides of a comparison.
+    pub fn pair(&self, titles: [&str; 2], selections: [&Selection; 2]) -> Result<[Profile; 2]> {
+        let [before, after] = kept_apart(selections, |selections| {
+            let mut answers = self.ask(&selections, &[])?;
+            Ok([answers.remove(0), answers.remove(0)])
+        })?;
+        Ok([announced(titles[0], before), announced(titles[1], after)])
     }
 
     pub fn timeline(
@@ -100,4 +96,17 @@ impl Source {
         timeline.warnings.iter().for_each(|warning| log::warn!("{warning}"));
         Ok(timeline)
     }
+}
+
+fn announced(title: &str, Answer { profile, warnings, .. }: Answer) -> Profile {
+    if let Some(span) = profile.span {
+        let event = profile.main_event();
+        let samples = event.map_or(0, |event| profile.total(event).samples);
+        let [samples, lost] = [samples, profile.lost].map(crate::text::grouped);
+        let rate =
+            event.map(|event| format!("; {}", crate::text::printable(&profile.event_title(event))));
+        say(&format!("{title}{span}: {samples} samples, {lost} lost{}", rate.unwrap_or_default()));
+    }
+    warnings.iter().for_each(|warning| log::warn!("{warning}"));
+    profile
 }

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use crate::counts::{Counts, Loss, Truncation};
-use crate::profile::{EventId, Profile};
+use crate::profile::{EventId, Profile, Value};
 use crate::text::{grouped, printable, shortened};
 
 const MAX_NAME_BYTES: usize = 110;
@@ -13,9 +13,10 @@ pub fn top_functions(profile: &Profile, event: EventId, rows: usize) -> String {
     let total = profile.total(event).weight.max(1) as f64;
     let mut table =
         format!("{:>7} {:>7} {:>10}  function", "self", "total", profile.event(event).name);
-    for function in
-        profile.functions(event).iter().take(rows).filter(|function| function.own.weight > 0)
-    {
+    let mut functions = profile.functions(event);
+    functions.retain(|function| function.own.weight > 0);
+    let rest = functions.split_off(rows.min(functions.len()));
+    for function in functions {
         let [own, with_callees] =
             [function.own, function.total].map(|value| 100.0 * value.weight as f64 / total);
         let (amount, name) = (profile.event(event).describe(function.own.weight), function.label());
@@ -23,6 +24,17 @@ pub fn top_functions(profile: &Profile, event: EventId, rows: usize) -> String {
             table,
             "\n{own:>6.1}% {with_callees:>6.1}% {amount:>10}  {}",
             printable(&shortened(&name, MAX_NAME_BYTES))
+        );
+    }
+    if !rest.is_empty() {
+        let weight = rest.iter().map(|function| function.own).sum::<Value>().weight;
+        let (share, amount) =
+            (100.0 * weight as f64 / total, profile.event(event).describe(weight));
+        let _ = write!(
+            table,
+            "\n{share:>6.1}% {:>7} {amount:>10}  ({} more)",
+            "",
+            grouped(rest.len() as u64)
         );
     }
     table

@@ -128,7 +128,7 @@ impl Arguments {
         let ask = move || {
             let selection = Selection::new(Some(since), None, filter.clone());
             let selection = selection.map_err(anyhow::Error::msg)?;
-            remote.profile(&selection, &[label::PID.into()]).map(|answer| answer.for_comparison())
+            remote.profile(&selection, &[label::PID.into()]).map(|answer| answer.profile)
         };
         let first = ask()?;
         if !is_live {

@@ -55,6 +55,7 @@ pub fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::Result<
 pub fn read(text: &str) -> Result<Profile> {
     let mut profile = Profile::default();
     let (event, mut frames, mut title) = (profile.intern_event(&Event::bare()), Vec::new(), None);
+    let mut has_one_number = false;
     let lines = text.lines().flat_map(|line| line.split('\r'));
     for (number, line) in (1..).zip(lines.map(|line| {
         line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}' || c == '\u{1a}')
@@ -74,6 +75,8 @@ pub fn read(text: &str) -> Result<Profile> {
         match parsed {
             _ if line.is_empty() || is_comment => {}
             Some((stack, count)) => {
+                let before = stack.rsplit_once(char::is_whitespace);
+                has_one_number |= before.and_then(|(_, count)| parse_count(count)).is_none();
                 frames.clear();
                 frames.extend(stack.split(';').map(str::trim).filter(|text| !text.is_empty()).map(
                     |text| {
@@ -98,10 +101,19 @@ pub fn read(text: &str) -> Result<Profile> {
             None => return Err(broken()),
         }
     }
+    if !has_one_number && !profile.is_empty() {
+        let cause = "every line ends with two numbers, so it is a difference of two profiles";
+        return Err(problem(
+            cause,
+            "give the two profiles themselves to `pilotlight diff` or `view`",
+        ));
+    }
     match title {
         Some(refusal) if profile.is_empty() => Err(refusal),
         Some(passed_over) => {
-            log::warn!("{passed_over}; taking it for a title");
+            let warning = format!("{passed_over}; taking it for a title");
+            log::warn!("{warning}");
+            profile.warnings.push(warning);
             Ok(profile)
         }
         None => Ok(profile),

@@ -88,23 +88,13 @@ pub fn decode_text(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
     }
 }
 
-/// Merges profiles from files. Folded stacks say nothing of their event, so beside a profile
-/// that does, they are taken to be of its event and rate.
-pub fn merge(mut profiles: Vec<Profile>) -> Profile {
-    share_event(&mut profiles);
-    profiles
-        .into_iter()
-        .reduce(|mut merged, profile| {
-            merged.merge(&profile);
-            merged
-        })
-        .unwrap_or_default()
-}
-
-pub fn share_event(profiles: &mut [Profile]) {
-    let mut events =
-        profiles.iter().filter_map(|profile| Some(profile.event(profile.main_event()?)));
-    if let Some(known) = events.find(|event| !event.is_bare()).cloned() {
-        profiles.iter_mut().for_each(|profile| profile.adopt_event(&known));
-    }
+/// Merges profiles from files. Folded stacks say nothing of their event, so they stay one of their own.
+pub fn merge(profiles: Vec<Profile>) -> Profile {
+    let sum = profiles.into_iter().reduce(|mut merged, profile| {
+        merged.merge(&profile);
+        merged
+    });
+    let mut merged = sum.unwrap_or_default();
+    merged.tell_namesakes_apart();
+    merged
 }

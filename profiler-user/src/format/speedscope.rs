@@ -10,10 +10,10 @@ use crate::profile::{Profile, Unit};
 pub fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::Result<()> {
     let outlines: Vec<_> = profile
         .events()
-        .map(|(id, event)| (event, profile.outline(id, &view.root_labels)))
+        .map(|(id, event)| (id, event, profile.outline(id, &view.root_labels)))
         .collect();
     // Every outline of a profile has the same names.
-    let names = outlines.iter().take(1).flat_map(|(_, outline)| &outline.names);
+    let names = outlines.iter().take(1).flat_map(|(.., outline)| &outline.names);
     let frames: Vec<_> =
         names.map(|(name, kind)| json!({ "name": format!("{name}{}", kind.suffix()) })).collect();
     let head = json!({
@@ -41,14 +41,14 @@ pub fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::Result<
         head: serde_json::Value,
         profiles: Vec<Sampled<'a>>,
     }
-    let profiles = outlines.iter().map(|(event, outline)| {
+    let profiles = outlines.iter().map(|(id, event, outline)| {
         let (samples, weights): (_, Vec<u64>) =
             outline.stacks.iter().map(|(stack, value)| (&**stack, value.weight)).unzip();
         let unit = if event.unit == Unit::Count { "none" } else { event.unit.name() };
         let end_value = weights.iter().fold(0, |sum, &weight| u64::saturating_add(sum, weight));
         Sampled {
             r#type: "sampled",
-            name: event.title(),
+            name: profile.event_title(*id),
             unit,
             start_value: 0,
             end_value,

@@ -92,13 +92,13 @@ pub fn draw(options: &mut Options, lines: &[String], out: &mut dyn Write) -> io:
 }
 
 fn subtitle(profile: &Profile, view: &View) -> String {
-    let mut parts =
-        Vec::from_iter(profile.events().nth(view.event.index()).map(|(_, event)| event.title()));
+    let mut parts = Vec::from_iter(
+        profile.events().nth(view.event.index()).map(|(id, _)| profile.event_title(id)),
+    );
     parts.extend(profile.span.map(|span| span.to_string()));
-    parts.push(format!(
-        "{} samples, {} lost",
-        grouped(profile.total(view.event).samples),
-        grouped(profile.lost)
-    ));
+    let total = profile.total(view.event);
+    if total.samples > 0 || total.weight == 0 {
+        parts.push(format!("{} samples, {} lost", grouped(total.samples), grouped(profile.lost)));
+    }
     parts.join(" · ")
 }

@@ -270,7 +270,7 @@ fn about(profile: &Profile, view: &View, lens: &Lens, keys: &Keys, samples: &[Sa
         "title": view.title,
         "since_ms": profile.span.map(|span| span.start_ns / 1_000_000),
         "until_ms": profile.span.map(|span| span.end_ns / 1_000_000),
-        "event": { "name": event.name, "unit": event.unit.name(), "title": event.title() },
+        "event": { "name": event.name, "unit": event.unit.name(), "title": event.title(total) },
         "events": Vec::from_iter(profile.events().map(|(_, event)| &event.name)),
         "total": { "samples": total.samples, "weight": total.weight },
         "lost": profile.lost,

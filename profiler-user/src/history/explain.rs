@@ -1,8 +1,8 @@
 //! Says why an answer holds less than was asked for, and what does exist.
 
 use super::{Selection, label_values};
-use crate::profile::{Profile, Span};
-use crate::text::nearest;
+use crate::profile::{Event, Profile, Span, Value, label};
+use crate::text::{grouped, nearest};
 
 const MAX_LISTED: usize = 12;
 
@@ -31,6 +31,39 @@ pub fn short_coverage(selection: &Selection, covered: Span, sampled_ns: i64) -> 
         [sampled_ns, asked.length_ns()].map(|ns| crate::text::seconds(ns as f64 / 1e9));
     is_short.then(|| {
         format!("history covers only {had} of the {wanted} that were asked for: {covered}{reason}")
+    })
+}
+
+pub fn thinned(event: &Event, total: Value) -> Option<String> {
+    event.thinned_period(total).map(|_| {
+        format!(
+            "this rests on {} samples of {}: the agent was over its budget, or set to another rate; totals hold, and are noisier",
+            grouped(total.samples),
+            event.title(total)
+        )
+    })
+}
+
+pub fn pruned(share: f64) -> Option<String> {
+    const LEAST_SHARE: f64 = 0.01;
+    (share >= LEAST_SHARE).then(|| {
+        format!(
+            "{:.0}% is in rare stacks that history has cut at [pruned], so a function may have had more than is shown",
+            100.0 * share
+        )
+    })
+}
+
+/// Windows that are too large for their share of the disk keep only their heaviest tasks' labels.
+pub fn without_task_labels(everything: &Profile) -> Option<String> {
+    let samples =
+        everything.samples().filter(|(key, _)| everything.label(key.labels, label::PID).is_none());
+    let samples = samples.map(|(_, value)| value).sum::<Value>().samples;
+    (samples > 0).then(|| {
+        format!(
+            "{} samples of the lightest tasks were stored without pid and thread, to fit --max-disk; select by comm or service_name to count them",
+            grouped(samples)
+        )
     })
 }
 

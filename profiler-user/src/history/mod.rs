@@ -1,6 +1,7 @@
 //! Answers questions about the past. A [`Selection`] comes in; a profile, a timeline or labels go
 //! out, from a store, from the windows that an agent has not stored yet, or from files.
 
+mod apart;
 mod archive;
 mod explain;
 mod files;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+pub use apart::kept_apart;
 pub use archive::Archive;
 pub use files::Files;
 pub use selection::{Moment, Selection, parse_range};
@@ -21,7 +23,7 @@ pub use timeline::Timeline;
 
 use crate::pipeline::Viewer;
 use crate::problem::{causes, problem, usage};
-use crate::profile::{Filter, Profile, Span};
+use crate::profile::{Extent, Filter, Profile, Span};
 use crate::store::{BlockRow, Part, Reader, Resolution, is_damage};
 
 /// Past this, an answer's rare stacks are folded into their callers.
@@ -44,11 +46,11 @@ pub struct Answer {
 }
 
 impl Answer {
-    /// The profile, with a span as long as the time that was sampled, so that it can be compared by rate.
-    pub fn for_comparison(mut self) -> Profile {
-        self.profile.span =
-            self.profile.span.map(|span| Span { start_ns: span.end_ns - self.sampled_ns, ..span });
-        self.profile
+    /// Of a range of history, as opposed to files.
+    pub fn of_range(mut profile: Profile, sampled_ns: i64, warnings: Vec<String>) -> Self {
+        profile.extent = Extent::Time { sampled_ns };
+        profile.tell_namesakes_apart();
+        Self { profile, sampled_ns, warnings }
     }
 }
 
@@ -174,6 +176,10 @@ impl History {
         )?;
         let mut warnings = std::mem::take(&mut sources.warnings);
         warnings.extend(is_pruned.then(|| "rare stacks were folded into [pruned] to bound memory; a narrower selection shows them".to_owned()));
+        if let Some(event) = profile.main_event() {
+            warnings.extend(explain::thinned(profile.event(event), profile.total(event)));
+            warnings.extend(explain::pruned(profile.pruned_share(event)).filter(|_| !is_pruned));
+        }
         warnings.extend(self.explain(
             selection,
             &sources,
@@ -181,7 +187,7 @@ impl History {
             sampled_ns,
             profile.is_empty(),
         )?);
-        Ok(Answer { profile, sampled_ns, warnings })
+        Ok(Answer::of_range(profile, sampled_ns, warnings))
     }
 
     /// The totals of each event and label set.
@@ -215,12 +221,17 @@ impl History {
             return Ok(vec![explain::no_history(selection, extent)]);
         };
         let mut warnings = Vec::from_iter(explain::short_coverage(selection, covered, sampled_ns));
-        if is_empty {
+        let needs_task_labels = selection.filter.needs_task_labels();
+        if is_empty || needs_task_labels {
             let everything = Selection { filter: Filter::default(), ..selection.clone() };
-            warnings.push(explain::nothing_matches(
-                selection,
-                &self.summary(&everything, selection.resolution(Resolution::Coarsest))?,
-            ));
+            let everything =
+                self.summary(&everything, selection.resolution(Resolution::Coarsest))?;
+            if needs_task_labels {
+                warnings.extend(explain::without_task_labels(&everything));
+            }
+            if is_empty {
+                warnings.push(explain::nothing_matches(selection, &everything));
+            }
         }
         Ok(warnings)
     }

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{History, Selection};
-use crate::profile::{Profile, Span};
+use crate::profile::{Profile, Span, Value};
 use crate::store::{Part, Resolution};
 
 const SECOND_NS: i64 = 1_000_000_000;
@@ -73,6 +73,7 @@ impl History {
         let (mut sampled_ms, mut by_name) =
             (vec![0.0; steps], HashMap::<String, Vec<f64>>::default());
         let (mut event, mut covered, mut sampled_ns) = (None, None::<Span>, 0);
+        let mut total = Value::default();
         let part = if focus.is_some() { Part::Stacks } else { Part::Summary };
         self.read(
             &mut sources,
@@ -95,6 +96,7 @@ impl History {
                 for (key, value) in block.samples_of(id).filter(|(key, _)| {
                     is_focused.as_ref().is_none_or(|is_focused| is_focused[key.stack.index()])
                 }) {
+                    total += value;
                     let name = block.label(key.labels, group_by).unwrap_or_default();
                     let name = if by_name.len() < MAX_TRACKED_SERIES || by_name.contains_key(name) {
                         name
@@ -119,6 +121,7 @@ impl History {
             by_name.is_empty() && focus.is_none(),
         )?);
         let event = event.unwrap_or_else(|| crate::profile::Event::cpu(0));
+        warnings.extend(super::explain::thinned(&event, total));
         let (start_ms, step_ms) = (start_ns / 1_000_000, step_ns / 1_000_000);
         Ok(Timeline {
             event: event.name,

@@ -163,6 +163,23 @@ impl Namer {
         self.interned.kernel.clear();
     }
 
+    /// Gives later samples the next number as their label `run`, if the fixed labels have one.
+    pub fn count_run(&mut self) {
+        if let Some((_, run)) = self.shape.fixed_labels.iter_mut().find(|it| it.0 == label::RUN) {
+            *run = (run.parse().unwrap_or(0u32) + 1).to_string();
+            self.interned.labels.clear();
+        }
+    }
+
+    fn room(&self) -> usize {
+        self.shape.max_bytes / if self.counts.budget.is_short_of_memory.get() != 0 { 4 } else { 1 }
+    }
+
+    /// Whether [`Self::tidy`] would prune the profile.
+    pub fn is_full(&self) -> bool {
+        self.profile.heap_bytes() > self.room()
+    }
+
     /// Frees what is no longer needed, and holds the profile to its size.
     pub fn tidy(&mut self) {
         const PLACE_BYTES: usize = 40;
@@ -175,8 +192,7 @@ impl Namer {
         if self.counts.budget.memory_bytes.get() != 0 {
             self.keep_to_budget(is_short_of_memory);
         }
-        let is_pruned =
-            self.profile.shrink_to(self.shape.max_bytes / if is_short_of_memory { 4 } else { 1 });
+        let is_pruned = self.profile.shrink_to(self.room());
         self.counts.prunings.add(is_pruned.into());
         if is_pruned
             || (self.interned.places.len()

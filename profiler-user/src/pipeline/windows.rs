@@ -1,5 +1,6 @@
 //! The third thread: names samples, and cuts them into windows of time.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::mpsc;
 use std::time::Duration;
@@ -24,7 +25,16 @@ pub enum Message {
     Show(mpsc::Sender<Profile>),
     /// Asks for the samples of this stretch of `CLOCK_MONOTONIC`, whatever windows it crosses.
     Record(Range<u64>, oneshot::Sender<Profile>),
+    /// The next run of a repeated command starts at this time.
+    NextRun(u64),
     Finish,
+}
+
+impl super::Viewer {
+    /// Call it before the run starts, so that it is known before any sample of the run.
+    pub fn announce_run(&self) {
+        self.naming.send(Message::NextRun(clock::monotonic_ns()), 0);
+    }
 }
 
 /// The bounds of the open window. Its length is measured on the monotonic clock, so a wall clock
@@ -88,6 +98,15 @@ impl Cutter<'_> {
             (windows.on_close)(closed);
         }
     }
+
+    /// A window that outgrows its memory ends early. Pruning it would take time from functions and
+    /// watches before the metrics have counted it.
+    fn close_if_full(&mut self, time_ns: u64) {
+        if self.windows.is_some() && self.namer.is_full() && time_ns > self.open.start_ns {
+            self.open.end_ns = time_ns;
+            self.close_windows_until(time_ns);
+        }
+    }
 }
 
 pub fn run(
@@ -105,6 +124,7 @@ pub fn run(
     let (mut named_until_ns, mut next_tidy_ns) = (open.start_ns, 0);
     let mut cutter = Cutter { namer, windows, open, counts };
     let mut recordings: Vec<Recording> = Vec::new();
+    let mut run_starts = VecDeque::new();
     for message in messages {
         match message {
             Message::Batch(batch) => {
@@ -113,6 +133,12 @@ pub fn run(
                         Item::Sample(sample) => {
                             cutter.close_windows_until(sample.time_ns);
                             named_until_ns = named_until_ns.max(sample.time_ns);
+                            while run_starts
+                                .pop_front_if(|start_ns| *start_ns <= sample.time_ns)
+                                .is_some()
+                            {
+                                cutter.namer.count_run();
+                            }
                             let (key, value) = cutter.namer.add(&sample, &batch.binaries);
                             for recording in recordings
                                 .iter_mut()
@@ -136,6 +162,7 @@ pub fn run(
                     recordings.iter_mut().for_each(|recording| {
                         counts.prunings.add(recording.profile.shrink_to(MAX_RECORDING_BYTES).into())
                     });
+                    cutter.close_if_full(named_until_ns);
                     cutter.namer.tidy();
                     next_tidy_ns = named_until_ns + SECOND_NS / 2;
                 }
@@ -153,6 +180,7 @@ pub fn run(
                 });
                 recordings.push(Recording { time, profile, reply });
             }
+            Message::NextRun(start_ns) => run_starts.push_back(start_ns),
             Message::Finish => break,
         }
     }

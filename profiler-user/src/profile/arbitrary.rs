@@ -61,6 +61,11 @@ proptest! {
         let event = super::EventId::default();
         prop_assert_eq!(original.pruned(nodes).total(event), original.total(event));
         prop_assert_eq!(contents(&original.pruned(usize::MAX)), contents(&original));
+        let in_kernel = |profile: &Profile| -> Value {
+            profile.stacks_of(event).filter(|(stack, _)| profile.user_part(stack).len() < stack.len()).map(|(_, value)| value).sum()
+        };
+        prop_assert_eq!(in_kernel(&original.reduced(nodes)), in_kernel(&original));
+        prop_assert_eq!(contents(&original.reduced(nodes).summary()), contents(&original.summary()));
         let mut twice = original.clone();
         twice.merge(&original);
         let doubled: BTreeMap<_, _> = contents(&original).into_iter().map(|(key, (samples, weight))| (key, (2 * samples, 2 * weight))).collect();

@@ -23,6 +23,7 @@ impl Unit {
 /// Which number stands for a stack where there is room for only one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Measure {
+    /// The weight in periods, which is the number of samples unless some were passed over.
     Samples,
     Weight,
     Microseconds,
@@ -59,21 +60,32 @@ impl Event {
         self.name == Self::CPU
     }
 
-    pub fn number(&self, value: Value) -> u64 {
+    /// Whether it is a reading of how much there is, by the names of Go's profiles. Such a value
+    /// does not grow with the time that is looked at.
+    pub fn is_level(&self) -> bool {
+        self.name.starts_with("inuse_") || ["goroutine", "threadcreate"].contains(&&*self.name)
+    }
+
+    /// The weight that one of [`Self::number`] stands for.
+    pub fn step(&self) -> u64 {
         match self.measure {
-            Measure::Samples => value.samples,
-            Measure::Weight => value.weight,
-            Measure::Microseconds => value.weight.saturating_add(500) / 1000,
+            Measure::Samples => self.period.max(1),
+            Measure::Weight => 1,
+            Measure::Microseconds => 1000,
         }
+    }
+
+    pub fn number(&self, value: Value) -> u64 {
+        value.weight.saturating_add(self.step() / 2) / self.step()
     }
 
     /// What [`Self::number`] counts.
     pub fn noun(&self) -> &'static str {
         match (self.measure, self.unit) {
-            (Measure::Samples, _) => "samples",
+            (Measure::Samples, _) if self.period > 0 => "samples",
             (Measure::Microseconds, _) => "µs",
-            (Measure::Weight, Unit::Count) => "events",
-            (Measure::Weight, unit) => unit.name(),
+            (_, Unit::Count) => "events",
+            (_, unit) => unit.name(),
         }
     }
 
@@ -86,14 +98,26 @@ impl Event {
         }
     }
 
-    /// Such as `cpu-clock at 997 Hz`.
-    pub fn title(&self) -> String {
-        match (self.unit, self.period) {
-            (_, 0 | 1) => self.name.clone(),
-            (Unit::Nanoseconds, period) => {
-                format!("{} at {:.0} Hz", self.name, 1e9 / period as f64)
+    /// The mean weight of the samples in `total`, where it shows that fewer were taken than was set.
+    pub fn thinned_period(&self, total: Value) -> Option<f64> {
+        const TOLERANCE: f64 = 1.02;
+        let mean = total.weight as f64 / total.samples as f64;
+        (total.samples > 0 && self.period > 0 && mean > TOLERANCE * self.period as f64)
+            .then_some(mean)
+    }
+
+    /// Such as `cpu-clock at 997 Hz`, for samples that add up to `total`.
+    pub fn title(&self, total: Value) -> String {
+        let (name, period) = (&self.name, self.period);
+        let hertz = 1e9 / period as f64;
+        match (self.unit, self.thinned_period(total)) {
+            (_, None) if period <= 1 => name.clone(),
+            (Unit::Nanoseconds, None) => format!("{name} at {hertz:.0} Hz"),
+            (Unit::Nanoseconds, Some(mean)) => {
+                format!("{name} at {:.1} Hz on average, not {hertz:.0}", 1e9 / mean)
             }
-            (_, period) => format!("{}, one sample in {period}", self.name),
+            (_, None) => format!("{name}, one sample in {period}"),
+            (_, Some(mean)) => format!("{name}, one sample in {mean:.1} on average, not {period}"),
         }
     }
 }

@@ -4,7 +4,8 @@ use super::{ModuleId, StringId};
 
 /// The root of a stack that does not reach its thread's entry point.
 pub const TRUNCATED: &str = "[truncated]";
-/// The leaf that stands for rare callees, folded away to bound a profile's size.
+/// The leaf that stands for rare callees, folded away to bound a profile's size. It is a
+/// kernel frame where they ended in the kernel.
 pub const PRUNED: &str = "[pruned]";
 
 /// A runtime's function whose name was gone when it was read.

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::{EventId, FrameId, FrameKind, Profile, UNKNOWN, Value};
+use super::{EventId, FrameId, FrameKind, PRUNED, Profile, UNKNOWN, Value};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FunctionTotals<'a> {
@@ -35,15 +35,12 @@ impl Profile {
         let mut functions = Vec::new();
         let mut by_name = HashMap::default();
         let mut function_of = |frame: &super::Frame| {
-            let is_kernel = frame.kind == FrameKind::Kernel;
+            let name = self.string(frame.name);
+            let kind = if name == PRUNED { FrameKind::Marker } else { frame.kind };
+            let is_kernel = kind == FrameKind::Kernel;
             *by_name.entry((frame.name, is_kernel)).or_insert_with(|| {
                 let (own, total) = Default::default();
-                functions.push(FunctionTotals {
-                    name: self.string(frame.name),
-                    kind: frame.kind,
-                    own,
-                    total,
-                });
+                functions.push(FunctionTotals { name, kind, own, total });
                 functions.len() - 1
             })
         };

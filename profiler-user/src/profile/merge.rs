@@ -1,6 +1,6 @@
 //! Copies samples from one profile into another, with only what they refer to.
 
-use super::{Frame, FrameId, LabelsId, Module, Profile, SampleKey, StackId};
+use super::{Extent, Frame, FrameId, LabelsId, Module, Profile, SampleKey, StackId};
 
 /// Remembers where each of a source profile's frames, stacks and label sets went.
 pub struct Importer<'a> {
@@ -48,7 +48,9 @@ impl<'a> Importer<'a> {
 impl Profile {
     /// A profile of the same time and events, with no samples.
     pub fn emptied(&self) -> Self {
-        Self { span: self.span, lost: self.lost, events: self.events.clone(), ..Self::default() }
+        let Self { span, extent, lost, has_uncounted_loss, .. } = *self;
+        let (events, warnings) = (self.events.clone(), self.warnings.clone());
+        Self { span, extent, lost, has_uncounted_loss, warnings, events, ..Self::default() }
     }
 
     fn copy_frame(&mut self, source: &Profile, id: FrameId) -> FrameId {
@@ -98,6 +100,32 @@ impl Profile {
         self.merge_events(other, |_| true, keeps_sample, keeps_label);
     }
 
+    pub fn take_warnings_of(&mut self, other: &Profile) {
+        const MAX_WARNINGS: usize = 16;
+        self.has_uncounted_loss |= other.has_uncounted_loss;
+        for warning in &other.warnings {
+            if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(warning) {
+                self.warnings.push(warning.clone());
+            }
+        }
+    }
+
+    /// Times that overlap are taken for hosts that ran side by side.
+    fn extent_with(&self, other: &Profile) -> Extent {
+        let overlap = self.span.zip(other.span).is_some_and(|(own, other)| own.overlaps(other));
+        match (self.extent, other.extent) {
+            (_, extent) if self.span.is_none() && self.is_empty() => extent,
+            (Extent::Time { sampled_ns: own }, Extent::Time { sampled_ns }) => Extent::Time {
+                sampled_ns: if overlap {
+                    own.max(sampled_ns)
+                } else {
+                    own.saturating_add(sampled_ns)
+                },
+            },
+            _ => Extent::Unknown,
+        }
+    }
+
     fn merge_events(
         &mut self,
         other: &Profile,
@@ -105,8 +133,10 @@ impl Profile {
         mut keeps_sample: impl FnMut(SampleKey) -> bool,
         keeps_label: impl Fn(&str) -> bool,
     ) {
+        self.extent = self.extent_with(other);
         other.span.into_iter().for_each(|span| self.cover(span));
         self.lost = self.lost.saturating_add(other.lost);
+        self.take_warnings_of(other);
         let events: Vec<_> = other
             .events
             .iter()

@@ -7,27 +7,31 @@ mod call_tree;
 mod diff;
 mod event;
 mod filter;
+mod focus;
 mod frame;
 mod functions;
 mod matcher;
 mod merge;
+mod namesakes;
 mod outline;
 mod prune;
+mod runs;
 mod span;
 
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
 pub use call_tree::{CallTree, End, Path};
-pub use diff::{Change, Comparison, Normalization, Side};
+pub use diff::{Change, Comparison, Normalization, Scale, Side};
 pub use event::{Event, Measure, Unit};
 pub use filter::{Filter, KeptLabels};
 pub use frame::{Frame, FrameKind, Module, PRUNED, TRUNCATED, UNKNOWN};
 pub use functions::FunctionTotals;
 pub use matcher::{Matchers, is_label_name, user_regex};
 pub use merge::Importer;
+pub use namesakes::tell_apart;
 pub use outline::Outline;
-pub use span::Span;
+pub use span::{Extent, Span};
 
 /// Names of the labels that the agent gives.
 pub mod label {
@@ -43,6 +47,8 @@ pub mod label {
     pub const OF_PODS: &str = "pod_label_";
     pub const PID: &str = "pid";
     pub const POD: &str = "pod";
+    /// From `record --repeat`: which run of the command, from 1.
+    pub const RUN: &str = "run";
     pub const SERVICE_NAME: &str = "service_name";
     pub const SERVICE_VERSION: &str = "service_version";
     /// Of a wait: `blocked` or `preempted`.
@@ -95,6 +101,7 @@ pub struct SampleKey {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Value {
+    /// 0 where a file does not say.
     pub samples: u64,
     /// What the samples stand for, in their event's [`Unit`].
     pub weight: u64,
@@ -107,13 +114,27 @@ impl std::ops::AddAssign for Value {
     }
 }
 
+impl std::iter::Sum for Value {
+    fn sum<I: Iterator<Item = Self>>(values: I) -> Self {
+        values.fold(Self::default(), |mut sum, value| {
+            sum += value;
+            sum
+        })
+    }
+}
+
 type Interned<T> = IndexSet<T, RandomState>;
 
 #[derive(Clone, Debug)]
 pub struct Profile {
     pub span: Option<Span>,
+    pub extent: Extent,
     /// Samples that were taken in this time but dropped.
     pub lost: u64,
+    /// Whether more is missing than `lost` counts, as from a file that was cut off.
+    pub has_uncounted_loss: bool,
+    /// What the reader of its file had to say.
+    pub warnings: Vec<String>,
     events: Vec<Event>,
     strings: Interned<Box<str>>,
     modules: Interned<Module>,
@@ -129,7 +150,10 @@ impl Default for Profile {
     fn default() -> Self {
         let mut profile = Self {
             span: None,
+            extent: Extent::Unknown,
             lost: 0,
+            has_uncounted_loss: false,
+            warnings: Vec::new(),
             events: Vec::new(),
             strings: Interned::default(),
             modules: Interned::default(),
@@ -202,7 +226,8 @@ impl Profile {
         LabelsId(intern_slice(&mut self.label_sets, &mut self.content_bytes, &ids[..]))
     }
 
-    /// Events with one name and unit are one event.
+    /// Events with one name and unit are one event. It keeps the shorter period, so that no sample
+    /// is too light for a format that counts periods.
     pub fn intern_event(&mut self, event: &Event) -> EventId {
         let known = self
             .events
@@ -212,6 +237,10 @@ impl Profile {
             self.events.push(event.clone());
             self.events.len() - 1
         });
+        let period = &mut self.events[index].period;
+        if (1..*period).contains(&event.period) {
+            *period = event.period;
+        }
         EventId(index as u32)
     }
 
@@ -266,17 +295,16 @@ impl Profile {
         self.events().find(|(_, event)| event.name == name).map(|(id, _)| id)
     }
 
-    /// Takes bare counts to be the numbers that `event` would be written with.
-    pub fn adopt_event(&mut self, event: &Event) {
-        let Some(bare) = self.events.iter().position(Event::is_bare) else { return };
-        self.events[bare] = event.clone();
-        let factor = match event.measure {
-            Measure::Samples => event.period.max(1),
-            Measure::Weight => 1,
-            Measure::Microseconds => 1000,
-        };
-        for (_, value) in self.samples.iter_mut().filter(|(key, _)| key.event.index() == bare) {
-            value.weight = value.weight.saturating_mul(factor);
+    /// Such as `cpu-clock at 19 Hz`, with the rate that the samples were really taken at.
+    pub fn event_title(&self, id: EventId) -> String {
+        self.event(id).title(self.total(id))
+    }
+
+    /// For how long samples were taken.
+    pub fn sampled_ns(&self) -> Option<i64> {
+        match self.extent {
+            Extent::Time { sampled_ns } => Some(sampled_ns),
+            Extent::Work | Extent::Unknown => self.span.map(Span::length_ns),
         }
     }
 
@@ -343,15 +371,35 @@ impl Profile {
         }
     }
 
+    /// Gives each frame, in order, the name and file that `changes` has for it.
+    fn rename_frames(&mut self, changes: Vec<Option<[String; 2]>>) {
+        if changes.iter().all(Option::is_none) {
+            return;
+        }
+        let frames: Vec<_> = std::iter::zip(std::mem::take(&mut self.frames), changes)
+            .map(|(frame, change)| {
+                let renamed = change.map(|texts| texts.map(|text| self.intern(&text)));
+                let [name, file] = renamed.unwrap_or([frame.name, frame.file]);
+                self.intern_frame(Frame { name, file, ..frame })
+            })
+            .collect();
+        let stacks: Vec<_> = (std::mem::take(&mut self.stacks).into_iter())
+            .map(|mut stack| {
+                stack.iter_mut().for_each(|frame| *frame = frames[frame.index()]);
+                StackId(self.stacks.insert_full(stack).0 as u32)
+            })
+            .collect();
+        for (key, value) in std::mem::take(&mut self.samples) {
+            self.add(SampleKey { stack: stacks[key.stack.index()], ..key }, value);
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.samples.is_empty()
     }
 
     pub fn total(&self, event: EventId) -> Value {
-        self.samples_of(event).fold(Value::default(), |mut total, (_, value)| {
-            total += value;
-            total
-        })
+        self.samples_of(event).map(|(_, value)| value).sum()
     }
 
     /// An estimate, for memory caps.

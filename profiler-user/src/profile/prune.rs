@@ -1,8 +1,9 @@
-//! Makes a profile smaller by folding rare stacks into their callers. Totals stay the same.
+//! Makes a profile smaller by folding rare stacks into their callers. Totals stay the same: of each
+//! label set, of user and kernel mode, and of truncated stacks.
 
 use foldhash::HashMap;
 
-use super::{FrameId, FrameKind, Importer, PRUNED, Profile, SampleKey};
+use super::{FrameId, FrameKind, Importer, PRUNED, Profile, SampleKey, TRUNCATED, label};
 
 impl Profile {
     /// Keeps at most `max_nodes` of the call tree, the heaviest for their event.
@@ -45,10 +46,18 @@ impl Profile {
         for (key, value) in self.samples() {
             let stack = *stacks[key.stack.index()].get_or_insert_with(|| {
                 let (mut frames, mut node) = (Vec::new(), ROOT);
-                for &frame in self.stack(key.stack) {
+                let whole = self.stack(key.stack);
+                for (depth, &frame) in whole.iter().enumerate() {
                     node = nodes[&(node, frame)];
-                    if !is_kept[node as usize] {
-                        frames.push(pruned.named_frame(PRUNED, FrameKind::Marker));
+                    let is_mark = depth == 0 && self.string(self.frame(frame).name) == TRUNCATED;
+                    if !is_kept[node as usize] && !is_mark {
+                        let user_frames = self.user_part(whole).len();
+                        if depth < user_frames {
+                            frames.push(pruned.named_frame(PRUNED, FrameKind::Marker));
+                        }
+                        if user_frames < whole.len() {
+                            frames.push(pruned.named_frame(PRUNED, FrameKind::Kernel));
+                        }
                         break;
                     }
                     frames.push(importer.frame(&mut pruned, frame));
@@ -69,16 +78,42 @@ impl Profile {
         }
         let mut nodes = self.stack_count() / 2;
         loop {
-            *self = self.pruned(nodes);
-            if self.heap_bytes() <= max_bytes / 2 {
-                return true;
-            }
-            // Labels that name short-lived tasks can outweigh the stacks.
-            *self = self.filtered(&super::Filter::keeping(super::KeptLabels::NotOfTasks));
+            *self = self.reduced(nodes);
             if nodes == 0 || self.heap_bytes() <= max_bytes / 2 {
                 return true;
             }
             nodes /= 2;
         }
+    }
+
+    /// As [`Self::pruned`]. Labels that name short-lived tasks can outweigh the stacks, so only as
+    /// many label sets keep them, the heaviest.
+    pub fn reduced(&self, max_nodes: usize) -> Profile {
+        const LEAST_TASKS: usize = 64;
+        let mut pruned = self.pruned(max_nodes);
+        let mut samples = vec![0u64; pruned.label_sets.len()];
+        pruned.samples().for_each(|(key, value)| samples[key.labels.index()] += value.samples);
+        let mut ranking: Vec<_> = pruned.label_sets().collect();
+        ranking.sort_by_key(|labels| std::cmp::Reverse(samples[labels.index()]));
+        let mut is_light = vec![false; samples.len()];
+        for labels in ranking.iter().skip(max_nodes.max(LEAST_TASKS)) {
+            is_light[labels.index()] = true;
+        }
+        if is_light.contains(&true) {
+            let all = std::mem::take(&mut pruned);
+            pruned.merge_where(&all, |key| !is_light[key.labels.index()], |_| true);
+            let is_kept = |name: &str| !label::OF_TASKS.contains(&name);
+            pruned.merge_where(&all, |key| is_light[key.labels.index()], is_kept);
+            (pruned.lost, pruned.extent) = (all.lost, all.extent);
+        }
+        pruned
+    }
+
+    /// The share of an event's weight whose stacks have been cut.
+    pub fn pruned_share(&self, event: super::EventId) -> f64 {
+        let is_cut = |leaf: &FrameId| self.string(self.frame(*leaf).name) == PRUNED;
+        let cut = self.stacks_of(event).filter(|(stack, _)| stack.last().is_some_and(is_cut));
+        cut.map(|(_, value)| value.weight as f64).sum::<f64>()
+            / self.total(event).weight.max(1) as f64
     }
 }

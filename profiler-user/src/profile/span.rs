@@ -23,6 +23,17 @@ impl Span {
     }
 }
 
+/// What decided how much a profile holds, and so how it compares with another.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Extent {
+    #[default]
+    Unknown,
+    /// A command ran to its end: twice the weight is twice as slow.
+    Work,
+    /// Sampling went on for this long: twice the weight in twice the time is no change.
+    Time { sampled_ns: i64 },
+}
+
 /// In local time, such as `2026-12-25 03:12:00 to 03:27:00 CET`.
 impl fmt::Display for Span {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -15,8 +15,8 @@ use super::{Refusal, Served, Shared};
 use crate::clock::rfc3339;
 use crate::format::diff::Difference;
 use crate::format::{Format, View};
-use crate::history::{Answer, History, label_values as values_of};
-use crate::profile::{KeptLabels, Normalization, Profile, label};
+use crate::history::{Answer, History, Selection, kept_apart, label_values as values_of};
+use crate::profile::{KeptLabels, Profile, label};
 use crate::store::Resolution;
 
 const QUEUE_TIME: Duration = Duration::from_secs(20);
@@ -29,6 +29,7 @@ pub mod header {
     pub const SINCE: &str = "pilotlight-since";
     pub const UNTIL: &str = "pilotlight-until";
     pub const SAMPLED_SECONDS: &str = "pilotlight-sampled-seconds";
+    pub const SAMPLING: &str = "pilotlight-sampling";
     pub const WARNING: &str = "pilotlight-warning";
 }
 
@@ -58,8 +59,11 @@ fn headers_of(answer: &Answer) -> Vec<(&'static str, String)> {
         [(header::SINCE, rfc3339(span.start_ns)), (header::UNTIL, rfc3339(span.end_ns))]
     });
     let sampled = (header::SAMPLED_SECONDS, (answer.sampled_ns as f64 / 1e9).to_string());
+    let event = answer.profile.main_event().filter(|_| !answer.profile.is_empty());
+    let sampling = event.map(|event| (header::SAMPLING, answer.profile.event_title(event)));
     range
         .chain([sampled])
+        .chain(sampling)
         .chain(answer.warnings.iter().map(|warning| (header::WARNING, warning.clone())))
         .collect()
 }
@@ -158,15 +162,21 @@ pub(super) fn compare(
     parameters: &Parameters,
 ) -> Result<(Difference, Answer, View), Refusal> {
     let (group_by, focus) = (parameters.group_by()?, parameters.focus()?);
-    let normalization = match (parameters.choice("normalize")?.unwrap_or_default(), &shared.history)
-    {
-        (Normalization::Auto, History::Agent { .. }) => Normalization::Time,
-        (chosen, _) => chosen,
-    };
+    let normalization = parameters.choice("normalize")?.unwrap_or_default();
     let [before, after] = ["baseline_", ""]
-        .map(|prefix| parameters.selection(prefix, View::kept_labels(false, &group_by)));
-    let (before, after) = (shared.history.profile(&before?)?, shared.history.profile(&after?)?);
-    if let Some(empty) = [&before, &after].into_iter().find(|answer| answer.profile.is_empty()) {
+        .map(|prefix| parameters.selection(prefix, Difference::kept_labels(&group_by)));
+    let ask = |[before, after]: [&Selection; 2]| {
+        Ok([shared.history.profile(before)?, shared.history.profile(after)?])
+    };
+    let [before, after] = match shared.history {
+        History::Files(_) => ask([&before?, &after?]),
+        _ => kept_apart([&before?, &after?], ask),
+    }?;
+    // A baseline that was sampled and has no match is an answer: all is new.
+    let is_unknown =
+        before.profile.events().len() == 0 && !matches!(shared.history, History::Files(_));
+    if after.profile.is_empty() || is_unknown {
+        let empty = if after.profile.is_empty() { &after } else { &before };
         return Err(Refusal::new(StatusCode::NOT_FOUND, empty.warnings.join("; ")));
     }
     let of_baseline = before.warnings.iter().map(|warning| format!("baseline: {warning}"));
@@ -175,7 +185,7 @@ pub(super) fn compare(
         sampled_ns: after.sampled_ns,
         warnings: after.warnings.iter().cloned().chain(of_baseline).collect(),
     };
-    let sides = [before, after].map(Answer::for_comparison);
+    let sides = [before.profile, after.profile];
     let difference = Difference::new(sides, None, focus.as_ref(), normalization)?;
     Ok((difference, outline, View::of(&Profile::default(), title(shared, parameters), &group_by)))
 }

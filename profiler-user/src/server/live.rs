@@ -14,7 +14,7 @@ use super::parameters::Parameters;
 use super::{Refusal, Served};
 use crate::format::{Format, View};
 use crate::pipeline::Viewer;
-use crate::profile::KeptLabels;
+use crate::profile::{Extent, KeptLabels};
 
 const MAX_SECONDS: u64 = 300;
 const MAX_AT_ONCE: usize = 4;
@@ -56,7 +56,9 @@ pub(super) async fn profile(
         Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "sampling has stopped or fallen behind")
     })?;
     answer(shared, move |_| {
-        let profile = recorded.filtered(&filter);
+        let mut profile = recorded.filtered(&filter);
+        profile.extent = Extent::Time { sampled_ns: length.as_nanos() as i64 };
+        profile.tell_namesakes_apart();
         Reply::written(Format::Pprof.content_type(), |out| {
             Format::Pprof.write(&profile, &View::default(), out)
         })

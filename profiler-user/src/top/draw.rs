@@ -45,14 +45,14 @@ fn totals(top: &Top) -> Line<'static> {
     }
     let Some((profile, event)) = top.shown() else { return Line::default() };
     let (event, total) = (profile.event(event), top.table.total);
-    let length_ns = profile.span.map_or(1, |span| span.length_ns().max(1)) as f64;
+    let length_ns = profile.sampled_ns().unwrap_or(0).max(1) as f64;
     let rate = match event.unit {
         _ if event.is_cpu() => format!("{:.2} cores", total.weight as f64 / length_ns),
         Unit::Nanoseconds | Unit::Count | Unit::Bytes => event.describe(total.weight),
     };
     Line::from(format!(
         "{}, last {}: {rate}, {} samples, {} lost, {:.1}% truncated",
-        printable(&event.title()),
+        printable(&event.title(total)),
         seconds(length_ns / 1e9),
         grouped(total.samples),
         grouped(profile.lost),

@@ -29,9 +29,9 @@ impl Recent {
             has_room && end_ns(window) > too_old_ns
         });
         self.windows.truncate(kept.count());
-        self.windows.iter().fold(Profile::default(), |mut sum, window| {
-            sum.merge(window);
-            sum
-        })
+        let mut sum = Profile::default();
+        self.windows.iter().for_each(|window| sum.merge(window));
+        sum.tell_namesakes_apart();
+        sum
     }
 }

@@ -11,9 +11,10 @@ use crate::support::process::{Finished, run};
 use crate::support::scratch::Scratch;
 use crate::support::workload::{start_chain, workload};
 
-const REGRESSION: i32 = 3;
+pub const REGRESSION: i32 = 3;
+const ASKS: i32 = 2;
 
-fn diff(arguments: &[&str]) -> Finished {
+pub fn diff(arguments: &[&str]) -> Finished {
     run(pilotlight().arg("diff").args(arguments))
 }
 
@@ -30,12 +31,12 @@ fn diff_of(before: &str, after: &str, options: &[&str]) -> Finished {
 }
 
 #[track_caller]
-fn json(output: &Finished) -> Value {
+pub fn json(output: &Finished) -> Value {
     serde_json::from_str(&output.assert_status(0).stdout).unwrap()
 }
 
 #[track_caller]
-fn function<'a>(report: &'a Value, name: &str) -> &'a Value {
+pub fn function<'a>(report: &'a Value, name: &str) -> &'a Value {
     let functions = report["functions"].as_array().unwrap();
     functions.iter().find(|row| row["name"] == name).unwrap_or_else(|| panic!("{name}: {report}"))
 }
@@ -72,10 +73,11 @@ fn gate_fails_only_for_a_rise_past_the_threshold_and_beyond_noise() {
     let before = service(4000, 2, 1);
     for (case, after, options, status) in [
         ("the same", service(4000, 2, 1), &[][..], 0),
-        ("three times as long", service(4000, 2, 3), &[], 0),
+        ("three times as long, or as slow", service(4000, 2, 3), &[], ASKS),
+        ("three times as long", service(4000, 2, 3), &["--normalize", "typical"], 0),
         ("a rise of 20%", service(4800, 2, 1), &[], REGRESSION),
         ("that rise in a longer run", service(4800, 2, 3), &[], REGRESSION),
-        ("a rise of 8%", service(4320, 2, 100), &[], 0),
+        ("a rise of 8%", service(4320, 2, 100), &["--normalize", "typical"], 0),
         ("a fall, which raises the others' shares", service(1000, 2, 1), &[], 0),
         ("two samples that became six", service(4000, 6, 1), &[], 0),
         ("a new function", before.clone() + "api;main;audit 900\n", &[], REGRESSION),
@@ -112,6 +114,50 @@ fn noise_ranks_below_real_change() {
     let table = diff_of(&before, &after, &[]).stdout;
     let place = |name| table.find(name).unwrap_or(usize::MAX);
     assert!(place("parse") < place("rare"), "{table}");
+}
+
+#[test]
+fn large_function_that_doubles_among_many_small_ones_comes_first_with_the_true_totals() {
+    let small: String = (0..50).map(|number| format!("api;main;small_{number} 142\n")).collect();
+    let [before, after] = [2900, 5800].map(|count| format!("{small}api;main;large {count}\n"));
+    let report = json(&diff_of(&before, &after, &["--json"]));
+    assert_eq!(report["functions"][0]["name"], "large", "{report}");
+    assert_percent(&report, "large", 100.0);
+    let table = diff_of(&before, &after, &[]).stdout;
+    assert!(table.starts_with("total: 10,000 → 12,900 (+29.0%)\n"), "{table}");
+    let scaled = diff_of(&before, &after, &["--normalize", "share"]).stdout;
+    assert!(scaled.starts_with("total: 10,000 → 12,900; +0.0% with before scaled"), "{scaled}");
+}
+
+#[test]
+fn handler_that_grew_only_in_its_callees_is_listed_before_its_callers() {
+    let side = |count: u64| {
+        let callees =
+            (0..40).map(|number| format!("api;main;serve;handler;step_{number} {count}\n"));
+        callees.collect::<String>() + "api;main;serve;other 9000\n"
+    };
+    let report = json(&diff_of(&side(2), &side(82), &["--json"]));
+    assert_eq!(function(&report, "handler")["significant"], true);
+    let table = diff_of(&side(2), &side(82), &[]).stdout;
+    let (_, in_callees) = table.split_once("in callees:").unwrap_or_else(|| panic!("{table}"));
+    assert!(in_callees.lines().nth(2).unwrap().ends_with(" handler"), "{table}");
+}
+
+#[test]
+fn function_that_an_old_side_only_pruned_is_not_new() {
+    let before = "api;main;serve;[pruned] 3000\napi;main;plan 7000\n";
+    for (rare, status) in [(3000, 0), (6000, REGRESSION)] {
+        let after = format!("api;main;serve;rare {rare}\napi;main;plan 7000\n");
+        diff_of(before, &after, &["--fail-above", "10"]).assert_status(status);
+    }
+}
+
+#[test]
+fn text_of_a_diff_is_refused_as_one() {
+    let (files, [before, after]) = (Scratch::new(), [4000, 4800].map(|parse| service(parse, 2, 1)));
+    let written = files.write("diff.folded", diff_of(&before, &after, &["-o", "-"]).stdout);
+    let output = run(pilotlight().args(["convert", &written, "-o", "-"]));
+    output.assert_status(1).assert_explains("difference of two profiles");
 }
 
 #[test]
@@ -165,6 +211,36 @@ fn ranges_of_unequal_length_and_two_services_compare_by_rate() {
         let report = json(&diff(&[&options[..], &matchers].concat()));
         assert_percent(&report, "parse", percent);
         assert_percent(&report, "plan", 0.0);
+    }
+}
+
+#[test]
+fn ranges_that_meet_inside_a_window_do_not_share_it_and_an_absent_service_is_new() {
+    let data = Scratch::new();
+    let mut store = open(data.folder(), ROOMY);
+    for start in (0..60).step_by(10) {
+        let spike = if start >= 30 { "api;main;spike 500\nnew;main;serve 500" } else { "" };
+        store
+            .append(&window(MIDNIGHT + start, 10, &format!("api;main;serve 100\n{spike}")))
+            .unwrap();
+    }
+    drop(store);
+    let chain = start_chain("chain");
+    let agent = Agent::start_in(data.folder(), &["--retention", "36500d", "-p", &chain.pid()]);
+    let [start, border, end] = [18, 33, 48].map(|second| MIDNIGHT + second);
+    let ranges = [format!("{start}..{border}"), format!("{border}..{end}")];
+    for (matchers, name) in [(r#"service_name="api""#, "spike"), (r#"service_name="new""#, "serve")]
+    {
+        let path = format!(
+            "/api/v1/diff?baseline_since={start}&baseline_until={border}&since={border}&until={end}&match={}",
+            http::encoded(matchers)
+        );
+        let options =
+            [&ranges[0], &ranges[1], "--json", "--match", matchers, "--agent", &agent.url()];
+        for report in [agent.get(&path).assert_status(200).json(), json(&diff(&options))] {
+            let row = function(&report, name);
+            assert!(row["percent"].is_null() && row["significant"] == true, "{report}");
+        }
     }
 }
 

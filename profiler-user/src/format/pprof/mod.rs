@@ -21,6 +21,9 @@ const PSEUDO_FILES: [(FrameKind, &str); 4] = [
 /// Followed by the sample type, its measure and the event's own name.
 const EVENT_COMMENT: &str = "event: ";
 const LOST_COMMENT: &str = "lost samples: ";
+const WORK_COMMENT: &str = "extent: a command, run to its end";
+/// Followed by nanoseconds.
+const TIME_COMMENT: &str = "extent: sampled for ";
 
 /// An event's name as a sample type. Back ends accept only letters, digits and `_` there.
 pub fn sample_type(event: &Event) -> String {

@@ -7,10 +7,11 @@ use foldhash::HashMap;
 use prost::Message;
 use prost::encoding::{DecodeContext, WireType, decode_key, skip_field};
 
-use super::{EVENT_COMMENT, LOST_COMMENT, PSEUDO_FILES, proto};
+use super::{EVENT_COMMENT, LOST_COMMENT, PSEUDO_FILES, TIME_COMMENT, WORK_COMMENT, proto};
 use crate::problem::problem;
 use crate::profile::{
-    Event, Frame, FrameId, FrameKind, Measure, Module, Profile, SampleKey, Span, Unit, Value,
+    Event, Extent, Frame, FrameId, FrameKind, Measure, Module, Profile, SampleKey, Span, Unit,
+    Value,
 };
 
 /// A few bytes can stand for a large record, so their number and the frames are bounded too.
@@ -57,6 +58,25 @@ struct Columns {
     factor: u64,
 }
 
+impl Columns {
+    /// A clock's weight is a whole number of its periods. Other weights, such as those of Go's heap
+    /// and block profiles, are scaled estimates that say nothing of how many samples they rest on.
+    fn periods_in(&self, weight: u64) -> u64 {
+        match (self.event.unit, self.event.period) {
+            (Unit::Nanoseconds, period @ 2..) => weight.div_ceil(period),
+            _ => 0,
+        }
+    }
+}
+
+fn extent_of(comment: &str) -> Option<Extent> {
+    if comment == WORK_COMMENT {
+        return Some(Extent::Work);
+    }
+    let sampled_ns = comment.strip_prefix(TIME_COMMENT)?.strip_suffix(" ns")?.parse().ok()?;
+    Some(Extent::Time { sampled_ns })
+}
+
 struct Source {
     message: proto::Profile,
 }
@@ -81,6 +101,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
         .comments()
         .find_map(|comment| comment.strip_prefix(LOST_COMMENT)?.parse().ok())
         .unwrap_or(0);
+    profile.extent = source.comments().find_map(|comment| extent_of(&comment)).unwrap_or_default();
     let events: Vec<_> = source
         .events()?
         .into_iter()
@@ -134,8 +155,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
         };
         for (event, columns) in &events {
             let weight = column(columns.weight)?.saturating_mul(columns.factor);
-            let samples =
-                columns.samples.map_or(Ok(weight.div_ceil(columns.event.period.max(1))), column)?;
+            let samples = columns.samples.map_or(Ok(columns.periods_in(weight)), column)?;
             if weight > 0 || samples > 0 {
                 profile.add(SampleKey { event: *event, labels, stack }, Value { samples, weight });
             }

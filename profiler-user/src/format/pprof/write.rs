@@ -8,9 +8,11 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use prost::Message;
 
-use super::{EVENT_COMMENT, LOST_COMMENT, PSEUDO_FILES, proto, sample_type};
+use super::{
+    EVENT_COMMENT, LOST_COMMENT, PSEUDO_FILES, TIME_COMMENT, WORK_COMMENT, proto, sample_type,
+};
 use crate::format::View;
-use crate::profile::{Frame, FrameId, FrameKind, LabelsId, Profile, StringId};
+use crate::profile::{Extent, Frame, FrameId, FrameKind, LabelsId, Profile, StringId};
 
 pub fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::Result<()> {
     pack(&encode(profile, view), out)
@@ -41,7 +43,8 @@ pub fn encode(profile: &Profile, view: &View) -> Vec<u8> {
     encode_scaled(profile, view, |_| None)
 }
 
-/// Each event has two sample types: its samples, then their weight. Bare counts have only the first.
+/// Each event has two sample types: its samples, then their weight. Bare counts, and weights that
+/// came with no count, have only one.
 fn encode_scaled(
     profile: &Profile,
     view: &View,
@@ -69,7 +72,9 @@ fn encode_scaled(
             proto::ValueType { kind: encoder.string(kind), unit: encoder.string(unit) }
         });
         let first = encoder.out.sample_type.len();
-        encoder.out.sample_type.extend(&types[usize::from(event.is_bare())..]);
+        let total = profile.total(id);
+        let has_one = event.is_bare() || total.samples == 0 && total.weight > 0;
+        encoder.out.sample_type.extend(&types[usize::from(has_one)..]);
         columns.push([first, encoder.out.sample_type.len() - 1]);
         if id == view.event {
             (encoder.out.period_type, encoder.out.period) = (Some(types[1]), event.period as i64);
@@ -111,6 +116,14 @@ fn encode_scaled(
     }
     let lost = encoder.string(&format!("{LOST_COMMENT}{}", profile.lost));
     encoder.out.comment.push(lost);
+    let extent = match profile.extent {
+        Extent::Unknown => None,
+        Extent::Work => Some(encoder.string(WORK_COMMENT)),
+        Extent::Time { sampled_ns } => {
+            Some(encoder.string(&format!("{TIME_COMMENT}{sampled_ns} ns")))
+        }
+    };
+    encoder.out.comment.extend(extent);
     if let Some(span) = profile.span {
         (encoder.out.time_nanos, encoder.out.duration_nanos) = (span.start_ns, span.length_ns());
     }
