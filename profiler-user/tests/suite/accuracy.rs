@@ -1,5 +1,7 @@
 //! The counts mean CPU time.
 
+mod weights;
+
 use crate::support::record::{HERTZ, Recorded, record};
 use crate::support::steal::Steal;
 use crate::support::workload::workload;

@@ -1,5 +1,7 @@
 //! `diff`: what changed between two files or two ranges, and the gate for CI.
 
+mod gate;
+
 use serde_json::Value;
 
 use crate::formats::go_pprof;
@@ -11,10 +13,10 @@ use crate::support::process::{Finished, run};
 use crate::support::scratch::Scratch;
 use crate::support::workload::{start_chain, workload};
 
-pub const REGRESSION: i32 = 3;
+const REGRESSION: i32 = 3;
 const ASKS: i32 = 2;
 
-pub fn diff(arguments: &[&str]) -> Finished {
+fn diff(arguments: &[&str]) -> Finished {
     run(pilotlight().arg("diff").args(arguments))
 }
 
@@ -31,12 +33,12 @@ fn diff_of(before: &str, after: &str, options: &[&str]) -> Finished {
 }
 
 #[track_caller]
-pub fn json(output: &Finished) -> Value {
+fn json(output: &Finished) -> Value {
     serde_json::from_str(&output.assert_status(0).stdout).unwrap()
 }
 
 #[track_caller]
-pub fn function<'a>(report: &'a Value, name: &str) -> &'a Value {
+fn function<'a>(report: &'a Value, name: &str) -> &'a Value {
     let functions = report["functions"].as_array().unwrap();
     functions.iter().find(|row| row["name"] == name).unwrap_or_else(|| panic!("{name}: {report}"))
 }

@@ -82,8 +82,8 @@ struct Judge {
 }
 
 impl Judge {
-    fn of(table: Table, sides: [Side; 2], factor: f64) -> Self {
-        Self { noise: Noise::of(&table, factor, scale::are_timed(sides)), table, factor }
+    fn of(table: Table, sides: [Side; 2], scale: Scale) -> Self {
+        Self { noise: Noise::of(scale, scale::are_timed(sides)), table, factor: scale.factor }
     }
 
     fn whole(&self) -> f64 {
@@ -123,13 +123,14 @@ impl Judge {
 }
 
 impl Comparison {
-    pub fn of(sides: [Side; 2], Scale { normalization, factor }: Scale) -> Self {
-        let judge = Judge::of(Table::of(sides, |_, _| true), sides, factor);
+    pub fn of(sides: [Side; 2], scale: Scale) -> Self {
+        let Scale { normalization, factor, runs, .. } = scale;
+        let judge = Judge::of(Table::of(sides, |_, _| true), sides, scale);
         let is_entry = sides.map(|(profile, _)| interrupt_entries(profile));
         let is_own_work = |side: usize, stack: &[FrameId]| {
             !stack.iter().any(|frame| is_entry[side][frame.index()])
         };
-        let gate = Judge::of(Table::of(sides, is_own_work), sides, factor);
+        let gate = Judge::of(Table::of(sides, is_own_work), sides, scale);
         let hidden_before = pruning::hidden(sides[0], sides[1], factor);
         let hidden_after = pruning::hidden(sides[1], sides[0], 1.0 / factor);
 
@@ -169,8 +170,8 @@ impl Comparison {
             before_total: before.weight as f64 * factor,
             after_total: after.weight as f64,
             unscaled_before_total: before.weight as f64,
-            before_runs: judge.table.runs[0],
-            after_runs: judge.table.runs[1],
+            before_runs: runs[0],
+            after_runs: runs[1],
             functions,
         }
     }

@@ -1,6 +1,7 @@
 //! How many standard deviations a change is, given how much the same work would differ anyway.
 
-use super::table::{Pair, Table};
+use super::Scale;
+use super::table::Pair;
 use crate::profile::Value;
 
 /// What is assumed of runs until there are enough to show their own spread. The machine's speed
@@ -11,6 +12,8 @@ const FUNCTION_SPREAD: f64 = 0.02;
 /// and a small one by far more of itself, up to a share of the whole.
 const SMALL_FUNCTION_SPREAD: f64 = 1.0 / 3.0;
 const SMALL_FUNCTION_LIMIT: f64 = 0.01;
+/// Past this share of the whole, that fades.
+const SMALL_FUNCTION_SHARE: f64 = 0.05;
 /// How many degrees of freedom those assumptions count for, beside the runs' own.
 const ASSUMED_FREEDOM: f64 = 3.0;
 
@@ -23,11 +26,9 @@ pub struct Noise {
 }
 
 impl Noise {
-    /// `factor` scales the earlier side.
-    pub fn of(table: &Table, factor: f64, are_timed: bool) -> Self {
-        let (runs, is_one_time_each) =
-            (table.runs.map(|it| it as f64), are_timed && table.runs == [1, 1]);
-        Self { runs, totals: table.totals(), factor, is_one_time_each }
+    pub fn of(Scale { factor, totals, runs, .. }: Scale, are_timed: bool) -> Self {
+        let is_one_time_each = are_timed && runs == [1, 1];
+        Self { runs: runs.map(|count| count as f64), totals, factor, is_one_time_each }
     }
 
     fn freedom(&self) -> f64 {
@@ -76,8 +77,9 @@ impl Noise {
     fn assumed_variance(&self, values: [Value; 2], speed_spread: f64) -> f64 {
         let product = |values| self.weights(values).iter().product::<f64>();
         let mean = self.weights(values).iter().sum::<f64>() / 2.0;
-        let if_small =
-            (SMALL_FUNCTION_SPREAD * mean).min(SMALL_FUNCTION_LIMIT * product(self.totals).sqrt());
+        let whole = product(self.totals).sqrt();
+        let limit = SMALL_FUNCTION_LIMIT * whole * (SMALL_FUNCTION_SHARE * whole / mean).min(1.0);
+        let if_small = (SMALL_FUNCTION_SPREAD * mean).min(limit);
         let of_function = (FUNCTION_SPREAD.powi(2) * product(values)).max(if_small.powi(2));
         let of_one_run = speed_spread.powi(2) * product(values) + of_function;
         self.sampling_variance(values) + of_one_run * (1.0 / self.runs[0] + 1.0 / self.runs[1])

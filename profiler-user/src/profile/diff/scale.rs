@@ -33,6 +33,9 @@ pub struct Scale {
     /// Never `Auto`.
     pub normalization: Normalization,
     pub factor: f64,
+    /// Of the whole sides. Noise is judged by these, however far a comparison is narrowed.
+    pub(super) totals: [Value; 2],
+    pub(super) runs: [usize; 2],
 }
 
 fn ratio(before: f64, after: f64) -> Option<f64> {
@@ -54,8 +57,9 @@ pub(super) fn are_timed(sides: [Side; 2]) -> bool {
 
 impl Scale {
     pub fn of(sides: [Side; 2], asked: Normalization) -> Self {
+        let totals = sides.map(|(profile, event)| profile.total(event));
         let by_share = || {
-            let [before, after] = sides.map(|(profile, event)| profile.total(event).weight as f64);
+            let [before, after] = totals.map(|total| total.weight as f64);
             Some((Normalization::Share, ratio(before, after)?))
         };
         let timed = || Some((Normalization::Time, by_time(sides)?));
@@ -68,11 +72,10 @@ impl Scale {
                 .map(|factor| (Normalization::Typical, factor))
                 .or_else(by_share),
         };
-        let (normalization, factor) = found.unwrap_or_else(|| {
-            let [before, after] = sides.map(|(profile, _)| profile.runs().count as f64);
-            (Normalization::None, after / before)
-        });
-        Self { normalization, factor }
+        let runs = sides.map(|(profile, _)| profile.runs().count);
+        let (normalization, factor) =
+            found.unwrap_or((Normalization::None, runs[1] as f64 / runs[0] as f64));
+        Self { normalization, factor, totals, runs }
     }
 
     /// What would suit the sides if they were timed recordings, where they do not say if they are.

@@ -37,7 +37,6 @@ pub struct Function {
 
 #[derive(Default)]
 pub struct Table {
-    pub runs: [usize; 2],
     pub whole: Pair,
     /// By their labels.
     pub functions: HashMap<String, Function>,
@@ -56,7 +55,6 @@ impl Table {
                     by_run[runs.of(key.labels)].push((stack, value));
                 }
             }
-            table.runs[side] = runs.count;
             for stacks in by_run {
                 table.whole.0[side].add_run(stacks.iter().map(|(_, value)| *value).sum());
                 let functions = profile.functions_in(stacks.into_iter());
