@@ -1,15 +1,25 @@
 //! Holds the agent to its share of the host. What it has used comes in, once a second; the share
-//! of samples to take, and whether to drop caches, go out.
+//! of samples to take, what single processes may cost, and whether to drop caches go out.
+
+mod ledger;
+mod meter;
+
+pub use ledger::{Bill, LEDGER, Ledger, NOBODY, Work};
+pub use meter::{LOOKING, Meter};
 
 /// What may be saved up or owed, and how soon it is evened out.
 const HORIZON_SECONDS: f64 = 3.0;
+/// The [`Ledger`]'s debts are paid with what sampling leaves of this part of the budget.
+const PAYING_UP_TO: f64 = 0.8;
+/// They get this part at least, or no new program could be read while samples are thinned.
+const LEAST_PAYMENT: f64 = 0.2;
+/// At this, rounds are as far apart as they get.
+const LEAST_PROMPTNESS: f64 = 0.2;
 /// Caches that are dropped more often than this cost more to fill than they free.
 const SHEDDING_PAUSE_SECONDS: f64 = 3.0;
 /// How long memory must stay well under its limit before caches may grow again.
 const RELIEF_SECONDS: f64 = 60.0;
 const RELIEF_SHARE: f64 = 0.7;
-/// Memory hardly follows the rate of samples, so a lack of it takes only part of them.
-const SHARE_WHEN_OUT_OF_MEMORY: f64 = 0.5;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
@@ -17,18 +27,32 @@ pub struct Budget {
     pub memory_bytes: u64,
 }
 
+impl Budget {
+    /// What all processes together may owe the [`Ledger`]: enough to read a large program at once.
+    pub fn credit_seconds(&self) -> f64 {
+        (10.0 * self.cores).max(0.3)
+    }
+}
+
 /// Since the last one.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Usage {
     pub seconds: f64,
+    /// Without what was billed to single processes.
     pub cpu_seconds: f64,
+    /// What they owe in all.
+    pub owed_seconds: f64,
+    /// Records of mappings and forks far outnumbered samples.
+    pub is_storm: bool,
     pub memory_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Decision {
     pub share_of_samples: f64,
-    pub is_short_of_cpu: bool,
+    /// Under 1, records about processes wait longer for their round.
+    pub promptness: f64,
+    pub payment_seconds: f64,
     pub is_short_of_memory: bool,
     pub sheds_caches: bool,
 }
@@ -37,6 +61,7 @@ pub struct Governor {
     budget: Budget,
     least_share: f64,
     share: f64,
+    promptness: f64,
     saved_cpu_seconds: f64,
     seconds_since_shedding: f64,
     seconds_since_tight: f64,
@@ -49,24 +74,23 @@ impl Governor {
             budget,
             least_share: 1.0 / if frequency == 0 { 1000.0 } else { frequency as f64 },
             share: 1.0,
+            promptness: 1.0,
             saved_cpu_seconds: budget.cores * HORIZON_SECONDS,
             seconds_since_shedding: f64::INFINITY,
             seconds_since_tight: f64::INFINITY,
         }
     }
 
-    pub fn decide(&mut self, Usage { seconds, cpu_seconds, memory_bytes }: Usage) -> Decision {
-        let (cores, most_saved) = (self.budget.cores, self.budget.cores * HORIZON_SECONDS);
-        let saved = self.saved_cpu_seconds + cores * seconds - cpu_seconds;
-        self.saved_cpu_seconds = saved.clamp(-most_saved / 2.0, most_saved);
-        // Much of the cost does not follow the rate, so the share moves in steps until it fits.
-        let allowed = (cores + self.saved_cpu_seconds / HORIZON_SECONDS) * seconds;
-        let step = (allowed / cpu_seconds.max(f64::MIN_POSITIVE)).clamp(0.5, 1.5);
-        self.share = (self.share * step).clamp(self.least_share, 1.0);
+    pub fn decide(&mut self, usage: Usage) -> Decision {
+        let earned = self.budget.cores * usage.seconds;
+        let payment_seconds =
+            (PAYING_UP_TO * earned - usage.cpu_seconds).max(LEAST_PAYMENT * earned);
+        self.steer(usage, usage.cpu_seconds + payment_seconds.min(usage.owed_seconds));
 
-        let fullness = memory_bytes as f64 / self.budget.memory_bytes as f64;
-        self.seconds_since_shedding += seconds;
-        self.seconds_since_tight += seconds;
+        // Memory does not follow the rate of samples, so a lack of it costs none.
+        let fullness = usage.memory_bytes as f64 / self.budget.memory_bytes as f64;
+        self.seconds_since_shedding += usage.seconds;
+        self.seconds_since_tight += usage.seconds;
         if fullness > if self.seconds_since_tight < RELIEF_SECONDS { RELIEF_SHARE } else { 1.0 } {
             self.seconds_since_tight = 0.0;
         }
@@ -74,14 +98,31 @@ impl Governor {
         if sheds_caches {
             self.seconds_since_shedding = 0.0;
         }
-        let most =
-            if fullness > 1.0 { SHARE_WHEN_OUT_OF_MEMORY.max(self.least_share) } else { 1.0 };
         Decision {
-            share_of_samples: self.share.min(most),
-            is_short_of_cpu: self.share < 1.0,
+            share_of_samples: self.share,
+            promptness: self.promptness.min(self.share),
+            payment_seconds,
             is_short_of_memory: self.seconds_since_tight < RELIEF_SECONDS,
             sheds_caches,
         }
+    }
+
+    fn steer(&mut self, Usage { seconds, is_storm, .. }: Usage, cpu_seconds: f64) {
+        let (cores, most_saved) = (self.budget.cores, self.budget.cores * HORIZON_SECONDS);
+        // A storm costs by the round, so slower rounds come before fewer samples.
+        if is_storm && cpu_seconds > cores * seconds && self.promptness > LEAST_PROMPTNESS {
+            self.promptness = LEAST_PROMPTNESS;
+            return;
+        }
+        if !is_storm {
+            self.promptness = (self.promptness * 1.5).min(1.0);
+        }
+        let saved = self.saved_cpu_seconds + cores * seconds - cpu_seconds;
+        self.saved_cpu_seconds = saved.clamp(-most_saved / 2.0, most_saved);
+        // Much of the cost does not follow the rate, so the share moves in steps until it fits.
+        let allowed = (cores + self.saved_cpu_seconds / HORIZON_SECONDS) * seconds;
+        let step = (allowed / cpu_seconds.max(f64::MIN_POSITIVE)).clamp(0.5, 1.5);
+        self.share = (self.share * step).clamp(self.least_share, 1.0);
     }
 }
 
@@ -101,7 +142,7 @@ mod tests {
             let (mut governor, mut share) = (Governor::new(BUDGET, 997), 1.0);
             let mut second = |need: f64| {
                 let cpu_seconds = fixed + need * share;
-                share = governor.decide(Usage { seconds: 1.0, cpu_seconds, memory_bytes: 0 }).share_of_samples;
+                share = governor.decide(Usage { seconds: 1.0, cpu_seconds, ..Usage::default() }).share_of_samples;
                 (cpu_seconds, share)
             };
             let used: Vec<_> = (0..60).map(|_| second(need).0).collect();
@@ -112,22 +153,39 @@ mod tests {
     }
 
     #[test]
+    fn debts_and_storms_cost_no_samples_and_stay_inside_the_budget() {
+        let (mut governor, mut promptness) = (Governor::new(BUDGET, 19), 1.0);
+        for second in 0..20 {
+            let cpu_seconds = 0.002 + 0.2 * promptness * promptness;
+            let usage = Usage {
+                seconds: 1.0,
+                cpu_seconds,
+                owed_seconds: 9.0,
+                is_storm: true,
+                memory_bytes: 0,
+            };
+            let decision = governor.decide(usage);
+            promptness = decision.promptness;
+            assert_eq!(decision.share_of_samples, 1.0);
+            assert!(second == 0 || cpu_seconds + decision.payment_seconds <= BUDGET.cores);
+        }
+    }
+
+    #[test]
     fn caches_are_shed_now_and_then_and_grow_again_only_after_a_calm_minute() {
         let mut governor = Governor::new(BUDGET, 19);
         for (seconds, memory_bytes, expected) in [
-            (1.0, 90, (false, false, 1.0)),
-            (1.0, 110, (true, true, 0.5)),
-            (1.0, 110, (false, true, 0.5)),
-            (2.0, 110, (true, true, 0.5)),
-            (50.0, 80, (false, true, 1.0)),
-            (50.0, 60, (false, true, 1.0)),
-            (11.0, 60, (false, false, 1.0)),
+            (1.0, 90, (false, false)),
+            (1.0, 110, (true, true)),
+            (1.0, 110, (false, true)),
+            (2.0, 110, (true, true)),
+            (50.0, 80, (false, true)),
+            (50.0, 60, (false, true)),
+            (11.0, 60, (false, false)),
         ] {
-            let found = governor.decide(Usage { seconds, cpu_seconds: 0.0, memory_bytes });
-            assert_eq!(
-                (found.sheds_caches, found.is_short_of_memory, found.share_of_samples),
-                expected
-            );
+            let found = governor.decide(Usage { seconds, memory_bytes, ..Usage::default() });
+            assert_eq!((found.sheds_caches, found.is_short_of_memory), expected);
+            assert_eq!(found.share_of_samples, 1.0);
         }
     }
 }

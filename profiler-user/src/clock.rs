@@ -17,6 +17,10 @@ pub fn process_cpu_ns() -> u64 {
     read_ns(ClockId::ProcessCPUTime) as u64
 }
 
+pub fn thread_cpu_ns() -> u64 {
+    read_ns(ClockId::ThreadCPUTime) as u64
+}
+
 pub fn unix_ns() -> i64 {
     read_ns(ClockId::Realtime)
 }

@@ -25,6 +25,7 @@ pub mod profile;
 pub mod random;
 pub mod raw;
 pub mod replay;
+pub mod retry;
 pub mod runtime;
 pub mod server;
 pub mod store;

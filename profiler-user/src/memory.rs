@@ -1,5 +1,47 @@
 //! Keeps the resident size near what is really in use.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// Copies of files whose file systems may hang. They take memory, resident or not.
+pub static COPIES: Allowance =
+    Allowance { used: AtomicU64::new(0), limit: AtomicU64::new(1 << 30) };
+
+#[derive(Debug)]
+pub struct Allowance {
+    used: AtomicU64,
+    limit: AtomicU64,
+}
+
+/// A part of an allowance, given back when this is dropped.
+#[derive(Debug)]
+pub struct Claim(&'static Allowance, u64);
+
+impl Allowance {
+    pub fn claim(&'static self, bytes: u64) -> Option<Claim> {
+        let before = self.used.fetch_add(bytes, Ordering::Relaxed);
+        let claim = Claim(self, bytes);
+        (before + bytes <= self.limit.load(Ordering::Relaxed)).then_some(claim)
+    }
+
+    pub fn used_bytes(&self) -> u64 {
+        self.used.load(Ordering::Relaxed)
+    }
+
+    pub fn is_half_spent(&self) -> bool {
+        self.used_bytes() > self.limit.load(Ordering::Relaxed) / 2
+    }
+
+    pub fn limit_to(&self, bytes: u64) {
+        self.limit.store(bytes, Ordering::Relaxed);
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.0.used.fetch_sub(self.1, Ordering::Relaxed);
+    }
+}
+
 /// Returns freed memory to the kernel. glibc otherwise keeps the high-water mark of every thread.
 pub fn release_free_pages() {
     #[cfg(target_env = "gnu")]

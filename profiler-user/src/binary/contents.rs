@@ -16,6 +16,7 @@ use super::frame_table::FrameIndex;
 use super::locate::Stamp;
 use super::remote::is_remote;
 use crate::address::ElfAddress;
+use crate::memory::{COPIES, Claim};
 
 /// The largest file that is copied from a file system whose reads may hang.
 const MAX_COPY_BYTES: u64 = 256 << 20;
@@ -28,6 +29,8 @@ pub struct Contents {
     map: Option<Mmap>,
     stamp: Stamp,
     is_damaged: AtomicBool,
+    /// Present when `file` is a copy in memory.
+    claim: Option<Claim>,
     pub(super) frame_index: OnceLock<FrameIndex>,
     pub inferred: Mutex<Inferred>,
 }
@@ -42,17 +45,23 @@ pub struct Inferred {
 
 impl Contents {
     pub(super) fn load(handle: Arc<OwnedFd>, stamp: Stamp) -> Option<Self> {
-        let file = within_deadline(stamp.device, move || {
+        let (file, claim) = within_deadline(stamp.device, move || {
             let file = open_for_reading(&handle)?;
             if !Stamp::of(&file).ok()?.has_contents_of(&stamp) {
                 return None;
             }
             if !is_remote(&file)? {
-                return Some(file);
+                return Some((file, None));
             }
-            (stamp.size <= MAX_COPY_BYTES).then(|| in_memory(file.take(stamp.size)).ok())?
+            if stamp.size > MAX_COPY_BYTES {
+                return None;
+            }
+            let claim = COPIES.claim(stamp.size)?;
+            Some((in_memory(file.take(stamp.size)).ok()?, Some(claim)))
         })?;
-        Self::of(file)
+        let mut contents = Self::of(file)?;
+        contents.claim = claim;
+        Some(contents)
     }
 
     pub(super) fn of(file: File) -> Option<Self> {
@@ -64,6 +73,7 @@ impl Contents {
             file,
             map,
             is_damaged: false.into(),
+            claim: None,
             frame_index: OnceLock::new(),
             inferred: Mutex::default(),
         })
@@ -88,10 +98,14 @@ impl Contents {
     pub fn is_from_host_packages(&self) -> bool {
         use std::os::unix::fs::MetadataExt;
         let path = std::fs::read_link(self.path()).ok().filter(|path| path.starts_with("/usr"));
-        let statuses = path.and_then(|path| path.metadata().ok()).zip(self.file.metadata().ok());
-        statuses.is_some_and(|(named, open)| {
-            open.uid() == 0 && (named.dev(), named.ino()) == (open.dev(), open.ino())
-        })
+        let is_this =
+            |named: Stamp| (named.device, named.inode) == (self.stamp.device, self.stamp.inode);
+        self.file.metadata().is_ok_and(|status| status.uid() == 0)
+            && path.and_then(super::walk::own_stamp).is_some_and(is_this)
+    }
+
+    pub(super) fn is_copy(&self) -> bool {
+        self.claim.is_some()
     }
 
     pub(super) fn mark_damaged(&self) {

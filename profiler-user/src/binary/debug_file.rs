@@ -7,10 +7,14 @@ use std::sync::Arc;
 
 use object::Object;
 
-use super::deadline::within_deadline;
-use super::{Binary, Contents, Layout, guarded, locate};
+use super::deadline::{Obstacle, within_deadline};
+use super::locate::Found;
+use super::walk::handle_within;
+use super::{Binary, Contents, Layout, guarded};
 
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
+/// Of a file that can prove itself only by a checksum, which takes all its bytes.
+const MAX_SUMMED_BYTES: usize = 1 << 30;
 
 /// Looks by build ID, then by debug link; in the process's own file system, then in ours.
 /// Only a file that proves to belong to `binary` is returned.
@@ -34,7 +38,7 @@ pub fn find_debug_file(binary: &Binary) -> Option<(Contents, Layout)> {
         let found = guarded(&candidate, || {
             let found = Layout::parse(candidate.bytes())?;
             let belongs = if layout.build_id.is_empty() {
-                link.as_ref().is_some_and(|(_, checksum)| *checksum == crc32(candidate.bytes()))
+                link.as_ref().is_some_and(|(_, checksum)| Some(*checksum) == crc32(&candidate))
             } else {
                 found.build_id == layout.build_id
             };
@@ -98,32 +102,43 @@ pub fn open_downloaded(path: &Path, build_id: &[u8]) -> Option<(Contents, Layout
 
 /// The files at `paths`, other than `binary` itself.
 fn candidates(binary: &Binary, paths: Vec<PathBuf>) -> impl Iterator<Item = Contents> {
+    // A search that hangs is given up, and the next one passes that place by.
+    const TRIES: usize = 3;
+    let found = (0..TRIES).find_map(|_| search(binary, paths.clone())).unwrap_or_default();
+    found.into_iter().filter_map(|found| Contents::load(Arc::new(found.handle), found.stamp))
+}
+
+fn search(binary: &Binary, paths: Vec<PathBuf>) -> Option<Vec<Found>> {
     let (whereabouts, own) = (binary.whereabouts(), binary.stamp);
-    let found = within_deadline(own.map(|stamp| stamp.device).unwrap_or_default(), move || {
+    let process = Obstacle::Process(whereabouts.as_ref().map_or(0, |it| it.tid));
+    within_deadline(process, move || {
         let roots: Vec<_> = match whereabouts {
             Some(whereabouts) => whereabouts.roots().collect(),
             None => vec![std::fs::File::open("/").ok()?.into()],
         };
         let mut seen = Vec::from_iter(own);
-        let all = roots
-            .iter()
-            .flat_map(|root| paths.iter().filter_map(|path| locate::open_within(root, path).ok()));
-        let is_new = |found: &locate::Found| {
+        let all = roots.iter().flat_map(|root| {
+            paths.iter().filter_map(|path| handle_within(root, path).and_then(Found::new).ok())
+        });
+        let is_new = |found: &Found| {
             !seen.contains(&found.stamp) && {
                 seen.push(found.stamp);
                 true
             }
         };
-        Some(all.filter(is_new).collect::<Vec<_>>())
-    });
-    found
-        .into_iter()
-        .flatten()
-        .filter_map(|found| Contents::load(Arc::new(found.handle), found.stamp))
+        Some(all.filter(is_new).collect())
+    })
 }
 
-fn crc32(bytes: &[u8]) -> u32 {
+fn crc32(file: &Contents) -> Option<u32> {
+    const RESIDENT_BYTES: usize = 8 << 20;
+    if file.bytes().len() > MAX_SUMMED_BYTES {
+        return None;
+    }
     let mut checksum = flate2::Crc::new();
-    checksum.update(bytes);
-    checksum.sum()
+    for part in file.bytes().chunks(RESIDENT_BYTES) {
+        checksum.update(part);
+        file.release_pages();
+    }
+    Some(checksum.sum())
 }

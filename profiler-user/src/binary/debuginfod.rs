@@ -8,6 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use foldhash::HashMap;
+use ureq::tls::TlsConfig;
 
 const MAX_CACHE_BYTES: u64 = 1 << 30;
 const MAX_FILE_BYTES: u64 = MAX_CACHE_BYTES / 2;
@@ -16,14 +17,24 @@ const MAX_REMEMBERED: usize = 1 << 14;
 const CONNECT_TIME: Duration = Duration::from_secs(5);
 const FETCH_TIME: Duration = Duration::from_secs(90);
 /// How long a server's "not here" is believed.
-const RETRY_AFTER: Duration = Duration::from_secs(3600);
+const RETRY_AFTER_ABSENCE: Duration = Duration::from_secs(3600);
+const RETRY_AFTER_FAILURE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Outcome {
+    Came,
+    Absent,
+    Failed,
+}
 
 pub struct Debuginfod {
     cache: PathBuf,
     requests: SyncSender<String>,
-    /// Each build ID that was tried, and whether it came.
-    outcomes: Receiver<(String, bool)>,
+    /// Each build ID that was tried.
+    outcomes: Receiver<(String, Outcome)>,
+    /// When each may be asked for again.
     asked: HashMap<String, Instant>,
+    has_news: bool,
     /// What is left of the time that may be spent waiting for downloads.
     patience: Duration,
 }
@@ -46,33 +57,22 @@ impl Debuginfod {
             (sync_channel::<String>(MAX_QUEUED), std::sync::mpsc::channel());
         let folder = cache.clone();
         let work = move || {
-            let client: ureq::Agent = ureq::Agent::config_builder()
-                .timeout_connect(Some(CONNECT_TIME))
-                .timeout_global(Some(FETCH_TIME))
-                .build()
-                .into();
+            let clients: Vec<_> =
+                servers.into_iter().filter_map(|url| Some((client_for(&url)?, url))).collect();
             for build_id in queue {
-                let has_come = servers.iter().any(|server| {
-                    let fetched = fetch(
-                        &client,
-                        &format!("{server}/buildid/{build_id}/debuginfo"),
-                        &folder,
-                        &build_id,
-                    );
-                    fetched
-                        .inspect_err(|error| {
-                            log::info!(
-                                "debuginfod has no file for {build_id}: {}",
-                                crate::problem::causes(error)
-                            )
-                        })
-                        .is_ok()
-                });
-                let _ = report.send((build_id, has_come));
+                let outcome = ask_in_turn(&clients, &folder, &build_id);
+                let _ = report.send((build_id, outcome));
             }
         };
         std::thread::Builder::new().name("debuginfod".into()).spawn(work).ok()?;
-        Some(Self { cache, requests, outcomes, asked: HashMap::default(), patience })
+        Some(Self {
+            cache,
+            requests,
+            outcomes,
+            asked: HashMap::default(),
+            has_news: false,
+            patience,
+        })
     }
 
     /// The cached file. If it is not there it is asked for, and awaited while patience lasts.
@@ -82,18 +82,23 @@ impl Debuginfod {
         if self.asked.len() >= MAX_REMEMBERED {
             self.asked.clear();
         }
-        let is_new = !path.exists()
-            && self.asked.get(&build_id).is_none_or(|asked| asked.elapsed() > RETRY_AFTER);
+        let is_new =
+            !path.exists() && self.asked.get(&build_id).is_none_or(|&again| Instant::now() > again);
         if is_new && self.requests.try_send(build_id.clone()).is_ok() {
             let start = Instant::now();
-            while !self.patience.is_zero()
-                && self
-                    .outcomes
-                    .recv_timeout(self.patience.saturating_sub(start.elapsed()))
-                    .is_ok_and(|(tried, _)| tried != build_id)
-            {}
+            self.asked.insert(build_id.clone(), start + RETRY_AFTER_ABSENCE);
+            while let Ok((tried, outcome)) =
+                self.outcomes.recv_timeout(self.patience.saturating_sub(start.elapsed()))
+            {
+                if tried == build_id && outcome == Outcome::Came {
+                    break;
+                }
+                self.note(&tried, outcome);
+                if tried == build_id {
+                    break;
+                }
+            }
             self.patience = self.patience.saturating_sub(start.elapsed());
-            self.asked.insert(build_id, start);
         }
         // The cache evicts by this time.
         std::fs::File::open(&path)
@@ -105,9 +110,41 @@ impl Debuginfod {
     }
 
     /// Whether files have come since the last call.
-    pub fn has_news(&self) -> bool {
-        self.outcomes.try_iter().filter(|(_, has_come)| *has_come).count() > 0
+    pub fn has_news(&mut self) -> bool {
+        while let Ok((build_id, outcome)) = self.outcomes.try_recv() {
+            self.note(&build_id, outcome);
+        }
+        std::mem::take(&mut self.has_news)
     }
+
+    fn note(&mut self, build_id: &str, outcome: Outcome) {
+        self.has_news |= outcome == Outcome::Came;
+        if outcome == Outcome::Failed {
+            self.asked.insert(build_id.into(), Instant::now() + RETRY_AFTER_FAILURE);
+        }
+    }
+}
+
+fn client_for(url: &str) -> Option<ureq::Agent> {
+    let tls = TlsConfig::builder().root_certs(crate::export::trust::roots(url, None).ok()?);
+    let config = ureq::Agent::config_builder()
+        .tls_config(tls.build())
+        .timeout_connect(Some(CONNECT_TIME))
+        .timeout_global(Some(FETCH_TIME));
+    Some(config.build().into())
+}
+
+fn ask_in_turn(servers: &[(ureq::Agent, String)], cache: &Path, build_id: &str) -> Outcome {
+    let mut outcome = Outcome::Absent;
+    for (client, server) in servers {
+        let url = format!("{server}/buildid/{build_id}/debuginfo");
+        let Err(error) = fetch(client, &url, cache, build_id) else { return Outcome::Came };
+        log::info!("debuginfod has no file for {build_id}: {}", crate::problem::causes(&error));
+        if !matches!(error.downcast_ref(), Some(ureq::Error::StatusCode(404))) {
+            outcome = Outcome::Failed;
+        }
+    }
+    outcome
 }
 
 fn fetch(client: &ureq::Agent, url: &str, cache: &Path, name: &str) -> Result<()> {

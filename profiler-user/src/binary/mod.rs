@@ -14,6 +14,7 @@ mod recorded;
 mod registry;
 mod remote;
 mod shrink_guard;
+mod walk;
 
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -21,6 +22,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 pub use contents::Contents;
+pub use deadline::{Obstacle, within_deadline, workers_cpu_ns};
 pub use debug_file::{
     build_id_path, find_debug_file, find_package, find_shared_debug_file, open_downloaded,
     path_in_own_root,
@@ -31,11 +33,11 @@ pub use function_starts::FunctionStarts;
 pub use go::{GoFunction, GoTable};
 pub use layout::Layout;
 pub use locate::Whereabouts;
-pub use locate::open_as_seen_by;
 use locate::{Found, Stamp};
 pub use recorded::{RecordedFiles, Search, VDSO, is_same_build};
 pub use registry::Binaries;
 pub use shrink_guard::guarded;
+pub use walk::open_as_seen_by;
 
 /// Never reused, and never 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -124,7 +126,7 @@ impl Binary {
         let mut state = self.state();
         state.contents.clone_from(&contents);
         if contents.is_some() {
-            state.handle = None;
+            (state.handle, state.retry_after_ns) = (None, 0);
         } else {
             state.retry_after_ns = now + crate::clock::SECOND_NS;
         }
@@ -134,6 +136,21 @@ impl Binary {
     /// The profiled process's view of the file system, for files that belong with this one.
     pub fn whereabouts(&self) -> Option<Whereabouts> {
         self.state().whereabouts.clone()
+    }
+
+    /// Whether the file was never found, or could not be read at the last try.
+    pub fn is_lost(&self) -> bool {
+        self.stamp.is_none() || self.state().retry_after_ns != 0
+    }
+
+    pub fn is_mapped_as(&self, file: &crate::raw::MappedFile) -> bool {
+        let identity = |file: &crate::raw::MappedFile| (file.device, file.inode);
+        self.state().whereabouts.as_ref().is_some_and(|own| identity(&own.file) == identity(file))
+    }
+
+    pub fn is_same_file(&self, file: &std::fs::File) -> bool {
+        let stamps = self.stamp.zip(Stamp::of(file).ok());
+        stamps.is_some_and(|(own, other)| (own.device, own.inode) == (other.device, other.inode))
     }
 
     /// Whether the file is held open. Those who keep their own handle to it drop theirs when not.

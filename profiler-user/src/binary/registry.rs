@@ -21,7 +21,7 @@ pub struct Binaries {
     by_stamp: HashMap<Stamp, Arc<Binary>>,
     /// Saves a search while the file is open, when its inode number cannot have been reused.
     by_mapping: HashMap<MappedFile, std::sync::Weak<Binary>>,
-    vdso: Option<Arc<Binary>>,
+    vdso: Arc<Binary>,
     max_open: usize,
     /// An upper bound between sweeps.
     open: usize,
@@ -38,7 +38,7 @@ impl Binaries {
         Self {
             by_stamp: HashMap::default(),
             by_mapping: HashMap::default(),
-            vdso: None,
+            vdso: Arc::new(Binary::new(super::VDSO.as_ref(), copy_of_vdso())),
             max_open,
             open: 0,
             linger,
@@ -72,6 +72,15 @@ impl Binaries {
         binary
     }
 
+    /// Looks for a lost file through a process that maps it now. Returns what is to take its place.
+    pub fn seek(&mut self, lost: &Binary, whereabouts: Whereabouts) -> Option<Arc<Binary>> {
+        if lost.stamp.is_some() {
+            lost.state().whereabouts = Some(whereabouts);
+            return None;
+        }
+        Some(self.mapped(whereabouts)).filter(|found| found.stamp.is_some())
+    }
+
     fn adopt(&mut self, path: &Path, found: Found) -> Arc<Binary> {
         if self.open >= self.max_open {
             self.sweep();
@@ -88,9 +97,8 @@ impl Binaries {
     }
 
     /// The kernel gives every 64-bit process the same vDSO, so ours serves for all.
-    pub fn vdso(&mut self) -> Arc<Binary> {
-        let copy = || Arc::new(Binary::new(super::VDSO.as_ref(), copy_of_vdso()));
-        self.vdso.get_or_insert_with(copy).clone()
+    pub fn vdso(&self) -> Arc<Binary> {
+        self.vdso.clone()
     }
 
     /// Closes and forgets what has not been used. Returns how many files stay open.
@@ -106,8 +114,11 @@ impl Binaries {
         for (idle_ns, stamp) in all {
             let binary = &self.by_stamp[&stamp];
             let is_mapped = Arc::strong_count(binary) > 1;
+            let has_lingered = idle_ns > self.linger.as_nanos() as u64;
+            let is_copy = || binary.state().contents.as_ref().is_some_and(|it| it.is_copy());
             if self.open >= self.max_open * 3 / 4
-                || (!is_mapped && idle_ns > self.linger.as_nanos() as u64)
+                || (has_lingered
+                    && (!is_mapped || (crate::memory::COPIES.is_half_spent() && is_copy())))
             {
                 binary.close();
             } else if let Some(contents) =

@@ -15,20 +15,21 @@ const OVERLAY_TYPE: u32 = 0x794c_7630;
 
 pub(super) fn is_remote(file: &File) -> Option<bool> {
     let kind = rustix::fs::fstatfs(file).ok()?.f_type as u32;
-    Some(REMOTE_TYPES.contains(&kind) || (kind == OVERLAY_TYPE && host_has_remote_layers()))
+    Some(REMOTE_TYPES.contains(&kind) || (kind == OVERLAY_TYPE && host_has_remote_layers()?))
 }
 
 /// Images that are pulled lazily have such layers. A file does not say which layer holds it.
-fn host_has_remote_layers() -> bool {
+fn host_has_remote_layers() -> Option<bool> {
     static KNOWN: Mutex<(u64, bool)> = Mutex::new((0, false));
     let (until_ns, answer) = &mut *KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
     if monotonic_ns() >= *until_ns {
         // In a container that shares the host's PIDs, the first process has the host's mounts.
-        let table = std::fs::read("/proc/1/mounts").unwrap_or_default();
+        let table = std::fs::read("/proc/1/mounts").or_else(|_| std::fs::read("/proc/self/mounts"));
+        let table = table.ok()?;
         *answer = has_remote_layers(&String::from_utf8_lossy(&table));
         *until_ns = monotonic_ns() + SECOND_NS;
     }
-    *answer
+    Some(*answer)
 }
 
 fn has_remote_layers(table: &str) -> bool {

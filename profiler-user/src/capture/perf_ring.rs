@@ -19,6 +19,7 @@ pub struct PerfRing {
     /// A page of control data, then the ring.
     memory: MmapRaw,
     record: Vec<u8>,
+    pub records_read: u64,
 }
 
 impl AsFd for PerfRing {
@@ -31,7 +32,7 @@ impl PerfRing {
     pub fn new(event: OwnedFd) -> io::Result<Self> {
         let memory =
             MmapOptions::new().len(rustix::param::page_size() + DATA_BYTES).map_raw(&event)?;
-        Ok(Self { event, memory, record: Vec::new() })
+        Ok(Self { event, memory, record: Vec::new(), records_read: 0 })
     }
 
     fn position(&self, field_offset: usize) -> &AtomicU64 {
@@ -76,6 +77,7 @@ impl PerfRing {
                 usize::from(u16::from_ne_bytes([self.record[6], self.record[7]])).max(HEADER_BYTES);
             self.copy(tail, length);
             visit(&self.record);
+            self.records_read += 1;
             tail += length as u64;
         }
         self.position(tail_at).store(head, Ordering::Release);

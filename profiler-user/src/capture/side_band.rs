@@ -32,6 +32,13 @@ impl<'a> Fields<'a> {
     }
 }
 
+impl super::Capture {
+    /// How many the kernel has sent, also of processes that are no target.
+    pub fn process_records(&self) -> u64 {
+        self.cpus.values().map(|cpu| cpu.side_band.records_read).sum()
+    }
+}
+
 /// A record of our own side-band event, which ends with its time.
 pub fn parse_live(record: &[u8]) -> Option<Record> {
     let (record, time) = record.split_last_chunk()?;

@@ -59,8 +59,8 @@ pub fn run(
         if is_last {
             capture.stop();
         } else {
-            let share = governing.as_ref().map_or(1.0, Governing::share);
-            std::thread::sleep(pace.pause(monotonic_ns(), share));
+            let promptness = governing.as_ref().map_or(1.0, Governing::promptness);
+            std::thread::sleep(pace.pause(monotonic_ns(), promptness));
         }
         let (now_ns, mut records) = (monotonic_ns(), Vec::new());
         capture.drain(&mut records);

@@ -90,6 +90,18 @@ impl AddressSpace {
         &self.mappings
     }
 
+    /// Its part of the mappings that it shares with its relatives.
+    pub fn own_mappings(&self) -> usize {
+        self.mappings.len() / Arc::strong_count(&self.mappings)
+    }
+
+    /// For a mapping whose file has been found at last.
+    pub fn set_code(&mut self, start: ProcessAddress, code: Code) {
+        if let Ok(index) = self.mappings.binary_search_by_key(&start, |it| it.range.start) {
+            Arc::make_mut(&mut self.mappings)[index].code = code;
+        }
+    }
+
     pub fn has_stale_ranges(&self) -> bool {
         self.has_stale_ranges
     }

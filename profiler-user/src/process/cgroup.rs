@@ -135,9 +135,14 @@ impl Cgroups {
 }
 
 fn has_version_1() -> bool {
-    static HAS: std::sync::LazyLock<bool> =
-        std::sync::LazyLock::new(|| super::mounts::find("cgroup").is_some());
-    *HAS
+    static HAS: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+    match HAS.get() {
+        Some(&has) => has,
+        // While the table cannot be read, processes are judged one by one, which is never wrong.
+        None => {
+            super::mounts::search("cgroup").map_or(true, |it| *HAS.get_or_init(|| it.is_some()))
+        }
+    }
 }
 
 /// A version 2 cgroup's ID is its file handle.

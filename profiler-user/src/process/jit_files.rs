@@ -14,6 +14,11 @@ pub enum JitFormat {
     Jitdump,
 }
 
+pub fn is_same_file(one: &File, other: &File) -> bool {
+    let identity = |file: &File| file.metadata().ok().map(|status| (status.dev(), status.ino()));
+    identity(one) == identity(other)
+}
+
 /// The process's jitdump, which it maps to announce it, or else its perf map.
 pub fn find(pid: Pid, tid: Pid, space: &AddressSpace) -> Option<(File, JitFormat)> {
     let is_dump = |name: &str| name.starts_with("jit-") && name.ends_with(".dump");
@@ -34,9 +39,11 @@ pub fn find(pid: Pid, tid: Pid, space: &AddressSpace) -> Option<(File, JitFormat
     let (file, users) = (open_as_seen_by(tid, path)?, procfs::status_line(tid, "Uid")?);
     let status = file.metadata().ok()?;
     // Anyone can write to /tmp, and an earlier process with this PID may have left its map there.
-    let is_own =
-        status.uid() == 0 || users.split_whitespace().any(|uid| uid == status.uid().to_string());
+    // A file with a second name may be a hard link to one that the process cannot read.
+    let is_own = users.split_whitespace().any(|uid| uid == status.uid().to_string());
+    let is_root_s = status.uid() == 0 && status.nlink() == 1;
+    let is_it = (is_own || is_root_s) && dump.is_none_or(|dump| dump.is_same_file(&file));
     let modified_ns =
         status.mtime().saturating_mul(1_000_000_000).saturating_add(status.mtime_nsec());
-    (is_own && modified_ns >= procfs::started_unix_ns(pid)?).then_some((file, format))
+    (is_it && modified_ns >= procfs::started_unix_ns(pid)?).then_some((file, format))
 }

@@ -8,6 +8,7 @@ mod jit_files;
 mod labels;
 pub mod mounts;
 pub mod procfs;
+mod recovery;
 mod scope;
 
 use std::sync::Arc;
@@ -19,11 +20,13 @@ pub use address_space::{AddressSpace, Code, Mapping};
 pub use gate::{Gate, VerdictWriter};
 pub use jit_files::JitFormat;
 pub use labels::Labels;
+pub use recovery::Trust;
 pub use scope::Scope;
 
 use crate::binary::{Binaries, Binary, RecordedFiles, Whereabouts};
 use crate::clock::{self, SECOND_NS};
 use crate::raw::{Backing, Pid, ProcessKey, Region, Sample, Subject, TaskName};
+use crate::retry::Retry;
 
 /// Past this, the processes that were sampled longest ago are forgotten, and read again if need be.
 const MAX_PROCESSES: usize = 1 << 15;
@@ -44,6 +47,14 @@ pub struct Process {
     start_stack: Option<u64>,
     /// Samples from before this time may have had other mappings.
     trusted_from_ns: u64,
+    /// Its mappings could not be read, or were not followed. Those in `space` are true, but few.
+    is_unread: bool,
+    /// Records were lost since its mappings were last checked.
+    is_doubted: bool,
+    /// Of reading its mappings, or else of seeking their lost files.
+    retry: Retry,
+    /// When it began, or last mapped code; 0 if that was before it was read.
+    last_mapped_ns: u64,
     relatives: [Pid; 3],
     last_seen_ns: u64,
     jit_file: Option<Arc<JitFile>>,
@@ -62,15 +73,23 @@ struct Labelled {
     labels: Arc<Labels>,
     name: TaskName,
     cgroup_id: u64,
-    time_ns: u64,
+    valid_until_ns: u64,
 }
 
 impl Process {
-    /// Looks again now and then, as a runtime may start its map at any time.
+    /// Looks again now and then, as a runtime may start its map, or replace it, at any time.
     pub fn jit_file(&mut self, subject: &Subject, time_ns: u64) -> Option<Arc<JitFile>> {
-        if self.jit_file.is_none() && time_ns >= self.next_jit_search_ns {
-            self.next_jit_search_ns = time_ns + SECOND_NS / 4;
-            self.jit_file = jit_files::find(subject.pid, subject.tid, &self.space).map(Arc::new);
+        if time_ns >= self.next_jit_search_ns {
+            let is_new = |(found, _): &JitFile| {
+                self.jit_file.as_ref().is_none_or(|old| !jit_files::is_same_file(&old.0, found))
+            };
+            if let Some(found) =
+                jit_files::find(subject.pid, subject.tid, &self.space).filter(is_new)
+            {
+                self.jit_file = Some(Arc::new(found));
+            }
+            let wait_ns = if self.jit_file.is_some() { SECOND_NS } else { SECOND_NS / 4 };
+            self.next_jit_search_ns = time_ns + wait_ns;
         }
         self.jit_file.clone()
     }
@@ -124,6 +143,7 @@ impl Processes {
         if let (Some(recorded), Backing::File(file)) = (&mut self.recorded, &region.backing) {
             return Code::File(recorded.find(file));
         }
+        self.by_pid.entry(pid).and_modify(|process| process.last_mapped_ns = time_ns);
         let relatives = match (self.by_pid.get(&pid), parent) {
             (_, Some(parent)) => self.relatives_through(parent),
             (known, None) => known.map(|process| process.relatives).unwrap_or_default(),
@@ -157,7 +177,7 @@ impl Processes {
         let process = self.known_or_read(pid, tid);
         process.has_no_runtime &= matches!(code, Code::Anonymous);
         // The kernel maps the program first, then its loader.
-        if let (None, Code::File(binary)) = (&process.executable, code) {
+        if let (None, Code::File(binary), false) = (&process.executable, code, process.is_unread) {
             (process.executable, process.labels) = (Some(binary.clone()), None);
         }
         process
@@ -165,19 +185,21 @@ impl Processes {
 
     pub fn exec(&mut self, pid: Pid) {
         let relatives = self.by_pid.get(&pid).map(|process| process.relatives).unwrap_or_default();
-        self.replace(pid, Process { relatives, ..Process::default() });
+        let last_mapped_ns = clock::monotonic_ns();
+        self.replace(pid, Process { relatives, last_mapped_ns, ..Process::default() });
     }
 
     pub fn fork(&mut self, parent: Pid, parent_tid: Pid, child: Pid) {
         let relatives = self.relatives_through(parent);
-        let Process { space, executable, start_stack, trusted_from_ns, .. } =
-            &*self.known_or_read(parent, parent_tid);
-        let (space, executable) = (space.clone(), executable.clone());
+        let parent = self.known_or_read(parent, parent_tid);
         let process = Process {
-            space,
-            executable,
-            start_stack: *start_stack,
-            trusted_from_ns: *trusted_from_ns,
+            space: parent.space.clone(),
+            executable: parent.executable.clone(),
+            start_stack: parent.start_stack,
+            trusted_from_ns: parent.trusted_from_ns,
+            is_unread: parent.is_unread,
+            is_doubted: parent.is_doubted,
+            last_mapped_ns: clock::monotonic_ns(),
             relatives,
             ..Process::default()
         };
@@ -193,12 +215,6 @@ impl Processes {
         if let Some(process) = self.by_pid.get_mut(&pid).filter(|_| pid == tid) {
             process.leader_ended = true;
         }
-    }
-
-    /// Records were lost: nothing is trusted until `/proc` has been read again.
-    pub fn gap(&mut self) {
-        self.retired.extend(self.by_pid.drain().map(|(pid, process)| (pid, process.run)));
-        self.gap_ns = Some(clock::monotonic_ns());
     }
 
     /// The process that a sample fell in, and whether its mappings are those of the sample's time.
@@ -220,7 +236,8 @@ impl Processes {
             self.replace(pid, process);
         }
         let process = self.known_or_read(pid, tid);
-        let is_trusted = !is_other_run(process) && time_ns >= process.trusted_from_ns;
+        let is_trusted =
+            !is_other_run(process) && !process.is_doubted && time_ns >= process.trusted_from_ns;
         if is_trusted && sample.run.is_some() {
             process.run = sample.run;
         }
@@ -235,7 +252,7 @@ impl Processes {
         process.labels.take_if(|made| {
             made.name != subject.process_name
                 || ![0, made.cgroup_id].contains(&subject.cgroup_id)
-                || made.time_ns + REFRESH_NS < time_ns
+                || made.valid_until_ns < time_ns
         });
         let made = process.labels.get_or_insert_with(|| {
             let cgroup = match self.recorded {
@@ -243,7 +260,10 @@ impl Processes {
                 None => self.cgroups.find(subject.cgroup_id, subject.tid, &process.relatives),
             };
             let labels = Arc::new(Labels::of(subject, process.executable.as_deref(), &cgroup));
-            Labelled { labels, name: subject.process_name, cgroup_id: subject.cgroup_id, time_ns }
+            let has_failed = cgroup.path.is_empty() && self.recorded.is_none();
+            let valid_until_ns = time_ns + if has_failed { SECOND_NS / 4 } else { REFRESH_NS };
+            let (name, cgroup_id) = (subject.process_name, subject.cgroup_id);
+            Labelled { labels, name, cgroup_id, valid_until_ns }
         });
         made.labels.clone()
     }
@@ -267,8 +287,8 @@ impl Processes {
             trusted_from_ns: self.gap_ns.unwrap_or(0),
             ..Process::default()
         };
-        let Some(found) = procfs::read_process(tid).or_else(|| procfs::read_process(pid)) else {
-            process.leader_ended = true;
+        let Some(found) = procfs::read_process(pid, tid) else {
+            (process.leader_ended, process.is_unread) = (true, true);
             return process;
         };
         process.start_stack = Some(found.status.start_stack).filter(|&top| top != 0);
@@ -324,6 +344,11 @@ impl Processes {
                 || too_old_ns.is_some_and(|old| process.last_seen_ns <= old)
         });
         self.retired.extend(forgotten.map(|(pid, process)| (pid, process.run)));
+        // With the entry of a file that nothing else maps.
+        const MAPPING_BYTES: u64 = 1024;
+        if let budget @ 1.. = counts.budget.memory_bytes.get() {
+            self.limit_mappings((budget / 4 / MAPPING_BYTES) as usize, now);
+        }
         counts.processes.set(self.by_pid.len() as u64);
         counts.open_files.set(self.binaries.sweep() as u64);
     }

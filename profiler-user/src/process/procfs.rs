@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use foldhash::{HashMap, HashSet};
 
 use crate::address::{FileOffset, ProcessAddress};
+use crate::binary::{Obstacle, within_deadline};
 use crate::raw::{Backing, Pid, Region};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,7 +68,12 @@ pub fn has_ended(pid: Pid) -> bool {
     !exists || status(pid).is_some_and(|status| status.is_zombie && status.threads <= 1)
 }
 
-pub fn read_process(tid: Pid) -> Option<Running> {
+/// Through the thread `tid` if that still lives. A process can hold its mappings locked for ever.
+pub fn read_process(pid: Pid, tid: Pid) -> Option<Running> {
+    within_deadline(Obstacle::Process(pid), move || read_task(tid).or_else(|| read_task(pid)))
+}
+
+fn read_task(tid: Pid) -> Option<Running> {
     let before = status(tid)?;
     if before.is_zombie {
         return numbered_entries(format!("/proc/{tid}/task"))

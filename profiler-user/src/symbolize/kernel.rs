@@ -8,13 +8,15 @@ mod recorded;
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use recorded::RecordedKernel;
 
 use crate::address::KernelAddress;
+use crate::clock::monotonic_ns;
 use crate::raw::KernelChange;
+use crate::retry::Retry;
 
 /// How long the list of modules is taken to be unchanged.
 const MODULE_CHECK: Duration = Duration::from_millis(200);
@@ -39,6 +41,8 @@ pub struct KernelSymbols {
     is_live: bool,
     recorded: Option<RecordedKernel>,
     table: Option<Table>,
+    /// Of reading a table that has no names.
+    retry: Retry,
     modules: Vec<(String, Range<u64>)>,
     modules_checked: Option<Instant>,
     /// Code that the kernel announced since sampling began: its end and name, by start.
@@ -76,9 +80,9 @@ impl KernelSymbols {
             && !is_in_core
             && self.modules_checked.is_none_or(|checked| checked.elapsed() > MODULE_CHECK)
         {
-            let modules =
-                parse_modules(&std::fs::read_to_string("/proc/modules").unwrap_or_default());
-            if std::mem::replace(&mut self.modules, modules) != self.modules {
+            if let Ok(list) = std::fs::read_to_string("/proc/modules")
+                && std::mem::replace(&mut self.modules, parse_modules(&list)) != self.modules
+            {
                 self.table = None;
             }
             self.modules_checked = Some(Instant::now());
@@ -92,19 +96,28 @@ impl KernelSymbols {
             return self.table.get_or_insert_with(|| recorded.table()).name(address);
         }
         let path = self.kallsyms.as_ref()?;
-        let table = self.table.get_or_insert_with(|| {
-            let table = std::fs::File::open(path).map(|file| Table::parse(BufReader::new(file), &self.modules)).unwrap_or_default();
-            if table.starts.is_empty() {
-                static NOTICE: std::sync::Once = std::sync::Once::new();
-                NOTICE.call_once(|| log::warn!("kernel frames are unnamed, as kallsyms hides its addresses; set kernel.kptr_restrict to 1 or less, and grant CAP_SYSLOG"));
+        if self.table.is_none() && self.retry.is_due(monotonic_ns()) {
+            self.table = Table::read(path, &self.modules);
+            match self.table {
+                Some(_) => self.retry = Retry::default(),
+                None => self.retry.put_off(monotonic_ns()),
             }
-            table
-        });
-        table.name(address)
+        }
+        self.table.as_ref()?.name(address)
     }
 }
 
 impl Table {
+    fn read(kallsyms: &Path, modules: &[(String, Range<u64>)]) -> Option<Self> {
+        static NOTICE: std::sync::Once = std::sync::Once::new();
+        let table = Self::parse(BufReader::new(std::fs::File::open(kallsyms).ok()?), modules);
+        if table.starts.is_empty() {
+            NOTICE.call_once(|| log::warn!("kernel frames are unnamed, as kallsyms hides its addresses; set kernel.kptr_restrict to 1 or less, and grant CAP_SYSLOG"));
+            return None;
+        }
+        Some(table)
+    }
+
     fn parse(mut kallsyms: impl BufRead, modules: &[(String, Range<u64>)]) -> Self {
         let mut table = Self {
             others: modules.iter().map(|(_, range)| range.clone()).collect(),

@@ -1,6 +1,7 @@
 //! Gives places their names: function, file and line, with the functions inlined there.
 //! Each distinct place is looked up once, and kept in a bounded cache.
 
+mod doubts;
 mod elf;
 mod exports;
 mod jit;
@@ -10,19 +11,21 @@ mod shared_dwarf;
 mod sources;
 
 use std::rc::Rc;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
 pub use kernel::{KernelSymbols, RecordedKernel};
 
-use crate::address::KernelAddress;
-use crate::binary::{BinaryId, Debuginfod};
+use crate::address::{ElfAddress, KernelAddress};
+use crate::binary::{Binary, BinaryId, Debuginfod};
+use crate::budget::{LEDGER, NOBODY, Work};
 use crate::process::JitFile;
 use crate::profile::FrameKind;
-use crate::raw::KernelChange;
+use crate::raw::{KernelChange, Pid};
 use crate::unwind::{BinarySet, Place};
+use doubts::Doubts;
 use elf::ElfSymbols;
 
 /// Places in each of the cache's two halves.
@@ -64,8 +67,11 @@ pub struct Symbolizer {
     has_read_files: bool,
     spares_memory: bool,
     debuginfod: Option<Debuginfod>,
-    /// By the address of each process's file, which the weak reference keeps from being reused.
-    generated: HashMap<usize, (Weak<JitFile>, jit::JitNames)>,
+    generated: jit::Generated,
+    doubts: Doubts,
+    have_names_changed: bool,
+    /// The process whose frames are being named.
+    payer: Pid,
     /// When `recent` is full it becomes `older`, so what is in use survives.
     recent: HashMap<Place, Symbols>,
     older: HashMap<Place, Symbols>,
@@ -83,7 +89,10 @@ impl Symbolizer {
             has_read_files: false,
             spares_memory: false,
             debuginfod: None,
-            generated: HashMap::default(),
+            generated: jit::Generated::default(),
+            doubts: Doubts::default(),
+            have_names_changed: false,
+            payer: NOBODY,
             recent,
             older,
             texts,
@@ -95,6 +104,11 @@ impl Symbolizer {
         self.debuginfod = Debuginfod::from_environment(patience);
     }
 
+    /// Files are read at the cost of this process, from now on.
+    pub fn work_for(&mut self, pid: Pid) {
+        self.payer = pid;
+    }
+
     /// The name of generated code. It is never cached, as the next code may take its address.
     pub fn generated(
         &mut self,
@@ -103,11 +117,7 @@ impl Symbolizer {
         time_ns: u64,
     ) -> Option<&str> {
         let (Place::Anonymous(address), Some(file)) = (place, file) else { return None };
-        let (_, names) = self
-            .generated
-            .entry(Arc::as_ptr(file).addr())
-            .or_insert_with(|| (Arc::downgrade(file), Default::default()));
-        names.name(&file.0, file.1, address.0, time_ns)
+        self.generated.name(file, address.0, time_ns, self.payer)
     }
 
     pub fn kernel_changed(&mut self, change: KernelChange) {
@@ -115,16 +125,29 @@ impl Symbolizer {
     }
 
     pub fn kernel(&mut self, address: KernelAddress) -> &str {
+        let _bill = LEDGER.bill_if_slow(NOBODY, Work::Names);
         // The address would reveal the kernel's layout.
         self.kernel.name(address).unwrap_or("[kernel]")
     }
 
     pub fn user(&mut self, place: Place, binaries: &BinarySet) -> Symbols {
+        if let Place::InElf(id, _) = place {
+            self.reconsider(&binaries[&id]);
+        }
         if let Some(known) = self.recent.get(&place) {
             return known.clone();
         }
-        let symbols =
-            self.older.remove(&place).unwrap_or_else(|| self.look_up(place, binaries).into());
+        let symbols = match (self.older.remove(&place), place) {
+            (Some(known), _) => known,
+            (None, Place::InElf(id, address)) => match self.look_up(&binaries[&id], address) {
+                Some(symbols) => symbols.into(),
+                None => return [unnamed(&binaries[&id], address.0)].into(),
+            },
+            (None, Place::InFile(id, offset)) => [unnamed(&binaries[&id], offset.0)].into(),
+            (None, Place::Anonymous(_)) => {
+                [Symbol::bare("[anonymous code]", FrameKind::Unnamed)].into()
+            }
+        };
         if self.recent.len() >= CACHED_PLACES {
             self.older = std::mem::take(&mut self.recent);
             self.texts.0.retain(|text| Rc::strong_count(text) > 1);
@@ -133,35 +156,58 @@ impl Symbolizer {
         symbols
     }
 
-    fn look_up(&mut self, place: Place, binaries: &BinarySet) -> Vec<Symbol> {
-        let unnamed = |id, offset: u64| {
-            vec![Symbol::bare(
-                &format!("{}+{offset:#x}", binaries[&id].file_name()),
-                FrameKind::Unnamed,
-            )]
-        };
-        let (id, address) = match place {
-            Place::InElf(id, address) => (id, address),
-            Place::InFile(id, offset) => return unnamed(id, offset.0),
-            Place::Anonymous(_) => {
-                return vec![Symbol::bare("[anonymous code]", FrameKind::Unnamed)];
-            }
-        };
-        if !self.files.contains_key(&id) {
-            let max_debug_bytes = if self.spares_memory { 0 } else { self.options.max_debug_bytes };
-            let opened = ElfSymbols::open(
-                &binaries[&id],
-                Options { max_debug_bytes, ..self.options },
-                self.debuginfod.as_mut(),
-            );
-            self.make_room(opened.as_ref().map_or(0, ElfSymbols::debug_bytes));
-            self.files.extend(opened.map(|file| (id, (file, Instant::now()))));
+    /// Whether the answer that [`Self::user`] has just given may be kept. It may not when the file
+    /// could not be read at that moment.
+    pub fn is_settled(&self, place: Place) -> bool {
+        self.recent.contains_key(&place)
+    }
+
+    /// Absent when the file cannot be read now.
+    fn look_up(&mut self, binary: &Arc<Binary>, address: ElfAddress) -> Option<Vec<Symbol>> {
+        let _bill = LEDGER.bill(self.payer, Work::Names);
+        if !self.files.contains_key(&binary.id) {
+            let opened = self.open(binary)?;
+            self.keep(binary.id, opened);
         }
         self.has_read_files = true;
-        let Some((file, last_use)) = self.files.get_mut(&id) else { return unnamed(id, address.0) };
+        let (file, last_use) = self.files.get_mut(&binary.id)?;
         *last_use = Instant::now();
-        file.symbols(address, &mut self.texts)
-            .unwrap_or_else(|| unnamed(id, file.function_start(address).unwrap_or(address).0))
+        let symbols = file.symbols(address, &mut self.texts);
+        self.doubts.note(binary, file, symbols.is_none().then_some(address));
+        Some(symbols.unwrap_or_else(|| {
+            vec![unnamed(binary, file.function_start(address).unwrap_or(address).0)]
+        }))
+    }
+
+    fn open(&mut self, binary: &Arc<Binary>) -> Option<ElfSymbols> {
+        if LEDGER.holds_back(self.payer, Work::Names) {
+            return None;
+        }
+        let max_debug_bytes = if self.spares_memory { 0 } else { self.options.max_debug_bytes };
+        let options = Options { max_debug_bytes, ..self.options };
+        ElfSymbols::open(binary, options, self.debuginfod.as_mut())
+    }
+
+    fn keep(&mut self, id: BinaryId, file: ElfSymbols) {
+        self.files.remove(&id);
+        self.make_room(file.debug_bytes());
+        self.files.insert(id, (file, Instant::now()));
+    }
+
+    /// Now and then, opens a file afresh that gave less than it might, and takes it if it gives more.
+    fn reconsider(&mut self, binary: &Arc<Binary>) {
+        let Some(doubt) = self.doubts.due(binary.id) else { return };
+        let _bill = LEDGER.bill(self.payer, Work::Names);
+        let Some(mut file) = self.open(binary) else { return };
+        self.has_read_files = true;
+        if doubt.is_resolved_by(&mut file, &mut self.texts) {
+            self.doubts.forget(binary.id);
+            self.keep(binary.id, file);
+            for places in [&mut self.recent, &mut self.older] {
+                places.retain(|place, _| !matches!(place, Place::InElf(id, _) if *id == binary.id));
+            }
+            self.have_names_changed = true;
+        }
     }
 
     /// Drops the files that were used longest ago, until one with this much DWARF fits.
@@ -188,6 +234,11 @@ impl Symbolizer {
         self.spares_memory = spares_memory;
     }
 
+    /// For the names of all generated code.
+    pub fn limit_generated(&mut self, max_bytes: usize) {
+        self.generated.max_bytes = max_bytes;
+    }
+
     /// A steady program soon has all its places named. A file that is needed again waits four
     /// times as long the next time, so parsing it costs little over a day.
     pub fn drop_idle_files(&mut self) {
@@ -206,6 +257,7 @@ impl Symbolizer {
 
     pub fn drop_caches(&mut self) {
         (self.files, self.recent, self.older, self.texts) = Default::default();
+        self.generated.shrink_to(self.generated.max_bytes / 2);
     }
 
     /// Since this last said so.
@@ -216,14 +268,19 @@ impl Symbolizer {
     /// Lets go of files that nothing runs any more, so that their mounts can go.
     /// Returns whether names have changed, as they do when a debug file has been downloaded.
     pub fn sweep(&mut self) -> bool {
-        let has_news = self.debuginfod.as_ref().is_some_and(Debuginfod::has_news);
+        let has_news = self.debuginfod.as_mut().is_some_and(Debuginfod::has_news);
         self.files.retain(|_, (file, _)| file.is_wanted() && (file.debug_bytes() > 0 || !has_news));
-        self.generated.retain(|_, (file, _)| file.strong_count() > 0);
+        self.generated.sweep();
+        self.doubts.sweep();
         if has_news {
             (self.recent, self.older) = Default::default();
         }
-        has_news
+        std::mem::take(&mut self.have_names_changed) || has_news
     }
+}
+
+fn unnamed(binary: &Binary, offset: u64) -> Symbol {
+    Symbol::bare(&format!("{}+{offset:#x}", binary.file_name()), FrameKind::Unnamed)
 }
 
 /// Shares each name and path among the places that have it.

@@ -18,6 +18,8 @@ use crate::binary::{
 
 /// For symbol tables that are packed.
 const MAX_PACKED_SYMBOL_BYTES: u64 = 32 << 20;
+/// Nearly three million symbols, which are all read at the first look-up.
+const MAX_TABLE_BYTES: u64 = 64 << 20;
 
 #[derive(Default)]
 pub struct Sources {
@@ -51,6 +53,9 @@ impl Sources {
                 "{} has packed symbols that are too large or damaged",
                 binary.path.display()
             );
+        }
+        if guarded(file, || table_bytes(file)).is_none_or(|bytes| bytes > MAX_TABLE_BYTES) {
+            return log::info!("{} has too many symbols", binary.path.display());
         }
         if layout.debug_bytes > max_debug_bytes {
             log::info!(
@@ -122,6 +127,12 @@ impl Sources {
     }
 }
 
+fn table_bytes(file: &Contents) -> u64 {
+    let Ok(elf) = object::File::parse(file.bytes()) else { return 0 };
+    let tables = [".symtab", ".dynsym"].into_iter().filter_map(|name| elf.section_by_name(name));
+    tables.map(|table| table.size()).fold(0, u64::saturating_add)
+}
+
 /// Whether no packed section, of DWARF or else of symbols, unpacks to more than it may.
 /// The host's own files are spared the cost of trying.
 fn unpacks_as_stated(file: &Contents, of_dwarf: bool) -> Option<bool> {
@@ -131,6 +142,7 @@ fn unpacks_as_stated(file: &Contents, of_dwarf: bool) -> Option<bool> {
         std::io::copy(&mut reader.take(limit.saturating_add(1)), &mut std::io::sink())
             .is_ok_and(|length| length <= limit)
     };
+    let is_from_host = std::cell::LazyCell::new(|| file.is_from_host_packages());
     for section in elf
         .sections()
         .filter(|section| section.name().is_ok_and(|name| name.contains("debug_")) == of_dwarf)
@@ -138,7 +150,8 @@ fn unpacks_as_stated(file: &Contents, of_dwarf: bool) -> Option<bool> {
         let Ok(packed) = section.compressed_data() else { continue };
         let limit = if of_dwarf { packed.uncompressed_size } else { MAX_PACKED_SYMBOL_BYTES };
         let is_sound = match packed.format {
-            _ if file.is_from_host_packages() => true,
+            CompressionFormat::None if section.name() != Ok(".gnu_debugdata") => true,
+            _ if *is_from_host => true,
             CompressionFormat::Zlib => {
                 fits(&mut flate2::read::ZlibDecoder::new(packed.data), limit)
             }

@@ -1,6 +1,6 @@
 //! Over its budget, the agent gives up detail and never totals.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::support::agent::{Agent, Metrics};
 use crate::support::host::pilotlight;
@@ -72,8 +72,26 @@ fn caches_are_shed_and_stacks_stay_true() {
     ]);
     let short =
         agent.await_metrics(|metrics| metrics.sum("pilotlight_cache_sheddings_total", &[]) >= 2.0);
-    assert!(is_over(&short, "memory") && frequency(&short) < 499.0);
+    assert!(is_over(&short, "memory") && frequency(&short) == 499.0);
     agent.await_profile(|_| true).assert_true_stack(CHAIN);
+}
+
+#[test]
+fn looking_does_not_thin_what_is_looked_at() {
+    let chain = start_chain("chain");
+    let agent = Agent::start(&["--max-cpu", "20m", "--window", "1s", "-p", &chain.pid()]);
+    agent.await_profile(|profile| profile.total() >= 10);
+    await_slowly(&agent, |metrics| frequency(metrics) == 19.0);
+    let (start, before) = (Instant::now(), agent.process.cpu_time());
+    let has_looked_enough = || {
+        let used = (agent.process.cpu_time() - before).as_secs_f64();
+        start.elapsed().as_secs() >= 3 && used > 3.0 * 0.02 * start.elapsed().as_secs_f64()
+    };
+    while !has_looked_enough() {
+        assert!(start.elapsed().as_secs() < 60, "the queries cost too little to tell");
+        agent.get("/api/v1/profile?format=svg").assert_status(200);
+        assert_eq!(frequency(&agent.await_metrics(|_| true)), 19.0);
+    }
 }
 
 #[test]

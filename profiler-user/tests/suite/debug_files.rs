@@ -257,3 +257,45 @@ fn debuginfod_gives_names_that_the_cache_then_keeps() {
     };
     std::thread::scope(|scope| scope.spawn(in_private_network).join().unwrap());
 }
+
+/// Serves the folder `served` over HTTPS, with a certificate for 127.0.0.1 from the CA in `ca.pem`.
+fn https_server(files: &Scratch) -> (Process, String) {
+    const SERVER: &str = "
+import functools, http.server as web, ssl
+handler = functools.partial(web.SimpleHTTPRequestHandler, directory='served')
+server, tls = web.HTTPServer(('127.0.0.1', 0), handler), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+tls.load_cert_chain('server.pem', 'server.key')
+server.socket = tls.wrap_socket(server.socket, server_side=True)
+print('port', server.server_port, flush=True)
+server.serve_forever()";
+    build_in(
+        files.folder(),
+        "new() { openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes \"$@\"; }
+         new -subj /CN=ca -out ca.pem -keyout ca.key
+         new -subj /CN=server -out server.pem -keyout server.key -CA ca.pem -CAkey ca.key \
+             -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
+    );
+    let mut python = Command::new("python3");
+    let server = Process::spawn(python.current_dir(files.folder()).args(["-c", SERVER]));
+    let url = format!("https://127.0.0.1:{}", server.await_output("stdout", "port "));
+    (server, url)
+}
+
+#[test]
+fn debuginfod_is_trusted_if_the_host_trusts_its_ca() {
+    let script =
+        "compile; part; mkdir -p served/buildid/$ID; mv $P.debug served/buildid/$ID/debuginfo";
+    let files = Scratch::new();
+    build(&files, &[("private", script, ByDwarf)]);
+    let (_server, url) = https_server(&files);
+    for (is_trusted, named) in [(false, Not), (true, ByDwarf)] {
+        let (mut command, cases) = (pilotlight(), [("private", "", named)]);
+        command.env("DEBUGINFOD_URLS", &url).env("XDG_CACHE_HOME", files.path("cache"));
+        command.env("NO_PROXY", "127.0.0.1");
+        if is_trusted {
+            command.env("SSL_CERT_FILE", files.path("ca.pem"));
+        }
+        command.args(["record", "-o", "-", "--", "sh", "-ec", &each(&files.path(""), &cases)]);
+        assert_named(&Profile::parse(&run(&mut command).assert_status(0).stdout), &cases);
+    }
+}

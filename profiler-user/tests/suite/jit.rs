@@ -34,6 +34,7 @@ fn has_pieces(profile: &Profile, names: [&str; 4]) -> bool {
 #[test]
 fn perf_maps_give_their_whole_lines_if_they_are_the_process_s_own() {
     const ONE: &str = r"printf '10000000 b one\n' > $MAP";
+    const AS_NOBODY: &str = "AS='setpriv --reuid=65534'";
     let (named, unnamed) = (["one_[j]", UNNAMED, UNNAMED, UNNAMED], [UNNAMED; 4]);
     // A name, options for `unshare`, a script that makes $MAP, and the names of the pieces.
     let cases = [
@@ -55,9 +56,16 @@ fn perf_maps_give_their_whole_lines_if_they_are_the_process_s_own() {
         ),
         ("stale", "", format!("{ONE}; touch -d '1 hour ago' $MAP"), unnamed),
         ("foreign", "", format!("{ONE}; chown nobody $MAP"), unnamed),
+        (
+            "link",
+            "",
+            format!("{ONE}; mv $MAP /tmp/secret; ln -s secret $MAP; {AS_NOBODY}"),
+            unnamed,
+        ),
+        ("hard-link", "", format!("{ONE}; ln $MAP /tmp/secret; {AS_NOBODY}"), unnamed),
         ("fifo", "", "mkfifo $MAP".to_owned(), unnamed),
         ("contained", "--pid --kill-child", format!("test $$ = 1; {ONE}"), named),
-        ("own-user", "", format!("{ONE}; chown nobody $MAP; AS='setpriv --reuid=65534'"), named),
+        ("own-user", "", format!("{ONE}; chown nobody $MAP; {AS_NOBODY}"), named),
     ];
     let programs = cases.each_ref().map(|(name, options, prepare, _)| {
         // A /tmp of its own may hide the workload, so that is opened first.
@@ -124,6 +132,10 @@ fn growing_perf_map_is_read_on_from_where_it_ended() {
     let anew = format!("10000000 b afresh\n{}", "20000000 b other\n".repeat(10));
     map.write_all_at(anew.as_bytes(), 0).unwrap();
     await_piece("afresh_[j]", 1);
+
+    fs::remove_file(&path.0).unwrap();
+    fs::write(&path.0, "10000000 b from a new file\n").unwrap();
+    await_piece("from a new file_[j]", 1);
 }
 
 #[test]
