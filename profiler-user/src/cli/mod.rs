@@ -36,6 +36,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::budget::LOOKING;
 use crate::problem;
 
 /// Whole stacks from unmodified programs, at little cost, with no server.
@@ -135,8 +136,11 @@ fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(8)
+        .on_thread_start(|| LOOKING.start())
+        .on_thread_stop(|| LOOKING.stop())
         .build()?;
-    let status = runtime.block_on(work);
+    // These threads answer requests. Sampling has threads of its own.
+    let status = LOOKING.measure(|| runtime.block_on(work));
     // A query or a read that is still going must not hold up the exit.
     runtime.shutdown_background();
     status
