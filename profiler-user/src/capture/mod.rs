@@ -1,6 +1,7 @@
 //! Takes samples. Settings come in; BPF is loaded, perf events are opened, and the rings give
 //! [`Record`]s of samples and of what processes did.
 
+mod breakpoints;
 mod btf;
 mod cpus;
 pub mod event;
@@ -43,7 +44,7 @@ use event::{Counter, EventSpec, Rate, Source};
 use perf_ring::PerfRing;
 use programs::Programs;
 use sample_ring::SampleRing;
-use samplers::Resolved;
+use samplers::{Hooks, Resolved};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Unwind {
@@ -145,7 +146,7 @@ pub struct Capture {
     samples: SampleRing,
     cpus: BTreeMap<u32, Cpu>,
     /// Tracepoints and probes. They close before `resolved` removes the probes' definitions.
-    hooks: Vec<OwnedFd>,
+    hooks: Hooks,
     resolved: Vec<Resolved>,
     /// Records that did not come from a ring.
     own_records: Vec<Record>,
@@ -173,7 +174,7 @@ impl Capture {
             programs,
             samples,
             cpus: BTreeMap::new(),
-            hooks: Vec::new(),
+            hooks: Hooks::default(),
             resolved,
             own_records: Vec::new(),
             marks,
@@ -195,7 +196,11 @@ impl Capture {
             }
             _ => Vec::new(),
         };
-        capture.hooks = samplers::start_hooks(&capture.resolved, &mut capture.programs)?;
+        let family = match (&capture.marks, &capture.cgroup) {
+            (Some(marks), None) => Some((&**marks, &*capture.already_running)),
+            _ => None,
+        };
+        capture.hooks = Hooks::start(&capture.resolved, &mut capture.programs, family)?;
         // Their stacks would be read before any verdict.
         if let Some(event) = capture.settings.off_cpu_event().filter(|_| !capture.settings.has_gate)
         {
@@ -306,6 +311,8 @@ impl Capture {
                 let Some(record) = side_band::parse_live(bytes) else { return };
                 last_ns = Some(record.time_ns);
                 let concerns_us = match record.body {
+                    // A command that is started for profiling.
+                    Body::Forked { parent, .. } if parent == std::process::id() => true,
                     Body::Mapped { pid, .. }
                     | Body::Exec { pid }
                     | Body::ThreadEnded { pid, .. }
@@ -319,6 +326,7 @@ impl Capture {
                 records.push(Record { time_ns: last_ns.unwrap_or(0), body: Body::Gap });
             }
         }
+        self.hooks.follow(records);
         self.programs.flush_log();
     }
 
@@ -345,6 +353,6 @@ impl Capture {
     pub fn stop(&mut self) {
         self.cpus.values_mut().for_each(|cpu| cpu.samplers.clear());
         self.programs.stop_following_switches();
-        self.hooks.clear();
+        self.hooks = Hooks::default();
     }
 }

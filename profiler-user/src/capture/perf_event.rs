@@ -11,6 +11,7 @@ use super::event::{Counter, Rate};
 use super::perf_ring::PerfRing;
 use crate::problem::{in_words, problem};
 use crate::process::procfs::sysctl;
+use crate::raw::Pid;
 
 const MAX_RATE: &str = "kernel.perf_event_max_sample_rate";
 
@@ -37,12 +38,14 @@ fn attributes(kind: u32, config: u64) -> perf_event_attr {
 pub enum Scope {
     Cpu(u32),
     OwnThread,
+    Task(Pid),
 }
 
 fn open(attributes: &mut perf_event_attr, scope: Scope) -> io::Result<OwnedFd> {
     let (task, cpu) = match scope {
         Scope::Cpu(cpu) => (-1, cpu as i32),
         Scope::OwnThread => (0, -1),
+        Scope::Task(tid) => (tid as i32, -1),
     };
     // SAFETY: `attributes` is valid for the call, and a new descriptor is ours to own.
     unsafe {
@@ -135,6 +138,37 @@ pub fn open_tracepoint(id: u64, cpu: u32) -> io::Result<OwnedFd> {
     let mut attributes = attributes(perf::PERF_TYPE_TRACEPOINT, id);
     attributes.set_disabled(1);
     open(&mut attributes, Scope::Cpu(cpu))
+}
+
+/// An event of a uprobe that plants no breakpoint, as its thread has ended. It can hold the program.
+pub fn open_idle_probe(id: u64) -> io::Result<OwnedFd> {
+    let mut attributes = attributes(perf::PERF_TYPE_TRACEPOINT, id);
+    attributes.set_disabled(1);
+    // The kernel then leaves the breakpoint to an `exec`, which never comes.
+    attributes.set_enable_on_exec(1);
+    let opening =
+        std::thread::Builder::new().spawn(move || open(&mut attributes, Scope::OwnThread));
+    opening?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// Plants a uprobe in a task's address space.
+pub fn open_private_probe(id: u64, tid: Pid) -> io::Result<OwnedFd> {
+    let mut attributes = attributes(perf::PERF_TYPE_TRACEPOINT, id);
+    attributes.set_disabled(1);
+    open(&mut attributes, Scope::Task(tid))
+}
+
+/// Plants it in those of the task's descendants too.
+pub fn open_heritable_probe(id: u64, tid: Pid) -> io::Result<OwnedFd> {
+    let open_with = |sample_type: u32| {
+        let mut attributes = attributes(perf::PERF_TYPE_TRACEPOINT, id);
+        attributes.set_disabled(1);
+        attributes.set_inherit(1);
+        attributes.sample_type = sample_type.into();
+        open(&mut attributes, Scope::Task(tid))
+    };
+    // Tasks never swap events that ask for this. Kernels before 6.12 refuse it.
+    open_with(perf::PERF_SAMPLE_READ | perf::PERF_SAMPLE_TID).or_else(|_| open_with(0))
 }
 
 pub fn attach(event: &OwnedFd, program: BorrowedFd) -> io::Result<()> {

@@ -5,20 +5,23 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::cpus;
+use super::breakpoints::Breakpoints;
 use super::event::{Counter, EventSpec, Source};
 use super::perf_event::{self, Scope, explained};
 use super::probes::Probe;
 use super::programs::Programs;
 use super::tracefs::Tracefs;
+use super::{Marks, cpus};
 use crate::problem::problem;
+use crate::raw::{Pid, Record};
 
 /// What each event needs, found before any BPF is loaded so that a wrong name fails at once.
 pub enum Resolved {
     /// With the precision that the hardware granted.
     Counter(Counter),
     Tracepoint(u64),
-    Probe(Probe),
+    Uprobe(Probe),
+    Kprobe(Probe),
     OffCpu,
 }
 
@@ -32,10 +35,10 @@ pub fn resolve(events: &[EventSpec]) -> Result<Vec<Resolved>> {
             Source::Counter(counter) => Resolved::Counter(granted(event, *counter)?),
             Source::Tracepoint { group, name } => Resolved::Tracepoint(tracefs()?.id(group, name)?),
             Source::Uprobe { path, symbol } => {
-                Resolved::Probe(Probe::on_function(tracefs()?, index, path, symbol)?)
+                Resolved::Uprobe(Probe::on_function(tracefs()?, index, path, symbol)?)
             }
             Source::Kprobe { symbol } => {
-                Resolved::Probe(Probe::in_kernel(tracefs()?, index, symbol)?)
+                Resolved::Kprobe(Probe::in_kernel(tracefs()?, index, symbol)?)
             }
             Source::OffCpu => Resolved::OffCpu,
         })
@@ -112,25 +115,57 @@ pub fn start_counters(
     counters.map(start).collect()
 }
 
-/// Starts the events that are not tied to a CPU.
-///
-/// A uprobe is armed for every process that runs its file, and BPF picks the target. An event that
-/// children inherit would spare the others, but the kernel swaps such events between tasks and
-/// then misses calls.
-pub fn start_hooks(resolved: &[Resolved], programs: &mut Programs) -> Result<Vec<OwnedFd>> {
-    let any_cpu = cpus::online()?.first().copied().unwrap_or(0);
-    let mut hooks = Vec::new();
-    for (index, event) in resolved.iter().enumerate() {
-        match event {
-            Resolved::Counter(_) => {}
-            Resolved::OffCpu => programs.follow_switches()?,
-            Resolved::Probe(Probe { id, .. }) | Resolved::Tracepoint(id) => {
-                let program = programs.sampler(index)?;
-                let hook = perf_event::open_tracepoint(*id, any_cpu)
-                    .and_then(|hook| perf_event::attach(&hook, program).map(|()| hook));
-                hooks.push(hook.map_err(explained).context("cannot arm the event")?);
-            }
+/// The events that are not tied to a CPU.
+#[derive(Default)]
+pub struct Hooks {
+    events: Vec<OwnedFd>,
+    breakpoints: Option<Arc<Breakpoints>>,
+}
+
+impl Hooks {
+    /// With a `family`, uprobes trap only in its running processes and in those that are started for
+    /// it. Without one, any process may become a target, so all that run the file trap.
+    pub fn start(
+        resolved: &[Resolved],
+        programs: &mut Programs,
+        family: Option<(&Marks, &[Pid])>,
+    ) -> Result<Self> {
+        let any_cpu = cpus::online()?.first().copied().unwrap_or(0);
+        let (mut hooks, mut uprobes) = (Self::default(), Vec::new());
+        for (index, event) in resolved.iter().enumerate() {
+            let opened = match event {
+                Resolved::Counter(_) => continue,
+                Resolved::OffCpu => {
+                    programs.follow_switches()?;
+                    continue;
+                }
+                Resolved::Uprobe(probe) if family.is_some() => {
+                    uprobes.push(probe.id);
+                    perf_event::open_idle_probe(probe.id)
+                }
+                Resolved::Uprobe(Probe { id, .. })
+                | Resolved::Kprobe(Probe { id, .. })
+                | Resolved::Tracepoint(id) => perf_event::open_tracepoint(*id, any_cpu),
+            };
+            let program = programs.sampler(index)?;
+            let hook = opened.and_then(|hook| perf_event::attach(&hook, program).map(|()| hook));
+            hooks.events.push(hook.map_err(explained).context("cannot arm the event")?);
+        }
+        if let Some((marks, running)) = family
+            && !uprobes.is_empty()
+        {
+            let breakpoints = hooks.breakpoints.insert(Arc::new(Breakpoints::new(uprobes)));
+            marks.breakpoints.get_or_init(|| Arc::downgrade(breakpoints));
+            let planted = running.iter().try_for_each(|&pid| breakpoints.plant_in(pid));
+            planted.map_err(explained).context("cannot arm the event")?;
+        }
+        Ok(hooks)
+    }
+
+    /// Takes the records of the target's processes.
+    pub fn follow(&self, records: &[Record]) {
+        if let Some(breakpoints) = &self.breakpoints {
+            breakpoints.follow(records);
         }
     }
-    Ok(hooks)
 }

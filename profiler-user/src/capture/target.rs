@@ -3,13 +3,16 @@
 use std::fmt;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{OnceLock, Weak};
 
 use anyhow::Result;
 use memmap2::{MmapOptions, MmapRaw};
 use pilotlight_ebpf::config::MAX_PIDS;
 use rustix::fs::{Mode, OFlags};
 
+use super::breakpoints::Breakpoints;
 use crate::problem::{in_words, problem};
 use crate::process::procfs;
 use crate::raw::Pid;
@@ -120,18 +123,35 @@ pub(super) fn cgroup_members(cgroup: &OwnedFd) -> Vec<Pid> {
 }
 
 /// One bit for each PID, shared with BPF, which passes it from parent to child.
-pub struct Marks(MmapRaw);
+pub struct Marks {
+    bits: MmapRaw,
+    /// Those that marked processes get.
+    pub(super) breakpoints: OnceLock<Weak<Breakpoints>>,
+}
 
 impl Marks {
     const WORDS: usize = MAX_PIDS as usize / 64;
 
     pub(super) fn map(array: impl AsFd) -> std::io::Result<Self> {
-        MmapOptions::new().len(8 * Self::WORDS).map_raw(array.as_fd().as_raw_fd()).map(Self)
+        let bits = MmapOptions::new().len(8 * Self::WORDS).map_raw(array.as_fd().as_raw_fd())?;
+        Ok(Self { bits, breakpoints: OnceLock::new() })
+    }
+
+    /// Runs `spawn` for a command that is to be marked, which may have to wait for breakpoints.
+    pub fn spawning<T>(
+        &self,
+        command: &mut Command,
+        spawn: impl FnOnce(&mut Command) -> std::io::Result<T>,
+    ) -> std::io::Result<T> {
+        match self.breakpoints.get().and_then(Weak::upgrade) {
+            Some(breakpoints) => breakpoints.plant_at_start(command, spawn),
+            None => spawn(command),
+        }
     }
 
     fn word(&self, pid: Pid) -> Option<&AtomicU64> {
         // SAFETY: the mapping is page-aligned and this long, and both sides change it only atomically.
-        unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast::<AtomicU64>(), Self::WORDS) }
+        unsafe { std::slice::from_raw_parts(self.bits.as_ptr().cast::<AtomicU64>(), Self::WORDS) }
             .get(pid as usize / 64)
     }
 

@@ -77,15 +77,20 @@ impl Launch {
     /// Returns once the command has called `exec`.
     pub fn start(self, marks: Option<Arc<Marks>>) -> Result<Running> {
         let Self { mut command, account, limits } = self;
+        let own_marks = marks.clone();
         let in_child = move || {
             limits.iter().try_for_each(|&(resource, limit)| setrlimit(resource, limit))?;
             account.as_ref().map_or(Ok(()), Account::assume)?;
-            marks.iter().for_each(|marks| marks.mark(std::process::id()));
+            own_marks.iter().for_each(|marks| marks.mark(std::process::id()));
             Ok(())
         };
         // SAFETY: the closure only makes system calls and sets a bit; it takes no lock and allocates nothing.
         unsafe { command.pre_exec(in_child) };
-        Running::spawn(&mut command).map_err(|error| {
+        let spawned = match marks {
+            Some(marks) => marks.spawning(&mut command, Running::spawn),
+            None => Running::spawn(&mut command),
+        };
+        spawned.map_err(|error| {
             let (status, problem) = match error.kind() {
                 io::ErrorKind::NotFound => (
                     status::NOT_FOUND,

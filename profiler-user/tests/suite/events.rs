@@ -11,7 +11,7 @@ use crate::support::cgroup::Cgroup;
 use crate::support::folded::{Profile, Stack};
 use crate::support::history::query;
 use crate::support::host::{binary, forget_sudo, pilotlight};
-use crate::support::process::{Finished, run};
+use crate::support::process::{Finished, Process, run};
 use crate::support::record::{Recording, record};
 use crate::support::scratch::Scratch;
 use crate::support::workload::{start, workload};
@@ -91,6 +91,49 @@ fn running_target_is_counted_exactly_and_its_twin_not_at_all() {
         let stored = query(files.folder(), &["--event", event, "-o", "-"]);
         assert_700_and_300(&Profile::parse(&stored.assert_status(0).stdout));
     }
+}
+
+/// A breakpoint gives the process its own copy of that page of code.
+fn has_breakpoint(process: &Process) -> bool {
+    let regions = fs::read_to_string(format!("/proc/{}/smaps", process.pid())).unwrap();
+    let mut code =
+        regions.lines().skip_while(|line| !(line.contains(" r-xp ") && line.ends_with("/calls")));
+    !code.find(|line| line.starts_with("Anonymous:")).unwrap().ends_with(" 0 kB")
+}
+
+fn assert_only_the_target_traps() {
+    // A file that no other test probes.
+    let files = Scratch::new();
+    let calls = files.path("calls");
+    run(Command::new("cp").args([&workload("calls"), &calls])).assert_status(0);
+    let start_waiting = || {
+        let process = Process::spawn(Command::new(&calls).arg("wait"));
+        process.await_output("stdout", "ready");
+        process
+    };
+    let (target, bystander) = (start_waiting(), start_waiting());
+    let uprobe = format!("uprobe:{calls}:knock");
+    let recording = Recording::start(&["-e", &uprobe, "-p", &target.pid()]);
+    crate::support::wait::until("the breakpoint", || has_breakpoint(&target));
+    let latecomer = start_waiting();
+    assert!(!has_breakpoint(&bystander) && !has_breakpoint(&latecomer));
+    target.finish().assert_status(0);
+    assert_700_and_300(&recording.finish(0).profile);
+
+    // Three generations, each of which goes on after its children have ended.
+    let script = format!(
+        "echo started; read line; sh -c '{calls} family; {calls} family; :'; exec {calls} family"
+    );
+    let recording = Recording::start(&["-e", &uprobe, "--", "sh", "-c", &script]);
+    recording.process.await_output("stdout", "started");
+    assert!(!has_breakpoint(&bystander));
+    recording.process.send_newline();
+    assert_eq!(recording.finish(0).profile.total(), 3000);
+}
+
+#[test]
+fn uprobe_traps_only_in_the_target_and_its_children() {
+    assert_only_the_target_traps();
 }
 
 #[test]
@@ -357,6 +400,13 @@ mod guest {
         let output = try_event(&["-e", "kprobe:vfs_raed"]);
         output.assert_explains("`vfs_raed`");
         assert!(output.stderr.contains("vfs_read"), "{}", output.stderr);
+    }
+
+    #[test]
+    #[ignore = "runs in the guest"]
+    fn uprobe_traps_only_in_the_target_on_this_kernel() {
+        require_guest();
+        assert_only_the_target_traps();
     }
 
     #[test]

@@ -50,6 +50,7 @@ const RECIPES: &[(&str, &str, &str)] = &[
     ("mangled-rust", "mangled.rs", ""),
     ("maze", "maze.c", "-fno-omit-frame-pointer"),
     ("naps", "naps.c", ""),
+    ("pest", "pest.c", ""),
     ("pingpong", "pingpong.c", "-pthread"),
     ("plugin.so", "plugin.c", "-g -shared -fPIC"),
     ("reads", "reads.c", ""),
