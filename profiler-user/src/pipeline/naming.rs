@@ -225,6 +225,10 @@ impl Namer {
     }
 
     pub fn add(&mut self, sample: &Unwound, binaries: &BinarySet) -> (SampleKey, Value) {
+        self.symbolizer.work_for(sample.subject.pid);
+        if let budget @ 1.. = self.counts.budget.memory_bytes.get() {
+            self.symbolizer.limit_generated(budget as usize / 8);
+        }
         self.stack.clear();
         if sample.user.truncation.is_some() {
             self.stack.push(self.profile.named_frame(TRUNCATED, FrameKind::Marker));
@@ -241,15 +245,12 @@ impl Namer {
                 self.stack.push(self.profile.named_frame(name, FrameKind::Jit));
                 continue;
             }
-            let frames = self
-                .interned
-                .places
-                .get(&place)
-                .cloned()
-                .unwrap_or_else(|| self.intern_place(place, binaries));
-            self.stack.extend_from_slice(
-                &self.interned.frames[frames.start as usize..frames.end as usize],
-            );
+            match self.interned.places.get(&place) {
+                Some(frames) => self.stack.extend_from_slice(
+                    &self.interned.frames[frames.start as usize..frames.end as usize],
+                ),
+                None => self.push_new_place(place, binaries),
+            }
         }
         let is_wait = self
             .shape
@@ -320,7 +321,7 @@ impl Namer {
         );
     }
 
-    fn intern_place(&mut self, place: Place, binaries: &BinarySet) -> Range<u32> {
+    fn push_new_place(&mut self, place: Place, binaries: &BinarySet) {
         let Self { profile, interned, .. } = self;
         let (binary, address) = match place {
             Place::InElf(id, address) => (Some(&binaries[&id]), address.0),
@@ -356,9 +357,12 @@ impl Namer {
                 address,
             }));
         }
-        let frames = start..interned.frames.len() as u32;
-        interned.places.insert(place, frames.clone());
-        frames
+        self.stack.extend_from_slice(&interned.frames[start as usize..]);
+        if self.symbolizer.is_settled(place) {
+            interned.places.insert(place, start..interned.frames.len() as u32);
+        } else {
+            interned.frames.truncate(start as usize);
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use tokio::sync::oneshot;
 use super::naming::Namer;
 use super::queue::Receiver;
 use super::unwinding::{Item, UnwoundBatch};
+use crate::budget::LOOKING;
 use crate::clock::{self, SECOND_NS};
 use crate::counts::Counts;
 use crate::profile::{Profile, Span};
@@ -167,11 +168,10 @@ pub fn run(
                     next_tidy_ns = named_until_ns + SECOND_NS / 2;
                 }
             }
-            Message::Show(reply) => drop(reply.send(cutter.open.stamp(
-                cutter.namer.labelled(cutter.namer.profile().clone()),
-                named_until_ns,
-                counts,
-            ))),
+            Message::Show(reply) => LOOKING.measure(|| {
+                let open = cutter.namer.labelled(cutter.namer.profile().clone());
+                drop(reply.send(cutter.open.stamp(open, named_until_ns, counts)));
+            }),
             Message::Record(time, reply) => {
                 let mut profile = cutter.namer.profile().emptied();
                 profile.span = Some(Span {
