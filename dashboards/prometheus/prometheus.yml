@@ -12,9 +12,11 @@ scrape_configs:
   - job_name: pilotlight
     static_configs:
       - targets: ["127.0.0.1:7411"]
-    # For agents with tls-cert and metrics-token-file:
+    # Functions and watches, which the dashboards and the regression alert need, go only to a
+    # trusted client. Give each agent metrics-token-file, and Prometheus a copy of that token:
+    # authorization:
+    #   credentials_file: /etc/prometheus/pilotlight-token
+    # For agents with tls-cert:
     # scheme: https
     # tls_config:
     #   ca_file: /etc/prometheus/pilotlight-ca.pem
-    # authorization:
-    #   credentials_file: /etc/prometheus/pilotlight-token

@@ -196,3 +196,47 @@ tests:
             exp_annotations:
               summary: "The agent on a drops windows for otlp: refused"
               description: "The back end will have a gap. The agent's log has the cause."
+
+  - name: one agent withholds its functions from this Prometheus
+    interval: 5m
+    input_series:
+      - series: 'pilotlight_functions_withheld{job="pilotlight", instance="a"}'
+        values: 1+0x6
+      - series: 'pilotlight_functions_withheld{job="pilotlight", instance="b"}'
+        values: 0+0x6
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: PilotlightFunctionsWithheld
+        exp_alerts:
+          - exp_labels: {severity: info, job: pilotlight, instance: a}
+            exp_annotations:
+              summary: "The agent on a withholds its functions and watches from this Prometheus"
+              description: "No regression can be seen. Give the agent metrics-token-file, and this job that token."
+
+  - name: history is lost at a start, is removed, and was lost long ago
+    interval: 5m
+    input_series:
+      - series: 'pilotlight_storage_blocks_lost_total{job="pilotlight", instance="a"}'
+        values: _x22 3 3 3
+      - series: 'pilotlight_storage_removed_total{job="pilotlight", instance="a"}'
+        values: _x22 0 0 0
+      - series: 'pilotlight_storage_blocks_lost_total{job="pilotlight", instance="b"}'
+        values: 0+0x24
+      - series: 'pilotlight_storage_removed_total{job="pilotlight", instance="b"}'
+        values: 0+0x22 1 1
+      - series: 'pilotlight_storage_blocks_lost_total{job="pilotlight", instance="c"}'
+        values: 5+0x24
+      - series: 'pilotlight_storage_removed_total{job="pilotlight", instance="c"}'
+        values: 0+0x24
+    alert_rule_test:
+      - eval_time: 2h
+        alertname: PilotlightHistoryLost
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pilotlight, instance: a}
+            exp_annotations:
+              summary: "The agent on a has lost history to damage or removal"
+              description: "Its log says what is gone. After damage, check the disk."
+          - exp_labels: {severity: warning, job: pilotlight, instance: b}
+            exp_annotations:
+              summary: "The agent on b has lost history to damage or removal"
+              description: "Its log says what is gone. After damage, check the disk."

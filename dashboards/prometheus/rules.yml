@@ -86,6 +86,15 @@ groups:
           summary: "The agent on {{ $labels.instance }} does not answer"
           description: "See `journalctl -u pilotlight` on that host."
 
+      - alert: PilotlightFunctionsWithheld
+        expr: pilotlight_functions_withheld == 1
+        for: 15m
+        labels:
+          severity: info
+        annotations:
+          summary: "The agent on {{ $labels.instance }} withholds its functions and watches from this Prometheus"
+          description: "No regression can be seen. Give the agent metrics-token-file, and this job that token."
+
       - alert: PilotlightSamplesLost
         expr: |
           instance:pilotlight_samples_lost:rate15m
@@ -118,6 +127,19 @@ groups:
         annotations:
           summary: "The agent on {{ $labels.instance }} cannot write its history"
           description: "Check the free space under its data folder. Writing resumes by itself."
+
+      # Not increase(), which misses damage that is found before the first scrape.
+      - alert: PilotlightHistoryLost
+        expr: |
+          pilotlight_storage_blocks_lost_total + pilotlight_storage_removed_total > 0
+          unless
+          pilotlight_storage_blocks_lost_total + pilotlight_storage_removed_total
+            == pilotlight_storage_blocks_lost_total offset 1h + pilotlight_storage_removed_total offset 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "The agent on {{ $labels.instance }} has lost history to damage or removal"
+          description: "Its log says what is gone. After damage, check the disk."
 
       - alert: PilotlightHistoryStale
         expr: time() - pilotlight_last_window_timestamp_seconds > 600

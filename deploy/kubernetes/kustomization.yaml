@@ -7,7 +7,7 @@ resources:
   - rbac.yaml
   - daemonset.yaml
 
-# Where the Prometheus Operator runs:
+# Where the Prometheus Operator runs. pod-monitor/kustomization.yaml says how to make its token.
 # components:
 #   - pod-monitor
 

@@ -108,7 +108,7 @@ fn copy_hours(seed: &Path, folder: &Path, hours: std::ops::Range<i64>) -> Result
         database.execute_batch(&format!(
             "BEGIN; PRAGMA defer_foreign_keys = ON;
              INSERT INTO blocks SELECT id + {ids}, tier, start_ns + {shift_ns}, end_ns + {shift_ns},
-                 sampled_ns, clock_ns + {shift_ns}, parent + {ids}, children, bytes
+                 sampled_ns, clock_ns + {shift_ns}, parent + {ids}, children, bytes, 0
                  FROM seed.blocks WHERE tier IN (SELECT tier FROM seed.blocks GROUP BY tier
                      HAVING sum(bytes) * {age} < {MORE_THAN_ANY_SHARE});
              INSERT INTO contents SELECT block + {ids}, summary, stacks FROM seed.contents
@@ -116,7 +116,9 @@ fn copy_hours(seed: &Path, folder: &Path, hours: std::ops::Range<i64>) -> Result
              COMMIT"
         ))?;
     }
-    Ok(())
+    // The rows have no seals, so the store rebuilds itself from them.
+    drop(database);
+    Store::open(folder, LIMITS).map(drop)
 }
 
 /// A line of `/proc/self/status`, in bytes.

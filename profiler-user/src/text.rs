@@ -34,6 +34,11 @@ pub fn shortened(text: &str, max_bytes: usize) -> Cow<'_, str> {
         .into()
 }
 
+/// UTF-8, or UTF-16 after a byte-order mark. Bytes that are neither become U+FFFD.
+pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
+}
+
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into()
 }

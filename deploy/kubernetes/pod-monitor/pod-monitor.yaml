@@ -12,6 +12,8 @@ spec:
   podMetricsEndpoints:
     - port: http
       interval: 30s
+      authorization:
+        credentials: {name: pilotlight-metrics, key: metrics-token}
       # The rules compare each host with itself a day earlier, so no label may change with the pod.
       relabelings:
         - sourceLabels: [__meta_kubernetes_pod_node_name]

@@ -62,6 +62,9 @@ pub struct Arguments {
     /// Services that get a series; the rest go to [other]
     #[arg(long, value_name = "N", default_value = "100", help_heading = "Metrics")]
     metrics_max_services: u16,
+    /// Give the series of functions and watches to every client of /metrics, trusted or not
+    #[arg(long, help_heading = "Metrics")]
+    metrics_open_functions: bool,
 
     /// Where to serve HTTP
     #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_ADDRESS, help_heading = "Server")]
@@ -72,7 +75,7 @@ pub struct Arguments {
     /// A bearer token that gives access to profiles
     #[arg(long, value_name = "FILE", help_heading = "Server")]
     token_file: Option<PathBuf>,
-    /// A bearer token that /metrics then demands
+    /// A bearer token that gives all of /metrics, which is then closed to untrusted clients
     #[arg(long, value_name = "FILE", help_heading = "Server")]
     metrics_token_file: Option<PathBuf>,
     /// Serve HTTPS with this PEM certificate chain
@@ -142,6 +145,7 @@ impl Arguments {
         Ok(Access {
             token: token?,
             metrics_token: metrics_token?,
+            opens_functions: self.metrics_open_functions,
             users,
             trusts_group: true,
             host_names,
@@ -208,7 +212,8 @@ pub fn run(flags: Arguments) -> Result<u8> {
         backends.iter().for_each(|backend| say(&format!("pushing to {}", backend.url)));
         let pushers = Pushers::start(backends, &arguments.data_dir, arguments.window)?;
         let metrics = Metrics::new(counts.clone(), cpu, arguments.url(scheme, address));
-        let metrics = Arc::new(metrics.with_pushes(pushers.counts()));
+        let metrics =
+            Arc::new(metrics.with_pushes(pushers.counts()).with_incidents(store.incidents()));
         let archive = Arc::new(Archive::new(&arguments.data_dir, counts.clone()));
         let on_close = {
             let (metrics, archive) = (metrics.clone(), archive.clone());

@@ -51,7 +51,7 @@ pub fn layered(file: Option<&Path>) -> Result<agent::Arguments> {
     let end_of_options =
         arguments.iter().position(|argument| argument == "--").unwrap_or(arguments.len());
     for layer in [
-        from_variables(&options),
+        from_variables(&options)?,
         file.map(|file| from_file(file, &options)).transpose()?.unwrap_or_default(),
     ] {
         let has_target = taken.iter().any(|id| TARGETS.contains(id));
@@ -107,14 +107,39 @@ impl Setting<'_> {
     }
 }
 
-/// Unknown variables are ignored, as Kubernetes sets some with our prefix.
-fn from_variables<'a>(options: &[&'a Arg]) -> Vec<Setting<'a>> {
+fn variable_of(option: &Arg) -> Option<String> {
+    Some(format!("{PREFIX}{}", option.get_long()?.to_uppercase().replace('-', "_")))
+}
+
+/// Other unknown variables pass, as Kubernetes sets some with our prefix.
+fn refuse_misspelt_variables(options: &[&Arg]) -> Result<()> {
+    let known: Vec<_> = options.iter().filter_map(|option| variable_of(option)).collect();
+    let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    for name in names.filter(|name| name.starts_with(PREFIX) && !known.contains(name)) {
+        let spelling = name.to_uppercase().replace('-', "_");
+        if let Some(near) = known.iter().find(|it| strsim::damerau_levenshtein(it, &spelling) < 2) {
+            return Err(usage(
+                format!("there is no option {name}"),
+                format!("did you mean {near}?"),
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn from_variables<'a>(options: &[&'a Arg]) -> Result<Vec<Setting<'a>>> {
+    refuse_misspelt_variables(options)?;
     let setting = |option: &&'a Arg| {
-        let place = format!("{PREFIX}{}", option.get_long()?.to_uppercase().replace('-', "_"));
-        let text = std::env::var(&place).ok().filter(|text| !text.trim().is_empty())?;
+        let place = variable_of(option)?;
+        let Ok(text) = std::env::var_os(&place)?.into_string() else {
+            return Some(Err(usage(format!("{place} is not UTF-8"), "write its value in UTF-8")));
+        };
+        if text.trim().is_empty() {
+            return None;
+        }
         let values = values_in(&text, option).into_iter().map(str::trim);
         let values = values.filter(|value| !value.is_empty()).map(Into::into).collect();
-        Some(Setting { option, values, place })
+        Some(Ok(Setting { option, values, place }))
     };
     options.iter().filter_map(setting).collect()
 }
@@ -153,7 +178,7 @@ fn from_file<'a>(path: &Path, options: &[&'a Arg]) -> Result<Vec<Setting<'a>>> {
             "give --config a TOML file",
         ));
     }
-    let text = crate::format::input::decode_text(&bytes).replace("\r\n", "\n").replace('\r', "\n");
+    let text = crate::text::decode(&bytes).replace("\r\n", "\n").replace('\r', "\n");
     let place = |offset: usize| {
         format!(
             "{}, line {}",
@@ -199,12 +224,15 @@ fn from_file<'a>(path: &Path, options: &[&'a Arg]) -> Result<Vec<Setting<'a>>> {
                 .collect(),
             other => scalar(other).map(|value| vec![value]),
         };
-        let values = values.ok_or_else(|| {
+        let values: Vec<_> = values.ok_or_else(|| {
             usage(
                 format!("{place}: `{long}` has a value of the wrong kind"),
                 "write a string, a number, or a list of them",
             )
         })?;
+        if values.iter().any(|value: &String| value.contains(char::REPLACEMENT_CHARACTER)) {
+            return Err(usage(format!("{place}: `{long}` is not UTF-8"), "save the file as UTF-8"));
+        }
         settings.push(Setting { option, values, place });
     }
     Ok(settings)

@@ -1,5 +1,6 @@
 //! The agent's options for back ends, and OpenTelemetry's variables beneath them.
 
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -60,6 +61,10 @@ fn variable(name: &str) -> Option<String> {
     Some(value).filter(|value| !value.is_empty())
 }
 
+fn secret_variable(name: &str) -> Option<Vec<u8>> {
+    Some(std::env::var_os(name)?.as_bytes().trim_ascii().to_vec()).filter(|bytes| !bytes.is_empty())
+}
+
 /// The name and value of the variable for profiles, else of the one for all signals.
 fn otlp_variable(ending: &str) -> Option<(String, String)> {
     let names = ["PROFILES_", ""].map(|signal| format!("OTEL_EXPORTER_OTLP_{signal}{ending}"));
@@ -90,7 +95,7 @@ impl PushOptions {
         let Some(url) = &self.pyroscope else { return Ok(None) };
         let url = Url::parse(url, Protocol::Pyroscope.route(), "--pyroscope")?;
         let password = (self.pyroscope_password_file.clone().map(Password::File))
-            .or_else(|| variable(PASSWORD_VARIABLE).map(Password::Text));
+            .or_else(|| secret_variable(PASSWORD_VARIABLE).map(Password::Given));
         if self.pyroscope_user.is_some() != password.is_some() {
             return Err(usage(
                 "basic authentication needs a user and a password",

@@ -13,6 +13,7 @@ use super::push::{Dropped, PushCounts};
 use crate::clock::process_cpu_ns;
 use crate::counts::{Count, Counts, Loss, Truncation};
 use crate::profile::{Profile, label};
+use crate::store::Incidents;
 
 pub struct Metrics {
     counts: Arc<Counts>,
@@ -20,6 +21,14 @@ pub struct Metrics {
     last_window_unix_ns: Count,
     url: String,
     pushes: Vec<Arc<PushCounts>>,
+    incidents: Arc<Incidents>,
+}
+
+/// Whether a client gets the series of functions and watches, which show what others run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Functions {
+    Shown,
+    Withheld,
 }
 
 /// The metrics of one scrape.
@@ -91,6 +100,7 @@ impl Metrics {
             last_window_unix_ns: Count::default(),
             url,
             pushes: Vec::new(),
+            incidents: Arc::default(),
         }
     }
 
@@ -98,12 +108,16 @@ impl Metrics {
         Self { pushes, ..self }
     }
 
+    pub fn with_incidents(self, incidents: Arc<Incidents>) -> Self {
+        Self { incidents, ..self }
+    }
+
     pub fn add_window(&self, window: &Profile) {
         self.cpu.lock().unwrap_or_else(PoisonError::into_inner).add(window);
         self.last_window_unix_ns.set(window.span.map_or(0, |span| span.end_ns as u64));
     }
 
-    pub fn render(&self) -> Result<String> {
+    pub fn render(&self, functions: Functions) -> Result<String> {
         let (scrape, counts) = (Scrape(Registry::new()), &*self.counts);
         scrape.0.register(Box::new(ProcessCollector::for_self()))?;
         scrape.family(
@@ -136,13 +150,7 @@ impl Metrics {
             truncated,
         )?;
 
-        let cpu = self.cpu.lock().unwrap_or_else(PoisonError::into_inner);
-        scrape.by_service("cpu_seconds_total", "CPU time.", "mode", cpu.by_mode())?;
-        let help = "Self time of the hottest functions.";
-        scrape.by_service("function_cpu_seconds_total", help, "function", cpu.by_function())?;
-        let help = "Total time under each --watch.";
-        scrape.by_service("watched_cpu_seconds_total", help, "watch", cpu.by_watch())?;
-        drop(cpu);
+        self.render_cpu(&scrape, functions)?;
 
         let (seconds, storage) = (|count: &Count| number(count) / 1e9, &counts.storage);
         let time = |count: &Count| Some(seconds(count)).filter(|&time| time > 0.0);
@@ -217,9 +225,19 @@ impl Metrics {
                 Some(number(&counts.snapshot_bytes)),
             ),
             (
+                "storage_blocks_lost_total",
+                "Blocks of history that were lost to damage.",
+                Some(number(&self.incidents.blocks_lost)),
+            ),
+            (
                 "storage_damaged_total",
-                "Damaged stores that were set aside.",
-                Some(number(&storage.damaged)),
+                "Times that the store was damaged, and was rebuilt or set aside.",
+                Some(number(&self.incidents.damaged)),
+            ),
+            (
+                "storage_removed_total",
+                "Times that the store was removed or replaced under the agent.",
+                Some(number(&self.incidents.removed)),
             ),
             ("storage_limit_bytes", "What --max-disk allows.", Some(number(&storage.limit_bytes))),
             (
@@ -268,6 +286,22 @@ impl Metrics {
         }
         self.render_pushes(&scrape)?;
         Ok(TextEncoder::new().encode_to_string(&scrape.finish())?)
+    }
+
+    fn render_cpu(&self, scrape: &Scrape, functions: Functions) -> Result<()> {
+        let cpu = self.cpu.lock().unwrap_or_else(PoisonError::into_inner);
+        scrape.by_service("cpu_seconds_total", "CPU time.", "mode", cpu.by_mode())?;
+        let help = "1 if this client does not get the series of functions and watches. \
+            Give it the token of --metrics-token-file, or the agent --metrics-open-functions.";
+        let is_withheld = functions == Functions::Withheld;
+        scrape.family("functions_withheld", help, [], [([""; 0], f64::from(is_withheld))])?;
+        if is_withheld {
+            return Ok(());
+        }
+        let help = "Self time of the hottest functions.";
+        scrape.by_service("function_cpu_seconds_total", help, "function", cpu.by_function())?;
+        let help = "Total time under each --watch.";
+        scrape.by_service("watched_cpu_seconds_total", help, "watch", cpu.by_watch())
     }
 
     fn render_pushes(&self, scrape: &Scrape) -> Result<()> {

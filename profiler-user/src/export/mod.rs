@@ -8,4 +8,4 @@ mod ranking;
 pub mod trust;
 
 pub use cpu_totals::{CpuTotals, Watch};
-pub use metrics::Metrics;
+pub use metrics::{Functions, Metrics};

@@ -15,7 +15,7 @@ fn unusable(path: &Path, cause: &str) -> anyhow::Error {
 
 fn read(path: &Path) -> Result<Vec<u8>> {
     let bytes = std::fs::read(path).map_err(|error| unusable(path, &in_words(&error)))?;
-    Ok(crate::format::input::decode_text(&bytes).into_owned().into_bytes())
+    Ok(crate::text::decode(&bytes).into_owned().into_bytes())
 }
 
 fn certificates(path: &Path) -> Result<Vec<Certificate<'static>>> {

@@ -29,7 +29,7 @@ pub struct Archive {
     folder: PathBuf,
     waiting: Mutex<Waiting>,
     news: Condvar,
-    /// Held for writing while a window moves from memory to the store.
+    /// Held for writing while a window moves from memory to the store, or the store is replaced.
     moving: RwLock<()>,
     is_damaged: AtomicBool,
     counts: Arc<Counts>,
@@ -107,6 +107,8 @@ impl Archive {
     /// Calls `on_written` each time that new windows may be in the store.
     pub fn run(&self, mut store: Store, on_written: impl Fn()) {
         let mut is_failing = false;
+        // The first round inspects the store, before any window has closed.
+        self.announce(|_| {});
         loop {
             self.publish_usage(&store);
             let mut waiting = self
@@ -137,11 +139,12 @@ impl Archive {
 
     fn write_waiting(&self, store: &mut Store, is_closing: bool) -> anyhow::Result<()> {
         if self.is_damaged.swap(false, Ordering::Relaxed) {
-            let _moving = self.moving.write();
-            store.set_aside()?;
+            store.note_damage();
         }
+        store.inspect()?;
         loop {
             let moving = self.moving.write();
+            store.restore()?;
             let mut waiting = self.waiting();
             let Some(window) = waiting.windows.front().cloned() else { return Ok(()) };
             waiting.is_writing = true;
@@ -162,7 +165,6 @@ impl Archive {
         let (usage, storage) = (store.usage(), &self.counts.storage);
         storage.bytes.set(usage.bytes);
         storage.oldest_unix_ns.set(usage.extent.map_or(0, |extent| extent.start_ns as u64));
-        storage.damaged.set(store.damaged());
         crate::memory::release_free_pages();
     }
 }

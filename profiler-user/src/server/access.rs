@@ -7,19 +7,22 @@ use std::sync::Arc;
 use anyhow::Result;
 use axum::Extension;
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, StatusCode, header, uri::Authority};
+use axum::http::{HeaderMap, HeaderName, StatusCode, header, uri::Authority};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
 use super::peer::Peer;
 use super::{Refusal, Served};
 use crate::account::{Account, group_id};
+use crate::export::Functions;
 use crate::problem::{in_words, problem};
 
 #[derive(Default)]
 pub struct Access {
     pub token: Option<String>,
     pub metrics_token: Option<String>,
+    /// Whether everyone who gets `/metrics` gets the series of functions and watches.
+    pub opens_functions: bool,
     /// Who is trusted over loopback.
     pub users: Vec<u32>,
     /// Whether members of the group `pilotlight` are too.
@@ -36,7 +39,7 @@ pub fn read_token(path: &Path) -> Result<String> {
         )
     };
     let bytes = std::fs::read(path).map_err(|error| refusal(&in_words(&error)))?;
-    match crate::format::input::decode_text(&bytes).trim() {
+    match crate::text::decode(&bytes).trim() {
         "" => Err(refusal("the file is empty")),
         token if token.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(token.into()),
         _ => Err(refusal("a token is one line of ASCII, with no spaces")),
@@ -80,8 +83,9 @@ impl Access {
             return Ok(());
         }
         // A proxy on this host speaks for someone else, whoever owns its socket.
-        let is_proxied =
-            ["forwarded", "x-forwarded-for"].iter().any(|name| headers.contains_key(*name));
+        let is_proxied = headers.keys().map(HeaderName::as_str).any(|name| {
+            ["forwarded", "via", "x-real-ip"].contains(&name) || name.starts_with("x-forwarded-")
+        });
         if !is_proxied && self.trusts(peer).await {
             return self.check_host(headers);
         }
@@ -123,7 +127,10 @@ pub(super) async fn guard_profiles(
         .is_some_and(|accepted| accepted.as_bytes().starts_with(b"text/html"));
     let wants_page = is_browser && request.uri().path() == "/";
     match shared.access.admit(request.headers(), &peer).await {
-        Ok(()) => Ok(next.run(request).await),
+        Ok(()) => {
+            peer.note_admitted();
+            Ok(next.run(request).await)
+        }
         // The page holds no profile. It asks for the token, or says who may look.
         Err(refusal) if wants_page => {
             let (refused, _) = refusal.into_response().into_parts();
@@ -137,22 +144,27 @@ pub(super) async fn guard_profiles(
     }
 }
 
+/// Tells the route whether this client gets the series of functions.
 pub(super) async fn guard_metrics(
     State(shared): Served,
     Extension(peer): Extension<Arc<Peer>>,
-    request: Request,
+    mut request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
-    let access = &shared.access;
-    match &access.metrics_token {
-        Some(token) if !has_token(request.headers(), Some(token)) => {
-            return Err(Refusal::new(
-                StatusCode::UNAUTHORIZED,
-                "metrics need their token, as `Authorization: Bearer TOKEN`",
-            ));
-        }
-        None if peer.is_loopback() => access.check_host(request.headers())?,
-        _ => {}
+    let (access, headers) = (&shared.access, request.headers());
+    let is_admitted = has_token(headers, access.metrics_token.as_ref())
+        || access.admit(headers, &peer).await.is_ok();
+    if is_admitted {
+        peer.note_admitted();
+    } else if access.metrics_token.is_some() {
+        return Err(Refusal::new(
+            StatusCode::UNAUTHORIZED,
+            "metrics need their token, as `Authorization: Bearer TOKEN`",
+        ));
+    } else if peer.is_loopback() {
+        access.check_host(headers)?;
     }
+    let is_shown = is_admitted || access.opens_functions;
+    request.extensions_mut().insert(if is_shown { Functions::Shown } else { Functions::Withheld });
     Ok(next.run(request).await)
 }

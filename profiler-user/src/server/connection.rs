@@ -1,16 +1,18 @@
 //! Accepts connections, a bounded number at a time.
 
-use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use axum::extract::Request;
+use axum::middleware::{self, Next};
+use axum::response::Response;
 use axum::{Extension, Router};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use tokio_rustls::TlsAcceptor;
 
@@ -42,27 +44,64 @@ pub async fn bind(address: &str) -> Result<TcpListener> {
     })
 }
 
+struct Connection {
+    task: JoinHandle<()>,
+    peer: Arc<Peer>,
+}
+
+impl Connection {
+    fn start(stream: TcpStream, peer: Peer, routes: Router, tls: Option<TlsAcceptor>) -> Self {
+        let peer = Arc::new(peer);
+        let routes =
+            routes.layer(middleware::from_fn(while_answering)).layer(Extension(peer.clone()));
+        let task = tokio::spawn(async move {
+            let Some(tls) = tls else { return converse(stream, routes).await };
+            if let Ok(Ok(stream)) = tokio::time::timeout(HEADER_TIME, tls.accept(stream)).await {
+                converse(stream, routes).await;
+            }
+        });
+        Self { task, peer }
+    }
+}
+
+/// A request that is given up takes its connection with it, so the mark cannot go stale.
+async fn while_answering(
+    Extension(peer): Extension<Arc<Peer>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    peer.set_waiting(true);
+    let response = next.run(request).await;
+    peer.set_waiting(false);
+    response
+}
+
 pub async fn serve(listener: TcpListener, routes: Router, tls: Option<TlsAcceptor>) {
-    let mut connections: VecDeque<JoinHandle<()>> = VecDeque::new();
+    let mut connections: Vec<Connection> = Vec::new();
     loop {
         let Ok((stream, remote)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
         let Ok(local) = stream.local_addr() else { continue };
-        // The oldest makes way, so that clients which only hold connections cannot lock others out.
-        connections.retain(|connection| !connection.is_finished());
+        connections.retain(|connection| !connection.task.is_finished());
         if connections.len() >= MAX_CONNECTIONS {
-            connections.pop_front().inspect(|oldest| oldest.abort());
+            make_room(&mut connections);
         }
-        let (routes, tls) =
-            (routes.clone().layer(Extension(Arc::new(Peer::new(local, remote)))), tls.clone());
-        connections.push_back(tokio::spawn(async move {
-            let Some(tls) = tls else { return converse(stream, routes).await };
-            if let Ok(Ok(stream)) = tokio::time::timeout(HEADER_TIME, tls.accept(stream)).await {
-                converse(stream, routes).await;
-            }
-        }));
+        let peer = Peer::new(local, remote);
+        connections.push(Connection::start(stream, peer, routes.clone(), tls.clone()));
+        // Lets a request that has arrived be read, before a crowd behind it takes its place.
+        tokio::task::yield_now().await;
+    }
+}
+
+/// Closes the oldest of the connections with the least standing, so that clients which only hold
+/// connections neither lock others out nor cut their answers.
+fn make_room(connections: &mut Vec<Connection>) {
+    let least = (0..connections.len()).min_by_key(|&index| connections[index].peer.standing());
+    if let Some(index) = least {
+        log::info!("{MAX_CONNECTIONS} connections are open, so one is closed");
+        connections.remove(index).task.abort();
     }
 }
 

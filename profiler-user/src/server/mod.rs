@@ -27,7 +27,7 @@ pub use live::Live;
 use refusal::Refusal;
 pub use tls::load as load_tls;
 
-use crate::export::Metrics;
+use crate::export::{Functions, Metrics};
 use crate::history::{Files, History};
 
 /// Queries that run at once. Each can hold a large answer in memory.
@@ -118,8 +118,12 @@ impl Viewing {
 
 async fn metrics(
     Extension(metrics): Extension<Arc<Metrics>>,
+    Extension(functions): Extension<Functions>,
 ) -> Result<([(header::HeaderName, &'static str); 1], String), Refusal> {
-    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics.render()?))
+    Ok((
+        [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
+        metrics.render(functions)?,
+    ))
 }
 
 async fn ready(Extension(live): Extension<Arc<Live>>) -> Result<&'static str, Refusal> {

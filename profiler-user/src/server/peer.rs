@@ -2,20 +2,42 @@
 
 use std::io::{BufRead, BufReader};
 use std::net::{IpAddr, SocketAddr};
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, Semaphore};
+
+/// A search outlives its connection, so the limit on connections does not bound them.
+static SEARCHES: Semaphore = Semaphore::const_new(2);
 
 pub struct Peer {
     local: SocketAddr,
     remote: SocketAddr,
     user: OnceCell<Option<u32>>,
+    was_admitted: AtomicBool,
+    is_waiting: AtomicBool,
 }
 
 impl Peer {
     pub fn new(local: SocketAddr, remote: SocketAddr) -> Self {
         let [local, remote] = [local, remote]
             .map(|address| SocketAddr::new(address.ip().to_canonical(), address.port()));
-        Self { local, remote, user: OnceCell::new() }
+        let (user, was_admitted, is_waiting) = Default::default();
+        Self { local, remote, user, was_admitted, is_waiting }
+    }
+
+    /// It has shown a token, or is a trusted user.
+    pub fn note_admitted(&self) {
+        self.was_admitted.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether it waits for the answer to a request.
+    pub fn set_waiting(&self, is_waiting: bool) {
+        self.is_waiting.store(is_waiting, Ordering::Relaxed);
+    }
+
+    /// Its claim to a connection, when there are too many.
+    pub fn standing(&self) -> impl Ord + use<> {
+        [&self.was_admitted, &self.is_waiting].map(|flag| flag.load(Ordering::Relaxed))
     }
 
     pub fn is_loopback(&self) -> bool {
@@ -25,7 +47,7 @@ impl Peer {
     /// The owner of the client's socket, if the connection is over loopback.
     pub async fn user(&self) -> Option<u32> {
         let (local, remote) = self.is_loopback().then_some((self.local, self.remote))?;
-        let search = move || {
+        let search = move |_turn| {
             let tables = ["/proc/net/tcp", "/proc/net/tcp6"]
                 .into_iter()
                 .filter_map(|path| std::fs::File::open(path).ok());
@@ -33,10 +55,11 @@ impl Peer {
                 .flat_map(|table| BufReader::new(table).lines().map_while(Result::ok))
                 .find_map(|line| owner(&line, remote, local))
         };
-        *self
-            .user
-            .get_or_init(async || tokio::task::spawn_blocking(search).await.ok().flatten())
-            .await
+        let find = async || {
+            let turn = SEARCHES.acquire().await;
+            tokio::task::spawn_blocking(move || search(turn)).await.ok().flatten()
+        };
+        *self.user.get_or_init(find).await
     }
 }
 

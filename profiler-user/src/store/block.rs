@@ -151,15 +151,19 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Adds what `filter` keeps of a block to `into`, interning only what those samples use.
-pub fn merge_into(packed: &[u8], filter: &Filter, into: &mut Profile) -> Result<()> {
+/// Fails unless the checksum holds.
+pub(super) fn unpack(packed: &[u8]) -> Result<Vec<u8>> {
     let length = zstd::zstd_safe::get_frame_content_size(packed)
         .ok()
         .flatten()
         .context("it is not compressed data")?;
     ensure!(length <= MAX_UNPACKED_BYTES, "it is larger than any that is written");
-    let bytes = zstd::bulk::decompress(packed, length as usize)?;
-    merge_unpacked(Reader(&bytes), filter, into).context("its contents are inconsistent")
+    Ok(zstd::bulk::decompress(packed, length as usize)?)
+}
+
+/// Adds what `filter` keeps of a block to `into`, interning only what those samples use.
+pub fn merge_into(packed: &[u8], filter: &Filter, into: &mut Profile) -> Result<()> {
+    merge_unpacked(Reader(&unpack(packed)?), filter, into).context("its contents are inconsistent")
 }
 
 /// A block's tables, with where each entry went in the profile that is being built.

@@ -1,4 +1,4 @@
-//! The SQLite file: its schema, its version, and what to do when it is damaged.
+//! The files in the data folder, and how they are opened.
 
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -6,54 +6,28 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rusqlite::{Connection, ErrorCode, OpenFlags};
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, MAIN_DB, OpenFlags};
+use rustix::fs::{Access, AtFlags, CWD};
 
+use super::damage::damage;
+use super::schema;
 use crate::problem::{in_words, problem};
 
-const FILE: &str = "history.sqlite";
-const SIDE_FILES: [&str; 3] = ["", "-wal", "-shm"];
-/// "PLIT"
-const APPLICATION_ID: i32 = 0x504c_4954;
-
-/// Entry N takes a store from version N to N + 1. Released entries never change.
-const MIGRATIONS: [&str; 2] = [BLOCKS, QUEUE];
-
-const BLOCKS: &str = "
-    CREATE TABLE blocks (
-        id INTEGER PRIMARY KEY AUTOINCREMENT,
-        tier INTEGER NOT NULL,
-        start_ns INTEGER NOT NULL,
-        end_ns INTEGER NOT NULL,
-        sampled_ns INTEGER NOT NULL,
-        clock_ns INTEGER NOT NULL,
-        parent INTEGER REFERENCES blocks ON DELETE CASCADE,
-        children INTEGER NOT NULL,
-        bytes INTEGER NOT NULL
-    );
-    CREATE INDEX blocks_by_parent ON blocks (parent, end_ns);
-    CREATE INDEX blocks_by_tier ON blocks (tier, id, bytes);
-    CREATE INDEX blocks_by_clock ON blocks (clock_ns);
-    CREATE TABLE contents (
-        block INTEGER PRIMARY KEY REFERENCES blocks ON DELETE CASCADE,
-        summary BLOB NOT NULL,
-        stacks BLOB NOT NULL
-    );
-";
-
-/// Windows are numbered with no gaps, so that whoever follows them knows how many it missed.
-const QUEUE: &str = "
-    CREATE TABLE windows (
-        number INTEGER PRIMARY KEY AUTOINCREMENT,
-        block INTEGER NOT NULL UNIQUE REFERENCES blocks ON DELETE CASCADE
-    );
-    CREATE TABLE identity AS SELECT random() AS id;
-";
+pub const FILE: &str = "history.sqlite";
+pub const LOG: &str = "history.sqlite-wal";
+pub const LOG_INDEX: &str = "history.sqlite-shm";
+pub const LOCK: &str = "lock";
+/// The log comes first: one that stayed behind would be applied to the next database.
+pub const FILES: [&str; 3] = [LOG, LOG_INDEX, FILE];
+pub const PAGE_BYTES: usize = 4096;
+const BUSY_TIME: Duration = Duration::from_secs(2);
 
 /// Creates the folder if need be, and keeps other agents out of it while the file lives.
 pub fn lock(folder: &Path) -> Result<File> {
     let create = || {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        OpenOptions::new().create(true).append(true).mode(0o600).open(folder.join("lock"))
+        OpenOptions::new().create(true).append(true).mode(0o600).open(folder.join(LOCK))
     };
     let lock = create().map_err(|error| {
         problem(
@@ -70,111 +44,99 @@ pub fn lock(folder: &Path) -> Result<File> {
     Ok(lock)
 }
 
-pub fn open_for_writing(folder: &Path, max_bytes: u64) -> Result<Connection> {
+/// Closing a second descriptor of the file would drop the locks that this process holds on it.
+fn check_access(path: &Path, access: Access) -> rustix::io::Result<()> {
+    rustix::fs::accessat(CWD, path, access, AtFlags::EACCESS)
+}
+
+pub fn open_or_create(path: &Path) -> Result<Connection> {
     // SQLite gives its other files the mode of this one.
-    if !folder.join(FILE).exists() {
-        OpenOptions::new().create(true).append(true).mode(0o600).open(folder.join(FILE))?;
+    if !path.exists() {
+        OpenOptions::new().create(true).append(true).mode(0o600).open(path)?;
     }
-    let mut connection = Connection::open(folder.join(FILE))?;
-    let version = checked_version(&connection, folder)?;
-    let log_pages = (max_bytes / 32 / 4096).clamp(1, 1000);
-    connection.execute_batch(&format!(
-        "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;
-         PRAGMA cache_size = -512; PRAGMA temp_store = MEMORY; PRAGMA wal_autocheckpoint = {log_pages}; PRAGMA journal_size_limit = {};",
-        log_pages * 4096
-    ))?;
-    for (from, migration) in MIGRATIONS.iter().enumerate().skip(version) {
-        let transaction = connection.transaction()?;
-        transaction.execute_batch(&format!(
-            "{migration}; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {};",
-            from + 1
-        ))?;
-        transaction.commit()?;
-    }
+    let connection = Connection::open(path)?;
+    connection.busy_timeout(BUSY_TIME)?;
     Ok(connection)
 }
 
-pub fn open_for_reading(folder: &Path) -> Result<Connection> {
+/// Whether closing the connection writes the log into the database, which damage may not survive.
+pub fn checkpoint_on_close(connection: &Connection, is_wanted: bool) -> rusqlite::Result<()> {
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, !is_wanted).map(drop)
+}
+
+pub fn open_for_writing(folder: &Path, max_bytes: u64) -> Result<Connection> {
+    let path = folder.join(FILE);
+    let mut connection = open_or_create(&path)?;
+    checkpoint_on_close(&connection, false)?;
+    let version = schema::version(&connection, &path)?;
+    if connection.is_readonly(MAIN_DB)? && check_access(&path, Access::WRITE_OK).is_ok() {
+        return Err(damage("its header forbids writing"));
+    }
+    if version < schema::CURRENT {
+        check_pages(&connection)?;
+    }
+    let log_pages = (max_bytes / 32 / PAGE_BYTES as u64).clamp(1, 1000);
+    connection.execute_batch(&format!(
+        "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;
+         PRAGMA cache_size = -512; PRAGMA temp_store = MEMORY; PRAGMA wal_autocheckpoint = {log_pages}; PRAGMA journal_size_limit = {};",
+        log_pages * PAGE_BYTES as u64
+    ))?;
+    schema::migrate(&mut connection, version)?;
+    Ok(connection)
+}
+
+/// Reads the whole file, to check its b-trees, indexes and free pages.
+pub fn check_pages(connection: &Connection) -> Result<()> {
+    let verdict: String =
+        connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
+    if verdict == "ok" { Ok(()) } else { Err(damage(verdict.lines().last().unwrap_or_default())) }
+}
+
+/// With the version of its format.
+pub fn open_for_reading(folder: &Path) -> Result<(Connection, usize)> {
     let path = folder.join(FILE);
     let no_history = |cause: &str, advice| {
         problem(format!("cannot read history in {}: {cause}", folder.display()), advice)
     };
-    // Closing a second descriptor of the file would drop the locks that this process holds on it.
-    match rustix::fs::accessat(
-        rustix::fs::CWD,
-        &path,
-        rustix::fs::Access::READ_OK,
-        rustix::fs::AtFlags::EACCESS,
-    ) {
-        Err(rustix::io::Errno::ACCESS) => {
-            return Err(no_history(
-                "permission denied",
-                "run with sudo, or ask the agent with --agent URL",
-            ));
+    check_access(&path, Access::READ_OK).map_err(|error| match error {
+        rustix::io::Errno::ACCESS => {
+            no_history("permission denied", "run with sudo, or ask the agent with --agent URL")
         }
-        Err(error) => {
-            return Err(no_history(
-                &in_words(&error.into()),
-                "give --data-dir the folder that the agent writes",
-            ));
+        _ => {
+            no_history(&in_words(&error.into()), "give --data-dir the folder that the agent writes")
         }
-        Ok(()) => {}
-    }
+    })?;
     let open = |name: &Path, flags| -> Result<_> {
         let connection = Connection::open_with_flags(
             name,
             OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX | flags,
         )?;
-        Ok((checked_version(&connection, folder)?, connection))
+        connection.busy_timeout(BUSY_TIME)?;
+        let version = schema::version(&connection, &path)?;
+        Ok((connection, version))
     };
     // In a folder that we cannot write, SQLite cannot make the log's index; with no log, none is needed.
-    let as_immutable = |error| match folder.join(format!("{FILE}-wal")).exists() {
-        true => Err(error),
-        false => {
-            let name =
-                path.to_string_lossy().replace('%', "%25").replace('?', "%3f").replace('#', "%23");
-            open(format!("file:{name}?immutable=1").as_ref(), OpenFlags::SQLITE_OPEN_URI)
+    let as_immutable = |error| {
+        if folder.join(LOG).exists() {
+            return Err(error);
         }
+        let name =
+            path.to_string_lossy().replace('%', "%25").replace('?', "%3f").replace('#', "%23");
+        open(format!("file:{name}?immutable=1").as_ref(), OpenFlags::SQLITE_OPEN_URI)
     };
-    match open(&path, OpenFlags::empty()).or_else(as_immutable) {
-        Ok((0, _)) => {
+    match open(&path, OpenFlags::empty()).or_else(as_immutable)? {
+        (_, 0) => {
             Err(no_history("the store is empty", "start the agent, and wait for its first window"))
         }
-        Ok((_, connection)) => Ok(connection),
-        Err(error) if is_damage(&error) => Err(no_history(
-            "the store is damaged",
-            "start the agent, which sets it aside and begins a new one",
-        )),
-        Err(error) => Err(error),
+        opened => Ok(opened),
     }
 }
 
-fn checked_version(connection: &Connection, folder: &Path) -> Result<usize> {
-    connection.busy_timeout(Duration::from_secs(2))?;
-    let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
-    let (version, application) = (pragma("user_version")? as usize, pragma("application_id")?);
-    if version > MIGRATIONS.len() {
-        let cause = format!(
-            "the history in {} has format {version}, which is newer than this version's {}",
-            folder.display(),
-            MIGRATIONS.len()
-        );
-        return Err(problem(cause, "upgrade pilotlight, or give --data-dir another folder"));
+pub fn remove_if_present(path: &Path) -> std::io::Result<()> {
+    match std::fs::remove_file(path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        result => result,
     }
-    if application != APPLICATION_ID && version != 0 {
-        return Err(problem(
-            format!("{} is another program's database", folder.join(FILE).display()),
-            "give --data-dir another folder",
-        ));
-    }
-    Ok(version)
-}
-
-pub fn is_damage(error: &anyhow::Error) -> bool {
-    let code = error
-        .chain()
-        .find_map(|cause| cause.downcast_ref::<rusqlite::Error>()?.sqlite_error_code());
-    matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
 }
 
 /// Moves the database to a folder of its own, and returns that folder.
@@ -185,22 +147,12 @@ pub fn set_aside(folder: &Path) -> Result<PathBuf> {
         .mode(0o700)
         .create(&aside)
         .with_context(|| format!("cannot create {}", aside.display()))?;
-    // The log goes first: one that stayed behind would be applied to the new database.
-    for name in SIDE_FILES
-        .iter()
-        .rev()
-        .map(|ending| format!("{FILE}{ending}"))
-        .filter(|name| folder.join(name).exists())
-    {
-        std::fs::rename(folder.join(&name), aside.join(&name))?;
+    for name in FILES.into_iter().filter(|name| folder.join(name).exists()) {
+        std::fs::rename(folder.join(name), aside.join(name))?;
     }
     Ok(aside)
 }
 
 pub fn size_on_disk(folder: &Path) -> u64 {
-    SIDE_FILES
-        .iter()
-        .filter_map(|ending| folder.join(format!("{FILE}{ending}")).metadata().ok())
-        .map(|status| status.len())
-        .sum()
+    FILES.iter().filter_map(|name| folder.join(name).metadata().ok()).map(|file| file.len()).sum()
 }

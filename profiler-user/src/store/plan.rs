@@ -3,34 +3,45 @@
 //! Each block points to the roll-up that includes it, so the choice follows those links and never
 //! compares times between tiers. A clock that jumped back only makes two blocks share a time.
 
-use rusqlite::{Connection, Result, Row};
+use anyhow::Result;
+use foldhash::HashMap;
 
+use super::block;
+use super::damage::damage;
+use super::encoded::Checksums;
+use super::entry::Entry;
 use super::tier::WINDOWS;
-use crate::profile::Span;
-
-pub const COLUMNS: &str = "id, tier, start_ns, end_ns, sampled_ns, children";
+use crate::profile::{Filter, Profile, Span};
 
 #[derive(Clone, Copy, Debug)]
 pub struct BlockRow {
     pub id: i64,
     pub tier: usize,
     pub span: Span,
-    /// For how much of the span the agent was running.
+    /// For how much of the span it has the samples.
     pub sampled_ns: i64,
+    /// For how much more it had them, before they were lost to damage.
+    pub(super) lost_ns: i64,
+    pub(super) checksums: Option<Checksums>,
     /// How many blocks were rolled up into it.
     children: u32,
 }
 
 impl BlockRow {
-    pub fn of(row: &Row) -> Result<Self> {
-        let span = Span { start_ns: row.get(2)?, end_ns: row.get(3)? };
-        Ok(Self {
-            id: row.get(0)?,
-            tier: row.get::<_, u8>(1)?.into(),
-            span,
-            sampled_ns: row.get(4)?,
-            children: row.get(5)?,
-        })
+    pub(super) fn of(entry: &Entry) -> Self {
+        let Entry { id, tier, span, lost_ns, checksums, children, .. } = *entry;
+        Self { id, tier, span, sampled_ns: entry.kept_ns(), lost_ns, checksums, children }
+    }
+
+    pub(super) fn damage(&self) -> anyhow::Error {
+        damage(format!("the block of {} is damaged", self.span))
+    }
+
+    /// Adds one of this block's parts to `into`.
+    pub(super) fn merge(&self, packed: &[u8], filter: &Filter, into: &mut Profile) -> Result<()> {
+        block::merge_into(packed, filter, into).map_err(|_| self.damage())?;
+        into.cover(self.span);
+        Ok(())
     }
 }
 
@@ -43,46 +54,61 @@ pub enum Resolution {
     Windows,
 }
 
-pub fn blocks(
-    connection: &Connection,
+/// Sees every block, newest first, and keeps only those that may matter.
+pub struct Plan {
     range: Span,
     resolution: Resolution,
-) -> Result<Vec<BlockRow>> {
-    // No block is longer than an hour and a window, so the index bounds the search on both sides.
-    const LONGEST_NS: i64 = 2 * 3_600_000_000_000;
-    let roots = format!(
-        "SELECT {COLUMNS} FROM blocks WHERE parent IS NULL AND end_ns > ?1 AND end_ns <= ?3 AND start_ns < ?2"
-    );
-    let bounds = [range.start_ns, range.end_ns, range.end_ns.saturating_add(LONGEST_NS)];
-    let mut open: Vec<_> = connection
-        .prepare_cached(&roots)?
-        .query_map(bounds, BlockRow::of)?
-        .collect::<Result<_>>()?;
-    let mut children_of =
-        connection.prepare_cached(&format!("SELECT {COLUMNS} FROM blocks WHERE parent = ?1"))?;
-    let mut chosen = Vec::new();
-    while let Some(block) = open.pop() {
-        let is_inside = range.start_ns <= block.span.start_ns && block.span.end_ns <= range.end_ns;
-        let is_fine_enough = match resolution {
-            Resolution::Coarsest => true,
-            Resolution::Within(length_ns) => block.span.length_ns() <= length_ns,
-            Resolution::Windows => false,
+    roots: Vec<BlockRow>,
+    /// Of each roll-up that overhangs the range or is too coarse.
+    children: HashMap<i64, Vec<BlockRow>>,
+}
+
+impl Plan {
+    pub fn new(range: Span, resolution: Resolution) -> Self {
+        Self { range, resolution, roots: Vec::new(), children: HashMap::default() }
+    }
+
+    pub fn consider(&mut self, entry: &Entry) {
+        let overlaps = entry.span.overlaps(self.range);
+        let siblings = match entry.parent {
+            Some(parent) => self.children.get_mut(&parent),
+            None => overlaps.then_some(&mut self.roots),
         };
-        if block.tier == WINDOWS || (is_inside && is_fine_enough) {
-            chosen.push(block);
-            continue;
-        }
-        let children: Vec<_> =
-            children_of.query_map([block.id], BlockRow::of)?.collect::<Result<_>>()?;
-        // The oldest are evicted first, so what is missing lies before those that are left.
-        let covers_range = children.len() == block.children as usize
-            || children.iter().any(|child| child.span.start_ns <= range.start_ns);
-        if covers_range || matches!(resolution, Resolution::Windows) {
-            open.extend(children.into_iter().filter(|child| child.span.overlaps(range)));
-        } else {
-            chosen.push(block);
+        let Some(siblings) = siblings else { return };
+        siblings.push(BlockRow::of(entry));
+        if overlaps && !self.suits(entry) {
+            self.children.insert(entry.id, Vec::new());
         }
     }
-    chosen.sort_by_key(|block| (block.span.start_ns, block.id));
-    Ok(chosen)
+
+    fn suits(&self, entry: &Entry) -> bool {
+        let is_inside = self.range.union(entry.span) == self.range;
+        let is_fine_enough = match self.resolution {
+            Resolution::Coarsest => true,
+            Resolution::Within(length_ns) => entry.span.length_ns() <= length_ns,
+            Resolution::Windows => false,
+        };
+        entry.tier == WINDOWS || (is_inside && is_fine_enough)
+    }
+
+    /// Oldest first.
+    pub fn chosen(mut self) -> Vec<BlockRow> {
+        let (mut open, mut chosen, range) = (self.roots, Vec::new(), self.range);
+        while let Some(block) = open.pop() {
+            let Some(children) = self.children.remove(&block.id) else {
+                chosen.push(block);
+                continue;
+            };
+            // The oldest are evicted first, so what is missing lies before those that are left.
+            let covers_range = children.len() == block.children as usize
+                || children.iter().any(|child| child.span.start_ns <= range.start_ns);
+            if covers_range || matches!(self.resolution, Resolution::Windows) {
+                open.extend(children.into_iter().filter(|child| child.span.overlaps(range)));
+            } else {
+                chosen.push(block);
+            }
+        }
+        chosen.sort_by_key(|block| (block.span.start_ns, block.id));
+        chosen
+    }
 }

@@ -2,10 +2,12 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use rusqlite::OptionalExtension;
+use anyhow::Result;
 
-use super::{block, database};
+use super::damage::is_damage;
+use super::encoded::Part;
+use super::plan::BlockRow;
+use super::{catalogue, database};
 use crate::profile::{Filter, Profile, Span};
 
 /// What a store holds past a follower's place.
@@ -20,35 +22,38 @@ pub struct Backlog {
 pub struct QueuedWindow {
     pub number: i64,
     pub span: Span,
-    packed: Vec<u8>,
+    row: BlockRow,
+    /// Absent if it is damaged.
+    packed: Option<Vec<u8>>,
 }
 
 impl Backlog {
     /// Holds nothing open, so that a follower who waits never keeps the log from shrinking.
     pub fn after(number: i64, folder: &Path) -> Result<Self> {
-        let mut connection = database::open_for_reading(folder)?;
+        let (mut connection, _) = database::open_for_reading(folder)?;
         let snapshot = connection.transaction()?;
-        let head =
-            "SELECT id, coalesce((SELECT seq FROM sqlite_sequence WHERE name = 'windows'), 0)
-            FROM identity";
-        let (store, newest) = snapshot.query_row(head, [], |row| row.try_into())?;
-        let next = "SELECT number, start_ns, end_ns, stacks FROM windows
-            JOIN blocks ON blocks.id = windows.block JOIN contents ON contents.block = windows.block
-            WHERE number > ?1 ORDER BY number LIMIT 1";
-        let next = snapshot.query_row(next, [number], |row| {
-            let (number, start_ns, end_ns, packed) = row.try_into()?;
-            Ok(QueuedWindow { number, span: Span { start_ns, end_ns }, packed })
-        });
-        Ok(Self { store, newest, next: next.optional()? })
+        let (store, newest) = catalogue::queue_head(&snapshot)?;
+        let next =
+            "WHERE id = (SELECT block FROM windows WHERE number > ?1 ORDER BY number LIMIT 1)";
+        let Some(entry) = catalogue::first_where(&snapshot, next, [number])? else {
+            return Ok(Self { store, newest, next: None });
+        };
+        let row = BlockRow::of(&entry);
+        let packed = match catalogue::packed(&snapshot, &row, Part::Stacks) {
+            Err(error) if is_damage(&error) => None,
+            _ if entry.lost_ns > 0 => None,
+            packed => packed?,
+        };
+        let next = entry.number.map(|number| QueuedWindow { number, span: row.span, row, packed });
+        Ok(Self { store, newest, next })
     }
 }
 
 impl QueuedWindow {
     pub fn profile(&self) -> Result<Profile> {
         let mut profile = Profile::default();
-        block::merge_into(&self.packed, &Filter::default(), &mut profile)
-            .with_context(|| format!("the block of {} is damaged", self.span))?;
-        profile.cover(self.span);
+        let packed = self.packed.as_ref().ok_or_else(|| self.row.damage())?;
+        self.row.merge(packed, &Filter::default(), &mut profile)?;
         Ok(profile)
     }
 }

@@ -2,23 +2,25 @@
 //! Every step is one transaction, so a crash loses none and repeats none.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rusqlite::{Connection, OptionalExtension, params};
 
-use super::plan::{BlockRow, COLUMNS};
+use super::encoded::Encoded;
+use super::entry::Entry;
+use super::keeper::{Incidents, Keeper};
 use super::tier::{TIERS, WINDOWS};
-use super::{Part, block, database, reader};
+use super::{catalogue, database, roll_up};
 use crate::problem::causes;
-use crate::profile::{Filter, KeptLabels, Profile, Span};
+use crate::profile::{Profile, Span};
+use crate::text::seconds;
 
 pub const MIN_DISK_BYTES: u64 = 1 << 20;
-/// What a roll-up may hold in memory before it is pruned.
-const MAX_ROLL_UP_BYTES: usize = 16 << 20;
-const PAGE_BYTES: usize = 4096;
+/// A stop that is longer than one such part of the retention may be a wrong clock.
+const TRUSTED_STOP_PARTS: i64 = 10;
+const NOTABLE_NS: i64 = 60_000_000_000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -34,29 +36,17 @@ pub struct Usage {
 }
 
 pub struct Store {
-    folder: PathBuf,
+    keeper: Keeper,
     limits: Limits,
-    /// Absent while the database cannot be opened, as on a full disk.
-    connection: Option<Connection>,
-    /// Ages blocks. It moves by the length of each window, and by the time that the agent was
-    /// stopped, so a wall clock that jumps forward under a running agent expires nothing.
+    /// Ages blocks. It moves by the length of each window, and by short stops of the agent, so a
+    /// wrong wall clock expires nothing.
     clock_ns: Option<i64>,
-    damaged: u64,
-    _lock: File,
 }
 
 impl Store {
     pub fn open(folder: &Path, limits: Limits) -> Result<Self> {
-        let _lock = database::lock(folder)?;
-        let mut store = Self {
-            folder: folder.into(),
-            limits,
-            connection: None,
-            clock_ns: None,
-            damaged: 0,
-            _lock,
-        };
-        match store.surviving_damage(|store| store.connection().map(drop)) {
+        let mut keeper = Keeper::lock(folder, limits.max_bytes)?;
+        match keeper.restore() {
             Err(refusal) if crate::problem::find(&refusal).is_some() => return Err(refusal),
             Err(error) => log::warn!(
                 "cannot open the history in {} yet: {}",
@@ -65,157 +55,153 @@ impl Store {
             ),
             Ok(()) => {}
         }
-        Ok(store)
+        Ok(Self { keeper, limits, clock_ns: None })
     }
 
-    fn connection(&mut self) -> Result<&mut Connection> {
-        let connection = self
-            .connection
-            .take()
-            .map_or_else(|| database::open_for_writing(&self.folder, self.limits.max_bytes), Ok)?;
-        Ok(self.connection.insert(connection))
+    /// For damage that a reader has met. [`Self::restore`] mends it.
+    pub fn note_damage(&mut self) {
+        self.keeper.note_damage("a query met it".into());
     }
 
-    fn surviving_damage(&mut self, work: impl Fn(&mut Self) -> Result<()>) -> Result<()> {
-        match work(self) {
-            Err(error) if database::is_damage(&error) => self.set_aside().and_then(|()| work(self)),
-            result => result,
-        }
+    /// Looks for damage, when that is due. It can take seconds, and readers may go on meanwhile.
+    pub fn inspect(&mut self) -> Result<()> {
+        self.keeper.inspect()
     }
 
-    /// Moves a damaged database out of the way, for a new one to take its place.
-    pub fn set_aside(&mut self) -> Result<()> {
-        // Closing would otherwise write the log into the damaged file.
-        if let Some(connection) = self.connection.take() {
-            let _ = connection
-                .set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
-        }
-        let aside = database::set_aside(&self.folder)?;
-        log::warn!(
-            "the history was damaged; it is set aside in {}, and a new one begins",
-            aside.display()
-        );
-        self.damaged += 1;
-        self.connection().map(drop)
+    /// Rebuilds a store that is damaged, and replaces one that is gone. No reader of this process
+    /// may open the store during this call, or during [`Self::insert`].
+    pub fn restore(&mut self) -> Result<()> {
+        self.keeper.restore()
     }
 
-    /// How many damaged databases have been set aside.
-    pub fn damaged(&self) -> u64 {
-        self.damaged
+    pub fn incidents(&self) -> Arc<Incidents> {
+        self.keeper.incidents.clone()
     }
 
-    /// [`Self::insert`], then [`Self::maintain`].
+    /// All that the agent does with a window.
     pub fn append(&mut self, window: &Profile) -> Result<()> {
+        self.inspect()?;
         self.insert(window)?;
-        self.maintain(window.span.map_or(0, |span| span.end_ns))
+        self.maintain(window.span.map_or(0, |span| span.end_ns))?;
+        self.restore()
     }
 
     /// Stores a window, whole or not at all.
     pub fn insert(&mut self, window: &Profile) -> Result<()> {
         let span = window.span.context("a window has no time")?;
         let encoded = Encoded::within(window, WINDOWS, self.block_budget(WINDOWS))?;
-        self.surviving_damage(|store| {
-            let clock_ns = store.clock_at_start_of(span)? + span.length_ns();
-            store.write(
-                &encoded,
-                NewRow { tier: WINDOWS, span, sampled_ns: span.length_ns(), clock_ns },
-                &[],
-            )?;
-            store.clock_ns = Some(clock_ns);
-            Ok(())
-        })
+        self.restore()?;
+        let written = self.write_window(span, &encoded);
+        if self.keeper.unless_damaged(written)?.is_none() {
+            self.restore()?;
+            self.write_window(span, &encoded)?;
+        }
+        Ok(())
     }
 
-    fn clock_at_start_of(&mut self, span: Span) -> Result<i64> {
-        if let Some(clock_ns) = self.clock_ns {
-            return Ok(clock_ns);
+    fn write_window(&mut self, span: Span, encoded: &Encoded) -> Result<()> {
+        let start_ns = self.clock_ns.map_or_else(|| self.clock_after_stop(span.start_ns), Ok)?;
+        self.clock_ns = Some(start_ns);
+        let (store, last_number) = catalogue::queue_head(self.keeper.connection()?)?;
+        let entry = Entry {
+            id: 0,
+            tier: WINDOWS,
+            span,
+            sampled_ns: span.length_ns(),
+            clock_ns: start_ns + span.length_ns(),
+            parent: None,
+            children: 0,
+            bytes: 0,
+            lost_ns: 0,
+            number: Some(last_number + 1),
+            store,
+            checksums: None,
+        };
+        self.write(entry, encoded, &[])?;
+        self.clock_ns = Some(entry.clock_ns);
+        Ok(())
+    }
+
+    fn retention_ns(&self) -> i64 {
+        self.limits.retention.as_nanos() as i64
+    }
+
+    /// Nothing tells a long stop from a wrong clock, at this start or the last, so it ages nothing.
+    fn clock_after_stop(&self, now_ns: i64) -> Result<i64> {
+        let newest = "ORDER BY clock_ns DESC, id";
+        let Some(last) = catalogue::first_where(self.keeper.connection()?, newest, [])? else {
+            return Ok(0);
+        };
+        let stop_ns = now_ns.saturating_sub(last.span.end_ns);
+        if (0..=self.retention_ns() / TRUSTED_STOP_PARTS).contains(&stop_ns) {
+            return Ok(last.clock_ns + stop_ns);
         }
-        let last = "SELECT clock_ns, end_ns FROM blocks ORDER BY clock_ns DESC LIMIT 1";
-        let last: Option<(i64, i64)> =
-            self.connection()?.query_row(last, [], |row| row.try_into()).optional()?;
-        Ok(last.map_or(0, |(clock_ns, end_ns)| {
-            clock_ns.saturating_add(span.start_ns.saturating_sub(end_ns).max(0))
-        }))
+        if stop_ns.saturating_abs() > NOTABLE_NS {
+            log::warn!(
+                "the clock is {} {} the end of the history, so it may be or have been wrong; the history is kept, and ages from now on",
+                seconds(stop_ns.unsigned_abs() as f64 / 1e9),
+                if stop_ns > 0 { "past" } else { "before" }
+            );
+        }
+        Ok(last.clock_ns)
+    }
+
+    /// On the store's clock.
+    fn expired_ns(&self) -> i64 {
+        self.clock_ns.unwrap_or(0).saturating_sub(self.retention_ns())
     }
 
     /// Rolls up every period but the one that holds `now_ns`, and drops what has expired.
+    /// Damage ends it early, and is left for [`Self::restore`].
     pub fn maintain(&mut self, now_ns: i64) -> Result<()> {
-        self.surviving_damage(|store| {
-            (1..TIERS.len()).try_for_each(|tier| store.roll_up(tier, now_ns))?;
-            let expired_ns = store
-                .clock_ns
-                .unwrap_or(0)
-                .saturating_sub(store.limits.retention.as_nanos() as i64);
-            store.expire(expired_ns)?;
-            store.shrink_files(now_ns)
-        })
+        let result = (1..TIERS.len())
+            .try_for_each(|tier| self.roll_up(tier, now_ns))
+            .and_then(|()| self.expire())
+            .and_then(|()| self.shrink_files(now_ns));
+        self.keeper.unless_damaged(result).map(drop)
     }
 
-    fn expire(&mut self, expired_ns: i64) -> Result<()> {
-        let retention_ns = self.limits.retention.as_nanos() as i64;
-        let transaction = self.connection()?.transaction()?;
+    fn expire(&self) -> Result<()> {
+        let transaction = self.keeper.connection()?.unchecked_transaction()?;
+        let first = |clause, values: &[i64]| {
+            catalogue::first_where(&transaction, clause, rusqlite::params_from_iter(values))
+        };
         // A roll-up goes with its newest sample, unless it is long beside the retention and its
         // finer blocks can take over.
-        let outlived = "SELECT id FROM blocks WHERE parent IS NULL AND children > 0 AND clock_ns - sampled_ns < ?1 AND sampled_ns * 20 > ?2
+        let outlived = "WHERE parent IS NULL AND children > 0 AND clock_ns - sampled_ns < ?1 AND sampled_ns * 20 > ?2
             AND children = (SELECT count(*) FROM blocks AS child WHERE child.parent = blocks.id)";
-        while let Some(id) = transaction
-            .query_row(outlived, [expired_ns, retention_ns], |row| row.get::<_, i64>(0))
-            .optional()?
-        {
-            transaction.execute("UPDATE blocks SET parent = NULL WHERE parent = ?1", [id])?;
-            transaction.execute("DELETE FROM blocks WHERE id = ?1", [id])?;
+        while let Some(roll_up) = first(outlived, &[self.expired_ns(), self.retention_ns()])? {
+            for child in catalogue::all_where(&transaction, "WHERE parent = ?1", [roll_up.id])? {
+                catalogue::set_parent(&transaction, &child, None)?;
+            }
+            catalogue::remove(&transaction, &roll_up)?;
         }
-        transaction.execute("DELETE FROM blocks WHERE clock_ns <= ?1", [expired_ns])?;
+        while let Some(expired) = first("WHERE clock_ns <= ?1", &[self.expired_ns()])? {
+            catalogue::remove(&transaction, &expired)?;
+        }
+        transaction.execute("DELETE FROM gaps WHERE clock_ns <= ?1", [self.expired_ns()])?;
         Ok(transaction.commit()?)
     }
 
-    fn roll_up(&mut self, tier: usize, now_ns: i64) -> Result<()> {
-        let period_ns = TIERS[tier].period_ns;
-        // Blocks that are about to expire would only be taken apart again.
-        let oldest_ns =
-            self.clock_ns.unwrap_or(0).saturating_sub(self.limits.retention.as_nanos() as i64);
-        let is_short_lived = self.limits.retention.as_nanos() < 20 * period_ns as u128;
-        let unrolled = format!(
-            "SELECT {COLUMNS}, clock_ns FROM blocks INDEXED BY blocks_by_parent WHERE parent IS NULL AND tier = ?1"
-        );
-        let mut periods: BTreeMap<i64, Vec<(BlockRow, i64)>> = BTreeMap::new();
-        for row in self
-            .connection()?
-            .prepare_cached(&unrolled)?
-            .query_map([tier as i64 - 1], |row| Ok((BlockRow::of(row)?, row.get(6)?)))?
-        {
-            let row = row?;
-            periods.entry(row.0.span.start_ns.div_euclid(period_ns)).or_default().push(row);
+    fn roll_up(&self, tier: usize, now_ns: i64) -> Result<()> {
+        let (connection, period_ns) = (self.keeper.connection()?, TIERS[tier].period_ns);
+        let unrolled = "INDEXED BY blocks_by_parent WHERE parent IS NULL AND tier = ?1";
+        let mut periods: BTreeMap<i64, Vec<Entry>> = BTreeMap::new();
+        for entry in catalogue::all_where(connection, unrolled, [tier as i64 - 1])? {
+            periods.entry(entry.span.start_ns.div_euclid(period_ns)).or_default().push(entry);
         }
         periods.remove(&now_ns.div_euclid(period_ns));
-        periods.retain(|_, blocks| {
-            !is_short_lived
-                || blocks
-                    .iter()
-                    .all(|(row, clock_ns)| clock_ns - row.sampled_ns >= oldest_ns + period_ns)
-        });
-        periods.into_values().try_for_each(|blocks| self.merge_blocks(tier, &blocks))
-    }
-
-    fn merge_blocks(&mut self, tier: usize, blocks: &[(BlockRow, i64)]) -> Result<()> {
-        let (mut merged, filter) = (Profile::default(), Filter::keeping(KeptLabels::NotOfTasks));
-        let mut new = NewRow { tier, span: blocks[0].0.span, sampled_ns: 0, clock_ns: 0 };
-        for (row, clock_ns) in blocks {
-            match reader::merge_into(self.connection()?, row, Part::Stacks, &filter, &mut merged) {
-                Err(error) if error.is::<rusqlite::Error>() => return Err(error),
-                Err(error) => log::warn!("{}; rolling up without it", causes(&error)),
-                Ok(_) => {}
-            }
-            merged.shrink_to(MAX_ROLL_UP_BYTES);
-            new = NewRow {
-                tier,
-                span: new.span.union(row.span),
-                sampled_ns: new.sampled_ns + row.sampled_ns,
-                clock_ns: new.clock_ns.max(*clock_ns),
-            };
+        // Blocks that are about to expire would only be taken apart again.
+        if self.retention_ns() < 20 * period_ns {
+            let lasts = |it: &Entry| it.clock_ns - it.sampled_ns >= self.expired_ns() + period_ns;
+            periods.retain(|_, children| children.iter().all(lasts));
         }
-        let encoded = Encoded::within(&merged, tier, self.block_budget(tier))?;
-        self.write(&encoded, new, &blocks.iter().map(|(row, _)| row.id).collect::<Vec<_>>())
+        for children in periods.values() {
+            let merged = roll_up::merged(connection, children)?;
+            let encoded = Encoded::within(&merged, tier, self.block_budget(tier))?;
+            self.write(roll_up::entry(children).context("a period is empty")?, &encoded, children)?;
+        }
+        Ok(())
     }
 
     fn budget(&self, tier: usize) -> i64 {
@@ -238,75 +224,53 @@ impl Store {
     }
 
     /// Makes room, adds a block, and links its children to it.
-    fn write(&mut self, encoded: &Encoded, new: NewRow, children: &[i64]) -> Result<()> {
-        let (bytes, budget) = (encoded.bytes_on_disk(), self.budget(new.tier));
-        self.evict(new.tier, budget - bytes, new.span.start_ns)?;
-        let transaction = self.connection()?.transaction()?;
-        let insert = "INSERT INTO blocks (tier, start_ns, end_ns, sampled_ns, clock_ns, children, bytes) VALUES (?, ?, ?, ?, ?, ?, ?)";
-        let values = params![
-            new.tier as i64,
-            new.span.start_ns,
-            new.span.end_ns,
-            new.sampled_ns,
-            new.clock_ns,
-            children.len() as i64,
-            bytes
-        ];
-        let id = transaction.prepare_cached(insert)?.insert(values)?;
-        transaction.prepare_cached("INSERT INTO contents VALUES (?, ?, ?)")?.execute(params![
-            id,
-            encoded.summary,
-            encoded.stacks
-        ])?;
-        if new.tier == WINDOWS {
-            transaction.prepare_cached("INSERT INTO windows (block) VALUES (?)")?.execute([id])?;
-        }
+    fn write(&self, entry: Entry, encoded: &Encoded, children: &[Entry]) -> Result<()> {
+        let room = self.budget(entry.tier) - encoded.bytes_on_disk();
+        self.evict(entry.tier, room, entry.span.start_ns)?;
+        let transaction = self.keeper.connection()?.unchecked_transaction()?;
+        let id = catalogue::next_id(&transaction)?;
+        catalogue::insert(&transaction, &Entry { id, ..entry }, encoded)?;
         for child in children {
-            transaction
-                .prepare_cached("UPDATE blocks SET parent = ? WHERE id = ?")?
-                .execute([id, *child])?;
+            catalogue::set_parent(&transaction, child, Some(id))?;
         }
         Ok(transaction.commit()?)
     }
 
     /// Deletes a tier's oldest blocks until it fits in `room`. One that has not been rolled up yet
     /// is rolled up first, ahead of its time, so that its samples live on.
-    fn evict(&mut self, tier: usize, room: i64, now_ns: i64) -> Result<()> {
-        let used = "SELECT coalesce(sum(bytes), 0) FROM blocks WHERE tier = ?1";
-        let mut used: i64 =
-            self.connection()?.prepare_cached(used)?.query_row([tier as i64], |row| row.get(0))?;
-        let oldest =
-            "SELECT id, bytes, parent IS NULL FROM blocks WHERE tier = ?1 ORDER BY id LIMIT 1";
-        let mut has_rolled_up = tier + 1 == TIERS.len();
+    fn evict(&self, tier: usize, room: i64, now_ns: i64) -> Result<()> {
+        let connection = self.keeper.connection()?;
+        let count_used = || -> rusqlite::Result<i64> {
+            let query = "SELECT coalesce(sum(bytes), 0) FROM blocks WHERE tier = ?1";
+            connection.prepare_cached(query)?.query_row([tier as i64], |row| row.get(0))
+        };
+        let (mut used, mut has_rolled_up) = (count_used()?, tier + 1 == TIERS.len());
+        if used > self.budget(tier) {
+            // One damaged size must not empty the tier.
+            catalogue::audit(connection)?;
+        }
         while used > room
-            && let Some((id, bytes, is_only_copy)) = self
-                .connection()?
-                .query_row(oldest, [tier as i64], |row| <(i64, i64, bool)>::try_from(row))
-                .optional()?
+            && let Some(oldest) =
+                catalogue::first_where(connection, "WHERE tier = ?1 ORDER BY id", [tier as i64])?
         {
-            if is_only_copy && !std::mem::replace(&mut has_rolled_up, true) {
+            if oldest.parent.is_none() && !std::mem::replace(&mut has_rolled_up, true) {
                 self.roll_up(tier + 1, now_ns.saturating_add(2 * TIERS[tier + 1].period_ns))?;
-                return self.evict_rolled_up(tier, room);
+                used = count_used()?;
+            } else {
+                catalogue::remove(connection, &oldest)?;
+                used -= oldest.bytes;
             }
-            self.connection()?.execute("DELETE FROM blocks WHERE id = ?1", [id])?;
-            used -= bytes;
         }
         Ok(())
     }
 
-    fn evict_rolled_up(&mut self, tier: usize, room: i64) -> Result<()> {
-        let excess = "DELETE FROM blocks WHERE id IN (SELECT id FROM
-            (SELECT id, sum(bytes) OVER (ORDER BY id DESC) AS kept FROM blocks WHERE tier = ?1) WHERE kept > ?2)";
-        Ok(self.connection()?.execute(excess, [tier as i64, room]).map(drop)?)
-    }
-
     /// Freed pages are reused, so this has work only after `--max-disk` was lowered.
-    fn shrink_files(&mut self, now_ns: i64) -> Result<()> {
-        if database::size_on_disk(&self.folder) <= self.limits.max_bytes / 10 * 9 {
+    fn shrink_files(&self, now_ns: i64) -> Result<()> {
+        if database::size_on_disk(self.keeper.folder()) <= self.limits.max_bytes / 10 * 9 {
             return Ok(());
         }
         (0..TIERS.len()).try_for_each(|tier| self.evict(tier, self.budget(tier), now_ns))?;
-        let connection = self.connection()?;
+        let connection = self.keeper.connection()?;
         while connection.pragma_query_value(None, "freelist_count", |row| row.get::<_, i64>(0))? > 0
         {
             // Each row that it gives is one page moved.
@@ -323,50 +287,11 @@ impl Store {
     }
 
     pub fn usage(&self) -> Usage {
-        let extent =
-            self.connection.as_ref().and_then(|connection| reader::extent(connection).ok()?);
-        Usage { bytes: database::size_on_disk(&self.folder), extent }
-    }
-}
-
-#[derive(Clone, Copy)]
-struct NewRow {
-    tier: usize,
-    span: Span,
-    sampled_ns: i64,
-    clock_ns: i64,
-}
-
-struct Encoded {
-    summary: Vec<u8>,
-    stacks: Vec<u8>,
-}
-
-impl Encoded {
-    /// Prunes until the block suits its tier, and takes at most `max_bytes`.
-    fn within(profile: &Profile, tier: usize, max_bytes: i64) -> Result<Self> {
-        let mut nodes = TIERS[tier].max_nodes;
-        let mut pruned = (tier != WINDOWS).then(|| profile.pruned(nodes));
-        loop {
-            let current = pruned.as_ref().unwrap_or(profile);
-            let encoded = Self {
-                summary: block::encode(&current.summary())?,
-                stacks: block::encode(current)?,
-            };
-            // Each label set repeats its stacks, so nodes alone do not bound a query's time.
-            let is_quick = current.samples().len() / 2 <= TIERS[tier].max_nodes;
-            if (encoded.bytes_on_disk() <= max_bytes && is_quick) || nodes == 0 {
-                return Ok(encoded);
-            }
-            nodes = nodes.min(4 * current.stack_count()) / 2;
-            pruned = Some(current.filtered(&Filter::keeping(KeptLabels::NotOfTasks)).pruned(nodes));
-        }
-    }
-
-    /// With its rows, and the part of a page that it may leave empty.
-    fn bytes_on_disk(&self) -> i64 {
-        const ROW_BYTES: usize = 256;
-        let length = self.summary.len() + self.stacks.len();
-        (length + length.min(PAGE_BYTES) + ROW_BYTES) as i64
+        let query = "SELECT min(start_ns), max(end_ns) FROM blocks WHERE parent IS NULL";
+        let extent = self.keeper.connection().ok().and_then(|connection| {
+            let (start_ns, end_ns) = connection.query_row(query, [], |row| row.try_into()).ok()?;
+            Some(Span { start_ns, end_ns })
+        });
+        Usage { bytes: database::size_on_disk(self.keeper.folder()), extent }
     }
 }

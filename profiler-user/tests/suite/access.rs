@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
 
-use crate::support::agent::{Agent, agent_command};
+use crate::support::agent::{Agent, Metrics, agent_command};
 use crate::support::folded::Profile;
 use crate::support::host::{NOBODY, forget_sudo, pilotlight};
 use crate::support::http::{self, Response};
@@ -91,6 +91,70 @@ fn each_token_opens_its_own_routes_and_no_other() {
     let output = run(query.args(["--token-file", &home.write("token", TOKEN)]));
     assert!(output.assert_status(0).stdout.contains("inner"), "{output:?}");
     assert!(!agent.stop().stderr.contains(TOKEN));
+}
+
+#[test]
+fn functions_and_watches_go_only_to_trusted_clients_unless_they_are_opened() {
+    const SERIES: [&str; 2] =
+        ["pilotlight_function_cpu_seconds_total", "pilotlight_watched_cpu_seconds_total"];
+    let shows = |response: Response| {
+        let metrics = Metrics { text: response.assert_status(200).text() };
+        assert!(metrics.sum("pilotlight_cpu_seconds_total", &[]) > 0.0, "{}", metrics.text);
+        let is_shown = metrics.text.contains(r#""inner""#);
+        assert_eq!(SERIES.map(|name| metrics.text.contains(name)), [is_shown; 2]);
+        let notice = format!("\npilotlight_functions_withheld {}\n", u8::from(!is_shown));
+        assert!(metrics.text.contains(&notice), "{}", metrics.text);
+        is_shown
+    };
+    let start = |options: &[&str]| {
+        let (agent, chain) = agent_on_chain(&[options, &["--watch", "work=^middle$"]].concat());
+        agent.await_metrics(|metrics| metrics.sum(SERIES[0], &[r#""inner""#]) > 0.0);
+        (agent, chain)
+    };
+    let files = Scratch::new();
+
+    let (agent, _chain) = start(&["--token-file", &files.write("token", TOKEN)]);
+    assert!(!shows(http::get_as(NOBODY, &agent.address, "/metrics")));
+    assert!(!shows(get_as_nobody(&agent, "/metrics", METRICS_TOKEN)));
+    for of_proxy in ["X-Forwarded-For: 127.0.0.2", "X-Real-IP: 127.0.0.2", "Via: 1.1 proxy"] {
+        assert!(!shows(http::get_with(&agent.address, "/metrics", &[of_proxy])), "{of_proxy}");
+    }
+    assert!(shows(get_as_nobody(&agent, "/metrics", TOKEN)));
+    assert!(shows(agent.get("/metrics")));
+
+    let (agent, _chain) = start(&["--metrics-token-file", &files.write("other", METRICS_TOKEN)]);
+    assert!(shows(get_as_nobody(&agent, "/metrics", METRICS_TOKEN)));
+
+    let (agent, _chain) = start(&["--metrics-open-functions"]);
+    assert!(shows(http::get_as(NOBODY, &agent.address, "/metrics")));
+    assert_refused(&http::get_as(NOBODY, &agent.address, "/api/v1/profile"), "a profile");
+}
+
+#[test]
+fn running_scrapes_outlast_a_crowd_of_idle_connections() {
+    let files = Scratch::new();
+    let (agent, _chain) = agent_on_chain(&["--token-file", &files.write("token", TOKEN)]);
+    let connect = |request: &str| {
+        let mut stream = TcpStream::connect(&agent.address).unwrap();
+        stream.write_all(request.as_bytes()).unwrap();
+        stream.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+        stream
+    };
+    let scrape = format!(
+        "GET /debug/pprof/profile?seconds=5 HTTP/1.0\r\nAuthorization: Bearer {TOKEN}\r\n\r\n"
+    );
+    let scrapes = [(); 4].map(|()| connect(&scrape));
+    // A fifth is turned away, which shows that all four run.
+    get_as_nobody(&agent, "/debug/pprof/profile?seconds=1", TOKEN).assert_status(429);
+
+    let idle = ["", "GET /heal", "GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"];
+    let _crowd: Vec<_> = idle.iter().cycle().take(200).map(|request| connect(request)).collect();
+    agent.get("/metrics").assert_status(200);
+    for mut scrape in scrapes {
+        let mut answer = Vec::new();
+        scrape.read_to_end(&mut answer).unwrap();
+        assert!(answer.starts_with(b"HTTP/1.0 200"), "{}", String::from_utf8_lossy(&answer));
+    }
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Running as a service: the config file, variables and shell completions.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
 use crate::support::agent::Agent;
@@ -139,4 +141,23 @@ fn completions_offer_commands_and_options() {
         let output = run(Command::new("bash").args(["-c", complete, &script]).args(typed));
         assert_eq!(output.assert_status(0).stdout, offer);
     }
+}
+
+#[test]
+fn setting_that_would_be_altered_or_passed_over_is_refused() {
+    let rule = r#"unit="vault.service""#;
+    check("", &[("PILOTLIGHT_EXCLUDES", rule)]).assert_status(2).assert_explains("EXCLUDES");
+    check("", &[("PILOTLIGHT_PORT", "tcp://127.0.0.1:7411")]).assert_status(0);
+
+    let (files, pid) = (Scratch::new(), std::process::id().to_string());
+    let check_bytes = |config: &[u8], label: &[u8]| {
+        let mut command = pilotlight();
+        command.args(["agent", "-p", &pid, "--check-config", "--config"]);
+        run(command
+            .arg(files.write("toml", config))
+            .env("PILOTLIGHT_LABEL", OsStr::from_bytes(label)))
+    };
+    check_bytes(b"# Z\xfcrich\nwindow = '5s'", b"").assert_status(0);
+    check_bytes(b"\nlabel = 'city=Z\xfcrich'", b"").assert_status(2).assert_explains("line 2");
+    check_bytes(b"", b"city=Z\xfcrich").assert_status(2).assert_explains("PILOTLIGHT_LABEL");
 }

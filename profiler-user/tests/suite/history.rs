@@ -1,8 +1,7 @@
 //! History: what `query` answers, and what the store survives.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::Write;
-use std::os::unix::fs::FileExt;
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 
@@ -342,24 +341,19 @@ fn full_disk_costs_counted_windows_but_no_sampling_and_writing_resumes() {
 }
 
 #[test]
-fn damaged_store_is_set_aside_whole() {
-    let chain = start_chain("chain");
-    for (offset, length) in [(0, 100), (4096, VERSION_1.len() - 4096)] {
-        let data = Scratch::new();
-        let file = data.write("history.sqlite", VERSION_1);
-        let opened = File::options().write(true).open(&file).unwrap();
-        opened.write_all_at(&vec![0x55; length], offset).unwrap();
-        let damaged = fs::read(&file).unwrap();
-        query(data.folder(), &[]).assert_status(1).assert_explains("damaged");
+fn store_with_no_block_left_is_set_aside_whole() {
+    let (chain, data) = (start_chain("chain"), Scratch::new());
+    let damaged = [&VERSION_1[..4096], &vec![0x55; VERSION_1.len() - 4096]].concat();
+    data.write("history.sqlite", &damaged);
+    query(data.folder(), &[]).assert_status(1).assert_explains("damaged");
 
-        let agent = agent_in(data.folder(), &chain, "100ms");
-        agent.process.await_output("stderr", "set aside");
-        agent.await_profile(|profile| profile.total() >= 50);
-        agent.stop();
-        stored(data.folder()).assert_true_stack(CHAIN);
-        let aside = data.names().into_iter().find(|name| name.starts_with("damaged-")).unwrap();
-        assert!(fs::read(data.path(&format!("{aside}/history.sqlite"))).unwrap() == damaged);
-    }
+    let agent = agent_in(data.folder(), &chain, "100ms");
+    agent.process.await_output("stderr", "set aside");
+    agent.await_profile(|profile| profile.total() >= 50);
+    agent.stop();
+    stored(data.folder()).assert_true_stack(CHAIN);
+    let aside = data.names().into_iter().find(|name| name.starts_with("damaged-")).unwrap();
+    assert!(fs::read(data.path(&format!("{aside}/history.sqlite"))).unwrap() == damaged);
 }
 
 #[test]

@@ -244,3 +244,26 @@ fn rule_that_could_never_match_and_a_missing_cluster_are_explained() {
             .contains("hunter2")
     );
 }
+
+#[test]
+fn pod_monitor_and_the_agents_share_one_metrics_token() {
+    let files = Scratch::new();
+    run(Command::new("cp").args(["-rT", MANIFESTS, files.folder()])).assert_status(0);
+    let with_monitor =
+        files.read("kustomization.yaml").replace("# components:\n#", "components:\n");
+    files.write("kustomization.yaml", with_monitor);
+    files.write("pod-monitor/metrics-token", "secret");
+    let built = run(Command::new("kubectl").args(["kustomize", files.folder()]));
+    let text = built.assert_status(0).stdout.split_whitespace().collect::<Vec<_>>().join(" ");
+    for part in [
+        "data: metrics-token: c2VjcmV0 kind: Secret",
+        "name: pilotlight-metrics namespace: pilotlight type: Opaque",
+        "credentials: key: metrics-token name: pilotlight-metrics ",
+        "name: metrics-token secret: defaultMode: 256 secretName: pilotlight-metrics ",
+        "mountPath: /etc/pilotlight/metrics name: metrics-token ",
+        "name: PILOTLIGHT_METRICS_TOKEN_FILE value: /etc/pilotlight/metrics/metrics-token ",
+        "name: PILOTLIGHT_NODE_NAME",
+    ] {
+        assert!(text.contains(part), "no `{part}` in {text}");
+    }
+}

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::support::agent::{Agent, Metrics};
 use crate::support::cgroup::Cgroup;
+use crate::support::host::NOBODY;
 use crate::support::http::{self, encoded};
 use crate::support::process::{Finished, Process, run};
 use crate::support::scratch::Scratch;
@@ -18,6 +19,7 @@ use crate::support::wait;
 use crate::support::workload::{start_chain, workload};
 
 const PROJECT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+const TOKEN: &str = "metrics-0123456789abcdef\n";
 const CPU: &str = "pilotlight_cpu_seconds_total";
 const FUNCTIONS: &str = "pilotlight_function_cpu_seconds_total";
 const WATCHED: &str = "pilotlight_watched_cpu_seconds_total";
@@ -42,17 +44,26 @@ impl Prometheus {
     fn scraping(agents: &[&Agent]) -> Self {
         let targets: Vec<_> = agents.iter().map(|agent| &agent.address).collect();
         let mut config = project_file("dashboards/prometheus/prometheus.yml");
+        let files = Scratch::owned_by(NOBODY);
         for (example, ours) in [
             (r#"["127.0.0.1:7411"]"#, format!("{targets:?}").as_str()),
             ("scrape_interval: 30s", "scrape_interval: 1s"),
             ("evaluation_interval: 1m", "evaluation_interval: 500ms"),
+            ("# authorization:", "authorization:"),
+            (
+                "#   credentials_file: /etc/prometheus/pilotlight-token",
+                &format!("  credentials_file: {}", files.write("token", TOKEN)),
+            ),
         ] {
             assert!(config.contains(example), "the example has no `{example}`");
             config = config.replace(example, ours);
         }
-        let files = Scratch::new();
         files.write("rules.yml", without_offsets(&project_file("dashboards/prometheus/rules.yml")));
-        let process = Process::spawn(Command::new("prometheus").args([
+        // As a user whom the agents do not trust, but who can reach a program in root's checkout.
+        let mut setpriv = Command::new("setpriv");
+        setpriv.args(["--reuid", &NOBODY.to_string(), "--pdeathsig", "KILL"]);
+        setpriv.args(["--inh-caps", "+dac_read_search", "--ambient-caps", "+dac_read_search"]);
+        let process = Process::spawn(setpriv.arg("prometheus").args([
             "--web.listen-address=127.0.0.1:0",
             &format!("--config.file={}", files.write("prometheus.yml", config)),
             &format!("--storage.tsdb.path={}", files.path("data")),
@@ -184,11 +195,15 @@ fn every_panel_and_rule_has_data_from_two_agents() {
     let chain = start_chain("chain");
     let arguments = ["-F", "199", "--window", "500ms", "--watch", "work=^middle$"];
     let (backend, pid) = (StandIn::start("ok"), chain.pid());
-    let start = || Agent::start(&[&arguments[..], &["--otlp", &backend.url, "-p", &pid]].concat());
-    let (first, second) = (start(), start());
+    let start = |access: &[&str]| {
+        Agent::start(&[&arguments[..], access, &["--otlp", &backend.url, "-p", &pid]].concat())
+    };
+    let files = Scratch::new();
+    let first = start(&["--metrics-token-file", &files.write("token", TOKEN)]);
+    let second = start(&["--metrics-open-functions"]);
     let agents = [&first, &second];
     let prometheus = Prometheus::scraping(&agents);
-    prometheus.await_data(&format!("count(sum by (instance) (rate({CPU}[1m])) > 0) == 2"));
+    prometheus.await_data(&format!("count(sum by (instance) (rate({FUNCTIONS}[1m])) > 0) == 2"));
     chain.signal(libc::SIGSTOP);
 
     for name in ["fleet", "service", "agent"] {
@@ -236,7 +251,7 @@ fn counters_agree_with_the_cpu_time_that_the_kernel_charged() {
     let cgroup = Cgroup::new();
     let watches = ["--watch", "all=^main$", "--watch", "light=^light$"];
     let sampling = ["-F", "997", "--window", "500ms", "--cgroup", &cgroup.path];
-    let agent = Agent::start(&[&sampling[..], &watches].concat());
+    let agent = Agent::start(&[&sampling[..], &watches, &["--metrics-open-functions"]].concat());
     let prometheus = Prometheus::scraping(&[&agent]);
     let steal = Steal::from_now();
     let charged = run_in(&cgroup, "split", "30").stdout.trim().parse::<f64>().unwrap() / 1e9;

@@ -1,9 +1,12 @@
 //! Pushing, against a stand-in that holds each request to the rules of the real back ends.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use pilotlight::profile::{Event, FrameKind, Measure, Profile, SampleKey, Unit, Value};
 use pilotlight::store::Limits;
 
@@ -352,6 +355,28 @@ fn check_config_refuses_what_cannot_work_and_repeats_no_secret() {
         let refusal = run(host.command(arguments).arg("--check-config"));
         assert!(!refusal.assert_status(status).assert_explains(cause).stderr.contains(SECRET));
     }
+}
+
+#[test]
+fn a_password_arrives_byte_for_byte() {
+    const LATIN_1: &[u8] = b"caf\xe9\xa0";
+    let (host, files) = (Host::idle(), Scratch::new());
+    let sent = |variable: &[u8], file: &[u8]| {
+        let server = StandIn::start("ok");
+        let mut command = host.command(&["--pyroscope", &server.url, "--pyroscope-user", "me"]);
+        command.env("PILOTLIGHT_PYROSCOPE_PASSWORD", OsStr::from_bytes(variable));
+        if !file.is_empty() {
+            command.args(["--pyroscope-password-file", &files.write("password", file)]);
+        }
+        let _agent = Agent::launch(&mut command);
+        let mut push = wait::until_some("a request", || server.pushes().pop());
+        let header = push.headers.remove("authorization").unwrap();
+        BASE64_STANDARD.decode(header.strip_prefix("Basic ").unwrap()).unwrap()
+    };
+    let expected = [b"me:", LATIN_1].concat();
+    assert_eq!(sent(b"", &[LATIN_1, b"\n"].concat()), expected);
+    assert_eq!(sent(LATIN_1, b""), expected);
+    assert_eq!(sent(b"", "\u{feff}caf\u{e9}\r\n".as_bytes()), "me:caf\u{e9}".as_bytes());
 }
 
 #[test]

@@ -28,6 +28,7 @@ const BACKLOG_WINDOWS: u64 = 6 * 360;
 const MEBIBYTE: f64 = 1024.0 * 1024.0;
 
 /// Adds six hours to the first store: copies of its last window, and each tenth of the second's.
+/// They have no seals, so the agent rebuilds the store when it starts.
 const COPY_WINDOWS: &str = "
 import sqlite3, sys, time
 stores = [sqlite3.connect(folder + '/history.sqlite') for folder in sys.argv[2:]]
@@ -35,7 +36,7 @@ last = 'SELECT bytes, summary, stacks FROM blocks JOIN contents ON block = id WH
 windows, store, length = [it.execute(last).fetchone() for it in stores], stores[0], 10**10
 for age in range(int(sys.argv[1]), 0, -1):
     (size, *contents), start = windows[age % 10 == 0], time.time_ns() - age * length
-    row = 'INSERT INTO blocks VALUES (NULL, 0, ?, ?, ?, 0, NULL, 0, ?)'
+    row = 'INSERT INTO blocks VALUES (NULL, 0, ?, ?, ?, 0, NULL, 0, ?, 0)'
     block = store.execute(row, (start, start + length, length, size)).lastrowid
     store.execute('INSERT INTO contents VALUES (?, ?, ?)', (block, *contents))
     store.execute('INSERT INTO windows VALUES (NULL, ?)', (block,))

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, header};
 
 use crate::problem::{in_words, problem};
@@ -16,9 +17,10 @@ const MIN_SECRET_BYTES: usize = 4;
 const RESERVED: [&str; 4] =
     ["content-encoding", "content-length", "content-type", "transfer-encoding"];
 
+/// A password is bytes, in whatever encoding its server expects.
 pub enum Password {
     File(PathBuf),
-    Text(String),
+    Given(Vec<u8>),
 }
 
 #[derive(Default)]
@@ -51,9 +53,10 @@ impl Credentials {
         if let Some((user, password)) = &self.basic {
             let password = match password {
                 Password::File(path) => read_password(path)?,
-                Password::Text(text) => text.clone(),
+                Password::Given(bytes) => bytes.clone(),
             };
-            let value = format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")));
+            let pair = [user.as_bytes(), b":", &password].concat();
+            let value = format!("Basic {}", BASE64_STANDARD.encode(pair));
             map.insert(header::AUTHORIZATION, value.parse()?);
         }
         for value in map.values_mut() {
@@ -61,7 +64,7 @@ impl Credentials {
             let text = String::from_utf8_lossy(value.as_bytes());
             let token = text.rsplit(' ').next().unwrap_or_default();
             let decoded = BASE64_STANDARD.decode(token).unwrap_or_default();
-            let decoded = String::from_utf8(decoded).unwrap_or_default();
+            let decoded = String::from_utf8_lossy(&decoded);
             let password = decoded.split_once(':').unwrap_or_default().1;
             secrets.extend([&*text, token, password].map(String::from));
         }
@@ -87,25 +90,34 @@ fn unusable(path: &Path, cause: &str) -> anyhow::Error {
     )
 }
 
-fn read_text(path: &Path) -> Result<String> {
+/// The bytes as they are, unless a byte-order mark says that they are UTF-16.
+fn read_secret(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)
+        .map(|file| DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file))
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|error| unusable(path, &in_words(&error)))?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(unusable(path, "it is larger than 64 KiB"));
     }
-    let text = crate::format::input::decode_text(&bytes);
-    if text.trim().is_empty() {
+    if bytes.trim_ascii().is_empty() {
         return Err(unusable(path, "it is empty"));
     }
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(bytes)
 }
 
-fn read_password(path: &Path) -> Result<String> {
-    match read_text(path)?.trim() {
-        text if text.contains('\n') => Err(unusable(path, "a password is one line")),
-        text => Ok(text.into()),
+/// A header is ASCII, so one with any other byte is refused later.
+fn read_text(path: &Path) -> Result<String> {
+    Ok(String::from_utf8_lossy(&read_secret(path)?).replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// Basic authentication allows no control characters.
+fn read_password(path: &Path) -> Result<Vec<u8>> {
+    match read_secret(path)?.trim_ascii() {
+        bytes if bytes.iter().any(u8::is_ascii_control) => {
+            Err(unusable(path, "a password is one line, with no control characters"))
+        }
+        bytes => Ok(bytes.into()),
     }
 }
 

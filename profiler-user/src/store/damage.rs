@@ -1,0 +1,46 @@
+//! Tells damage, which only a rebuild mends, from failures that pass, such as a full disk.
+
+use std::fmt;
+
+use rusqlite::{Error, ErrorCode};
+
+#[derive(Debug)]
+struct Damage(String);
+
+impl fmt::Display for Damage {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Damage {}
+
+pub fn damage(what: impl Into<String>) -> anyhow::Error {
+    Damage(what.into()).into()
+}
+
+pub fn is_damage(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| cause.is::<Damage>() || cause.downcast_ref().is_some_and(is_unsound))
+}
+
+/// Our statements are valid and keep the constraints, so these come only from changed bytes.
+fn is_unsound(error: &Error) -> bool {
+    match error {
+        Error::SqliteFailure(failure, _) => matches!(
+            failure.code,
+            ErrorCode::DatabaseCorrupt
+                | ErrorCode::NotADatabase
+                | ErrorCode::ConstraintViolation
+                | ErrorCode::TypeMismatch
+                | ErrorCode::TooBig
+                | ErrorCode::Unknown
+        ),
+        Error::SqlInputError { .. }
+        | Error::InvalidColumnType(..)
+        | Error::IntegralValueOutOfRange(..)
+        | Error::FromSqlConversionFailure(..)
+        | Error::Utf8Error(..)
+        | Error::QueryReturnedNoRows => true,
+        _ => false,
+    }
+}
