@@ -11,6 +11,10 @@ use crate::capture::side_band::Fields;
 const READ_BYTES: usize = 256 << 10;
 /// Unpacked at a time, however well the data is compressed.
 const UNPACK_BYTES: usize = 128 << 10;
+/// What compressed records may unpack to: so much at first, and so much more for each packed byte.
+/// Snapshots of empty stacks pack best; and each real record has a time of its own, which takes room.
+const BYTES_ALLOWED: [u64; 2] = [64 << 20, 4000];
+const RECORDS_ALLOWED: [u64; 2] = [1 << 18, 2];
 
 pub struct Record<'a> {
     pub kind: u32,
@@ -31,6 +35,27 @@ pub struct Records {
     unpacked: Vec<u8>,
     /// How much of `unpacked` has been handed out.
     taken: usize,
+    totals: Unpacked,
+}
+
+#[derive(Default)]
+struct Unpacked {
+    packed_bytes: u64,
+    bytes: u64,
+    records: u64,
+}
+
+impl Unpacked {
+    fn add_record(&mut self, size: usize) -> io::Result<()> {
+        (self.bytes, self.records) = (self.bytes + size as u64, self.records + 1);
+        let allowed = |[at_first, per_byte]: [u64; 2]| at_first + per_byte * self.packed_bytes;
+        if self.bytes > allowed(BYTES_ALLOWED) || self.records > allowed(RECORDS_ALLOWED) {
+            return Err(io::Error::other(
+                "it unpacks to far more than a recording of its size can hold; record it again without -z",
+            ));
+        }
+        Ok(())
+    }
 }
 
 fn damaged() -> io::Error {
@@ -56,7 +81,16 @@ impl Records {
     pub fn new(source: Box<dyn Read>) -> Self {
         let (source, (current, unpacked)) =
             (BufReader::with_capacity(READ_BYTES, source), Default::default());
-        Self { source, current, packed: 0..0, decoder: None, has_output: false, unpacked, taken: 0 }
+        Self {
+            source,
+            current,
+            packed: 0..0,
+            decoder: None,
+            has_output: false,
+            unpacked,
+            taken: 0,
+            totals: Unpacked::default(),
+        }
     }
 
     /// Fails with `UnexpectedEof` or `InvalidData` where no more records can be told apart.
@@ -65,6 +99,7 @@ impl Records {
             let (start, rest) = (self.taken, &self.unpacked[self.taken..]);
             if let Some(size) = size_of_first(rest)?.filter(|&size| size <= rest.len()) {
                 self.taken += size;
+                self.totals.add_record(size)?;
                 return Ok(split(&self.unpacked[start..self.taken]));
             }
             if self.unpack()? {
@@ -121,6 +156,7 @@ impl Records {
         let mut output = OutBuffer::around_pos(&mut self.unpacked, kept);
         decoder.run(&mut input, &mut output).map_err(|_| damaged())?;
         self.packed.start += input.pos();
+        self.totals.packed_bytes += input.pos() as u64;
         self.has_output = self.unpacked.len() == self.unpacked.capacity();
         Ok(true)
     }
