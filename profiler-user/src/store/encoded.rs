@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::block;
 use super::database::PAGE_BYTES;
 use super::tier::{TIERS, WINDOWS};
-use crate::profile::{Filter, KeptLabels, Profile};
+use crate::profile::Profile;
 
 /// Which of a block's two profiles to read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +40,7 @@ impl Encoded {
                 return Ok(encoded);
             }
             nodes = nodes.min(4 * current.stack_count()) / 2;
-            pruned = Some(current.filtered(&Filter::keeping(KeptLabels::NotOfTasks)).pruned(nodes));
+            pruned = Some(current.reduced(nodes));
         }
     }
 
