@@ -2,6 +2,7 @@
 
 use core::ffi::c_void;
 
+use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
 use aya_ebpf::programs::{PerfEventContext, TracePointContext};
@@ -20,9 +21,16 @@ pub const SWITCH: u32 = 1;
 pub const TRACEPOINT: u32 = 2;
 pub const PROBE: u32 = 3;
 
-/// Hits of each event since its last sample.
 #[map]
-static HITS: PerCpuArray<u32> = PerCpuArray::with_max_entries(MAX_EVENTS as u32, 0);
+static ROUNDS: PerCpuArray<Round> = PerCpuArray::with_max_entries(MAX_EVENTS as u32, 0);
+
+/// Of an event that is sampled once in so many hits.
+#[repr(C)]
+struct Round {
+    hits: u32,
+    /// Drawn anew for each round, or work that repeats would always be sampled at the same step.
+    sampled_hit: u32,
+}
 
 /// `struct bpf_perf_event_data`. A probe's context is just its first field.
 #[repr(C)]
@@ -54,13 +62,29 @@ fn admitted(event: u8, period: u64) -> Option<u64> {
 }
 
 /// A timer or counter overflowed.
-#[inline(never)]
+#[inline(always)]
 pub fn overflow(context: *mut c_void, event: u8) {
+    on_overflow(context, event, every(event));
+}
+
+#[inline(always)]
+fn every(event: u8) -> u32 {
+    // SAFETY: the place is a field of a static.
+    unsafe { (&raw const crate::maps::CONFIG.every[usize::from(event)]).read_volatile() }
+}
+
+#[inline(never)]
+fn on_overflow(context: *mut c_void, event: u8, every: u32) {
     let ids = task::current_ids();
-    if !target::includes_current(ids.0) {
+    // An idle CPU does work only in interrupts, which have a stack of their own.
+    let is_wanted = target::includes_current(ids.0)
+        || target::includes_idle(ids.0)
+            && !task::is_on_own_stack(context_word!(context, registers.0[Registers::SP]));
+    if !is_wanted || !is_due(event, every) {
         return;
     }
-    let Some(period) = admitted(event, context_word!(context, period)) else { return };
+    let period = context_word!(context, period).wrapping_mul(every.into());
+    let Some(period) = admitted(event, period) else { return };
     let cause = Cause { area: OVERFLOW, event, flags: mode(context), period };
     Scratch::with(OVERFLOW, |scratch| {
         sample::begin(scratch, cause, Task::current(), ids);
@@ -88,14 +112,11 @@ fn push_interrupted_registers(context: *mut c_void, scratch: &mut Scratch) {
 /// A tracepoint or probe fired. It does so for every task, before perf applies a period.
 #[inline(always)]
 pub fn hit(context: *mut c_void, event: u8, area: u32) {
-    // SAFETY: the place is a field of a static.
-    let every =
-        unsafe { (&raw const crate::maps::CONFIG.every[usize::from(event)]).read_volatile() };
     on_hit(
         context,
         event,
         area,
-        every,
+        every(event),
         if area == PROBE { mode(context) } else { flag::IN_KERNEL },
     );
 }
@@ -103,7 +124,7 @@ pub fn hit(context: *mut c_void, event: u8, area: u32) {
 #[inline(never)]
 fn on_hit(context: *mut c_void, event: u8, area: u32, every: u32, flags: u8) {
     let ids = task::current_ids();
-    if !target::includes_current(ids.0) || !is_due(event, every) {
+    if !(target::includes_current(ids.0) || target::includes_idle(ids.0)) || !is_due(event, every) {
         return;
     }
     let Some(period) = admitted(event, every.into()) else { return };
@@ -116,10 +137,15 @@ fn on_hit(context: *mut c_void, event: u8, area: u32, every: u32, flags: u8) {
 
 #[inline(always)]
 fn is_due(event: u8, every: u32) -> bool {
-    HITS.get_ptr_mut(event.into()).is_some_and(|hits| {
-        // SAFETY: the value is this CPU's own.
-        let hits = unsafe { &mut *hits };
-        *hits = if *hits + 1 >= every { 0 } else { *hits + 1 };
-        *hits == 0
-    })
+    every <= 1
+        || ROUNDS.get_ptr_mut(event.into()).is_some_and(|round| {
+            // SAFETY: the value is this CPU's own, and the helper takes no arguments.
+            let (round, lot) = unsafe { (&mut *round, helpers::bpf_get_prandom_u32()) };
+            let hit = round.hits;
+            if hit == 0 {
+                round.sampled_hit = lot % every;
+            }
+            round.hits = if hit + 1 >= every { 0 } else { hit + 1 };
+            hit == round.sampled_hit
+        })
 }

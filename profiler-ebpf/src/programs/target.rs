@@ -10,6 +10,15 @@ pub fn includes_current(pid: u32) -> bool {
     follows_current(pid) && !crate::gate::excludes_current_cgroup()
 }
 
+/// Whether this is a CPU's idle task, and the whole host is profiled.
+#[inline(always)]
+pub fn includes_idle(pid: u32) -> bool {
+    pid == 0
+        && setting!(target) == target::ALL
+        && setting!(pid_namespace) == 0
+        && !crate::gate::excludes_current_cgroup()
+}
+
 /// A process that is excluded can move to a cgroup that is not, or start a child there.
 #[inline(always)]
 fn follows_current(pid: u32) -> bool {

@@ -139,16 +139,29 @@ pub fn current_ids() -> (u32, u32) {
     (task.leader().visible_id(), task.visible_id())
 }
 
+/// At the top of the current task's kernel stack.
+#[inline(always)]
+fn user_registers_address() -> u64 {
+    #[cfg(feature = "walk")]
+    // SAFETY: the second helper gets the pointer that it asks for from the first.
+    return unsafe { helpers::bpf_task_pt_regs(helpers::bpf_get_current_task_btf()) } as u64;
+    #[cfg(not(feature = "walk"))]
+    kernel_stack().wrapping_add(setting!(offsets.stack_registers).into())
+}
+
+#[inline(always)]
+fn kernel_stack() -> u64 {
+    read(Task::current().0, setting!(offsets.task_stack))
+}
+
+/// Whether a stack pointer is in the current task's kernel stack.
+#[inline(always)]
+pub fn is_on_own_stack(sp: u64) -> bool {
+    (kernel_stack()..=user_registers_address()).contains(&sp)
+}
+
 /// The registers that the current task had when it last entered the kernel.
 #[inline(always)]
 pub fn user_registers_into(registers: &mut Registers) {
-    #[cfg(feature = "walk")]
-    // SAFETY: the second helper gets the pointer that it asks for from the first.
-    let address = unsafe { helpers::bpf_task_pt_regs(helpers::bpf_get_current_task_btf()) } as u64;
-    #[cfg(not(feature = "walk"))]
-    let address = {
-        let stack: u64 = read(Task::current().0, setting!(offsets.task_stack));
-        stack.wrapping_add(setting!(offsets.stack_registers).into())
-    };
-    read_into(registers, address, 0);
+    read_into(registers, user_registers_address(), 0);
 }

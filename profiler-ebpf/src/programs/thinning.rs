@@ -1,6 +1,7 @@
 //! Lowers the rate of samples while the agent is over its budget. A sample that is taken carries
 //! the periods of those that were passed over, so totals stay exact.
 
+use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, PerCpuArray};
 use pilotlight_ebpf::config::{MAX_EVENTS, THINNING_SCALE};
@@ -13,7 +14,10 @@ static CARRIES: PerCpuArray<Carry> = PerCpuArray::with_max_entries(MAX_EVENTS as
 
 #[repr(C)]
 struct Carry {
-    credit: u64,
+    credit: i64,
+    /// The credit that the next sample must exceed. Were it fixed, work that takes turns could
+    /// have all of the samples or none.
+    bar: i64,
     period: u64,
 }
 
@@ -26,7 +30,13 @@ pub fn period_if_taken(event: u8, period: u64) -> Option<u64> {
     // SAFETY: the value is this CPU's own, and an event does not interrupt itself.
     let carry = unsafe { &mut *CARRIES.get_ptr_mut(event.into())? };
     carry.period += period;
-    carry.credit += THINNING_SCALE - THINNING.get(0)?;
-    carry.credit = carry.credit.checked_sub(THINNING_SCALE)?;
+    let passed_over = *THINNING.get(0)?;
+    carry.credit += THINNING_SCALE.wrapping_sub(passed_over) as i64;
+    if passed_over != 0 && carry.credit <= carry.bar {
+        return None;
+    }
+    carry.credit -= THINNING_SCALE as i64;
+    // SAFETY: the helper takes no arguments.
+    carry.bar = (u64::from(unsafe { helpers::bpf_get_prandom_u32() }) % THINNING_SCALE) as i64;
     Some(core::mem::take(&mut carry.period))
 }

@@ -56,6 +56,10 @@ impl Counter {
         self.is_software() && self.config <= perf::PERF_COUNT_SW_TASK_CLOCK.into()
     }
 
+    pub fn counts_occurrences(&self) -> bool {
+        self.is_software() && !self.is_clock()
+    }
+
     /// The scheduler reports its events with made-up registers.
     pub fn has_real_registers(&self) -> bool {
         !(self.is_software()
@@ -170,6 +174,16 @@ impl EventSpec {
         }
     }
 
+    /// One in how many hits BPF takes. It draws that one by lot, which the kernel's own period
+    /// cannot, but hardware counters and clocks would fire too often to leave it to BPF.
+    pub fn hits_per_sample(&self) -> u64 {
+        match (&self.source, self.rate) {
+            (Source::Counter(counter), _) if !counter.counts_occurrences() => 1,
+            (_, Rate::Every(count)) => count,
+            (_, Rate::Frequency(_)) => 1,
+        }
+    }
+
     /// How its samples are read.
     pub fn event(&self) -> Event {
         let is_clock = matches!(self.source, Source::Counter(counter) if counter.is_clock());
@@ -178,7 +192,7 @@ impl EventSpec {
             (_, Rate::Frequency(frequency)) if is_clock => {
                 (Unit::Nanoseconds, Measure::Samples, Event::cpu(frequency).period)
             }
-            (_, Rate::Frequency(_)) => (Unit::Count, Measure::Samples, 0),
+            (_, Rate::Frequency(_)) => (Unit::Count, Measure::Weight, 0),
             (_, Rate::Every(count)) => {
                 (if is_clock { Unit::Nanoseconds } else { Unit::Count }, Measure::Weight, count)
             }

@@ -3,6 +3,8 @@
 
 mod breakpoints;
 mod btf;
+mod cadence;
+mod clocks;
 mod cpus;
 pub mod event;
 mod perf_event;
@@ -22,7 +24,7 @@ use std::collections::BTreeMap;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use bytemuck::Pod;
@@ -40,6 +42,7 @@ use crate::counts::{Counts, Loss};
 use crate::format::stream::Extras;
 use crate::raw::{Body, Pid, Record};
 use crate::unwind::TableWriter;
+use clocks::Clocks;
 use event::{Counter, EventSpec, Rate, Source};
 use perf_ring::PerfRing;
 use programs::Programs;
@@ -145,6 +148,7 @@ pub struct Capture {
     programs: Programs,
     samples: SampleRing,
     cpus: BTreeMap<u32, Cpu>,
+    clocks: Clocks,
     /// Tracepoints and probes. They close before `resolved` removes the probes' definitions.
     hooks: Hooks,
     resolved: Vec<Resolved>,
@@ -170,6 +174,7 @@ impl Capture {
         let samples = SampleRing::new(programs.take_map("SAMPLES")?)?;
         let wakeups = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let mut capture = Self {
+            clocks: Clocks::of(&settings.events),
             settings,
             programs,
             samples,
@@ -216,6 +221,7 @@ impl Capture {
         self.wake_on(&side_band)?;
         let samplers =
             samplers::start_counters(cpu, &self.settings.events, &self.resolved, &self.programs)?;
+        self.clocks.started_on(cpu);
         self.cpus.insert(cpu, Cpu { side_band, samplers, enabled_ns: None });
         Ok(())
     }
@@ -284,15 +290,25 @@ impl Capture {
     }
 
     /// Sleeps until a process does something, the sample ring fills, or `timeout` passes.
-    pub fn wait(&self, timeout: Duration) {
-        let mut ready = [MaybeUninit::uninit(); 64];
-        let _ = epoll::wait(&self.wakeups, &mut ready, timeout.try_into().ok().as_ref());
+    pub fn wait(&mut self, timeout: Duration) {
+        let (mut ready, deadline) = ([MaybeUninit::uninit(); 64], Instant::now() + timeout);
+        loop {
+            let left = deadline.saturating_duration_since(Instant::now());
+            let nap = left.min(self.clocks.until_due());
+            let woken = epoll::wait(&self.wakeups, &mut ready, nap.try_into().ok().as_ref());
+            let is_over = nap == left || !woken.is_ok_and(|(events, _)| events.is_empty());
+            self.clocks.vary(|cpu| Some(&self.cpus.get(&cpu)?.samplers));
+            if is_over {
+                return;
+            }
+        }
     }
 
     /// Empties the rings. Samples go first, so that the mappings of each one come with it or before.
     pub fn drain(&mut self, records: &mut Vec<Record>) {
         records.append(&mut self.own_records);
         self.samples.drain(records, &self.counts);
+        self.clocks.weigh(records);
         // A process that was moved into the cgroup makes itself known by a sample.
         if let (Some(marks), Some(_)) = (&self.marks, &self.cgroup) {
             let sampled = records.iter().filter_map(|record| {

@@ -107,14 +107,14 @@ pub fn open_counter(name: &str, counter: Counter, rate: Rate, scope: Scope) -> i
     let mut attributes = attributes(counter.kind, counter.config);
     let (Rate::Frequency(number) | Rate::Every(number)) = rate;
     attributes.set_freq(matches!(rate, Rate::Frequency(_)).into());
-    attributes.sample_period = number;
+    // BPF then picks one in so many.
+    let takes_all = counter.counts_occurrences() && matches!(rate, Rate::Every(_));
+    attributes.sample_period = if takes_all { 1 } else { number };
     attributes.read_format = perf::PERF_FORMAT_TOTAL_TIME_ENABLED.into();
     attributes.set_disabled(1);
     attributes.set_exclude_user(counter.excludes_user.into());
     attributes.set_exclude_kernel(counter.excludes_kernel.into());
     attributes.set_exclude_hv((counter.excludes_user || counter.excludes_kernel).into());
-    // Some PMUs refuse this bit; BPF passes over the idle task in any case.
-    attributes.set_exclude_idle(counter.is_clock().into());
     attributes.set_precise_ip(counter.precise.into());
     if counter.precise > 0 {
         // Otherwise the kernel refuses a program that calls `bpf_get_stack`.
@@ -181,6 +181,16 @@ pub fn attach(event: &OwnedFd, program: BorrowedFd) -> io::Result<()> {
 pub fn enable(event: &OwnedFd) -> io::Result<()> {
     // SAFETY: the descriptor is open, and the request takes a plain integer.
     (unsafe { ioctls::ENABLE(event.as_raw_fd(), 0) } >= 0)
+        .then_some(())
+        .ok_or_else(io::Error::last_os_error)
+}
+
+/// Starts a clock's timer afresh, with another period.
+pub fn set_period(clock: &OwnedFd, period_ns: u64) -> io::Result<()> {
+    // SAFETY: the descriptor is open, and the request reads one word at the address that it is given.
+    (unsafe {
+        ioctls::PERIOD(clock.as_raw_fd(), (&raw const period_ns).expose_provenance() as u64)
+    } >= 0)
         .then_some(())
         .ok_or_else(io::Error::last_os_error)
 }

@@ -14,7 +14,7 @@ use pilotlight_ebpf::config::{Config, OffCpuConfig, THINNING_SCALE, target, unwi
 use pilotlight_ebpf::record::{MAX_USER_FRAMES, PAGE_BYTES};
 use pilotlight_ebpf::table::Block;
 
-use super::event::{Rate, Source};
+use super::event::Source;
 use super::table_maps::{Plain, TableMaps};
 use super::{Marks, Settings, Target, Unwind, btf};
 use crate::arch::{COPYING_OBJECT, WALKING_OBJECT, address_bits};
@@ -285,10 +285,7 @@ fn config(settings: &Settings, uses_tables: bool) -> Result<Config> {
         user_registers: (settings.extras.user_registers || settings.extras.stack_bytes > 0).into(),
         stack_bytes: settings.extras.stack_bytes,
         every: std::array::from_fn(|index| {
-            match settings.events.get(index).map(|event| event.rate) {
-                Some(Rate::Every(count)) => count as u32,
-                _ => 1,
-            }
+            settings.events.get(index).map_or(1, |event| event.hits_per_sample() as u32)
         }),
         off_cpu: OffCpuConfig {
             event: settings.off_cpu_event().unwrap_or(0).into(),

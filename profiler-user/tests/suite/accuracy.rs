@@ -1,5 +1,6 @@
 //! The counts mean CPU time.
 
+mod periodic;
 mod weights;
 
 use crate::support::record::{HERTZ, Recorded, record};

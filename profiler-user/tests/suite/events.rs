@@ -143,7 +143,7 @@ fn count_takes_every_nth_event_and_weighs_it() {
         let recorded = record(&["-e", event, "-c", "10", "--", &workload("calls"), "once"]);
         let (samples, profile) = (recorded.stat("samples"), &recorded.profile);
         // Each CPU that the workload ran on may be left with part of a period.
-        assert!(samples <= 100 && samples + cpus > 100, "{samples} samples of {event}");
+        assert!(samples.abs_diff(100) < cpus, "{samples} samples of {event}");
         assert_eq!(profile.total(), 10 * samples);
         assert!(profile.count(|stack| stack.is(OFTEN)).abs_diff(700) < 10 * cpus, "{profile}");
     }

@@ -35,6 +35,7 @@ const RECIPES: &[(&str, &str, &str)] = &[
         "-fno-omit-frame-pointer -fno-asynchronous-unwind-tables -fno-unwind-tables",
     ),
     ("clock", "clock.c", ""),
+    ("datagrams", "datagrams.c", ""),
     ("deep", "deep.c", ""),
     ("family", "family.c", "-pthread"),
     ("faults", "faults.c", ""),
@@ -51,6 +52,7 @@ const RECIPES: &[(&str, &str, &str)] = &[
     ("maze", "maze.c", "-fno-omit-frame-pointer"),
     ("naps", "naps.c", ""),
     ("pest", "pest.c", ""),
+    ("periodic", "periodic.c", ""),
     ("pingpong", "pingpong.c", "-pthread"),
     ("plugin.so", "plugin.c", "-g -shared -fPIC"),
     ("reads", "reads.c", ""),
@@ -59,6 +61,7 @@ const RECIPES: &[(&str, &str, &str)] = &[
     ("split", "split.c", ""),
     ("stages", "stages.c", ""),
     ("steps", "steps.c", "-pthread"),
+    ("turns", "turns.c", ""),
     ("wide", "wide.c", ""),
 ];
 

@@ -1,0 +1,104 @@
+//! Sampling falls in step with nothing, and misses no work.
+
+use std::time::Duration;
+
+use crate::support::agent::Agent;
+use crate::support::folded::Profile;
+use crate::support::http::encoded;
+use crate::support::process::Process;
+use crate::support::record::record;
+use crate::support::wait;
+use crate::support::workload::{start, workload};
+
+const AGENT_HERTZ: f64 = 19.0;
+
+/// The scheduler's own count, which is exact.
+fn cpu_seconds(process: &Process) -> f64 {
+    let text = std::fs::read_to_string(format!("/proc/{}/schedstat", process.pid())).unwrap();
+    text.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9
+}
+
+/// Each job is its period in nanoseconds and its work in microseconds. Returns by how many standard
+/// deviations the default agent is off for each.
+fn errors(jobs: &[[&str; 2]], length: Duration) -> Vec<f64> {
+    let processes: Vec<_> = jobs.iter().map(|job| start("periodic", job)).collect();
+    processes.iter().for_each(|process| process.signal(libc::SIGSTOP));
+    let pids: Vec<_> = processes.iter().map(Process::pid).collect();
+    let agent = Agent::start(&["-p", &pids.join(",")]);
+    let before: Vec<_> = processes.iter().map(cpu_seconds).collect();
+    processes.iter().for_each(|process| process.signal(libc::SIGCONT));
+    std::thread::sleep(length);
+    processes.iter().for_each(|process| process.signal(libc::SIGSTOP));
+    let stopped = jiff::Timestamp::now();
+    wait::until("the agent to name what it has sampled", || {
+        let until = agent.get("/api/v1/profile").header("pilotlight-until").map(str::parse);
+        until.is_some_and(|until: Result<jiff::Timestamp, _>| until.unwrap() > stopped)
+    });
+    let error = |((process, before), job): ((&Process, f64), _)| {
+        let matchers = encoded(&format!("pid=\"{}\"", process.pid()));
+        let answer = agent.get(&format!("/api/v1/profile?match={matchers}"));
+        let samples = Profile::parse(&answer.text()).total() as f64;
+        let expected = (cpu_seconds(process) - before) * AGENT_HERTZ;
+        let error = (samples - expected) / expected.sqrt();
+        println!("{job:?}: {samples} samples of {expected:.1}, {error:+.1} standard deviations");
+        error
+    };
+    processes.iter().zip(before).zip(jobs).map(error).collect()
+}
+
+/// A fixed timer gives this job no samples or five times too many: over six deviations either way.
+#[test]
+fn job_with_the_period_of_the_sampling_clock_gets_its_share() {
+    let errors = errors(&[["52631578", "10500"]], Duration::from_secs(12));
+    assert!(errors[0].abs() < 4.5, "{errors:?}");
+}
+
+#[test]
+fn every_tenth_event_is_not_always_the_same_of_two_that_take_turns() {
+    for event in ["page-faults", "syscalls:sys_enter_madvise"] {
+        let profile = record(&["-e", event, "-c", "10", "--", &workload("turns"), "10000"]).profile;
+        for name in ["first", "second"] {
+            let events = profile.count(|stack| stack.has(name));
+            assert!((8800..11_200).contains(&events), "{event}: {name} has {events} of 10,000");
+        }
+    }
+}
+
+mod thorough {
+    use super::*;
+
+    #[test]
+    #[ignore = "takes minutes"]
+    fn jobs_of_four_periods_are_within_three_standard_deviations() {
+        let jobs = [
+            ["10000000", "300"],
+            ["100000000", "1500"],
+            ["52631578", "1500"],
+            ["1000000000", "12000"],
+        ];
+        let errors = errors(&jobs, Duration::from_secs(120));
+        assert!(errors.iter().all(|error| error.abs() < 3.0), "{errors:?}");
+    }
+}
+
+mod guest {
+    use super::*;
+    use crate::guest::require_guest;
+
+    #[test]
+    #[ignore = "runs in the guest"]
+    fn softirq_on_an_idle_cpu_is_sampled_and_idling_is_not() {
+        const STEERING: &str = "/sys/class/net/lo/queues/rx-0/rps_cpus";
+        require_guest();
+        // The second CPU then receives all that the first sends.
+        std::fs::write(STEERING, "2").unwrap();
+        let sender = start("datagrams", &[]);
+        let profile = record(&["-a", "-F", "199", "-d", "4s"]).profile;
+        drop(sender);
+        std::fs::write(STEERING, "0").unwrap();
+        let idle = profile.only(|stack| stack.process.starts_with("swapper"));
+        let under = |name: &str| idle.count(|stack| stack.kernel.iter().any(|frame| frame == name));
+        assert!(under("net_rx_action") >= 10, "{idle}");
+        assert!(2 * under("__do_softirq").max(under("handle_softirqs")) > idle.total(), "{idle}");
+    }
+}
