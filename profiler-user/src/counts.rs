@@ -52,6 +52,7 @@ reasons! {
         ScratchBusy = "scratch_busy", "another probe was preempted on the same CPU";
         UnwindBacklog = "unwind_backlog", "unwinding fell behind; lower -F";
         SymbolBacklog = "symbol_backlog", "naming frames fell behind; lower -F or use --no-inline";
+        StalledRead = "stalled_read", "its process held up a read of its memory";
         TooManyWaits = "too_many_waits", "more than 32,768 threads were waiting at once";
         Storage = "storage", "history could not be written; free some disk space";
     }

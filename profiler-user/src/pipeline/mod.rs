@@ -7,7 +7,9 @@ pub mod naming;
 pub mod off_cpu;
 mod pace;
 mod queue;
+mod relief;
 pub mod unwinding;
+mod walk;
 mod windows;
 
 use std::sync::Arc;
@@ -124,9 +126,9 @@ impl Pipeline {
             spawn("drain", move || {
                 drain::run(capture, poll, &is_stopped, &to_unwinding, &drain_counts)
             })?,
-            spawn("unwind", move || {
+            spawn("relief", move || {
                 unwinding.read_running(&already_running);
-                unwinding.run(from_drain, &to_naming);
+                relief::run(unwinding, from_drain, to_naming);
             })?,
         ];
         let naming = spawn("name", move || {

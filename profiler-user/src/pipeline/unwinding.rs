@@ -7,16 +7,19 @@ use foldhash::HashMap;
 
 use super::drain::Batch;
 use super::off_cpu::{self, Waits};
-use super::queue::{Receiver, Sender};
-use super::windows::Message;
+use super::walk::{Walk, Walked};
 use crate::address::KernelAddress;
 use crate::clock::{SECOND_NS, monotonic_ns};
 use crate::counts::{Counts, Loss, Truncation};
 use crate::format::stream::RawParts;
-use crate::process::{AddressSpace, Code, Gate, Labels, Mapping, Processes};
+use crate::process::{Code, Gate, Labels, Mapping, Processes};
 use crate::raw::{Body, Ending, KernelChange, Pid, Record, Region, Sample, Subject};
-use crate::runtime::{Memory, Overlay, Runtimes};
+use crate::runtime::{Overlay, Runtimes, Suspect};
 use crate::unwind::{BinarySet, Place, SpaceAt, Tables, Unwinder, UserStack};
+
+/// The caches of all runtimes get this part of the memory budget, or without one these bytes.
+const RUNTIMES_PART: u64 = 8;
+const RUNTIMES_BYTES: u64 = 128 << 20;
 
 /// A whole stack that has no names yet.
 #[derive(Clone)]
@@ -47,12 +50,31 @@ pub struct UnwoundBatch {
     pub complete_until_ns: u64,
 }
 
+impl UnwoundBatch {
+    pub fn bytes(&self) -> usize {
+        let bytes = |item: &Item| match item {
+            Item::Sample(sample) => {
+                let raw = sample.raw.as_ref().map_or(0, |raw| 512 + raw.stack.bytes());
+                let overlays: usize = sample.overlays.iter().map(Overlay::bytes).sum();
+                raw + overlays + 16 * (sample.kernel.len() + sample.user.places.len())
+            }
+            Item::Kernel(_) => 0,
+        };
+        self.items.iter().map(|item| size_of::<Item>() + bytes(item)).sum()
+    }
+}
+
 pub struct Unwinding {
     processes: Processes,
-    unwinder: Unwinder,
+    /// Absent while a walk has it.
+    unwinder: Option<Box<Unwinder>>,
     tables: Option<Tables>,
     /// Records that wait for earlier ones, each mapping with its file.
     waiting: Vec<(Record, Option<Code>)>,
+    /// The rest of the batch that has begun, what it has given so far, and whether that has room.
+    due: std::vec::IntoIter<(Record, Option<Code>)>,
+    out: UnwoundBatch,
+    has_room: bool,
     before_exec: Option<Pid>,
     next_sweep_ns: u64,
     sheddings: u64,
@@ -72,9 +94,12 @@ impl Unwinding {
     ) -> Self {
         Self {
             processes,
-            unwinder: Unwinder::default(),
+            unwinder: None,
             tables,
             waiting: Vec::new(),
+            due: Default::default(),
+            out: UnwoundBatch::default(),
+            has_room: true,
             before_exec: launched,
             next_sweep_ns: 0,
             sheddings: 0,
@@ -113,56 +138,41 @@ impl Unwinding {
         }
     }
 
-    pub fn run(&mut self, batches: Receiver<Batch>, next: &Sender<Message>) {
-        let send = |unwound: UnwoundBatch| {
-            let bytes = |item: &Item| match item {
-                Item::Sample(sample) => {
-                    let raw = sample.raw.as_ref().map_or(0, |raw| 512 + raw.stack.bytes());
-                    let overlays: usize = sample.overlays.iter().map(Overlay::bytes).sum();
-                    raw + overlays + 16 * (sample.kernel.len() + sample.user.places.len())
-                }
-                Item::Kernel(_) => 0,
-            };
-            let bytes = unwound.items.iter().map(|item| size_of::<Item>() + bytes(item)).sum();
-            next.send(Message::Batch(unwound), bytes);
-        };
-        // A batch with no samples only moves the next stage's clock.
-        const CLOCK_STEP_NS: u64 = 50_000_000;
-        let (mut complete_until_ns, mut sent_until_ns) = (0, 0);
-        for batch in batches {
-            complete_until_ns = batch.complete_until_ns;
-            let unwound = self.take(batch, next.fullness() < 1.0);
-            if !unwound.items.is_empty() || complete_until_ns >= sent_until_ns + CLOCK_STEP_NS {
-                sent_until_ns = complete_until_ns;
-                send(unwound);
-            }
+    /// A whole batch, on the caller's thread.
+    pub fn take(&mut self, batch: Batch, has_room: bool) -> UnwoundBatch {
+        self.begin(batch, has_room);
+        while let Some(walk) = self.next_walk() {
+            self.complete(walk.run());
         }
-        let mut last = UnwoundBatch { complete_until_ns, ..UnwoundBatch::default() };
-        self.waits.iter_mut().for_each(|waits| waits.count_unfinished(true, &mut last));
-        send(last);
+        self.end()
     }
 
     /// Without `has_room` in the next stage, samples are counted as lost.
-    pub fn take(
+    pub(super) fn begin(
         &mut self,
         Batch { mut records, complete_until_ns }: Batch,
         has_room: bool,
-    ) -> UnwoundBatch {
+    ) {
         self.gate.iter_mut().for_each(|gate| gate.filter(&mut records));
         self.open_files(records);
         self.waiting.sort_by_key(|(record, _)| record.time_ns);
         let later = self.waiting.split_off(
             self.waiting.partition_point(|(record, _)| record.time_ns <= complete_until_ns),
         );
-        let mut out = UnwoundBatch { complete_until_ns, ..UnwoundBatch::default() };
-        for (Record { time_ns, body }, code) in std::mem::replace(&mut self.waiting, later) {
+        self.due = std::mem::replace(&mut self.waiting, later).into_iter();
+        (self.out.complete_until_ns, self.has_room) = (complete_until_ns, has_room);
+    }
+
+    /// Replays the batch up to its next sample.
+    pub(super) fn next_walk(&mut self) -> Option<Walk> {
+        while let Some((Record { time_ns, body }, code)) = self.due.next() {
             match body {
                 Body::Sample(sample) if self.before_exec == Some(sample.subject.pid) => {
                     self.counts.before_exec.add(1)
                 }
-                Body::Sample(_) if !has_room => self.counts.lost(Loss::SymbolBacklog).add(1),
-                Body::Sample(sample) => self.sample(*sample, time_ns, &mut out),
-                Body::Woke(subject) => self.woke(*subject, time_ns, &mut out),
+                Body::Sample(_) if !self.has_room => self.counts.lost(Loss::SymbolBacklog).add(1),
+                Body::Sample(sample) => return Some(self.prepare(*sample, time_ns)),
+                Body::Woke(subject) => self.woke(*subject, time_ns),
                 Body::Mapped { pid, tid, region } => {
                     self.map(pid, tid, &region, code.unwrap_or(Code::Anonymous), time_ns)
                 }
@@ -177,10 +187,7 @@ impl Unwinding {
                 Body::Forked { parent, parent_tid, child } => {
                     self.processes.fork(parent, parent_tid, child);
                     self.retire();
-                    let process = self.processes.known_or_read(child, child);
-                    self.runtimes
-                        .iter_mut()
-                        .for_each(|runtimes| runtimes.forked(parent, child, process));
+                    self.runtimes.iter_mut().for_each(|runtimes| runtimes.forked(parent, child));
                 }
                 Body::ThreadEnded { pid, tid } => {
                     self.processes.thread_ended(pid, tid);
@@ -193,18 +200,24 @@ impl Unwinding {
                     self.processes.gap();
                     self.waits.iter_mut().filter(|_| time_ns == 0).for_each(Waits::forget_all);
                 }
-                Body::Kernel(change) => out.items.push(Item::Kernel(change)),
+                Body::Kernel(change) => self.out.items.push(Item::Kernel(change)),
             }
             self.retire();
         }
-        self.waits
-            .iter_mut()
-            .filter(|_| has_room)
-            .for_each(|waits| waits.count_unfinished(false, &mut out));
+        None
+    }
+
+    pub(super) fn end(&mut self) -> UnwoundBatch {
+        let complete_until_ns = self.out.complete_until_ns;
+        let fresh = UnwoundBatch { complete_until_ns, ..UnwoundBatch::default() };
+        let mut out = std::mem::replace(&mut self.out, fresh);
+        if self.has_room {
+            self.waits.iter_mut().for_each(|waits| waits.count_unfinished(false, &mut out));
+        }
         if monotonic_ns() >= self.next_sweep_ns {
             if self.counts.budget.sheddings.has_changed(&mut self.sheddings) {
-                self.unwinder = Unwinder::default();
-                self.runtimes.iter_mut().for_each(Runtimes::forget_all);
+                self.unwinder = None;
+                self.runtimes.iter_mut().for_each(Runtimes::drop_caches);
             }
             self.processes.sweep(complete_until_ns, &self.counts);
             self.retire();
@@ -213,31 +226,50 @@ impl Unwinding {
         out
     }
 
-    fn sample(&mut self, sample: Sample, time_ns: u64, out: &mut UnwoundBatch) {
-        if self.waits.as_ref().is_none_or(|waits| waits.event() != sample.subject.event) {
-            let unwound = self.unwind(sample, time_ns, &mut out.binaries);
-            return out.items.push(Item::Sample(unwound));
-        }
-        let mut binaries = BinarySet::default();
-        let unwound = self.unwind(sample, time_ns, &mut binaries);
-        if let Some(waits) = &mut self.waits {
-            waits.begin(unwound, binaries, &self.counts);
+    pub(super) fn last_batch(&mut self) -> UnwoundBatch {
+        let mut last = std::mem::take(&mut self.out);
+        self.waits.iter_mut().for_each(|waits| waits.count_unfinished(true, &mut last));
+        last
+    }
+
+    pub(super) fn complete(&mut self, walked: Walked) {
+        let (unwound, binaries) = self.conclude(walked);
+        match &mut self.waits {
+            Some(waits) if waits.event() == unwound.subject.event => {
+                waits.begin(unwound, binaries, &self.counts)
+            }
+            _ => {
+                self.out.binaries.extend(binaries);
+                self.out.items.push(Item::Sample(unwound));
+            }
         }
     }
 
-    fn woke(&mut self, subject: Subject, time_ns: u64, out: &mut UnwoundBatch) {
+    /// For a walk that will not be completed.
+    pub(super) fn give_up_on(&mut self, suspect: Arc<Suspect>) {
+        log::warn!(
+            "process {} holds up a read of its memory; its runtime's frames go unnamed until it answers",
+            suspect.pid
+        );
+        self.counts.lost(Loss::StalledRead).add(1);
+        if let Some(runtimes) = &mut self.runtimes {
+            runtimes.write_off(suspect);
+        }
+    }
+
+    fn woke(&mut self, subject: Subject, time_ns: u64) {
         let Some(waits) = &mut self.waits else { return };
         if subject.period == 0 {
-            return waits.end(subject.tid, time_ns, out);
+            return waits.end(subject.tid, time_ns, &mut self.out);
         }
         waits.forget(subject.tid);
         if subject.period >= waits.min_ns() {
-            let mut unwound =
-                self.unwind(Sample { subject, ..Sample::default() }, time_ns, &mut out.binaries);
+            let walked = self.prepare(Sample { subject, ..Sample::default() }, time_ns).run();
+            let (mut unwound, _) = self.conclude(walked);
             unwound.user.truncation = Some(Truncation::WaitNotSampled);
             self.counts.truncated(Truncation::WaitNotSampled).add(1);
             self.counts.taken_otherwise.add(1);
-            out.items.push(Item::Sample(unwound));
+            self.out.items.push(Item::Sample(unwound));
         }
     }
 
@@ -292,48 +324,49 @@ impl Unwinding {
         }
     }
 
-    fn unwind(&mut self, mut sample: Sample, time_ns: u64, binaries: &mut BinarySet) -> Unwound {
-        let (gate, mut unread) =
-            (self.gate.as_mut().filter(|_| sample.ending == Ending::Withheld), Default::default());
-        let labels = gate.map(|gate| gate.labels(&sample.subject));
-        let (process, is_trusted) = match labels {
-            Some(_) => (&mut unread, false),
-            None => self.processes.of_sample(&sample, time_ns),
-        };
-        let mut runtime =
-            self.runtimes.as_mut().filter(|_| is_trusted && sample.run.is_some()).and_then(
-                |runtimes| {
-                    runtimes.sampled(sample.subject.pid, process);
-                    runtimes.of(sample.subject.pid)
-                },
-            );
-        let unknown;
-        let space = if is_trusted {
-            &process.space
-        } else {
-            unknown = AddressSpace::default();
-            &unknown
-        };
-        let space = SpaceAt { space, time_ns };
+    fn prepare(&mut self, sample: Sample, time_ns: u64) -> Walk {
+        let unwinder = self.unwinder.take().unwrap_or_default();
+        let mut walk = Walk { sample, time_ns, space: None, withheld: None, unwinder, loan: None };
+        let subject = &walk.sample.subject;
+        if let (Some(gate), Ending::Withheld) = (&mut self.gate, walk.sample.ending) {
+            walk.withheld = Some(gate.labels(subject));
+            return walk;
+        }
+        let (process, is_trusted) = self.processes.of_sample(&walk.sample, time_ns);
+        walk.space = is_trusted.then(|| process.space.clone());
+        // An `exec` that went unreported has only now ended the last run.
+        self.retire();
+        if let (Some(runtimes), Some(run), true) = (&mut self.runtimes, walk.sample.run, is_trusted)
+        {
+            let process = self.processes.known_or_read(subject.pid, subject.tid);
+            // Until now, the kernel may have been taught to follow frame pointers through its code.
+            if runtimes.sampled(subject.pid, process) {
+                self.tables.iter_mut().for_each(|tables| tables.forget_process(run));
+            }
+            walk.loan = runtimes.lend(subject);
+        }
+        walk
+    }
+
+    fn conclude(&mut self, walked: Walked) -> (Unwound, BinarySet) {
+        let Walked { walk, user, overlays, binaries, has_stepper } = walked;
+        let Walk { sample, time_ns, space, withheld, unwinder, loan } = walk;
+        self.unwinder = Some(unwinder);
+        if let Some((runtimes, loan)) = self.runtimes.as_mut().zip(loan) {
+            let limit_bytes = match self.counts.budget.memory_bytes.get() {
+                0 => RUNTIMES_BYTES,
+                budget => budget / RUNTIMES_PART,
+            };
+            runtimes.take_back(loan, limit_bytes as usize);
+        }
+        let Subject { pid, tid, .. } = sample.subject;
+        let process = withheld.is_none().then(|| self.processes.known_or_read(pid, tid));
         let needs_user_space = matches!(sample.ending, Ending::Resume { .. });
-        let stepper = runtime.as_mut().and_then(|runtime| runtime.stepper());
-        let has_stepper = stepper.is_some();
-        let user = self.unwinder.unwind(&mut sample, space, stepper, binaries);
-
-        let overlays = runtime.map_or_else(Vec::new, |runtime| {
-            runtime.overlays(
-                &sample,
-                &user.places,
-                user.truncation.is_none(),
-                Memory::of(&sample.subject),
-            )
-        });
-
-        if let (Some(tables), Some(run), true) =
-            (&mut self.tables, sample.run, is_trusted && !process.is_ending())
+        if let (Some(tables), Some(run), Some(space)) = (&mut self.tables, sample.run, &space)
+            && process.as_ref().is_some_and(|process| !process.is_ending())
         {
             if needs_user_space {
-                tables.teach(run, &sample.user, space, has_stepper);
+                tables.teach(run, &sample.user, SpaceAt { space, time_ns }, has_stepper);
             } else {
                 tables.touch(run, &user.places, time_ns);
             }
@@ -360,7 +393,7 @@ impl Unwinding {
             let Sample { interrupted_registers, user_registers, .. } = sample;
             Box::new(RawParts {
                 user: sample.user,
-                space: space.space.clone(),
+                space: space.unwrap_or_default(),
                 interrupted_registers,
                 user_registers,
                 stack: sample.stack,
@@ -369,18 +402,19 @@ impl Unwinding {
         // A recording's PIDs are not this host's, and its samples have no run.
         let has_generated_code = sample.run.is_some()
             && user.places.iter().any(|place| matches!(place, Place::Anonymous(_)));
-        Unwound {
+        let unwound = Unwound {
             jit_file: has_generated_code
-                .then(|| process.jit_file(&sample.subject, time_ns))
+                .then(|| process?.jit_file(&sample.subject, time_ns))
                 .flatten(),
             raw,
             time_ns,
             subject: sample.subject,
-            labels: labels.unwrap_or_else(|| self.processes.labels(&sample.subject, time_ns)),
+            labels: withheld.unwrap_or_else(|| self.processes.labels(&sample.subject, time_ns)),
             kernel: sample.kernel,
             foreign: sample.foreign,
             user,
             overlays,
-        }
+        };
+        (unwound, binaries)
     }
 }

@@ -2,18 +2,20 @@
 
 use std::ops::Range;
 
-use object::read::elf::{ElfFile64, GnuHashTable, Sym, VersionTable};
+use object::read::elf::{ElfFile64, GnuHashTable, Sym, SymbolTable, VersionTable};
 use object::{Endianness, elf};
 
 use crate::address::ElfAddress;
 use crate::binary::{BinaryId, Contents, Layout};
+
+type Header = elf::FileHeader64<Endianness>;
 
 pub struct Image<'a> {
     pub id: BinaryId,
     pub contents: &'a Contents,
     pub layout: &'a Layout,
     pub elf: ElfFile64<'a, Endianness>,
-    hashes: Option<GnuHashTable<'a, elf::FileHeader64<Endianness>>>,
+    hashes: Option<GnuHashTable<'a, Header>>,
 }
 
 impl<'a> Image<'a> {
@@ -26,29 +28,35 @@ impl<'a> Image<'a> {
 
     /// Where an exported symbol is. A static program exports nothing, so its full table is searched.
     pub fn symbol(&self, name: &str) -> Option<Range<ElfAddress>> {
-        const MAX_SEARCHED: usize = 100_000;
-        let (endian, name) = (self.elf.endian(), name.as_bytes());
         let exports = self.elf.elf_dynamic_symbol_table();
-        let table = if exports.len() > 1 { exports } else { self.elf.elf_symbol_table() };
-        let symbol = match &self.hashes {
-            Some(hashes) if exports.len() > 1 => {
-                hashes
-                    .find(
-                        endian,
-                        name,
-                        elf::gnu_hash(name),
-                        None,
-                        exports,
-                        &VersionTable::default(),
-                    )?
-                    .1
-            }
-            _ => table
-                .iter()
-                .take(MAX_SEARCHED)
-                .find(|symbol| table.symbol_name(endian, symbol) == Ok(name))?,
+        if exports.len() <= 1 {
+            return self.local_symbol(name);
+        }
+        let Some(hashes) = &self.hashes else { return self.search(exports, name) };
+        let (endian, name, versions) =
+            (self.elf.endian(), name.as_bytes(), VersionTable::default());
+        self.extent(hashes.find(endian, name, elf::gnu_hash(name), None, exports, &versions)?.1)
+    }
+
+    /// From the full table, which stripping removes.
+    pub fn local_symbol(&self, name: &str) -> Option<Range<ElfAddress>> {
+        self.search(self.elf.elf_symbol_table(), name)
+    }
+
+    fn search(&self, table: &SymbolTable<'a, Header>, name: &str) -> Option<Range<ElfAddress>> {
+        const MAX_SEARCHED: usize = 100_000;
+        let is_it = |symbol: &elf::Sym64<Endianness>| {
+            table.symbol_name(self.elf.endian(), symbol) == Ok(name.as_bytes())
         };
-        let start = Some(symbol.st_value(endian)).filter(|_| !symbol.is_undefined(endian))?;
+        self.extent(table.iter().take(MAX_SEARCHED).find(|symbol| is_it(symbol))?)
+    }
+
+    fn extent(&self, symbol: &elf::Sym64<Endianness>) -> Option<Range<ElfAddress>> {
+        let endian = self.elf.endian();
+        if symbol.is_undefined(endian) {
+            return None;
+        }
+        let start = symbol.st_value(endian);
         Some(ElfAddress(start)..ElfAddress(start.checked_add(symbol.st_size(endian))?))
     }
 

@@ -7,15 +7,17 @@ mod hotspot;
 mod image;
 mod memory;
 mod python;
+mod stalls;
 mod v8;
 
 use std::sync::Arc;
 
 use pilotlight_ebpf::runtime::RuntimeSettings;
 
-pub use attached::{Runtimes, SettingsWriter};
+pub use attached::{Loan, Runtimes, SettingsWriter};
 pub use image::Image;
 pub use memory::Memory;
+pub use stalls::Suspect;
 
 use crate::binary::{Binary, guarded};
 use crate::profile::FrameKind;
@@ -47,8 +49,10 @@ pub trait Build: Send + Sync {
 pub trait Runtime: Send {
     fn walk_settings(&self) -> RuntimeSettings;
 
+    fn cached_bytes(&self) -> usize;
+
     /// Present when its generated code keeps no frame pointers.
-    fn stepper(&mut self) -> Option<&mut dyn Stepper> {
+    fn stepper(&mut self, _memory: Memory) -> Option<Box<dyn Stepper + '_>> {
         None
     }
 

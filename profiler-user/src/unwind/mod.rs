@@ -1,6 +1,7 @@
 //! Turns a raw sample into a whole stack of places in files. It checks what the kernel walked,
 //! finishes what it did not from the snapshot, and teaches the kernel the code that it met.
 
+mod fibers;
 mod finish;
 pub mod recipe;
 mod rows;
@@ -56,6 +57,7 @@ pub trait Stepper {
 #[derive(Default)]
 pub struct Unwinder {
     finisher: Finisher,
+    roots: fibers::Roots,
 }
 
 /// A process's mappings as they were at one time.
@@ -143,6 +145,12 @@ impl Unwinder {
             places.push(place);
         }
         sample.user.truncate(places.len());
+        if let (Some(Place::InElf(file, address)), None) = (places.last_mut(), truncation) {
+            let next = ElfAddress(address.0.wrapping_add(1));
+            if binaries.get(file).is_some_and(|binary| self.roots.is_trampoline(binary, next)) {
+                *address = next;
+            }
+        }
         UserStack { places, truncation }
     }
 }

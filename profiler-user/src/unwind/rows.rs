@@ -6,6 +6,7 @@ use gimli::UnwindContext;
 use pilotlight_ebpf::rule::{PackedRule, Rule};
 use pilotlight_ebpf::table::PIECE_SHIFT;
 
+use super::fibers::Fibers;
 use super::recipe::Recipe;
 use super::undescribed;
 use crate::address::ElfAddress;
@@ -42,16 +43,21 @@ pub type Row = (u16, PackedRule);
 /// Gives the rules of a gap between described functions, for the part of it that is wanted.
 type Undescribed<'a> = dyn Fn(Range<ElfAddress>, &Range<ElfAddress>) -> undescribed::Rules + 'a;
 
-fn with_table<T>(binary: &Binary, work: impl FnOnce(&FrameTable, &Undescribed) -> T) -> Option<T> {
+fn with_table<T>(
+    binary: &Binary,
+    work: impl FnOnce(&FrameTable, &Undescribed, Fibers) -> T,
+) -> Option<T> {
     let (contents, layout) =
         (binary.contents()?, binary.layout().filter(|layout| layout.is_64_bit)?);
     guarded(&contents, || {
         let table = FrameTable::new(&contents, layout);
         // Where descriptions may be missing, a gap proves nothing.
-        work(&table, &|gap, wanted| match table.is_damaged {
-            true => vec![(gap.start, Rule::Unsupported)],
-            false => undescribed::rules(gap, wanted, &contents, layout),
-        })
+        let undescribed =
+            |gap: Range<ElfAddress>, wanted: &Range<ElfAddress>| match table.is_damaged {
+                true => vec![(gap.start, Rule::Unsupported)],
+                false => undescribed::rules(gap, wanted, &contents, layout),
+            };
+        work(&table, &undescribed, Fibers { binary, file: contents.bytes(), layout, table: &table })
     })
 }
 
@@ -66,7 +72,10 @@ pub fn way_out(
     address: ElfAddress,
     context: &mut UnwindContext<usize>,
 ) -> Option<WayOut> {
-    with_table(binary, |table, undescribed| {
+    with_table(binary, |table, undescribed, fibers| {
+        if !fibers.entries(&(address..ElfAddress(address.0.saturating_add(1)))).is_empty() {
+            return WayOut::Inferred(Rule::Root);
+        }
         let mut gap = ElfAddress(0)..ElfAddress(u64::MAX);
         for (start, description) in table.functions_from(address).take(2) {
             if start > address {
@@ -109,7 +118,7 @@ pub fn rows_of_piece(
 ) -> Option<Vec<Row>> {
     let piece = ElfAddress(u64::from(number) << PIECE_SHIFT)
         ..ElfAddress((u64::from(number) + 1) << PIECE_SHIFT);
-    with_table(binary, |table, undescribed| {
+    with_table(binary, |table, undescribed, fibers| {
         let mut rows =
             Rows { piece: piece.clone(), rows: vec![(0, PackedRule::new(Rule::Unsupported))] };
         let (mut described_until, mut rows_read) = (Some(ElfAddress(0)), 0);
@@ -145,6 +154,7 @@ pub fn rows_of_piece(
                 ElfAddress(description.range().end.0.saturating_add(overhang(&description)))
             });
         }
+        fibers.entries(&piece).into_iter().for_each(|entry| rows.replace(entry, Rule::Root));
         rows.rows
     })
 }
@@ -155,6 +165,18 @@ struct Rows {
 }
 
 impl Rows {
+    /// Within `range` alone.
+    fn replace(&mut self, range: Range<ElfAddress>, rule: Rule) {
+        let start_of = |offset: u16| ElfAddress(self.piece.start.0 + u64::from(offset));
+        let holding = self.rows.partition_point(|&(offset, _)| start_of(offset) <= range.end);
+        let rest: Vec<_> = self.rows[holding.saturating_sub(1)..]
+            .iter()
+            .map(|&(offset, rule)| (start_of(offset).max(range.end), rule.unpack()))
+            .collect();
+        self.set(range.start, rule);
+        rest.into_iter().for_each(|(start, rule)| self.set(start, rule));
+    }
+
     /// From `start` on, `rule` holds, whatever was said before.
     fn set(&mut self, start: ElfAddress, rule: Rule) {
         if start >= self.piece.end {

@@ -197,6 +197,61 @@ fn frames_that_are_half_built_keep_their_callers() {
 }
 
 #[test]
+fn each_stub_has_its_own_name_and_its_callers() {
+    const PARTS: [(&str, &str); 5] = [
+        ("hashLong", "sha512_implCompress"),
+        ("hashShort", "sha256_implCompress"),
+        ("encrypt", "ghash_processBlocks"),
+        ("checksum", "updateBytesCRC32"),
+        ("power", "libmPow"),
+    ];
+    let method = |frame: &str| frame.trim_end_matches("_[j]").to_owned();
+    for jdk in &*JDKS {
+        let java = jdk.start("Intrinsics", "dontinline,example.*::*");
+        let profile =
+            record_while(&java, &[], |_| java.await_cpu_time(Duration::from_secs(1))).profile;
+        let working = profile.only(|stack| stack.truncated || stack.has("example.Intrinsics.main"));
+        let is_exact = |stack: &Stack| {
+            above_launcher(stack).is_some_and(|frames| {
+                frames.first() == Some(&"Intrinsics.main")
+                    && frames.get(1).is_none_or(|part| part.starts_with("Intrinsics."))
+                    && !frames.iter().any(|it| it.starts_with("StubRoutines") || *it == "[unknown]")
+            })
+        };
+        println!("  {} of {} samples are exact", working.count(is_exact), working.total());
+        working.assert_share(98.0, is_exact);
+        for (part, stub) in PARTS {
+            let in_stub =
+                profile.only(|stack| stack.user.last().is_some_and(|it| it.starts_with(stub)));
+            let part = format!("example.Intrinsics.{part}");
+            in_stub
+                .assert_share(98.0, |stack| stack.user.iter().any(|frame| method(frame) == part));
+        }
+    }
+}
+
+#[test]
+fn generated_classes_have_the_same_names_however_the_run_began() {
+    for jdk in &*JDKS {
+        let [first, second] = [0, 3].map(|others| {
+            let java = jdk.start("Generated", &format!("{INTERPRETER} -Dothers={others}"));
+            let work = |_: &Process| java.await_cpu_time(Duration::from_millis(200));
+            let profile = record_while(&java, &[], work).profile;
+            let hottest = profile.stacks.iter().max_by_key(|stack| stack.count).unwrap();
+            let chain = above_launcher(hottest).unwrap().join(";");
+            assert_exact(&profile, |frames| frames.join(";") == chain);
+            chain
+        });
+        assert_eq!(first, second);
+        for part in
+            ["Generated$$Lambda.run", "jdk.proxy.$Proxy.run", "Method.invoke", "Generated.burn"]
+        {
+            assert!(first.contains(part), "no {part} in {first}");
+        }
+    }
+}
+
+#[test]
 fn jni_keeps_the_true_order_in_both_directions() {
     for jdk in &*JDKS {
         for (tier, suffix) in [(INTERPRETER, ""), (C2, "_[j]")] {

@@ -38,6 +38,7 @@ mod push;
 mod python;
 mod real_programs;
 mod registers;
+mod runtimes;
 mod service;
 mod stacks;
 mod sudo;

@@ -6,7 +6,7 @@ use regex::Regex;
 
 use crate::support::folded::{Profile, Stack};
 use crate::support::process::{Process, run};
-use crate::support::record::record;
+use crate::support::record::{Recording, record};
 use crate::support::runtime::{assert_reaches_everything, diagnosis};
 use crate::support::scratch::Scratch;
 use crate::support::workload::{build_in, source};
@@ -94,6 +94,61 @@ fn threads_have_their_own_frames_with_or_without_the_gil() {
     }
 }
 
+#[track_caller]
+fn assert_exact(profile: &Profile, is_exact: impl Fn(&Stack) -> bool) {
+    println!("  {} of {} samples are exact", profile.count(&is_exact), profile.total());
+    profile.assert_share(98.0, is_exact);
+}
+
+#[test]
+fn oldest_of_1100_threads_have_their_frames() {
+    for (python, minor) in pythons() {
+        let profile = record(&["--threads", "--", &python, CHAINS, "crowded", "200"]).profile;
+        for (name, chain) in
+            [("crowded", "crowded.<locals>.<lambda>;burn"), ("eldest", "<module>;crowded;burn")]
+        {
+            let expected = as_named_by(minor, chain);
+            assert_exact(&of_thread(&profile, name), |stack| outline(stack, &[]) == expected);
+        }
+    }
+}
+
+#[test]
+fn child_that_starts_a_program_at_once_has_its_python_frames() {
+    for (python, _) in pythons() {
+        let profile = record(&["--threads", "--", &python, CHAINS, "spawning", "400"]).profile;
+        // In the middle of `exec`, a process has no user stack.
+        let in_python = of_thread(&profile, "spawning").only(|stack| stack.user.len() > 1);
+        assert_exact(&in_python, |stack| {
+            outline(stack, &[]) == "<module>;spawning" && stack.reaches_libc_entry()
+        });
+    }
+}
+
+#[test]
+fn greenlet_is_whole_to_its_own_entry_and_walked_in_the_kernel() {
+    let listed = std::env::var("SUITE_GEVENT_PYTHONS").unwrap_or("/usr/bin/python3".into());
+    for python in listed.split(':') {
+        let script = Process::spawn(
+            Command::new(python).args([CHAINS, "green", "40", "waiting", "0", "green", "1000"]),
+        );
+        script.await_output("stdout", "ready");
+        let recording = Recording::start(&["--threads", "-p", &script.pid()]);
+        recording.await_sampling();
+        script.send_newline();
+        let recorded = recording.finish(0);
+        assert_exact(&of_thread(&recorded.profile, "green"), |stack| {
+            !stack.truncated
+                && stack.user[1].contains("greenlet")
+                && outline(stack, &[]) == "green.<locals>.serve;burn"
+                && !stack.has("_PyEval_EvalFrameDefault")
+        });
+        let all = recorded.stat("samples");
+        let copied = all - recorded.stat("unwound_in_kernel");
+        assert!(copied * 4 < all, "{python}: {copied} of {all} samples took a copy of the stack");
+    }
+}
+
 #[test]
 fn lines_and_files_reach_pprof_and_single_samples() {
     let line_of =
@@ -123,6 +178,7 @@ fn code_that_takes_the_place_of_freed_code_never_lends_or_borrows_a_name() {
         ("renamed", "TURN (up.py)"),
         ("swapped", "TURN (up.py)"),
         ("refiled", "run (<TURN>)"),
+        ("reclassed", "TURN.run (TURN.py)"),
         ("requalified", "TURN.<locals>.<lambda> (<string>)"),
     ];
     for (python, minor) in pythons() {
@@ -130,7 +186,8 @@ fn code_that_takes_the_place_of_freed_code_never_lends_or_borrows_a_name() {
         let command: Vec<_> =
             ["--threads", "--", &python, CHAINS].into_iter().chain(shapes).collect();
         let profile = record(&command).profile;
-        for (shape, frame) in cases.into_iter().take(if minor < 11 { 3 } else { 4 }) {
+        for (shape, frame) in cases.into_iter().take(if minor < 11 { 4 } else { 5 }) {
+            let frame = if minor < 11 { frame.trim_start_matches("TURN.") } else { frame };
             let caller = format!("{shape} (chains.py)");
             let turns =
                 profile.only(|stack| stack.has(&caller) && stack.user[0].starts_with("turn_"));

@@ -4,6 +4,7 @@ is called SHAPE. Lines that the tests look for end with a comment."""
 import asyncio
 import ctypes
 import os
+import subprocess
 import sys
 import threading
 import time
@@ -85,6 +86,49 @@ def threads(ms):
     idle.set()
 
 
+def crowded(ms):
+    """The two oldest threads work, of more than a walk of the interpreter's list reaches."""
+    start, idle = threading.Event(), threading.Event()
+    threading.stack_size(128 << 10)
+    worker = threading.Thread(target=lambda: start.wait() and burn(b"crowded", ms))
+    sleepers = [threading.Thread(target=idle.wait) for _ in range(1100)]
+    for thread in [worker, *sleepers]:
+        thread.start()
+    start.set()
+    worker.join()
+    burn(b"eldest", ms)
+    idle.set()
+
+
+def spawning(ms):
+    """Each child starts a program at once. Until then it has this thread's name."""
+    end = time.thread_time() + ms / 1000
+    prctl(PR_SET_NAME, b"spawning")
+    while time.thread_time() < end:
+        subprocess.run(["/bin/true"], check=True)
+        subprocess.run(["/bin/true"], check=True, preexec_fn=tuple)
+    prctl(PR_SET_NAME, b"done")
+
+
+def green(ms):
+    """Greenlets start at several depths of the C stack, and overwrite each other's."""
+    import gevent
+
+    def serve():
+        for _ in range(10):
+            burn(b"green", ms / 40)
+            gevent.sleep(0)
+
+    def under_c(depth):
+        return list(map(under_c, [depth - 1])) if depth else gevent.sleep(0)
+
+    tasks = []
+    for depth in range(4):
+        tasks.append(gevent.spawn(serve))
+        under_c(depth)
+    gevent.joinall(tasks)
+
+
 def forked(ms):
     if os.fork() == 0:
         burn(b"forked", ms)
@@ -121,6 +165,13 @@ def refiled(ms):
 
 def requalified(ms):
     recycle(ms, "def TURN(): return lambda turn: burn(turn, 5)\nrun = TURN()\ndel TURN", "<string>")
+
+
+def reclassed(ms):
+    """As in `swapped`, and only the function's class and file tell the turns apart."""
+    _names = "turn_000", "turn_001", "run"
+    source = "class TURN:\n  def run(turn): burn(turn, 5)\nrun = TURN.run\ndel TURN.run"
+    recycle(ms, source, "/made/TURN.py", turns=2)
 
 
 def deep(ms, depth=400):

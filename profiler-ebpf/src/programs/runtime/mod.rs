@@ -5,8 +5,8 @@ mod python;
 mod v8;
 
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, LruHashMap};
-use pilotlight_ebpf::record::flag;
+use aya_ebpf::maps::{Array, HashMap};
+use pilotlight_ebpf::record::{ProcessKey, flag};
 use pilotlight_ebpf::runtime::{MAX_PROCESSES, MAX_WORDS, RuntimeSettings, kind};
 use pilotlight_ebpf::table::opaque;
 
@@ -14,12 +14,24 @@ use crate::scratch::{Scratch, barrier};
 use crate::task::{self, Task};
 
 const NOTED_SLOTS: u32 = 1 << 13;
+const INHERITED_SLOTS: u32 = 1 << 10;
 
 /// By PID. An entry outlasts an `exec` by a moment, and user space ignores what it then yields.
+/// Only user space writes it, so nothing leaves it unnoticed.
 #[map]
-static RUNTIMES: LruHashMap<u32, RuntimeSettings> = LruHashMap::with_max_entries(MAX_PROCESSES, 0);
+static RUNTIMES: HashMap<u32, RuntimeSettings> = HashMap::with_max_entries(MAX_PROCESSES, 0);
+/// By PID too. It serves a child until user space has heard of it.
+#[map]
+static INHERITED: Array<Inherited> = Array::with_max_entries(INHERITED_SLOTS, 0);
 #[map]
 static NOTED: Array<u32> = Array::with_max_entries(NOTED_SLOTS, 0);
+
+#[repr(C)]
+struct Inherited {
+    pid: u32,
+    exec_id: u32,
+    settings: RuntimeSettings,
+}
 
 /// What a walker keeps between its steps.
 #[repr(C)]
@@ -30,18 +42,36 @@ pub struct WalkState {
 }
 
 #[inline(always)]
-fn settings<'a>(scratch: &Scratch) -> Option<&'a RuntimeSettings> {
+fn settings_of<'a>(pid: u32, exec_id: u32) -> Option<&'a RuntimeSettings> {
     // SAFETY: an entry that is replaced under us only leads to reads that fail their checks.
-    unsafe { RUNTIMES.get(scratch.header.process.pid) }
+    unsafe { RUNTIMES.get(pid) }.or_else(|| {
+        let slot = INHERITED.get(pid % INHERITED_SLOTS)?;
+        (slot.pid == pid && slot.exec_id == exec_id).then_some(&slot.settings)
+    })
+}
+
+#[inline(always)]
+fn settings<'a>(scratch: &Scratch) -> Option<&'a RuntimeSettings> {
+    let ProcessKey { pid, exec_id, .. } = scratch.header.process;
+    settings_of(pid, exec_id)
 }
 
 /// A child runs what its parent runs, from before user space has heard of it.
 #[inline(always)]
 pub fn inherit(child: Task) {
-    // SAFETY: as in `settings`.
-    let of_parent = unsafe { RUNTIMES.get(task::current_ids().0) };
-    if let Some(settings) = of_parent.filter(|_| child.is_leader()) {
-        let _ = RUNTIMES.insert(child.visible_id(), settings, 0);
+    if !child.is_leader() {
+        return;
+    }
+    let (pid, exec_id) = (child.visible_id(), child.exec_id());
+    let of_parent = settings_of(task::current_ids().0, exec_id);
+    let Some(slot) = INHERITED.get_ptr_mut(pid % INHERITED_SLOTS) else { return };
+    // SAFETY: as in `settings_of`.
+    let slot = unsafe { &mut *slot };
+    if let Some(settings) = of_parent {
+        (slot.settings, slot.pid, slot.exec_id) = (*settings, pid, exec_id);
+    } else if slot.pid == pid {
+        // An earlier process with this PID left it.
+        slot.pid = 0;
     }
 }
 

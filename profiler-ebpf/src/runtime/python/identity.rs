@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{ABSENT, Offsets, Settings};
+use super::{ABSENT, Offsets};
 
 /// What one read of a string gives.
 pub type Words = [u64; 5];
@@ -12,7 +12,6 @@ pub const STRING_LENGTH: u64 = 16;
 
 /// Bits of a string's form.
 pub mod form {
-    pub const INTERNED: u64 = 3;
     pub const COMPACT: u64 = 1 << 5;
     pub const ASCII: u64 = 1 << 6;
 
@@ -33,14 +32,6 @@ pub struct Identity(pub [u64; 6]);
 pub struct FileName {
     pub address: u64,
     pub hash: u64,
-    /// Such code was imported. Other names, as `<string>`, are made up with their code.
-    pub is_absolute: bool,
-}
-
-pub struct Fingerprint {
-    pub value: u32,
-    /// No other name can take this one's address without a change to the table of interned strings.
-    pub is_name_interned: bool,
 }
 
 #[inline(always)]
@@ -58,55 +49,44 @@ impl Identity {
         code.wrapping_add(offsets.code_file.into()).wrapping_sub(8 * Self::FILE as u64)
     }
 
-    #[inline(always)]
-    pub fn file(&self) -> u64 {
-        self.0[Self::FILE]
-    }
-
-    #[inline(always)]
-    pub fn has_serial(&self, settings: &Settings) -> bool {
-        settings.has_serials != 0 && self.0[0] >> 32 != 0
-    }
-
     /// Its products do not wait for each other, as those of [`mix`] would.
     #[inline(always)]
-    pub fn hash(&self) -> u64 {
+    fn hash(&self) -> u64 {
         const FACTORS: [u64; 6] =
             [0x7f4a_7c15, 0x1ce4_e5b9, 0x1331_11eb, 0x6659_fd93, 0x4f6c_dd1d, 0x2545_f491];
         let products = self.0.iter().zip(FACTORS).map(|(word, factor)| word.wrapping_mul(factor));
         products.fold(0, u64::wrapping_add)
     }
 
-    /// Without a serial number, the same pointers may lead to other names, so this reads them.
+    /// The same pointers may lead to other names, so this reads them. Even a serial number does not
+    /// vouch for those in a forked child, which counts on from its parent's.
     #[inline(always)]
     pub fn fingerprint(
         &self,
-        settings: &Settings,
+        offsets: &Offsets,
         file: &mut FileName,
         read: impl Fn(u64) -> Words + Copy,
-    ) -> Fingerprint {
-        let (mut sum, mut is_name_interned) = (self.hash(), false);
-        if !self.has_serial(settings) {
-            let (offsets, name) = (&settings.offsets, self.0[Self::NAME]);
-            let [length, hash, form, ..] = read(name.wrapping_add(STRING_LENGTH));
-            is_name_interned = form & form::INTERNED != 0;
-            if file.address != self.file() {
-                (file.hash, file.is_absolute) = hash_text(self.file(), offsets, read);
-                file.address = self.file();
-            }
-            sum = mix(mix(sum ^ length, hash), file.hash);
-            if offsets.code_qualified_name != ABSENT && self.0[Self::QUALIFIED_NAME] != name {
-                sum = mix(sum, hash_text(self.0[Self::QUALIFIED_NAME], offsets, read).0);
-            }
+    ) -> u32 {
+        let (name, qualified_name) = (self.0[Self::NAME], self.0[Self::QUALIFIED_NAME]);
+        let shown_name = if offsets.code_qualified_name == ABSENT || qualified_name == name {
+            // It is interned, and so has its hash.
+            let [length, hash, ..] = read(name.wrapping_add(STRING_LENGTH));
+            mix(length, hash)
+        } else {
+            hash_text(qualified_name, offsets, read)
+        };
+        let address = self.0[Self::FILE];
+        if file.address != address {
+            *file = FileName { address, hash: hash_text(address, offsets, read) };
         }
-        Fingerprint { value: (mix(sum, 0) >> 32) as u32, is_name_interned }
+        (mix(mix(mix(self.hash(), shown_name), file.hash), 0) >> 32) as u32
     }
 }
 
-/// Covers a string's length and last 40 bytes, and tells whether it starts with a slash.
+/// Covers a string's length and last 40 bytes.
 #[inline(always)]
-fn hash_text(address: u64, offsets: &Offsets, read: impl Fn(u64) -> Words) -> (u64, bool) {
-    let [length, _, form, _, first] = read(address.wrapping_add(STRING_LENGTH));
+fn hash_text(address: u64, offsets: &Offsets, read: impl Fn(u64) -> Words) -> u64 {
+    let [length, _, form, ..] = read(address.wrapping_add(STRING_LENGTH));
     let is_ascii = form & form::ASCII != 0;
     let start = u64::from(if is_ascii { offsets.ascii_text } else { offsets.compact_text });
     // With the terminator. What follows it in the last word is the string's own, and stays as it is.
@@ -117,6 +97,5 @@ fn hash_text(address: u64, offsets: &Offsets, read: impl Fn(u64) -> Words) -> (u
     let text = tail.iter().rev().zip(0u64..).map(|(word, from_end)| {
         word & (crate::table::opaque(from_end.wrapping_sub(text_words)) as i64 >> 63) as u64
     });
-    let starts_text = start == STRING_LENGTH + 8 * 4;
-    (text.fold(length, mix), starts_text && first as u8 == b'/')
+    text.fold(length, mix)
 }

@@ -43,22 +43,18 @@ pub struct Offsets {
 
 /// Values of [`Changes::kind`], which is 0 when nothing is counted.
 pub mod changes {
-    /// `place` points to the dictionary of interned strings, whose version is the number.
-    pub const NAMES: u64 = 1;
     /// The number is at `place`.
-    pub const CODE_IN_FILE: u64 = 2;
+    pub const CODE_IN_FILE: u64 = 1;
     /// The number is `place` bytes into the thread's interpreter.
-    pub const CODE_IN_INTERPRETER: u64 = 3;
+    pub const CODE_IN_INTERPRETER: u64 = 2;
 }
 
-/// A number that changes before one code object, or one name, takes another's address.
+/// A number that changes before one code object takes another's address.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Changes {
     pub kind: u64,
     pub place: u64,
-    /// The address of `PyDict_Type`.
-    pub dict_type: u64,
 }
 
 #[repr(C)]
@@ -67,10 +63,8 @@ pub struct Settings {
     /// The address of `_PyRuntime`.
     pub runtime: u64,
     pub changes: Changes,
-    /// Since 3.12, code objects are numbered, until the counter wraps to 0.
-    pub has_serials: u16,
     /// Since 3.12, a frame with this mark or a higher one has no code. It is where C called Python.
-    pub first_empty_mark: u16,
+    pub first_empty_mark: u32,
     pub offsets: Offsets,
     pub frame_bytes: u64,
 }

@@ -6,6 +6,7 @@ use object::{Object, ObjectSection};
 
 use super::streams::Coding;
 use super::structs::{Exports, PREFIX, SYMBOLS};
+use super::stub_names::LIST_SYMBOL;
 use crate::runtime::{Image, Recognized};
 
 pub struct HotSpot {
@@ -15,6 +16,8 @@ pub struct HotSpot {
     pub has_sweeper: bool,
     /// In the file's own layout.
     pub exports: Exports,
+    /// The same. Absent when the file has no symbol table.
+    pub stub_list: Option<u64>,
     /// For a fault that shows only in a running JVM's tables.
     pub notice: Once,
 }
@@ -47,7 +50,8 @@ fn examine(image: &Image) -> Result<HotSpot, String> {
         let name = format!("{PREFIX}{name}");
         *address = image.symbol(&name).ok_or(format!("this JVM does not export {name}"))?.start.0;
     }
-    Ok(HotSpot { major, coding, has_sweeper, exports, notice: Once::new() })
+    let stub_list = image.local_symbol(LIST_SYMBOL).map(|list| list.start.0);
+    Ok(HotSpot { major, coding, has_sweeper, exports, stub_list, notice: Once::new() })
 }
 
 /// From the line that `java -Xinternalversion` prints.

@@ -78,6 +78,10 @@ impl CodeCache {
         Some(Self { heaps, blobs: BTreeMap::new(), bytes: 0 })
     }
 
+    pub fn cached_bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub fn contains(&self, address: u64) -> bool {
         self.heaps.iter().any(|heap| heap.memory.contains(&address))
     }

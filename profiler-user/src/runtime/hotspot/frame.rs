@@ -1,5 +1,7 @@
 //! A frame's registers, and the ways from one frame to its caller's.
 
+use iced_x86::Register;
+
 use crate::arch::x86_64::{BP, SP};
 use crate::raw::StackMemory;
 
@@ -115,4 +117,10 @@ impl<'a> Frame<'a> {
             bp: shape.saved_bp.map_or(Ok(self.bp), |slot| self.load(slot))?,
         })
     }
+}
+
+/// Of a whole general register.
+pub fn dwarf_number(register: Register) -> Option<u8> {
+    const BY_ENCODING: [u8; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
+    BY_ENCODING.get(register.number()).copied().filter(|_| register.is_gpr64())
 }

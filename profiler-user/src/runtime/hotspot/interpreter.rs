@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use iced_x86::{FlowControl, Mnemonic, Register};
 
-use super::frame::{Caller, Frame, R13, RAX, RBX, Shape, Slot, Stuck};
+use super::frame::{Caller, Frame, R13, RAX, RBX, Shape, Slot, Stuck, dwarf_number};
 use super::machine_code::{MachineCode, is};
 use super::methods::Methods;
 use super::reader::Reader;
@@ -180,9 +180,4 @@ impl Exit {
         };
         Ok(Caller { pc: pc?, sp: frame.register(self.sp_in)?, bp: frame.bp })
     }
-}
-
-fn dwarf_number(register: Register) -> Option<u8> {
-    const BY_ENCODING: [u8; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
-    BY_ENCODING.get(register.number()).copied().filter(|_| register.is_gpr64())
 }

@@ -1,16 +1,15 @@
 //! Reads a frame's shape from the instructions around it, where the JVM records none: in
-//! prologues, epilogues and stubs.
+//! prologues, epilogues and adapters.
 
 use std::ops::Range;
 
-use foldhash::HashSet;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 use super::frame::{Shape, Slot};
 use super::peek::Peek;
 
 const MAX_INSTRUCTION_BYTES: u64 = 15;
-const WINDOW_BYTES: u64 = 256;
+const WINDOW_BYTES: u64 = 1024;
 /// With a check of the class's initialization and a touch of each page of a large frame.
 const MAX_PROLOGUE_BYTES: u64 = 192;
 const MAX_EPILOGUE_INSTRUCTIONS: usize = 8;
@@ -18,8 +17,6 @@ const MAX_EPILOGUE_INSTRUCTIONS: usize = 8;
 const MAX_ADAPTER_INSTRUCTIONS: usize = 512;
 const MAX_LIFTED_INSTRUCTIONS: usize = 5;
 const MAX_PATH_INSTRUCTIONS: usize = 512;
-/// Ciphers and hashes are unrolled.
-const MAX_STUB_INSTRUCTIONS: usize = 4096;
 
 /// The instructions of one blob.
 pub struct MachineCode<'a> {
@@ -34,8 +31,12 @@ impl<'a> MachineCode<'a> {
         Self { peek, extent, window_start: 0, window: Vec::new() }
     }
 
+    pub fn contains(&self, address: u64) -> bool {
+        self.extent.contains(&address)
+    }
+
     pub fn at(&mut self, address: u64) -> Option<Instruction> {
-        self.extent.contains(&address).then_some(())?;
+        self.contains(address).then_some(())?;
         let left = self.extent.end - address;
         let needed_end = address + left.min(MAX_INSTRUCTION_BYTES);
         if address < self.window_start || needed_end > self.window_start + self.window.len() as u64
@@ -126,36 +127,6 @@ impl<'a> MachineCode<'a> {
                 }
                 FlowControl::Next | FlowControl::ConditionalBranch => state.run(&this),
                 _ => return None,
-            }
-        }
-        None
-    }
-
-    /// The shape at `pc` in a stub, from any path that leaves it.
-    pub fn by_way_out(&mut self, pc: u64) -> Option<Shape> {
-        let (mut paths, mut seen) = (vec![(pc, State::START)], HashSet::default());
-        while let Some((address, mut state)) = paths.pop() {
-            if !self.extent.contains(&address) {
-                return state.shape();
-            }
-            if seen.len() >= MAX_STUB_INSTRUCTIONS {
-                return None;
-            }
-            let Some(this) = self.at(address).filter(|_| seen.insert(address)) else { continue };
-            match this.flow_control() {
-                FlowControl::Return | FlowControl::IndirectBranch => return state.shape(),
-                FlowControl::UnconditionalBranch => paths.push((this.near_branch_target(), state)),
-                FlowControl::ConditionalBranch => {
-                    paths.extend([(this.near_branch_target(), state), (this.next_ip(), state)]);
-                }
-                FlowControl::Call | FlowControl::IndirectCall => {
-                    paths.push((this.next_ip(), state))
-                }
-                FlowControl::Next if this.mnemonic() != Mnemonic::Hlt => {
-                    state.run(&this);
-                    paths.push((this.next_ip(), state));
-                }
-                _ => {}
             }
         }
         None
@@ -270,14 +241,14 @@ fn stack_change(this: &Instruction) -> Option<i64> {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use proptest::prelude::*;
 
     use super::*;
 
-    const START: u64 = 0x1000;
+    pub const START: u64 = 0x1000;
 
-    fn with_code<T>(bytes: &[u8], look: impl FnOnce(&mut MachineCode) -> T) -> T {
+    pub fn with_code<T>(bytes: &[u8], look: impl FnOnce(&mut MachineCode) -> T) -> T {
         let read = |address: u64, into: &mut [u8]| {
             into.copy_from_slice(&bytes[(address - START) as usize..][..into.len()]);
             true
@@ -304,7 +275,6 @@ mod tests {
             for (bytes, expected) in method {
                 let shape = code.in_prologue(START, pc, 48).or_else(|| code.in_epilogue(pc));
                 assert_eq!(shape.unwrap_or(whole), expected, "{pc:#x}");
-                assert_eq!(code.by_way_out(pc), Some(expected), "{pc:#x}");
                 pc += bytes.len() as u64;
             }
         });
@@ -320,7 +290,6 @@ mod tests {
             with_code(&bytes, |code| {
                 code.in_prologue(START, pc, 64);
                 code.in_epilogue(pc);
-                code.by_way_out(pc);
                 code.has_yet_to_note_sp(pc);
                 code.has_yet_to_store_return_address(pc);
                 code.in_overwritten_prologue(START, pc);

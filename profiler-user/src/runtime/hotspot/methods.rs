@@ -48,6 +48,10 @@ struct Method {
 }
 
 impl Methods {
+    pub fn cached_bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub fn frame(
         &mut self,
         address: u64,

@@ -2,6 +2,7 @@
 //! copy of the stack; here each frame in that code is named and stepped out of, with what the JVM
 //! records of it. Native frames above and below are left to their unwind tables.
 
+mod attempts;
 mod build;
 mod code_cache;
 mod collections;
@@ -16,6 +17,8 @@ mod peek;
 mod reader;
 mod streams;
 mod structs;
+mod stub_exit;
+mod stub_names;
 mod tenancy;
 #[cfg(test)]
 mod tests;
@@ -29,10 +32,11 @@ use pilotlight_ebpf::runtime::{RuntimeSettings, kind};
 
 use super::{Build, Kind, Memory, Overlay, Runtime};
 use crate::arch::{BP, IP, SP};
-use crate::clock::{SECOND_NS, monotonic_ns};
+use crate::clock::monotonic_ns;
 use crate::raw::Sample;
 use crate::unwind::recipe::RegisterFile;
 use crate::unwind::{Place, Stepper};
+use attempts::Attempts;
 use build::HotSpot;
 use code_cache::CodeCache;
 use collections::{Collections, Lull};
@@ -41,13 +45,10 @@ use offsets::Offsets;
 use peek::Peek;
 use reader::Reader;
 use structs::{Exports, Structs};
+use stub_names::StubNames;
 use walk::Walker;
 
 pub const KIND: Kind = Kind { is_likely: |name| name == "libjvm.so", recognize: build::recognize };
-
-/// Between attempts to read the tables, which take some thousand reads.
-const RETRY_NS: u64 = SECOND_NS / 10;
-const MAX_ATTEMPTS: u32 = 20;
 
 impl Build for HotSpot {
     fn describe(&self) -> String {
@@ -60,11 +61,11 @@ impl Build for HotSpot {
     fn attach(self: Arc<Self>, bias: u64) -> Box<dyn Runtime> {
         let exports = self.exports.map(|address| address.wrapping_add(bias));
         Box::new(Jvm {
+            stub_list: self.stub_list.map(|address| address.wrapping_add(bias)),
             build: self,
             exports,
             started: None,
-            retry_ns: 0,
-            attempts: 0,
+            attempts: Attempts::default(),
             lull: Lull::default(),
             collections: Collections::default(),
             overlays: Vec::new(),
@@ -75,9 +76,10 @@ impl Build for HotSpot {
 struct Jvm {
     build: Arc<HotSpot>,
     exports: Exports,
+    stub_list: Option<u64>,
     started: Option<(Offsets, Walker)>,
-    retry_ns: u64,
-    attempts: u32,
+    /// To read the tables, which takes some thousand reads.
+    attempts: Attempts,
     collections: Collections,
     /// This and the next are of the sample that is being unwound.
     lull: Lull,
@@ -88,51 +90,45 @@ impl Jvm {
     /// Reads what is still missing. A JVM that is starting has yet to make some of it.
     fn catch_up(&mut self, time_ns: u64, peek: Peek) {
         let is_complete = self.started.is_some() && self.collections.knows_old_from_young();
-        if is_complete || self.attempts >= MAX_ATTEMPTS || time_ns < self.retry_ns {
+        let is_readable = || peek.u64(self.exports[0], 0).is_some();
+        if is_complete || !is_readable() || !self.attempts.is_due(time_ns) {
             return;
         }
-        (self.retry_ns, self.attempts) = (time_ns + RETRY_NS, self.attempts + 1);
         if self.started.is_none() {
             self.started = self.read_tables(peek);
         }
-        let is_alive = || peek.u64(self.exports[0], 0).is_some();
         match &self.started {
             Some((offsets, _)) => self.collections.look_for_counters(offsets, peek),
-            None if self.attempts >= MAX_ATTEMPTS && is_alive() => {
-                self.build.give_notice("its tables cannot be read")
-            }
+            None if self.attempts.are_many() => self.build.give_notice("its tables cannot be read"),
             None => {}
         }
     }
 
     fn read_tables(&mut self, peek: Peek) -> Option<(Offsets, Walker)> {
-        let offsets = Offsets::new(&Structs::read(&self.exports, peek)?).inspect_err(|missing| {
-            self.attempts = MAX_ATTEMPTS;
-            self.build.give_notice(&format!("its tables lack {missing}"));
-        });
-        let offsets = offsets.ok()?;
+        let notice = |missing: &&str| self.build.give_notice(&format!("its tables lack {missing}"));
+        let offsets =
+            Offsets::new(&Structs::read(&self.exports, peek)?).inspect_err(notice).ok()?;
+        let code_cache = CodeCache::read(&offsets, peek);
         // A program that embeds a JVM may start it at any later time.
-        self.attempts = 0;
-        let walker = Walker::new(CodeCache::read(&offsets, peek)?);
-        Some((offsets, walker))
+        self.attempts.stay_eager();
+        Some((offsets, Walker::new(code_cache?, StubNames::new(self.stub_list))))
     }
-}
 
-impl Stepper for Jvm {
     fn step(
         &mut self,
         sample: &Sample,
         time_ns: u64,
         registers: &mut RegisterFile,
+        memory: Memory,
     ) -> Option<Step> {
-        let memory = Memory::of(&sample.subject);
         let read = |address, into: &mut [u8]| memory.read(address, into);
         let peek = Peek(&read);
         let is_first_step = self.overlays.is_empty();
         if is_first_step {
             self.catch_up(time_ns, peek);
         }
-        let (offsets, walker) = self.started.as_mut()?;
+        // Compiled code keeps no frame pointers: to follow them would skip its frames.
+        let Some((offsets, walker)) = &mut self.started else { return Some(Step::Implausible) };
         if is_first_step {
             self.lull = self.collections.look(offsets, peek, monotonic_ns);
         }
@@ -164,13 +160,33 @@ impl Stepper for Jvm {
     }
 }
 
+struct Stepping<'a> {
+    jvm: &'a mut Jvm,
+    memory: Memory,
+}
+
+impl Stepper for Stepping<'_> {
+    fn step(
+        &mut self,
+        sample: &Sample,
+        time_ns: u64,
+        registers: &mut RegisterFile,
+    ) -> Option<Step> {
+        self.jvm.step(sample, time_ns, registers, self.memory)
+    }
+}
+
 impl Runtime for Jvm {
     fn walk_settings(&self) -> RuntimeSettings {
         RuntimeSettings { kind: kind::SNAPSHOT, ..Zeroable::zeroed() }
     }
 
-    fn stepper(&mut self) -> Option<&mut dyn Stepper> {
-        Some(self)
+    fn cached_bytes(&self) -> usize {
+        self.started.as_ref().map_or(0, |(_, walker)| walker.cached_bytes())
+    }
+
+    fn stepper(&mut self, memory: Memory) -> Option<Box<dyn Stepper + '_>> {
+        Some(Box::new(Stepping { jvm: self, memory }))
     }
 
     fn overlays(&mut self, _: &Sample, places: &[Place], _: bool, _: Memory) -> Vec<Overlay> {

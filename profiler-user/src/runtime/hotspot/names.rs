@@ -1,5 +1,9 @@
 //! The JVM's spelling of names, turned into Java's.
 
+use std::sync::LazyLock;
+
+use regex::{Regex, RegexBuilder};
+
 /// Class files write NUL in two bytes, and what lies beyond U+FFFF as two halves of three each.
 pub fn from_modified_utf8(mut bytes: &[u8]) -> String {
     let mut units = Vec::with_capacity(bytes.len());
@@ -21,14 +25,28 @@ pub fn from_modified_utf8(mut bytes: &[u8]) -> String {
     }
 }
 
-/// A hidden class, such as a lambda's, ends in its address, which would differ in each process.
+/// What differs from run to run in the names of generated classes. Each keeps only its groups.
+const SERIALS: &[&str] = &[
+    // A hidden class ends in its address, and before JDK 21 a lambda's has a number too.
+    r"(\$\$Lambda)\$\d+\+0x[0-9a-f]+$",
+    r"\+0x[0-9a-f]+$",
+    // The proxies of a public interface get a module, whose number is in their package.
+    r"((?:^|\.)jdk\.proxy)\d+(\.\$Proxy)\d+$",
+    r"((?:^|\.)\$Proxy)\d+$",
+    r"^(jdk\.internal\.reflect\.Generated\w+Accessor)\d+$",
+    // Libraries end theirs in a hash or in random letters.
+    r"(\$\$\w+By\w*(?:CGLIB|Guice))\$\$[0-9a-f]+$",
+    r"(\$(?:ByteBuddy|HibernateProxy|MockitoMock))\$[0-9A-Za-z]{8,}$",
+];
+
+/// The same in every run of a program.
 pub fn class_name(internal: &str) -> String {
-    let is_address = |digits: &str| digits.bytes().all(|digit| digit.is_ascii_hexdigit());
-    match internal.rsplit_once("+0x") {
-        Some((name, digits)) if is_address(digits) => name,
-        _ => internal,
-    }
-    .replace('/', ".")
+    static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
+        let ascii = |pattern: &&str| RegexBuilder::new(pattern).unicode(false).build().ok();
+        SERIALS.iter().filter_map(ascii).collect()
+    });
+    let name = internal.replace('/', ".");
+    PATTERNS.iter().fold(name, |name, serial| serial.replace(&name, "$1$2").into_owned())
 }
 
 #[cfg(test)]
@@ -38,9 +56,26 @@ mod tests {
     use super::*;
 
     #[test]
-    fn classes_are_spelled_as_in_java() {
-        assert_eq!(class_name("java/util/Map$Entry"), "java.util.Map$Entry");
-        assert_eq!(class_name("a/B$$Lambda$7+0x00007f3c0c0012a8"), "a.B$$Lambda$7");
+    fn classes_are_spelled_as_in_java_without_what_differs_between_runs() {
+        for (internal, expected) in [
+            ("java/util/Map$Entry", "java.util.Map$Entry"),
+            ("a/B$1", "a.B$1"),
+            ("a/Http$Proxy2", "a.Http$Proxy2"),
+            ("a/B$$Lambda$7+0x00007f3c0c0012a8", "a.B$$Lambda"),
+            ("a/B$$Lambda+0x00007f3c0c0012a8", "a.B$$Lambda"),
+            ("java/lang/invoke/LambdaForm$MH+0x0000000801001400", "java.lang.invoke.LambdaForm$MH"),
+            ("jdk/proxy2/$Proxy31", "jdk.proxy.$Proxy"),
+            ("com/sun/proxy/jdk/proxy1/$Proxy0", "com.sun.proxy.jdk.proxy.$Proxy"),
+            ("a/$Proxy4", "a.$Proxy"),
+            (
+                "jdk/internal/reflect/GeneratedSerializationConstructorAccessor12",
+                "jdk.internal.reflect.GeneratedSerializationConstructorAccessor",
+            ),
+            ("a/B$$EnhancerBySpringCGLIB$$5e1a90c3", "a.B$$EnhancerBySpringCGLIB"),
+            ("a/B$HibernateProxy$x7Qd0LmA", "a.B$HibernateProxy"),
+        ] {
+            assert_eq!(class_name(internal), expected);
+        }
     }
 
     #[test]

@@ -48,7 +48,7 @@ proptest! {
         (offsets.body_bytes, offsets.pool_bytes, offsets.blob_bytes) = (64, 64, 64);
         let exports = std::array::from_fn(|index| 8 * index as u64);
         let (coding, notice) = (Coding::WithZeros, Once::new());
-        let build = HotSpot { major: 17, coding, has_sweeper: true, exports, notice };
+        let build = HotSpot { major: 17, coding, has_sweeper: true, exports, stub_list: None, notice };
         let (peek, collections) = (Peek(&read), &Collections::default());
         let (sampled_ns, started_ns, lull) = (u64::MAX, u64::MAX, Lull::default());
         let reader = Reader { peek, build: &build, offsets: &offsets, collections, sampled_ns, started_ns, lull };
@@ -56,7 +56,7 @@ proptest! {
         let structs = Structs::read(&exports, peek);
         prop_assert!(structs.is_none_or(|structs| Offsets::new(&structs).is_err()));
         prop_assert!(Interpreter::read(reader).is_none());
-        let mut walker = CodeCache::read(&offsets, peek).map(Walker::new);
+        let mut walker = CodeCache::read(&offsets, peek).map(|code| Walker::new(code, StubNames::new(Some(0))));
         let (mut methods, mut stack) = (Methods::default(), StackMemory::default());
         stack.push(0, bytes.to_vec());
         for &address in &words {
@@ -68,6 +68,7 @@ proptest! {
                 let (site, mut code) = (ChainEntry::interrupted(address), MachineCode::new(0..8 * WORDS, peek));
                 frames.extend(compiled.frames(site, &mut code, &mut methods, &mut 0, reader).into_iter().flatten());
             }
+            frames.extend(StubNames::new(Some(address)).find(address, peek));
             let registers = [Some(address); 17];
             let frame = Frame::new(address, true, &registers, &stack).unwrap();
             let walked = walker.as_mut().and_then(|walker| walker.step(frame, reader));

@@ -1,8 +1,8 @@
 //! Names one frame in the code cache, and steps out of it to a caller that has been checked.
 
-use std::cell::OnceCell;
 use std::sync::Arc;
 
+use super::attempts::Attempts;
 use super::code_cache::{CodeCache, Contents, stub_frame};
 use super::compiled::Compiled;
 use super::frame::{Caller, Frame, R13, RAX, Shape, Slot, Stuck};
@@ -10,14 +10,18 @@ use super::interpreter::{Interpreter, Running};
 use super::machine_code::MachineCode;
 use super::methods::Methods;
 use super::reader::Reader;
+use super::stub_exit;
+use super::stub_names::StubNames;
 use crate::address::ChainEntry;
 use crate::runtime::RuntimeFrame;
 
 pub struct Walker {
     code_cache: CodeCache,
     methods: Methods,
+    stub_names: StubNames,
     /// Read when it first runs, as the JVM makes it after other code.
-    interpreter: OnceCell<Option<Interpreter>>,
+    interpreter: Option<Interpreter>,
+    interpreter_attempts: Attempts,
     /// Where Java returns to the stub through which C++ calls it; 0 until that exists.
     call_stub_return: u64,
     call_stub: Arc<RuntimeFrame>,
@@ -31,15 +35,21 @@ pub struct Walked {
 }
 
 impl Walker {
-    pub fn new(code_cache: CodeCache) -> Self {
+    pub fn new(code_cache: CodeCache, stub_names: StubNames) -> Self {
         Self {
             code_cache,
             methods: Methods::default(),
-            interpreter: OnceCell::new(),
+            stub_names,
+            interpreter: None,
+            interpreter_attempts: Attempts::default(),
             call_stub_return: 0,
             call_stub: stub_frame("call_stub"),
             between_methods: stub_frame("Interpreter"),
         }
+    }
+
+    pub fn cached_bytes(&self) -> usize {
+        self.code_cache.cached_bytes() + self.methods.cached_bytes()
     }
 
     /// Nothing for code that the JVM did not make.
@@ -74,8 +84,11 @@ impl Walker {
         let mut code = MachineCode::new(blob.code.clone(), reader.peek);
         match &mut blob.contents {
             Contents::Interpreter => {
-                let Some(interpreter) = self.interpreter.get_or_init(|| read_interpreter(reader))
-                else {
+                if self.interpreter.is_none() && self.interpreter_attempts.is_due(reader.sampled_ns)
+                {
+                    self.interpreter = read_interpreter(reader);
+                }
+                let Some(interpreter) = &self.interpreter else {
                     return (None, Err(Stuck::Unsure), true);
                 };
                 let (running, caller) = interpreter.step(frame, &mut self.methods, reader);
@@ -108,10 +121,13 @@ impl Walker {
             }
             Contents::Adapter(name) => (one(name), adapter_caller(frame, &mut code), true),
             Contents::Stub(name) => {
-                let whole = (blob.frame_bytes > 0).then(|| Shape::whole(blob.frame_bytes));
-                let shape =
-                    whole.filter(|_| !frame.is_interrupted).or_else(|| code.by_way_out(frame.pc));
-                (one(name), shape.ok_or(Stuck::Unsure).and_then(|shape| frame.caller(shape)), false)
+                let caller = if blob.frame_bytes > 0 && !frame.is_interrupted {
+                    frame.caller(Shape::whole(blob.frame_bytes))
+                } else {
+                    stub_exit::caller(frame, &mut code)
+                };
+                let own_name = self.stub_names.find(frame.instruction(), reader.peek);
+                (one(own_name.as_ref().unwrap_or(name)), caller, false)
             }
         }
     }

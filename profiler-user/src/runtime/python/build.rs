@@ -100,9 +100,7 @@ fn examine(image: &Image, interpreter: Range<ElfAddress>) -> Result<Python, Stri
     let settings = Settings {
         runtime: runtime.0,
         changes: changes::find(image, layout.minor, &offsets),
-        // No build publishes where the number is, so only the usual layout tells.
-        has_serials: (layout.minor >= 12 && offsets.code_file == layout.offsets.code_file).into(),
-        first_empty_mark: if layout.minor >= 12 { OWNED_BY_C.into() } else { ABSENT },
+        first_empty_mark: if layout.minor >= 12 { OWNED_BY_C.into() } else { ABSENT.into() },
         offsets,
         frame_bytes: frame_bytes(&offsets),
     };

@@ -1,9 +1,8 @@
-//! Finds a number that an interpreter changes whenever code, or a name, may have been replaced.
-//! While it stays the same, BPF need not read those again. Without one, it only takes longer.
+//! Finds a number that an interpreter changes whenever code may have been replaced.
+//! While it stays the same, BPF need not read code again. Without one, it only takes longer.
 
 use pilotlight_ebpf::runtime::python::{Changes, Offsets, changes};
 
-use crate::address::ElfAddress;
 use crate::arch::{Variable, variables};
 use crate::runtime::Image;
 
@@ -11,10 +10,9 @@ pub fn find(image: &Image, minor: u8, offsets: &Offsets) -> Changes {
     let in_interpreter = Changes {
         kind: changes::CODE_IN_INTERPRETER,
         place: offsets.interpreter_code_changes.into(),
-        dict_type: 0,
     };
     let found = match minor {
-        ..=11 => interned_strings(image),
+        ..=11 => None,
         12 => next_serial(image),
         13 => has_next_serial(image, offsets).map(|()| in_interpreter),
         _ => Some(in_interpreter),
@@ -28,22 +26,6 @@ fn variables_of(image: &Image, function: &str) -> Option<Vec<Variable>> {
     Some(variables(image.layout.code_of(image.contents.bytes(), &function)?))
 }
 
-/// The table is not exported, but it is the only dictionary that this function names, and BPF
-/// checks that it is one. Its pointer starts as null, so it is not in the file.
-fn interned_strings(image: &Image) -> Option<Changes> {
-    let is_pointer = |variable: &Variable| {
-        variable.bytes == 8 && image.bytes_from(ElfAddress(variable.address)).is_none()
-    };
-    Some(Changes {
-        kind: changes::NAMES,
-        place: variables_of(image, "PyUnicode_InternInPlace")?
-            .into_iter()
-            .find(is_pointer)?
-            .address,
-        dict_type: image.symbol("PyDict_Type")?.start.0,
-    })
-}
-
 /// `_Py_next_func_version` is not exported, but it is the only variable that making code writes,
 /// beside the count of references to the type.
 fn next_serial(image: &Image) -> Option<Changes> {
@@ -52,7 +34,7 @@ fn next_serial(image: &Image) -> Option<Changes> {
     written.retain(|variable| variable.is_written && variable.address != code_type);
     written.dedup();
     let [Variable { address, bytes: 4, .. }] = written[..] else { return None };
-    Some(Changes { kind: changes::CODE_IN_FILE, place: address, dict_type: 0 })
+    Some(Changes { kind: changes::CODE_IN_FILE, place: address })
 }
 
 /// 3.13 does not publish its place, so the file must show it there: the main interpreter ends

@@ -36,6 +36,10 @@ pub struct CodeCache {
 }
 
 impl CodeCache {
+    pub fn cached_bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// Absent for a frame that Python itself hides.
     pub fn frame(
         &mut self,
@@ -51,8 +55,9 @@ impl CodeCache {
         let code = match self.codes.entry((address, frame.fingerprint)) {
             std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
             std::collections::hash_map::Entry::Vacant(slot) => {
-                let Some(code) = Code::read(address, frame.fingerprint, &python.settings, memory)
-                else {
+                let read =
+                    |memory| Code::read(address, frame.fingerprint, &python.settings, memory);
+                let Some(code) = read(memory).or_else(|| read(memory.of_parent()?)) else {
                     return Some(RuntimeFrame::unknown());
                 };
                 self.bytes +=
@@ -96,7 +101,7 @@ impl Code {
             let references = memory.value::<u64>(address)? & ((1 << 48) - 1);
             let identity: Identity = memory.value(Identity::address(address, offsets))?;
             let read = |address| memory.value(address).unwrap_or_default();
-            let found = identity.fingerprint(settings, &mut FileName::default(), read).value;
+            let found = identity.fingerprint(offsets, &mut FileName::default(), read);
             ((1..1 << 33).contains(&references) && found == expected).then_some(())
         };
         is_the_same()?;

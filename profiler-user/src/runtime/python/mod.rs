@@ -31,7 +31,7 @@ const MARK_SHIFT: u32 = 56;
 impl Build for Python {
     fn describe(&self) -> String {
         let names = if self.minor < 11 { "function names" } else { "qualified names" };
-        let is_slow = self.settings.changes.kind == 0;
+        let is_slow = self.minor >= 12 && self.settings.changes.kind == 0;
         let cost = if is_slow { ", at a higher cost than in the usual builds" } else { "" };
         format!("CPython 3.{}: {names}, files and lines{cost}", self.minor)
     }
@@ -77,10 +77,14 @@ impl Runtime for Running {
         let mut settings = self.build.settings;
         let Settings { runtime, changes, .. } = &mut settings;
         let in_file = (changes.kind != CODE_IN_INTERPRETER).then_some(&mut changes.place);
-        for address in [runtime, &mut changes.dict_type].into_iter().chain(in_file) {
+        for address in std::iter::once(runtime).chain(in_file) {
             *address = address.wrapping_add(self.bias);
         }
         RuntimeSettings::new(kind::PYTHON, settings)
+    }
+
+    fn cached_bytes(&self) -> usize {
+        self.code.cached_bytes()
     }
 
     fn overlays(
@@ -99,7 +103,11 @@ impl Runtime for Running {
 
 /// Pairs groups with the native `calls` of the interpreter. The newest call may not have linked its
 /// frame yet, or no longer, so they are counted from the root where both lists reach it.
-fn place(groups: Vec<Group>, calls: &[usize], is_whole: bool) -> Vec<Overlay> {
+fn place(mut groups: Vec<Group>, calls: &[usize], is_whole: bool) -> Vec<Overlay> {
+    // While a greenlet is switched to, the native stack is already its own and the frames are not.
+    if is_whole && groups.len() > calls.len() {
+        groups.fill(vec![RuntimeFrame::unknown()]);
+    }
     let unlinked = if is_whole { calls.len().saturating_sub(groups.len()) } else { 0 };
     // `_PyEval_EvalFrameDefault` links the frame itself, so only a short native stack has too few.
     let pairs = std::iter::zip(&calls[unlinked..], groups).filter(|(_, frames)| !frames.is_empty());

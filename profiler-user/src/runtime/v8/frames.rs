@@ -41,6 +41,10 @@ pub struct FrameCache {
 }
 
 impl FrameCache {
+    pub fn cached_bytes(&self) -> usize {
+        self.bytes + self.functions.bytes + self.functions.line_bytes()
+    }
+
     pub fn keep_within_bounds(&mut self) {
         if self.bytes + self.functions.bytes > MAX_BYTES {
             *self = Self::default();

@@ -70,6 +70,10 @@ pub struct Functions {
 }
 
 impl Functions {
+    pub fn line_bytes(&self) -> usize {
+        self.lines * size_of::<u32>()
+    }
+
     /// The function that had this `identity` when its SharedFunctionInfo was at `shared`.
     pub fn get(&mut self, isolate: Isolate, shared: u64, identity: u64) -> Option<Function> {
         if let Some(known) = self.by_address.get(&(shared, identity)) {

@@ -56,6 +56,10 @@ impl Runtime for Running {
         RuntimeSettings::new(kind::V8, self.build.settings())
     }
 
+    fn cached_bytes(&self) -> usize {
+        self.cache.cached_bytes()
+    }
+
     fn overlays(
         &mut self,
         sample: &Sample,
@@ -64,6 +68,8 @@ impl Runtime for Running {
         memory: Memory,
     ) -> Vec<Overlay> {
         self.cache.keep_within_bounds();
+        // Node forks only to start a program, so its child has no code that the parent lacks.
+        let memory = memory.of_parent().unwrap_or(memory);
         let heap = Heap(&|address, into| memory.read(address, into));
         let isolate = Isolate { build: &self.build, heap, thread: sample.subject.tid };
         let stack = Stack { isolate, cache: &mut self.cache, chain: &sample.user, places };

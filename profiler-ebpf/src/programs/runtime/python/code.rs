@@ -3,7 +3,7 @@
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 use pilotlight_ebpf::runtime::python::identity::{FileName, Identity, mix};
-use pilotlight_ebpf::runtime::python::{Changes, Offsets, changes};
+use pilotlight_ebpf::runtime::python::{Changes, changes};
 use pilotlight_ebpf::table::opaque;
 
 use crate::runtime::note;
@@ -23,8 +23,8 @@ static PYTHON_CODE: Array<u64> = Array::with_max_entries(1 << SLOT_BITS, 0);
 pub struct Last {
     /// Of this sample's keys. It covers the number of changes.
     salt: u64,
+    /// Without a count of changes, nothing can be kept from one sample to the next.
     counts_code: bool,
-    counts_names: bool,
     fingerprint: u32,
     address: u64,
     identity: Identity,
@@ -33,21 +33,8 @@ pub struct Last {
 
 impl Last {
     #[inline(always)]
-    fn read_identity(&mut self, offsets: &Offsets) -> bool {
-        let (into, from) = (&raw mut self.identity, Identity::address(self.address, offsets));
-        // SAFETY: the size is that of the destination.
-        unsafe { read_user(into.cast(), size_of::<Identity>(), from) }
-    }
-
-    /// Needs the identity, unless changes of code are counted.
-    #[inline(always)]
     fn key(&self) -> u64 {
-        if self.counts_code {
-            return mix(self.salt, self.address);
-        }
-        let is_made_up = self.identity.file() == self.file.address && !self.file.is_absolute;
-        let file = if is_made_up { self.file.hash } else { 0 };
-        mix(self.salt ^ self.address ^ file, self.identity.hash())
+        mix(self.salt, self.address)
     }
 }
 
@@ -64,12 +51,8 @@ fn tag(key: u64) -> u64 {
 
 /// 0 if it is not known. A counter of code that has wrapped stays at 0 too.
 #[inline(always)]
-fn number_of(Changes { kind, place, dict_type }: Changes, interpreter: u64) -> u64 {
+fn number_of(Changes { kind, place }: Changes, interpreter: u64) -> u64 {
     match kind {
-        changes::NAMES => match read_words(read_word(place)) {
-            Some([_references, kind, _length, version]) if kind == dict_type => version,
-            _ => 0,
-        },
         changes::CODE_IN_FILE => read_word(place) & 0xffff_ffff,
         changes::CODE_IN_INTERPRETER => read_word(interpreter.wrapping_add(place)) & 0xffff_ffff,
         _ => 0,
@@ -85,25 +68,24 @@ pub fn begin(scratch: &mut Scratch) {
     let last = &mut state.code;
     last.salt =
         [process, interpreter, header.time_ns >> LIFE_SHIFT, number].into_iter().fold(0, mix);
-    last.counts_names = number != 0 && changes.kind == changes::NAMES;
-    last.counts_code = number != 0 && changes.kind != changes::NAMES;
+    last.counts_code = number != 0;
     (last.address, last.fingerprint, last.file.address) = (0, 0, 0);
 }
 
 #[inline(always)]
 pub fn fingerprint(scratch: &mut Scratch, address: u64) -> u32 {
     let area = scratch.area();
-    let (last, settings) = (&mut scratch.runtime.python.code, &scratch.runtime.python.settings);
+    let last = &mut scratch.runtime.python.code;
     if core::mem::replace(&mut last.address, address) != address {
         last.fingerprint = 0;
-        if last.counts_code || last.read_identity(&settings.offsets) {
-            let key = last.key();
-            match slot(key).map(|slot| *slot) {
-                Some(kept) if kept >> 32 == tag(key) => last.fingerprint = kept as u32,
-                _ => _ = examine_python_code(area),
+        let key = last.key();
+        match slot(key).map(|slot| *slot) {
+            Some(kept) if last.counts_code && kept >> 32 == tag(key) => {
+                last.fingerprint = kept as u32
             }
-            barrier();
+            _ => _ = examine_python_code(area),
         }
+        barrier();
     }
     last.fingerprint
 }
@@ -113,18 +95,19 @@ pub fn fingerprint(scratch: &mut Scratch, address: u64) -> u32 {
 extern "C" fn examine_python_code(area: u32) -> i32 {
     let Some(scratch) = Scratch::held(area) else { return 0 };
     let (last, settings) = (&mut scratch.runtime.python.code, &scratch.runtime.python.settings);
-    if last.counts_code && !last.read_identity(&settings.offsets) {
+    let (into, from) = (&raw mut last.identity, Identity::address(last.address, &settings.offsets));
+    // SAFETY: the size is that of the destination.
+    if !unsafe { read_user(into.cast(), size_of::<Identity>(), from) } {
         return 0;
     }
     let read = |address| read_words(address).unwrap_or_default();
-    let found = last.identity.fingerprint(settings, &mut last.file, read);
-    last.fingerprint = found.value;
-    let will_hold =
-        last.identity.has_serial(settings) || (last.counts_names && found.is_name_interned);
-    let (key, address) = (last.key(), last.address);
-    if let Some(slot) = slot(key).filter(|_| will_hold) {
-        *slot = tag(key) << 32 | u64::from(found.value);
+    last.fingerprint = last.identity.fingerprint(&settings.offsets, &mut last.file, read);
+    let (key, address, found) = (last.key(), last.address, u64::from(last.fingerprint));
+    if last.counts_code
+        && let Some(slot) = slot(key)
+    {
+        *slot = tag(key) << 32 | found;
     }
-    note(scratch, address ^ u64::from(found.value) << 32);
+    note(scratch, address ^ found << 32);
     opaque(1) as i32
 }

@@ -1,7 +1,7 @@
 //! Walks the current thread's CPython frames, whether or not it holds the GIL.
 //!
 //! Helper calls are the cost. Frames that lie side by side share one. Before 3.12, each code
-//! takes one more, as nothing counts the code objects that were replaced.
+//! takes two to five more, as nothing counts the code objects that were replaced.
 
 mod code;
 mod thread;

@@ -1,4 +1,5 @@
-//! Finds the current thread's state in the lists of the process's interpreters.
+//! Finds the current thread's state in the lists of the process's interpreters, or where those are
+//! too long, among the thread's own data.
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
@@ -15,6 +16,9 @@ const MAX_SEARCH: u64 = 1024;
 const KNOWN_SLOTS: u32 = 1 << 12;
 /// On arm64, `pthread_self` is this near under the thread pointer. On x86-64 they are equal.
 const THREAD_BLOCK_BYTES: u64 = 4096;
+/// Words around the thread pointer. There the C library keeps the thread's value of each key of
+/// `pthread_setspecific`, and one of those is CPython's.
+const OWN_WORDS: u64 = 512;
 
 /// Where each thread's state was last found. It is checked before it is used.
 #[map]
@@ -25,6 +29,8 @@ pub struct Search {
     thread_pointer: u64,
     pub interpreter: u64,
     thread: u64,
+    /// The next of the thread's own words.
+    own_word: u64,
 }
 
 #[inline(always)]
@@ -82,6 +88,10 @@ pub extern "C" fn find_python_thread(area: u32) -> i32 {
         }
     }
     barrier();
+    if state.frame == 0 && state.search.interpreter != 0 {
+        search_python_keys(area);
+        barrier();
+    }
     // SAFETY: as above.
     unsafe { *known = state.search.thread };
     (state.frame != 0).into()
@@ -100,4 +110,32 @@ extern "C" fn try_python_thread(area: u32) -> i32 {
         return (search.interpreter != 0).into();
     }
     (!enter(state)).into()
+}
+
+#[inline(never)]
+#[unsafe(no_mangle)]
+extern "C" fn search_python_keys(area: u32) -> i32 {
+    let Some(scratch) = Scratch::held(area) else { return 0 };
+    let search = &mut scratch.runtime.python.search;
+    search.own_word = search.thread_pointer.wrapping_sub(8 * OWN_WORDS / 2);
+    for _ in turns(OWN_WORDS) {
+        if try_python_key(area) == 0 {
+            break;
+        }
+    }
+    opaque(0) as i32
+}
+
+/// Returns whether to try another. Only a state of this thread, in the interpreter whose list was
+/// too long, passes.
+#[inline(never)]
+#[unsafe(no_mangle)]
+extern "C" fn try_python_key(area: u32) -> i32 {
+    let Some(scratch) = Scratch::held(area) else { return 0 };
+    let state = &mut scratch.runtime.python;
+    let search = &mut state.search;
+    search.thread = read_word(search.own_word);
+    search.own_word = search.own_word.wrapping_add(8);
+    let interpreter = field(search.thread, state.settings.offsets.thread_interpreter);
+    (interpreter != search.interpreter || !enter(state)).into()
 }
