@@ -69,6 +69,9 @@ pub fn main(arguments: &[String]) -> Result<()> {
         step("runtimes against their own profilers", || {
             on_host(&["--ignored", "--test-threads=1", "::peers::"])
         })?;
+        step("slow tests", || {
+            on_host(&["--ignored", "--test-threads=2", "--nocapture", "::thorough::"])
+        })?;
     }
     step("tests in the browser", || web::test(&suite))?;
     step("tests in the guest", || vm::test(&suite))

@@ -76,7 +76,8 @@ impl Event {
     }
 
     pub fn number(&self, value: Value) -> u64 {
-        value.weight.saturating_add(self.step() / 2) / self.step()
+        let least = u64::from(self.measure == Measure::Samples && value.samples > 0);
+        (value.weight.saturating_add(self.step() / 2) / self.step()).max(least)
     }
 
     /// What [`Self::number`] counts.
