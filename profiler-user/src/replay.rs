@@ -17,11 +17,13 @@ use crate::pipeline::naming::Namer;
 use crate::pipeline::unwinding::{Item, Unwinding};
 use crate::pipeline::{Batch, Detail, Shape};
 use crate::process::Processes;
-use crate::profile::{Profile, Span};
+use crate::profile::{FrameKind, Profile, Span};
 use crate::symbolize::{self, KernelSymbols, RecordedKernel, Symbolizer};
 use crate::text::grouped;
 
 const MAX_PROFILE_BYTES: usize = 1 << 30;
+/// Of those about single binaries, how many a profile carries. All are logged.
+const MAX_CAVEATS: usize = 6;
 const MAX_DEBUG_BYTES: u64 = 1 << 30;
 /// How many samples are named between two checks of the profile's size.
 const TIDY_EVERY: u64 = 1 << 16;
@@ -48,10 +50,13 @@ pub struct Recording {
 
 /// Any format that we read. `-` is standard input.
 pub fn read_file(path: &Path, options: &Options) -> Result<Profile> {
-    match open(path)? {
-        Input::Profile(profile) => Ok(*profile),
-        Input::Recording(recording) => recording.replay(options, Vec::new()),
-    }
+    let mut profile = match open(path)? {
+        Input::Profile(profile) => *profile,
+        Input::Recording(recording) => recording.replay(options, Vec::new())?,
+    };
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    profile.warnings.iter_mut().for_each(|warning| *warning = format!("{name}: {warning}"));
+    Ok(profile)
 }
 
 pub fn open(path: &Path) -> Result<Input> {
@@ -89,7 +94,7 @@ impl Recording {
         let mut namer = self.namer(options, counts.clone());
         namer.stream_to(streams);
 
-        let (mut warned, mut last_ns, mut named) = (foldhash::HashSet::default(), 0, 0);
+        let (mut warned, mut last_ns, mut named) = (std::collections::BTreeSet::new(), 0, 0);
         let unreadable = || format!("cannot read {}", self.path.display());
         while let Some(records) = self.reader.next_batch().with_context(unreadable)? {
             let complete_until_ns = records.last().map_or(0, |record| record.time_ns);
@@ -114,8 +119,11 @@ impl Recording {
             }
         }
         namer.finish_streams();
-        self.warn(&counts);
         let mut profile = namer.take_profile();
+        profile.warnings = self.warn(&counts);
+        profile.warnings.extend(unnamed_kernel(&profile));
+        profile.warnings.extend(warned.into_iter().take(MAX_CAVEATS));
+        profile.has_uncounted_loss = self.reader.has_uncounted_loss();
         (profile.lost, profile.span) =
             (self.reader.lost(), self.span(counts.first_sample_ns.get(), last_ns));
         Ok(profile)
@@ -148,14 +156,18 @@ impl Recording {
         (first_ns != 0 && start_ns < end_ns).then_some(Span { start_ns, end_ns })
     }
 
-    fn warn(&self, counts: &Counts) {
+    /// Logs what the file lacks, and returns it.
+    fn warn(&self, counts: &Counts) -> Vec<String> {
         let mut warnings = self.reader.warnings();
         let remedies = [
             (
                 Truncation::SnapshotEnd,
                 "outgrow their snapshot; record with --call-graph dwarf,65528",
             ),
-            (Truncation::FramePointers, "end before their root; record with --call-graph dwarf"),
+            (
+                Truncation::FramePointers,
+                "lack their root or a caller; record with --call-graph dwarf",
+            ),
         ];
         for (reason, remedy) in remedies {
             let (count, total) = (counts.truncated(reason).get(), counts.samples());
@@ -165,5 +177,14 @@ impl Recording {
             }
         }
         warnings.iter().for_each(|warning| log::warn!("{}: {warning}", self.path.display()));
+        warnings
     }
+}
+
+fn unnamed_kernel(profile: &Profile) -> Option<String> {
+    let frames = profile.frames().filter(|frame| frame.kind == FrameKind::Kernel);
+    let mut names = frames.map(|frame| profile.string(frame.name)).peekable();
+    (names.peek().is_some() && names.all(|name| name == "[kernel]")).then(|| {
+        "kernel frames are unnamed; give the recorded machine's /proc/kallsyms as --kallsyms".into()
+    })
 }

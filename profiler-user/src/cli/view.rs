@@ -34,9 +34,9 @@ pub struct Arguments {
 
 impl Arguments {
     fn read(&self) -> Result<Files> {
-        let (files, options) = (Files::default(), self.recordings.options()?);
+        let files = Files::new(self.recordings.options()?);
         for path in &self.files {
-            let profile = replay::read_file(path, &options)?;
+            let profile = replay::read_file(path, &files.recordings)?;
             if profile.is_empty() {
                 return Err(problem(format!("{} holds no samples", path.display()), FORMATS));
             }

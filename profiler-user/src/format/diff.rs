@@ -143,6 +143,16 @@ impl Difference {
         format!("{both}; {change} with before scaled {basis} (×{scale:.3})")
     }
 
+    /// The same verdicts, on stacks that are shaped for `format`.
+    pub fn shaped(self, view: &View, format: Format) -> Self {
+        Self { sides: self.sides.map(|side| view.shaped(side, format)), ..self }
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let [before, after] = self.sides.each_ref().map(|side| side.warnings.iter());
+        after.cloned().chain(before.map(|warning| format!("baseline: {warning}"))).collect()
+    }
+
     pub fn supports(format: Format) -> bool {
         matches!(format, Format::Folded | Format::Svg | Format::Html | Format::Pprof)
     }
@@ -154,14 +164,12 @@ impl Difference {
                 .iter()
                 .try_for_each(|line| writeln!(out, "{line}")),
             Format::Svg => {
-                let subtitle = format!(
-                    "{}: {}; widths are after; red grew, blue shrank",
-                    self.event().name,
-                    self.totals()
-                );
-                let mut options = svg::options(&view.title, subtitle);
-                options.count_name = self.event().noun().into();
-                svg::draw(&mut options, &self.lines(view, svg::frame_text), out)
+                let subtitle =
+                    format!("{}: {}", self.sides[1].event_title(Default::default()), self.totals());
+                let (lines, noun) = (self.lines(view, svg::frame_text), self.event().noun());
+                let (warnings, comparison) = (self.warnings(), &self.comparison);
+                let sides = svg::Sides { lines, noun, subtitle, warnings, comparison };
+                svg::write_difference(&sides, view, out)
             }
             Format::Html => html::write(&self.with_base(), view, Some(&self.comparison), out),
             _ => pprof::write_difference(&self.with_base(), view, self.comparison.scale, out),
@@ -197,6 +205,7 @@ impl Difference {
         let [before, after] = &self.sides;
         let (mut both, mut importer) = (after.clone(), Importer::new(before));
         both.take_warnings_of(before);
+        both.warnings = self.warnings();
         for (key, value) in before.samples() {
             let (stack, labels) = (
                 importer.stack(&mut both, key.stack),

@@ -4,15 +4,16 @@ use std::io::{self, Write};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::tree::{Lens, Tree};
+use super::tree::{CallsOf, Lens, Tree};
 use super::{View, pprof};
 use crate::profile::{Comparison, Profile};
 
 const INDEX: &str = include_str!("../../web/index.html");
 const STYLE: &str = include_str!("../../web/style.css");
 const MODULES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/web_modules.rs"));
+const EMBEDDED_START: &str = r#"<script type="application/json" id="embedded">"#;
 const MAX_EMBEDDED_NODES: usize = 300_000;
 
 /// A document, and the policy that lets only its own script and style work.
@@ -63,7 +64,12 @@ pub fn write(
     comparison: Option<&Comparison>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let lens = Lens { max_nodes: MAX_EMBEDDED_NODES, keeps_labels: true, ..Lens::default() };
+    let lens = Lens {
+        max_nodes: MAX_EMBEDDED_NODES,
+        keeps_labels: true,
+        calls: CallsOf::AllIfPruned,
+        ..Lens::default()
+    };
     let others = profile.events().map(|(event, _)| event).filter(|&event| event != view.event);
     let trees = ([view.event].into_iter().chain(others))
         .map(|event| Tree::of(profile, &View { event, ..view.clone() }, &lens, comparison))
@@ -80,6 +86,16 @@ pub fn write(
     };
     // With no `<`, nothing in a name can end the element or open a comment.
     let json = serde_json::to_string(&embedded)?.replace('<', r"\u003c");
-    let element = format!("<script type=\"application/json\" id=\"embedded\">{json}</script>\n");
+    let element = format!("{EMBEDDED_START}{json}</script>\n");
     out.write_all(Page::holding(&element)?.html.as_bytes())
+}
+
+/// The gzipped pprof inside a page that [`write`] wrote.
+pub fn packed_profile(page: &str) -> Option<Vec<u8>> {
+    #[derive(Deserialize)]
+    struct Packed<'a> {
+        pprof: &'a str,
+    }
+    let json = page.split_once(EMBEDDED_START)?.1.split_once('<')?.0;
+    BASE64_STANDARD.decode(serde_json::from_str::<Packed>(json).ok()?.pprof).ok()
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::{folded, pprof};
+use super::{folded, html, pprof};
 use crate::problem::{in_words, problem};
 use crate::profile::Profile;
 
@@ -53,11 +53,15 @@ pub fn parse(bytes: &[u8]) -> Result<Profile> {
     if !bytes.starts_with(&GZIP_MAGIC) {
         return parse_unpacked(bytes);
     }
+    parse_unpacked(&unpacked(bytes)?)
+}
+
+fn unpacked(bytes: &[u8]) -> Result<Vec<u8>> {
     let unpacked = read_within_limit(flate2::read::MultiGzDecoder::new(bytes));
     let unpacked = unpacked.map_err(|error| {
         problem(format!("its gzip data is damaged or cut off: {error}"), "copy or record it again")
     })?;
-    parse_unpacked(&unpacked.ok_or_else(too_large)?)
+    unpacked.ok_or_else(too_large)
 }
 
 fn parse_unpacked(bytes: &[u8]) -> Result<Profile> {
@@ -68,7 +72,19 @@ fn parse_unpacked(bytes: &[u8]) -> Result<Profile> {
     if text.contains('\0') {
         return Err(problem("it is not a profile, or is a damaged one", FORMATS));
     }
-    folded::read(&text)
+    let start = text.trim_start().chars().take(16).collect::<String>().to_lowercase();
+    let kind = if start.starts_with("<?xml") || start.starts_with("<svg ") {
+        "a picture or other XML, which holds no whole stacks"
+    } else if start.starts_with("{\"") {
+        "JSON, which pilotlight writes and does not read"
+    } else if !start.starts_with("<!doctype html") {
+        return folded::read(&text);
+    } else if let Some(packed) = html::packed_profile(&text) {
+        return pprof::read(&unpacked(&packed)?);
+    } else {
+        "a web page with none of our profiles inside"
+    };
+    Err(problem(format!("it is {kind}"), FORMATS))
 }
 
 /// UTF-8, or UTF-16 as Windows tools save it, without a byte-order mark.

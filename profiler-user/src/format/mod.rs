@@ -7,6 +7,7 @@ pub mod input;
 pub mod jsonl;
 pub mod perf;
 pub mod pprof;
+pub mod shape;
 mod speedscope;
 pub mod stream;
 pub mod svg;
@@ -43,6 +44,7 @@ pub struct View {
     pub root_labels: Vec<String>,
     /// The event to show in formats that hold only one.
     pub event: EventId,
+    pub shape: shape::Shape,
 }
 
 impl View {
@@ -72,6 +74,7 @@ impl View {
             title,
             root_labels: Self::root_labels(group_by),
             event: profile.main_event().unwrap_or_default(),
+            shape: Default::default(),
         }
     }
 }

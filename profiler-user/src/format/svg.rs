@@ -1,5 +1,6 @@
 //! Flame graphs, drawn by inferno.
 
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::io::{self, Write};
 
@@ -7,15 +8,25 @@ use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
 
 use super::{View, folded};
-use crate::profile::{FrameKind, Profile};
+use crate::profile::{Comparison, FrameKind, Profile};
 use crate::text::{grouped, printable};
 
 /// inferno drops this ending from what it draws. With an ending on every frame, sorting keeps each
 /// frame's lines together, and a name that ends in a number is not taken for a count.
 const PLAIN_ENDING: &str = "_[w]";
 
-/// The top of a tall graph is a few thin spikes, and would open as a nearly blank page.
-const SCROLL_TO_BASE: &str = r#"<script>addEventListener("load", () => scrollTo(0, 1e9))</script>"#;
+const SEARCH: &str = include_str!("../../web/search.js");
+const CONTROLS: &str = include_str!("../../web/svg/controls.js");
+
+const BACKGROUND: Color = Color { r: 0xfb, g: 0xfa, b: 0xf8 };
+const NOISE: &str = "rgb(232,232,232)";
+const GREW: &str = "rgb(255,150,150)";
+const SHRANK: &str = "rgb(150,150,255)";
+/// Narrower boxes are left out. A zoom keeps finer ones, down to a limit on the file's size.
+const MIN_WIDTH_PERCENT: f64 = 0.02;
+const LEAST_ZOOM_SHARE: f64 = 0.02;
+const NOTE_CHARACTERS: usize = 140;
+const NOTE_PX: usize = 16;
 
 pub fn frame_text(name: &str, kind: FrameKind) -> String {
     let text =
@@ -57,48 +68,157 @@ pub fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::Result<
         palette.insert(frame_text(name, kind), colour(name, kind));
     }
     palette.insert("", colour("", FrameKind::Marker));
-    let mut options = options(&view.title, subtitle(profile, view));
+    let mut options = options(&view.title, &subtitle(profile, view));
     options.count_name = profile
         .events()
         .nth(view.event.index())
         .map_or("samples", |(_, event)| event.noun())
         .into();
     options.palette_map = Some(&mut palette);
-    draw(&mut options, &lines, out)
+    out.write_all(draw(options, &lines, view, &notes(&profile.warnings))?.as_bytes())
 }
 
-pub fn options<'a>(title: &str, subtitle: String) -> Options<'a> {
+/// What a differential graph is drawn from.
+pub struct Sides<'a> {
+    /// `stack before after`
+    pub lines: Vec<String>,
+    pub noun: &'a str,
+    pub subtitle: String,
+    pub warnings: Vec<String>,
+    pub comparison: &'a Comparison,
+}
+
+/// inferno colours every change of a self value. Only those that are beyond noise keep their colour.
+pub fn write_difference(sides: &Sides, view: &View, out: &mut dyn Write) -> io::Result<()> {
+    let mut options = options(&view.title, &sides.subtitle);
+    options.count_name = sides.noun.into();
+    let key =
+        "Widths are after. Red grew and blue shrank, in the function itself and beyond noise.";
+    let notes = [vec![key.into()], notes(&sides.warnings)].concat();
+    let graph = draw(options, &sides.lines, view, &notes)?;
+    let real: BTreeMap<_, _> = (sides.comparison.functions.iter())
+        .filter(|change| change.self_significant)
+        .map(|change| {
+            let name = change.name.strip_suffix(FrameKind::Kernel.suffix()).unwrap_or(&change.name);
+            let colour = if change.after_self > change.before_self { GREW } else { SHRANK };
+            (escaped(&drawn_name(name)), colour)
+        })
+        .collect();
+    let boxes = regex::Regex::new(r#"(<title>([^<]*) \([^<(]*</title><rect [^>]*?fill=")([^"]*)"#);
+    let graph = boxes.map_err(io::Error::other)?.replace_all(&graph, |parts: &regex::Captures| {
+        let fill = match real.get(&parts[2]) {
+            None => NOISE,
+            // There inferno takes the outermost callers for what was running.
+            Some(colour) if view.shape.is_inverted => colour,
+            Some(_) => &parts[3],
+        };
+        format!("{}{fill}", &parts[1])
+    });
+    out.write_all(graph.as_bytes())
+}
+
+fn options<'a>(title: &str, subtitle: &str) -> Options<'a> {
     let mut options = Options::default();
     options.title = printable(if title.is_empty() { "Flame graph" } else { title }).into();
-    options.subtitle = Some(printable(&subtitle).into());
-    options.bgcolors = Some(BackgroundColor::Flat(Color { r: 0xfb, g: 0xfa, b: 0xf8 }));
+    options.subtitle = Some(printable(subtitle).into());
+    options.bgcolors = Some(BackgroundColor::Flat(BACKGROUND));
     options.text_truncate_direction = TextTruncateDirection::Right;
-    options.min_width = 0.02;
     options
 }
 
-pub fn draw(options: &mut Options, lines: &[String], out: &mut dyn Write) -> io::Result<()> {
-    if lines.is_empty() {
+fn drawn_name(name: &str) -> String {
+    let mut text = frame_text(name, FrameKind::Native);
+    text.truncate(text.len() - PLAIN_ENDING.len());
+    text
+}
+
+/// As inferno writes text.
+fn escaped(text: &str) -> String {
+    let entities =
+        [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('\'', "&apos;"), ('"', "&quot;")];
+    entities
+        .iter()
+        .fold(printable(text).into(), |text: String, (sign, entity)| text.replace(*sign, entity))
+}
+
+fn draw(
+    mut options: Options,
+    lines: &[String],
+    view: &View,
+    notes: &[String],
+) -> io::Result<String> {
+    let weight = |line: &String| line.rsplit(' ').next()?.parse::<f64>().ok();
+    let total: f64 = lines.iter().filter_map(weight).sum();
+    if total == 0.0 {
         let text = r#"<text x="50%" y="50%" text-anchor="middle" font-family="sans-serif">No samples fell in this profile.</text>"#;
-        return writeln!(
-            out,
-            r#"<svg xmlns="http://www.w3.org/2000/svg" width="100%" height="120">{text}</svg>"#
-        );
+        return Ok(format!(
+            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"100%\" height=\"120\">{text}</svg>\n"
+        ));
     }
+    let zoom = Vec::from_iter(view.shape.zoom.iter().map(|(name, kind)| frame_text(name, *kind)))
+        .join(";");
+    let inside: f64 = lines.iter().filter(|line| line.starts_with(&zoom)).filter_map(weight).sum();
+    options.min_width = MIN_WIDTH_PERCENT * (inside / total).max(LEAST_ZOOM_SHARE);
+    let is_omitted = |weight: f64| weight > 0.0 && 100.0 * weight / total < options.min_width;
+    let opening = serde_json::json!({
+        "zoom": Vec::from_iter(view.shape.zoom.iter().map(|(name, _)| drawn_name(name))),
+        "search": printable(&view.shape.search),
+        "omitsBoxes": lines.iter().filter_map(weight).any(is_omitted),
+        "background": BACKGROUND.to_string(),
+    });
+    let script = format!("const opening = {opening};\n{}{CONTROLS}", SEARCH.replace("export ", ""));
+
     let mut drawn = Vec::new();
-    flamegraph::from_lines(options, lines.iter().map(String::as_str), &mut drawn)?;
-    let (graph, end) = drawn.split_at(drawn.iter().rposition(|&byte| byte == b'<').unwrap_or(0));
-    [graph, SCROLL_TO_BASE.as_bytes(), end].into_iter().try_for_each(|part| out.write_all(part))
+    flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut drawn)?;
+    let graph = String::from_utf8(drawn).map_err(io::Error::other)?;
+    with_foot(&graph, notes, &script).ok_or_else(|| io::Error::other("the graph has no height"))
+}
+
+/// Makes room under a graph for rows of notes, and adds them and a script.
+fn with_foot(graph: &str, rows: &[String], script: &str) -> Option<String> {
+    let height: usize = graph.split_once(" height=\"")?.1.split_once('"')?.0.parse().ok()?;
+    let notes: String = (rows.iter().zip(0..))
+        .map(|(row, index)| {
+            let y = height + NOTE_PX / 4 + index * NOTE_PX;
+            format!(r#"<text x="10" y="{y}">{}</text>"#, escaped(row))
+        })
+        .collect();
+    let (head, rest) = graph.strip_suffix("</svg>")?.split_once(r#"<text id="title""#)?;
+    let taller = height + rows.len() * NOTE_PX;
+    let head = (head.replace(&format!(" height=\"{height}\""), &format!(" height=\"{taller}\"")))
+        .replacen(&format!(" {height}\""), &format!(" {taller}\""), 1);
+    let script = script.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    Some(format!(
+        r#"{head}<text id="title"{rest}<g id="notes">{notes}</g><script>{script}</script></svg>"#
+    ))
+}
+
+/// Warnings in rows that fit.
+fn notes(warnings: &[String]) -> Vec<String> {
+    let mut rows = Vec::<String>::new();
+    for warning in warnings {
+        rows.push("Warning:".into());
+        for word in warning.split_whitespace() {
+            match rows.last_mut() {
+                Some(row) if row.len() + word.len() < NOTE_CHARACTERS => row.extend([" ", word]),
+                _ => rows.push(word.into()),
+            }
+        }
+    }
+    rows
 }
 
 fn subtitle(profile: &Profile, view: &View) -> String {
-    let mut parts = Vec::from_iter(
-        profile.events().nth(view.event.index()).map(|(id, _)| profile.event_title(id)),
-    );
+    let Some((id, event)) = profile.events().nth(view.event.index()) else { return String::new() };
+    let (samples, mut parts) = (profile.total(id).samples, Vec::new());
+    if !event.is_bare() {
+        parts.push(profile.event_title(id));
+    }
     parts.extend(profile.span.map(|span| span.to_string()));
-    let total = profile.total(view.event);
-    if total.samples > 0 || total.weight == 0 {
-        parts.push(format!("{} samples, {} lost", grouped(total.samples), grouped(profile.lost)));
+    if profile.has_uncounted_loss || event.is_bare() {
+        parts.push(format!("{} samples", grouped(samples)));
+    } else if samples > 0 {
+        parts.push(format!("{} samples, {} lost", grouped(samples), grouped(profile.lost)));
     }
     parts.join(" · ")
 }

@@ -1,5 +1,7 @@
 //! The call tree as the page reads it: JSON in columns. docs/api.md describes it.
 
+mod calls;
+
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use serde::Serialize;
@@ -11,6 +13,7 @@ use crate::profile::{
     CallTree, Comparison, End, FrameId, FrameKind, LabelsId, Matchers, PRUNED, Path, Profile,
     TRUNCATED, Value,
 };
+use calls::Calls;
 
 const MAX_UNNAMED_FILES: usize = 10;
 
@@ -26,12 +29,26 @@ pub struct Lens {
     pub search: Option<regex::Regex>,
     /// Otherwise samples that differ only in their labels are one.
     pub keeps_labels: bool,
+    pub calls: CallsOf,
+}
+
+/// Whose callers and callees are counted before pruning.
+#[derive(Default)]
+pub enum CallsOf {
+    #[default]
+    None,
+    /// By its label.
+    Function(String),
+    /// For a page that cannot ask again.
+    AllIfPruned,
 }
 
 #[derive(Default, Serialize)]
 pub struct Tree<'a> {
     pub warnings: Vec<String>,
     pub sampled_seconds: f64,
+    pub baseline_since_ms: Option<i64>,
+    pub baseline_until_ms: Option<i64>,
     #[serde(flatten)]
     about: Json,
     is_pruned: bool,
@@ -41,6 +58,8 @@ pub struct Tree<'a> {
     functions: Functions,
     nodes: Nodes,
     samples: Samples,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    calls: Option<Calls>,
     label_sets: Vec<std::collections::BTreeMap<&'a str, &'a str>>,
     comparison: Option<&'a Comparison>,
 }
@@ -98,7 +117,9 @@ impl<'a> Keys<'a> {
         let of_frames = (profile.frames())
             .map(|frame| {
                 let [name, file] = [frame.name, frame.file].map(|id| profile.string(id));
-                key((name, frame.kind, file, frame.line))
+                // It is no function, even where it stands for the kernel's.
+                let kind = if name == PRUNED { FrameKind::Marker } else { frame.kind };
+                key((name, kind, file, frame.line))
             })
             .collect();
         let mut marker = |name| key((name, FrameKind::Marker, "", 0));
@@ -112,14 +133,16 @@ impl<'a> Keys<'a> {
         Self { all, of_frames, of_labels, pruned, no_stack }
     }
 
+    /// Root first.
+    fn of_sample(&self, sample: &Sample) -> impl Iterator<Item = u32> {
+        let frames = sample.frames.iter().map(|frame| self.of_frames[frame.index()]);
+        self.of_labels[sample.labels.index()].iter().copied().chain(frames)
+    }
+
     /// The sum, by `|`, of what `bits` gives for each name in a sample.
     fn bits_of(&self, bits: impl Fn(&str) -> u64) -> impl Fn(&Sample) -> u64 {
         let by_key: Vec<u64> = self.all.iter().map(|key| bits(key.0)).collect();
-        move |sample| {
-            let frames = sample.frames.iter().map(|frame| &self.of_frames[frame.index()]);
-            let keys = self.of_labels[sample.labels.index()].iter().chain(frames);
-            keys.fold(0, |sum, &key| sum | by_key[key as usize])
-        }
+        move |sample| self.of_sample(sample).fold(0, |sum, key| sum | by_key[key as usize])
     }
 }
 
@@ -129,6 +152,8 @@ struct Sample<'a> {
     frames: &'a [FrameId],
     value: Value,
     is_before: bool,
+    /// After, and before as scaled.
+    weights: [f64; 2],
 }
 
 fn later<'a>(samples: &[Sample<'a>]) -> impl Iterator<Item = (&'a [FrameId], Value)> {
@@ -151,11 +176,14 @@ impl<'a> Tree<'a> {
                 lens.matchers.accept(profile.labels(labels)).then_some(is_before)
             })
             .collect();
+        let scale = comparison.map_or(1.0, |comparison| comparison.scale);
         let mut samples: Vec<_> = (profile.samples_of(view.event))
             .filter_map(|(key, value)| {
                 let (stack, is_before) = (profile.stack(key.stack), sides[key.labels.index()]?);
                 let frames = if lens.hides_kernel { profile.user_part(stack) } else { stack };
-                Some(Sample { labels: key.labels, frames, value, is_before })
+                let weight = value.weight as f64;
+                let weights = if is_before { [0.0, weight * scale] } else { [weight, 0.0] };
+                Some(Sample { labels: key.labels, frames, value, is_before, weights })
             })
             .collect();
         let about = about(profile, view, lens, &keys, &samples);
@@ -167,14 +195,13 @@ impl<'a> Tree<'a> {
             let found = keys.bits_of(|name| bit(name).map_or(0, |bit| 1 << bit));
             samples.retain(|sample| found(sample) == all);
         }
-        let scale = comparison.map_or(1.0, |comparison| comparison.scale);
-        let paths = samples.iter().map(|&Sample { labels, frames, value, is_before }| {
-            let (roots, weight) = (&keys.of_labels[labels.index()], value.weight as f64);
+        let paths = samples.iter().map(|&Sample { labels, frames, weights, .. }| {
+            let roots = &keys.of_labels[labels.index()];
             Path {
                 roots: if roots.is_empty() && frames.is_empty() { &keys.no_stack } else { roots },
                 frames,
                 group: if lens.keeps_labels { labels.0 } else { 0 },
-                weights: if is_before { [0.0, weight * scale] } else { [weight, 0.0] },
+                weights,
             }
         });
         // Stacks that are cut at the root share no nodes.
@@ -182,8 +209,9 @@ impl<'a> Tree<'a> {
         let calls = CallTree::of(paths, &keys.of_frames, keys.pruned, lens.cut, branches);
 
         let sampled_seconds = profile.span.map_or(0.0, |span| span.length_ns() as f64 / 1e9);
-        let mut tree = Self { about, comparison, sampled_seconds, ..Self::default() };
-        tree.fill_columns(profile, &keys, &samples, &calls);
+        let warnings = profile.warnings.clone();
+        let mut tree = Self { warnings, about, comparison, sampled_seconds, ..Self::default() };
+        tree.fill_columns(profile, &keys, &samples, &calls, &lens.calls);
         tree
     }
 
@@ -194,6 +222,7 @@ impl<'a> Tree<'a> {
         keys: &Keys<'a>,
         samples: &[Sample],
         calls: &CallTree,
+        calls_of: &CallsOf,
     ) {
         let mut frames = IndexSet::<u32, RandomState>::default();
         for &(parent, key) in &calls.nodes {
@@ -208,6 +237,13 @@ impl<'a> Tree<'a> {
             *own = own.saturating_add(value.weight);
         }
         frames.extend((0..).zip(&own).filter(|(_, own)| **own > 0).map(|(key, _)| key));
+        self.calls = match calls_of {
+            CallsOf::Function(label) => Some(Calls::of(keys, samples, Some(label), &mut frames)),
+            CallsOf::AllIfPruned if calls.is_pruned => {
+                Some(Calls::of(keys, samples, None, &mut frames))
+            }
+            _ => None,
+        };
 
         let (mut names, mut files) =
             (IndexSet::<_, RandomState>::default(), IndexSet::<_, RandomState>::from_iter([""]));
@@ -270,10 +306,11 @@ fn about(profile: &Profile, view: &View, lens: &Lens, keys: &Keys, samples: &[Sa
         "title": view.title,
         "since_ms": profile.span.map(|span| span.start_ns / 1_000_000),
         "until_ms": profile.span.map(|span| span.end_ns / 1_000_000),
-        "event": { "name": event.name, "unit": event.unit.name(), "title": event.title(total) },
+        "event": { "name": event.name, "unit": event.unit.name(), "step": event.step(), "title": event.title(total) },
         "events": Vec::from_iter(profile.events().map(|(_, event)| &event.name)),
         "total": { "samples": total.samples, "weight": total.weight },
         "lost": profile.lost,
+        "has_uncounted_loss": profile.has_uncounted_loss,
         "truncated": truncated.weight,
         "unnamed": unnamed.iter().map(|(_, weight)| *weight).fold(0, u64::saturating_add),
         "unnamed_files": Vec::from_iter(unnamed_files.map(|(path, weight)| json!({ "path": path, "weight": weight }))),

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, RwLock};
 
+use super::glimpses::Glimpses;
 use crate::counts::{Counts, Loss};
 use crate::problem::causes;
 use crate::profile::Profile;
@@ -33,12 +34,13 @@ pub struct Archive {
     moving: RwLock<()>,
     is_damaged: AtomicBool,
     counts: Arc<Counts>,
+    pub(super) glimpses: Glimpses,
 }
 
 impl Archive {
     pub fn new(folder: &Path, counts: Arc<Counts>) -> Self {
-        let (waiting, news, moving, is_damaged) = Default::default();
-        Self { folder: folder.into(), waiting, news, moving, is_damaged, counts }
+        let (waiting, news, moving, is_damaged, glimpses) = Default::default();
+        Self { folder: folder.into(), waiting, news, moving, is_damaged, counts, glimpses }
     }
 
     pub fn folder(&self) -> &Path {

@@ -5,6 +5,7 @@ mod apart;
 mod archive;
 mod explain;
 mod files;
+mod glimpses;
 mod selection;
 mod timeline;
 
@@ -49,6 +50,7 @@ impl Answer {
     /// Of a range of history, as opposed to files.
     pub fn of_range(mut profile: Profile, sampled_ns: i64, warnings: Vec<String>) -> Self {
         profile.extent = Extent::Time { sampled_ns };
+        profile.warnings.clone_from(&warnings);
         profile.tell_namesakes_apart();
         Self { profile, sampled_ns, warnings }
     }
@@ -140,7 +142,7 @@ impl History {
 
     pub fn profile(&self, selection: &Selection) -> Result<Answer> {
         if let Self::Files(files) = self {
-            let profile = files.merged(&selection.filter, Profile::filtered);
+            let profile = files.merged(&selection.filter);
             let everything = || {
                 self.summary(
                     &Selection { filter: Filter::default(), ..selection.clone() },
@@ -149,7 +151,7 @@ impl History {
             };
             let warnings = match profile.is_empty() {
                 true => vec![explain::nothing_matches(selection, &everything()?)],
-                false => Vec::new(),
+                false => profile.warnings.clone(),
             };
             return Ok(Answer {
                 sampled_ns: profile.span.map_or(0, Span::length_ns),
@@ -159,6 +161,10 @@ impl History {
         }
         let mut sources =
             self.sources(selection.range, selection.resolution(Resolution::Coarsest))?;
+        if let Self::Agent { archive, viewer } = self {
+            let max_bytes = viewer.memory_budget() / 32;
+            archive.glimpses.repeat_or_keep(selection.range, &mut sources, max_bytes);
+        }
         let max_bytes = match self {
             Self::Agent { viewer, .. } => MAX_ANSWER_BYTES.min(viewer.memory_budget() / 8 * 3),
             _ => MAX_ANSWER_BYTES,
@@ -193,9 +199,7 @@ impl History {
     /// The totals of each event and label set.
     pub fn summary(&self, selection: &Selection, resolution: Resolution) -> Result<Profile> {
         if let Self::Files(files) = self {
-            return Ok(
-                files.merged(&selection.filter, |file, filter| file.summary().filtered(filter))
-            );
+            return Ok(files.summary(&selection.filter));
         }
         let mut summary = Profile::default();
         self.read(

@@ -14,6 +14,7 @@ use super::parameters::Parameters;
 use super::{Refusal, Served, Shared};
 use crate::clock::rfc3339;
 use crate::format::diff::Difference;
+use crate::format::shape::without_kernel;
 use crate::format::{Format, View};
 use crate::history::{Answer, History, Selection, kept_apart, label_values as values_of};
 use crate::profile::{KeptLabels, Profile, label};
@@ -150,10 +151,14 @@ fn profile_reply(
     format: Format,
 ) -> Result<Reply, Refusal> {
     let (answer, view) = select(shared, parameters, format.keeps_labels())?;
-    Ok(Reply {
-        headers: headers_of(&answer),
-        ..Reply::written(format.content_type(), |out| format.write(&answer.profile, &view, out))?
-    })
+    let (headers, view) = (headers_of(&answer), View { shape: parameters.shape()?, ..view });
+    let profile = view.shaped(wanted_frames(answer.profile, parameters)?, format);
+    let reply = Reply::written(format.content_type(), |out| format.write(&profile, &view, out))?;
+    Ok(Reply { headers, ..reply })
+}
+
+fn wanted_frames(profile: Profile, parameters: &Parameters) -> Result<Profile, Refusal> {
+    Ok(if parameters.is_on("hide_kernel")? { without_kernel(&profile) } else { profile })
 }
 
 /// The selection against its baseline. The answer describes the later side, and has no samples.
@@ -185,7 +190,8 @@ pub(super) fn compare(
         sampled_ns: after.sampled_ns,
         warnings: after.warnings.iter().cloned().chain(of_baseline).collect(),
     };
-    let sides = [before.profile, after.profile];
+    let sides =
+        [wanted_frames(before.profile, parameters)?, wanted_frames(after.profile, parameters)?];
     let difference = Difference::new(sides, None, focus.as_ref(), normalization)?;
     Ok((difference, outline, View::of(&Profile::default(), title(shared, parameters), &group_by)))
 }
@@ -209,6 +215,8 @@ fn diff_reply(
     let (difference, outline, view) = compare(shared, parameters)?;
     let reply = match format {
         Some(format) => {
+            let view = View { shape: parameters.shape()?, ..view };
+            let difference = difference.shaped(&view, format);
             Reply::written(format.content_type(), |out| difference.write(format, &view, out))?
         }
         None => Reply::json(&difference.comparison)?,

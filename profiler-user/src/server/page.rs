@@ -10,7 +10,7 @@ use super::parameters::Parameters;
 use super::{Refusal, Served, Shared};
 use crate::format::View;
 use crate::format::html::Page;
-use crate::format::tree::{Lens, Tree};
+use crate::format::tree::{CallsOf, Lens, Tree};
 use crate::history::{Answer, History};
 use crate::profile::{End, KeptLabels, user_regex};
 
@@ -28,24 +28,27 @@ pub(super) async fn page() -> Result<Response, Refusal> {
 
 pub(super) async fn about(State(shared): Served) -> Json<serde_json::Value> {
     let (mode, files) = match &shared.history {
-        History::Files(files) => ("view", files.names()),
+        History::Files(files) => ("view", files.events()),
         _ => ("agent", Vec::new()),
     };
+    let (files, file_events): (Vec<_>, Vec<_>) = files.into_iter().unzip();
     let (version, host) = (env!("CARGO_PKG_VERSION"), crate::text::host_name());
-    Json(serde_json::json!({ "mode": mode, "version": version, "host": host, "files": files }))
+    Json(
+        serde_json::json!({ "mode": mode, "version": version, "host": host, "files": files, "file_events": file_events }),
+    )
 }
 
 pub(super) async fn tree(
     State(shared): Served,
     parameters: Parameters,
 ) -> Result<Response, Refusal> {
-    let is_on = |name| parameters.number(name, 0..=1).map(|value| value == Some(1));
     let lens = Lens {
         max_nodes: parameters.number("max_nodes", 1..=MAX_NODES)?.unwrap_or(DEFAULT_NODES) as usize,
-        cut: if is_on("inverted")? { End::Root } else { End::Leaf },
-        hides_kernel: is_on("hide_kernel")?,
+        cut: if parameters.is_on("inverted")? { End::Root } else { End::Leaf },
+        hides_kernel: parameters.is_on("hide_kernel")?,
         through: parameters.all("through").map(Into::into).collect(),
         search: parameters.parsed("search", |pattern| user_regex(&format!("(?i){pattern}")))?,
+        calls: parameters.get("function").map_or(CallsOf::None, |it| CallsOf::Function(it.into())),
         ..Lens::default()
     };
     if lens.through.len() > MAX_THROUGH {
@@ -64,12 +67,16 @@ fn tree_reply(shared: &Shared, parameters: &Parameters, lens: Lens) -> Result<Re
         let (difference, outline, view) = compare(shared, parameters)?;
         let mut both = difference.with_base();
         both.span = outline.profile.span;
-        return described(Tree::of(&both, &view, &lens, Some(&difference.comparison)), &outline);
+        let mut tree = Tree::of(&both, &view, &lens, Some(&difference.comparison));
+        let baseline = difference.sides()[0].span;
+        tree.baseline_since_ms = baseline.map(|span| span.start_ns / 1_000_000);
+        tree.baseline_until_ms = baseline.map(|span| span.end_ns / 1_000_000);
+        return described(tree, &outline);
     }
     // One file is read where it lies: a copy of a large one would slow every zoom.
     let filter = parameters.selection("", KeptLabels::All)?.filter;
     if let (History::Files(files), None) = (&shared.history, parameters.get("focus"))
-        && let [file] = &files.matching(&filter.matchers)[..]
+        && let [(_, file)] = &files.matching(&filter.matchers)[..]
         && let Some(event) = filter.event.map_or(file.main_event(), |name| file.event_named(&name))
     {
         let view =

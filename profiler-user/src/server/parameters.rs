@@ -5,10 +5,11 @@ use axum::http::request::Parts;
 use clap::ValueEnum;
 
 use super::Refusal;
+use crate::format::shape::{Shape, parse_step};
 use crate::history::Selection;
 use crate::profile::{Filter, KeptLabels, is_label_name, user_regex};
 
-const KNOWN: [&str; 20] = [
+const KNOWN: [&str; 24] = [
     "since",
     "until",
     "match",
@@ -29,6 +30,10 @@ const KNOWN: [&str; 20] = [
     "through",
     "search",
     "name",
+    "modified",
+    "function",
+    "collapse",
+    "zoom",
 ];
 
 /// An empty value counts as absent.
@@ -97,6 +102,21 @@ impl Parameters {
         };
         self.parsed(name, |text| {
             text.parse().ok().filter(|number| allowed.contains(number)).ok_or_else(|| refusal(text))
+        })
+    }
+
+    pub fn is_on(&self, name: &str) -> Result<bool, Refusal> {
+        Ok(self.number(name, 0..=1)? == Some(1))
+    }
+
+    pub fn shape(&self) -> Result<Shape, Refusal> {
+        let zoom = self.all("zoom").map(parse_step).collect::<Option<_>>();
+        let refusal = "zoom: write a frame kind's number, a dot and a name, as in 0.main";
+        Ok(Shape {
+            collapses: self.is_on("collapse")?,
+            is_inverted: self.is_on("inverted")?,
+            zoom: zoom.ok_or_else(|| Refusal::bad_request(refusal))?,
+            search: self.get("search").unwrap_or_default().into(),
         })
     }
 

@@ -242,6 +242,11 @@ impl Reader {
         ];
         warnings.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect()
     }
+
+    /// Whether samples are missing that [`Self::lost`] does not count.
+    pub fn has_uncounted_loss(&self) -> bool {
+        self.is_cut_off || self.parser.malformed > 0 || self.unrouted > 0
+    }
 }
 
 /// A file keeps its build IDs at its end, so one that comes through a pipe is stored first.
