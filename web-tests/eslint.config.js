@@ -16,12 +16,16 @@ export default [
     },
   },
   {
-    files: ["profiler-user/web/*.js"],
+    files: ["profiler-user/web/**/*.js"],
     languageOptions: { globals: globals.browser },
     rules: {
       "no-console": "error",
       "no-restricted-properties": ["error", ...MARKUP_SINKS.map((property) => ({ property, message: "Names must stay text: use dom.js." }))],
     },
+  },
+  {
+    files: ["profiler-user/web/svg/*.js"],
+    languageOptions: { sourceType: "script" },
   },
   {
     // Tests hold functions that run in the page.

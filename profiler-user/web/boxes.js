@@ -8,6 +8,8 @@ export class Box {
   totalBefore = 0;
   self = 0;
   selfBefore = 0;
+  /** In an inverted graph, the box of the function whose self value this is a part of. @type {Box | null} */
+  running = null;
   /** @type {Box[] | null} */ #children = null;
 
   /** @param {Tree} tree @param {number} node One that this box stands for. @param {Box | null} parent */
@@ -60,6 +62,7 @@ class InvertedBox extends Box {
       let child = bySymbol.get(tree.symbol[node]);
       if (!child) bySymbol.set(tree.symbol[node], (child = new InvertedBox(tree, node, this)));
       child.add(stacks[index], tree.parent[node]);
+      child.running = this.running ?? child;
       if (!this.parent) [child.self, child.selfBefore] = [child.total, child.totalBefore];
     }
     this.stacks = [];

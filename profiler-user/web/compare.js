@@ -2,45 +2,50 @@
 
 import { MatcherField } from "./completion.js";
 import { byId, fill, offer, onClick, press, reflect, typed } from "./dom.js";
+import { EVERYTHING, comparedFiles, fileOptions } from "./files.js";
 import { threeDigits } from "./format.js";
 import { requiredValue, withLabel } from "./matchers.js";
 import { rangeText } from "./range.js";
-import { currentState, hasBaseline, update } from "./state.js";
+import { currentState, hasBaseline, hasBaselineRange, update } from "./state.js";
 import { ageText, parseAge, parseSpan, spanParameters } from "./time.js";
 
+/** @import {Loaded} from "./loader.js" */
 /** @import {State} from "./state.js" */
-/** @import {About, Comparison, Source} from "./types.js" */
+/** @import {About, Source} from "./types.js" */
 
 const NO_BASELINE = { baseline_since: "", baseline_until: "", baseline_match: "", normalize: "" };
 const SHIFTS = [["before", "Just before"], ["1h", "An hour earlier"], ["1d", "A day earlier"], ["7d", "A week earlier"], ["same", "The same range"]];
 const NORMALIZATIONS = [["time", "by time"], ["typical", "by the typical function"], ["share", "to equal totals"], ["none", "not at all"]];
-/** Accepts every sample, where an empty filter would mean "as the selection". */
-const EVERYTHING = "{}";
+/** Blocks differ a little in length. Without this margin, a baseline could take in one more. */
+const EDGE_SHARE = 0.01;
 
-/** The selection's range, moved back. A range that follows the clock gets a baseline that does. @param {State} state @param {string} shift */
+/** What the sides that are shown really cover. @type {Loaded["covered"]} */
+let covered = null;
+
+/**
+ * The selection's range, moved back. A range that follows the clock gets a baseline that does; any
+ * other is measured from the blocks that it really covers.
+ * @param {State} state @param {string} shift
+ */
 function shifted(state, shift) {
   const now = Date.now();
-  const span = parseSpan(state.since, state.until, now);
-  if (!span || shift === "same") return { baseline_since: "", baseline_until: "", baseline_match: state.baseline_match || state.match || EVERYTHING };
-  const ms = parseAge(shift) ?? span.until - span.since;
-  const moved = { since: span.since - ms, until: span.until - ms };
   const followsClock = parseAge(state.since) !== null && parseAge(state.until) !== null;
+  const blocks = followsClock ? null : covered?.selection;
+  const span = blocks ?? parseSpan(state.since, state.until, now);
+  if (!span || shift === "same") return { baseline_since: "", baseline_until: "", baseline_match: state.baseline_match || state.match || EVERYTHING };
+  const length = span.until - span.since;
+  const [ms, margin] = [parseAge(shift) ?? length, blocks ? Math.min(500, length * EDGE_SHARE) : 0];
+  const moved = { since: span.since - ms + margin, until: span.until - ms - margin };
   const { since, until } = followsClock ? { since: ageText(now - moved.since), until: ageText(now - moved.until) } : spanParameters(moved);
   return { baseline_since: since, baseline_until: until };
 }
 
 /** @param {About} about */
-export function toggleCompare({ mode, files }) {
+export function toggleCompare(about) {
   const state = currentState();
-  if (mode === "offline") return;
+  if (about.mode === "offline") return;
   if (hasBaseline(state)) update(NO_BASELINE);
-  else if (mode === "agent") update(shifted(state, "before"));
-  else if (files.length < 2) update({ baseline_match: state.match || EVERYTHING });
-  else {
-    const after = requiredValue(state.match, "file") ?? files[files.length - 1];
-    const before = files.find((file) => file !== after);
-    update({ match: withLabel(state.match, "file", after), baseline_match: withLabel(state.match, "file", before) });
-  }
+  else update(about.mode === "agent" ? shifted(state, "before") : comparedFiles(state, about));
 }
 
 function swapSides() {
@@ -72,17 +77,16 @@ export function setUpCompare(source, about) {
   onClick("swap", swapSides);
 }
 
-/** @param {About} about */
-export const fileOptions = ({ files }) => [["", files.length > 1 ? `All ${files.length} files` : "All files"], ...files.map((name) => [name, name])];
-
-/** @param {State} state @param {About} about @param {Comparison | null | undefined} comparison */
-export function renderCompare(state, about, comparison) {
+/** @param {State} state @param {About} about @param {Loaded} loaded */
+export function renderCompare(state, about, loaded) {
+  const comparison = loaded.profile?.doc.comparison;
+  covered = loaded.covered;
   byId("baseline").hidden = !hasBaseline(state) || about.mode === "offline";
   press("compare", hasBaseline(state));
-  const { baseline_since: since, baseline_until: until } = state;
-  offer(range, SHIFTS, since || until ? rangeText(since, until) : "same");
-  offer(file, fileOptions(about), requiredValue(state.baseline_match, "file") ?? "");
-  offer(normalize, NORMALIZATIONS, comparison?.normalization ?? (state.normalize || "time"));
+  offer(range, SHIFTS, hasBaselineRange(state) ? rangeText(state.baseline_since, state.baseline_until, covered?.baseline) : "same");
+  offer(file, fileOptions(about, false), requiredValue(state.baseline_match, "file") ?? "", "As the filter says");
+  file.hidden = about.files.length < 2;
+  offer(normalize, NORMALIZATIONS, comparison?.normalization ?? (state.normalize || (about.mode === "agent" ? "time" : "none")));
   reflect(filter, state.baseline_match);
-  fill(byId("scale"), comparison ? `×${threeDigits(comparison.scale)}` : "");
+  fill(byId("scale"), comparison && comparison.scale !== 1 ? `×${threeDigits(comparison.scale)}` : "");
 }

@@ -30,7 +30,8 @@ export class MatcherField {
     input.addEventListener("blur", () => {
       this.#known.clear();
       this.#show([]);
-      if (input.value === "") onCommit("");
+      // Going to another window, perhaps to copy a name, does not end the typing.
+      if (document.activeElement !== input && input.value !== input.defaultValue) onCommit(input.value.trim());
     });
     this.#list.addEventListener("mousedown", (event) => event.preventDefault());
   }
@@ -38,7 +39,8 @@ export class MatcherField {
   /** The values of a label, or with none the labels. @param {string} label */
   #candidates(label) {
     const { since, until, event } = currentState();
-    const ask = () => (label ? this.#source.values(label, { since, until, event }) : this.#source.labels({ since, until, event }));
+    const query = { since, until, event };
+    const ask = async () => (label ? this.#source.values(label, query) : (await this.#source.catalog(query)).labels);
     // The graph's own request reports a failure.
     const candidates = this.#known.get(label) ?? ask().catch(() => []);
     this.#known.set(label, candidates);
@@ -88,8 +90,8 @@ export class MatcherField {
     else if (event.key === "ArrowUp" && count > 0) this.#show(this.#offers, (Math.max(this.#active, 0) + count - 1) % count);
     else if (event.key === "Tab" && count > 0 && this.#input.value && !event.shiftKey) this.#accept(Math.max(this.#active, 0));
     else if (event.key === "Enter" && this.#active >= 0) this.#accept(this.#active);
-    else if (event.key === "Enter") {
-      this.#onCommit(this.#input.value.trim());
+    else if (event.key === "Enter" || event.key === "Escape") {
+      if (event.key === "Escape") this.#input.value = this.#input.defaultValue;
       this.#input.blur();
     } else return;
     event.preventDefault();

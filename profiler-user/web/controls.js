@@ -1,11 +1,11 @@
 // The controls that narrow the selection and shape the view.
 
-import { fileOptions } from "./compare.js";
 import { MatcherField } from "./completion.js";
 import { byId, fill, offer, onClick, press, reflect, typed } from "./dom.js";
+import { EVERYTHING, fileOptions, mainEvent } from "./files.js";
 import { percent } from "./format.js";
 import { requiredValue, withLabel } from "./matchers.js";
-import { currentState, toggleShape, update } from "./state.js";
+import { currentState, hasBaseline, toggleShape, update } from "./state.js";
 
 /** @import {Loaded} from "./loader.js" */
 /** @import {State} from "./state.js" */
@@ -37,7 +37,7 @@ function commitSearch() {
 export function setUpControls(source, onNextMatch) {
   new MatcherField(filter, source, (match) => match !== currentState().match && update({ match, zoom: [] }));
   event.addEventListener("change", () => update({ event: event.value, zoom: [] }));
-  file.addEventListener("change", () => update({ match: withLabel(currentState().match, "file", file.value || undefined) }));
+  file.addEventListener("change", () => update({ match: withLabel(currentState().match, "file", file.value || undefined) || EVERYTHING }));
   let timer = 0;
   search.addEventListener("input", () => {
     clearTimeout(timer);
@@ -55,14 +55,13 @@ export function setUpControls(source, onNextMatch) {
 }
 
 /** @param {State} state @param {About} about @param {Loaded} loaded */
-export function renderControls(state, about, { profile, matched }) {
+export function renderControls(state, about, { profile, matched, events }) {
   reflect(filter, state.match);
   reflect(search, state.search);
-  const chosen = state.event || (profile?.doc.event.name ?? "");
-  const events = profile?.doc.events ?? [...event.options].map((option) => option.value).filter(Boolean);
+  const chosen = state.event || (events.find((name) => name === profile?.doc.event.name && !profile.isEmpty) ?? mainEvent(events));
   offer(event, events.map((name) => [name, name]), chosen);
   event.hidden = event.length < 2;
-  offer(file, fileOptions(about), requiredValue(state.match, "file") ?? "");
+  offer(file, fileOptions(about, !hasBaseline(state)), requiredValue(state.match, "file") ?? "", "As the filter says");
   file.hidden = about.files.length < 2;
   for (const shape of SHAPES) press(shape, state[shape]);
   for (const layout of LAYOUTS) press(`layout-${layout}`, layout === layoutOf(state));

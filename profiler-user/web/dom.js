@@ -58,10 +58,11 @@ export const press = (id, isPressed) => byId(id).setAttribute("aria-pressed", St
 /**
  * Leaves an unchanged list alone, as it may be open.
  * @param {HTMLSelectElement} select @param {string[][]} options Values and texts. @param {string} chosen
+ * @param {string} otherwise Stands for an empty `chosen` that is not among them.
  */
-export function offer(select, options, chosen) {
-  const all = options.some(([value]) => value === chosen) ? options : [...options, [chosen, chosen]];
-  if (all.length !== select.length || all.some(([value], index) => select.options[index].value !== value)) {
+export function offer(select, options, chosen, otherwise = "") {
+  const all = options.some(([value]) => value === chosen) ? options : [...options, [chosen, chosen || otherwise]];
+  if (all.length !== select.length || all.some(([value, text], index) => select.options[index].value !== value || select.options[index].textContent !== printable(text))) {
     select.replaceChildren(...all.map(([value, text]) => new Option(printable(text), value)));
   }
   select.value = chosen;
@@ -73,18 +74,4 @@ export function offer(select, options, chosen) {
  */
 export function reflect(input, value) {
   if (input.defaultValue !== value) input.value = input.defaultValue = value;
-}
-
-/** Opens each popover next to its button. */
-export function anchorPopovers() {
-  for (const opener of document.querySelectorAll("[popovertarget]")) {
-    const { style } = byId(opener.getAttribute("popovertarget") ?? "");
-    opener.addEventListener("click", () => {
-      const { top, bottom, right } = opener.getBoundingClientRect();
-      const isLow = top > innerHeight / 2;
-      style.right = `${Math.max(8, innerWidth - right)}px`;
-      style.top = isLow ? "auto" : `${bottom + 6}px`;
-      style.bottom = isLow ? `${innerHeight - top + 6}px` : "auto";
-    });
-  }
 }

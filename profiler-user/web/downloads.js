@@ -1,16 +1,21 @@
 // The download menu. Files come through fetch, as a link cannot carry the token.
 
-import { button, byId, fill, make } from "./dom.js";
+import { button, byId, fill, make, onClick } from "./dom.js";
 import { messageOf } from "./format.js";
 import { showFailure } from "./notices.js";
+import { currentState, viewText } from "./state.js";
+import { splitStep } from "./symbols.js";
 
+/** @import {State} from "./state.js" */
 /** @import {Query, Source} from "./types.js" */
+/** @typedef {{query: Query, isDiff: boolean, zoom: string[]}} Shown `zoom` is as far as the graph could follow it. */
 
 /** @type {Record<string, [title: string, ending: string]>} */
 const FORMATS = {
   html: ["This page, offline", ".html"],
   svg: ["Flame graph", ".svg"],
   pprof: ["pprof", ".pb.gz"],
+  whole: ["pprof, of the whole file", ".pb.gz"],
   folded: ["Folded stacks", ".folded"],
   speedscope: ["speedscope", ".speedscope.json"],
   json: ["Changes by function", ".json"],
@@ -25,21 +30,48 @@ function save(blob, name) {
   setTimeout(() => URL.revokeObjectURL(href), BLOB_LIFE_MS);
 }
 
-/** @param {Source} source @param {Query} query @param {boolean} isDiff */
-export function fillDownloads(source, query, isDiff) {
+/** @param {Source} source @param {string} format @param {Shown} shown */
+async function fileOf(source, format, { query, isDiff, zoom }) {
+  const state = { ...currentState(), zoom };
+  const { hide_kernel, inverted, collapse, search } = state;
+  if (format !== "html") return source.download(format, { ...query, hide_kernel, inverted, collapse, search, zoom }, isDiff);
+  // The page keeps all its stacks, and opens as this one is now. Encoded text holds no markup.
+  const page = await (await source.download(format, query, isDiff)).text();
+  const view = viewText({ ...state, live: "", timeline_since: "", timeline_until: "" }).replaceAll("&", "&amp;");
+  return new Blob([page.replace("<head>", () => `<head>\n<meta id="opening-view" name="view" content="${view}">`)]);
+}
+
+/** @param {State} state @param {string[]} zoom */
+function leftOut({ hide_kernel }, zoom) {
+  const last = zoom.at(-1);
+  return [
+    last && `Zoomed into ${splitStep(last).name}.`,
+    hide_kernel && "Without kernel frames.",
+  ].filter(Boolean).join(" ");
+}
+
+/** @param {Source} source @param {() => Shown} shown In live mode it changes while the menu is open. */
+export function setUpDownloads(source, shown) {
   const menu = byId("download-menu");
-  fill(menu, ...source.formats(isDiff).map((format) => {
-    const [title, ending] = FORMATS[format];
-    return button("plain", async () => {
-      menu.hidePopover();
-      byId("download").ariaBusy = "true";
-      try {
-        save(await source.download(format, query, isDiff), (isDiff ? "diff" : "profile") + ending);
-        showFailure("");
-      } catch (error) {
-        showFailure(`Cannot download: ${messageOf(error)}`);
-      }
-      byId("download").ariaBusy = "false";
-    }, title, make("span", "faint", ending));
-  }));
+  /** @param {string} format */
+  async function download(format) {
+    menu.hidePopover();
+    byId("download").ariaBusy = "true";
+    try {
+      const now = shown();
+      save(await fileOf(source, format, now), (now.isDiff ? "diff" : "profile") + FORMATS[format][1]);
+      showFailure("");
+    } catch (error) {
+      showFailure(`Cannot download: ${messageOf(error)}`);
+    }
+    byId("download").ariaBusy = "false";
+  }
+  onClick("download", () => {
+    const { isDiff, zoom } = shown();
+    const items = source.formats(isDiff).map((format) =>
+      button("plain", () => download(format), FORMATS[format][0], make("span", "faint", FORMATS[format][1])));
+    items[0].autofocus = true;
+    const note = leftOut(currentState(), zoom);
+    fill(menu, ...items, note !== "" && make("p", "faint", note));
+  });
 }

@@ -23,6 +23,7 @@ export class Flame {
   /** @type {{profile: Profile, top: Box, state: State} | null} */ #shown = null;
   /** @type {Placed[][]} */ #rows = [];
   /** @type {Placed | null} */ #cursor = null;
+  /** Absent if the keys placed the cursor. @type {{clientX: number, clientY: number} | undefined} */ #pointer;
   #pointedFunction = "";
   #onPoint;
   #matches = memo((/** @type {Profile} */ profile, /** @type {string} */ search) => {
@@ -32,9 +33,14 @@ export class Flame {
   #layOut = memo((/** @type {Box} */ top, /** @type {number} */ width) => {
     this.#rows = layOut(top, width);
     byId("flame-extent").style.height = `${this.#rows.length * ROW_PX}px`;
+    this.#pointAgain();
+  });
+  #rewind = memo((/** @type {string} */ _view) => {
+    this.#scroller.scrollTo(0, 0);
     this.#point(null);
   });
-  #rewind = memo((/** @type {string} */ _view) => this.#scroller.scrollTo(0, 0));
+  /** The keys' cursor, as a path that outlasts its box. @type {string[]} */ #cursorPath = [];
+  #crumbs = memo((/** @type {string} */ path, /** @type {string} */ id) => renderCrumbs(JSON.parse(path), id));
 
   /** @param {(id: string) => void} onPoint Told the function under the cursor. */
   constructor(onPoint) {
@@ -46,7 +52,7 @@ export class Flame {
     this.#scroller.addEventListener("blur", () => this.#point(null));
     canvas.addEventListener("pointermove", (event) => this.#point(this.#at(event), event));
     canvas.addEventListener("pointerleave", () => this.#point(null));
-    canvas.addEventListener("click", (event) => this.#zoom(this.#at(event)));
+    canvas.addEventListener("click", (event) => this.#zoomInto(this.#at(event)));
     canvas.addEventListener("contextmenu", (event) => this.#choose(this.#at(event)) && event.preventDefault());
   }
 
@@ -55,9 +61,14 @@ export class Flame {
     const top = follow(profile.root(Boolean(state.inverted), Boolean(state.collapse)), profile.symbols, state.zoom);
     this.#shown = { profile, top, state };
     this.#rewind(JSON.stringify([state.inverted, state.zoom]));
-    renderCrumbs(pathTo(top, profile.symbols), profile.symbols.functionId(top.symbol));
+    this.#crumbs(JSON.stringify(this.zoom), profile.symbols.functionId(top.symbol));
     this.#paint();
     this.#reveal(state.function, state.search);
+  }
+
+  /** The path to the top box. */
+  get zoom() {
+    return this.#shown ? pathTo(this.#shown.top, this.#shown.profile.symbols) : [];
   }
 
   /** Scrolls to the widest box of a function that was just chosen, or else of a new search. */
@@ -97,7 +108,15 @@ export class Flame {
     });
   }
 
-  /** @param {MouseEvent} event */
+  /** Keeps the cursor and its tooltip when new samples move the boxes. */
+  #pointAgain() {
+    if (!this.#cursor || !this.#shown) return;
+    const { profile, state } = this.#shown;
+    const box = follow(profile.root(Boolean(state.inverted), Boolean(state.collapse)), profile.symbols, this.#cursorPath);
+    this.#point(this.#pointer ? this.#at(this.#pointer) : (this.#rows.flat().find((placed) => placed.box === box) ?? null), this.#pointer);
+  }
+
+  /** @param {{clientX: number, clientY: number}} pointer */
   #at({ clientX, clientY }) {
     const { left, top } = this.#canvas.getBoundingClientRect();
     const row = this.#rows[Math.floor((clientY - top + this.#scroller.scrollTop) / ROW_PX)];
@@ -107,7 +126,7 @@ export class Flame {
   /** @param {Placed | null} placed @param {{clientX: number, clientY: number}} [pointer] */
   #point(placed, pointer) {
     const wasPointing = Boolean(this.#cursor);
-    this.#cursor = placed;
+    [this.#cursor, this.#pointer] = [placed, pointer];
     this.#outline.hidden = !placed;
     this.#canvas.classList.toggle("pointing", Boolean(placed));
     if (!placed || !this.#shown) {
@@ -118,14 +137,17 @@ export class Flame {
     const { profile } = this.#shown;
     this.#outline.style.translate = `${placed.x}px ${placed.depth * ROW_PX}px`;
     this.#outline.style.width = `${Math.max(2, placed.width - 1)}px`;
-    if (!pointer) this.#outline.scrollIntoView({ block: "nearest" });
+    if (!pointer) {
+      this.#cursorPath = pathTo(placed.box, profile.symbols);
+      this.#outline.scrollIntoView({ block: "nearest" });
+    }
     const { left, bottom } = this.#outline.getBoundingClientRect();
     showTooltip(pointer?.clientX ?? left, pointer?.clientY ?? bottom, describeBox(profile, placed.box));
     this.#onPoint(profile.symbols.functionId(placed.box.symbol));
   }
 
   /** The top box leads out by one step, and `[pruned]` into its parent. @param {Placed | null} placed */
-  #zoom(placed) {
+  #zoomInto(placed) {
     if (!placed || !this.#shown) return;
     const { symbols } = this.#shown.profile;
     const isPruned = symbols.names[placed.box.symbol] === PRUNED;
@@ -153,7 +175,7 @@ export class Flame {
     const from = this.#cursor ?? this.#rows[0]?.[0];
     if (!from || event.altKey || event.ctrlKey || event.metaKey) return;
     if (event.key.startsWith("Arrow")) this.#point(this.#neighbour(event.key, from) ?? from);
-    else if (event.key === "Enter") this.#zoom(this.#cursor);
+    else if (event.key === "Enter") this.#zoomInto(this.#cursor);
     else if (event.key === " ") this.#choose(from);
     else return;
     event.preventDefault();

@@ -14,14 +14,13 @@ const PADDING_PX = 5;
 const MIN_LABEL_PX = 26;
 /** No letter is narrower, which bounds how much of a long name is measured. */
 const MIN_LETTER_PX = 3;
-/** A smaller change is grey, or noise would colour every narrow box. */
-const COLOURED_SIGMAS = 2;
 
 /** Of a box and its text. A match must not be as grey as what has faded. @param {Profile} profile @param {Box} box @param {boolean} isMatch */
-function coloursOf(profile, { symbol, total, totalBefore }, isMatch) {
+function coloursOf(profile, box, isMatch) {
+  const { symbol, total, totalBefore } = box;
   const { ink, matched, muted, text } = palette();
   const kind = profile.symbols.kinds[symbol];
-  if (profile.isDiff && profile.sigmas(totalBefore, total) >= COLOURED_SIGMAS) return [changeColour(totalBefore, total), text];
+  if (profile.isDiff && profile.verdicts.colours(box, profile.symbols)) return [changeColour(totalBefore, total), text];
   if (!profile.isDiff && kind !== MARKER) return [frameColour(kind, profile.symbols.names[symbol]), ink];
   return isMatch ? [matched, ink] : [muted, text];
 }

@@ -7,8 +7,7 @@ import { amount, growth, percent, place, printable, signedAmount } from "./forma
 import { palette } from "./palette.js";
 import { memo } from "./slot.js";
 import { update } from "./state.js";
-import { PRUNED } from "./symbols.js";
-import { barCell, functionName } from "./table.js";
+import { barCell, changeClass, functionName } from "./table.js";
 
 /** @import {Loaded, Neighbours} from "./loader.js" */
 /** @import {Neighbour, Profile, Row} from "./profile.js" */
@@ -23,19 +22,20 @@ function list(id, rows, otherwise) {
 }
 
 /** @param {Profile} profile @param {Row} row @param {Neighbour} neighbour */
-function neighbourRow({ isDiff, unit }, row, { id, name, weight, before }) {
+function neighbourRow({ isDiff, unit, verdicts }, row, { id, name, weight, before }) {
   const label = id ? button("plain", () => update({ function: id }), functionName(id)) : make("span", "faint", name);
   const share = (weight + before) / (row.total + row.totalBefore);
+  const isReal = [row.id, id].some((end) => verdicts.isReal(end, "total", before, weight));
   const figure = isDiff
-    ? barCell(signedAmount(weight - before, unit), share, weight > before ? "grew" : "shrank")
+    ? barCell(signedAmount(weight - before, unit), share, changeClass(weight - before, isReal))
     : barCell(percent(weight, row.total), share, "total");
   return make("tr", "", make("td", "", label), figure);
 }
 
-const renderLists = memo((/** @type {Profile} */ profile, /** @type {string} */ id, /** @type {Neighbours} */ neighbours) => {
+const renderLists = memo((/** @type {Profile} */ profile, /** @type {string} */ id, /** @type {Neighbours | null} */ neighbours) => {
   const { unit, whole, isDiff } = profile;
   const found = profile.rows.find((row) => row.id === id);
-  const row = found ?? { id, isSignificant: false, self: 0, total: 0, selfBefore: 0, totalBefore: 0 };
+  const row = found ?? { id, self: 0, total: 0, selfBefore: 0, totalBefore: 0 };
   /** @param {string} title @param {number} before @param {number} after */
   const figure = (title, before, after) => make("span", "figure", `${title} `,
     make("b", "", isDiff ? growth(before, after) : percent(after, whole)),
@@ -44,11 +44,9 @@ const renderLists = memo((/** @type {Profile} */ profile, /** @type {string} */ 
     ? [figure("Self", row.selfBefore, row.self), figure("Total", row.totalBefore, row.total)]
     : [make("span", "figure", "is not in this selection")]));
 
-  const unseen = row.total - neighbours.weight;
-  const pruned = !isDiff && unseen > row.total / 1000 ? [{ id: "", name: PRUNED, weight: unseen, before: 0 }] : [];
   for (const side of /** @type {const} */ (["callers", "callees"])) {
-    const rows = [...neighbours[side].slice(0, MAX_ROWS), ...(side === "callers" ? pruned : [])];
-    list(side, rows.map((neighbour) => neighbourRow(profile, row, neighbour)), "None was sampled.");
+    const rows = neighbours?.[side].slice(0, MAX_ROWS) ?? [];
+    list(side, rows.map((neighbour) => neighbourRow(profile, row, neighbour)), neighbours ? "None was sampled." : "Not counted yet.");
   }
   list("lines", profile.lines(id).slice(0, MAX_ROWS).map(({ file, line, weight }) => {
     const cell = make("td", "", place(file.slice(file.lastIndexOf("/") + 1), line));
@@ -71,8 +69,8 @@ export class Inspector {
 
   /** @param {Loaded} loaded @param {State} state */
   render({ profile, neighbours, share }, state) {
-    byId("inspector").hidden = !profile || !neighbours || profile.isEmpty;
-    if (profile && neighbours) renderLists(profile, state.function, neighbours);
+    byId("inspector").hidden = !profile || !state.function || profile.isEmpty;
+    if (profile && state.function) renderLists(profile, state.function, neighbours);
     this.#shown = { share, state };
     this.#paint();
   }

@@ -1,18 +1,29 @@
 // Decides what to fetch for a state. A whole tree is fetched once and reshaped in the page; a pruned
 // one is fetched again for each shape, zoom, search and chosen function.
 
+import { eventsOfFiles } from "./files.js";
 import { keptLabels } from "./offline.js";
 import { Profile } from "./profile.js";
 import { escapeRegex, searchPattern } from "./search.js";
 import { fetchTimeline } from "./server.js";
 import { Slot, memo } from "./slot.js";
-import { hasBaseline, selectionOf } from "./state.js";
+import { hasBaselineRange, selectionOf } from "./state.js";
 import { PRUNED, splitFunctionId, splitStep } from "./symbols.js";
 import { parseSpan, spanParameters } from "./time.js";
 
 /** @import {State} from "./state.js" */
-/** @import {About, Query, Source, Timeline, TreeDocument} from "./types.js" */
+/** @import {About, Catalog, Query, Source, Span, Timeline, TreeDocument} from "./types.js" */
 /** @typedef {ReturnType<Profile["neighbours"]>} Neighbours */
+
+/**
+ * @typedef {object} Answer
+ * @property {TreeDocument} doc
+ * @property {Query} selection What was asked.
+ * @property {Query} query What asks for the same samples again.
+ * @property {number} arrivedAt
+ */
+
+/** @typedef {{subject: Query, query: Query, version: number}} Refetch How to get more of an answer. */
 
 const MAX_THROUGH = 64;
 /** Well below the server's limit on a request, even when every byte is escaped. */
@@ -33,7 +44,7 @@ function throughOf(zoom) {
 function timelineRange(state) {
   if (state.timeline_since) return { since: state.timeline_since, until: state.timeline_until };
   const [after, before] = [parseSpan(state.since, state.until), parseSpan(state.baseline_since, state.baseline_until)];
-  if (!after || !before || !(state.baseline_since || state.baseline_until)) return { since: state.since, until: state.until };
+  if (!after || !before || !hasBaselineRange(state)) return { since: state.since, until: state.until };
   const [since, until] = before.since < after.since ? [state.baseline_since, state.baseline_until] : [state.since, state.until];
   return {
     since: since || (until ? Math.min(before.since, after.since).toFixed(0) : ""),
@@ -41,9 +52,37 @@ function timelineRange(state) {
   };
 }
 
+/** @param {number | null | undefined} since @param {number | null | undefined} until @returns {Span | null} */
+const spanOf = (since, until) => (since && until && until - since > 2 ? { since, until } : null);
+
+/** The ranges that an answer really covers. @param {TreeDocument} doc */
+const coveredBy = (doc) => ({ selection: spanOf(doc.since_ms, doc.until_ms), baseline: spanOf(doc.baseline_since_ms, doc.baseline_until_ms) });
+
+/**
+ * Later requests must see the same samples, though "the last 15 minutes" moves on. A millisecond is
+ * left at each end, or a range would widen to the next block.
+ * @param {State} state @param {TreeDocument} doc @returns {Query}
+ */
+function pinned(state, doc) {
+  /** @param {Span | null} covered @param {string} since @param {string} until */
+  const pin = (covered, since, until) => {
+    const span = covered ? { since: covered.since + 1, until: covered.until - 1 } : parseSpan(since, until);
+    return span ? spanParameters(span) : { since, until };
+  };
+  const { selection, baseline } = coveredBy(doc);
+  const before = (baseline || hasBaselineRange(state)) && pin(baseline, state.baseline_since, state.baseline_until);
+  return {
+    ...selectionOf(state),
+    ...pin(selection, state.since, state.until),
+    ...(before && { baseline_since: before.since, baseline_until: before.until }),
+  };
+}
+
 export class Loader {
   /** Counts the times that all was loaded afresh. */
   #generation = 0;
+  /** All that were seen, as an answer names only its own, and an error none. @type {Set<string>} */
+  #events = new Set();
   #source;
   #about;
   #slots;
@@ -60,14 +99,14 @@ export class Loader {
     this.#source = source;
     this.#about = about;
     this.#slots = {
-      /** @type {Slot<{doc: TreeDocument, query: Query}>} */ base: new Slot(onLoaded),
-      /** @type {Slot<{profile: Profile, shape: string}>} */ shaped: new Slot(onLoaded),
+      /** @type {Slot<Answer>} */ base: new Slot(onLoaded),
+      /** @type {Slot<Profile>} */ shaped: new Slot(onLoaded),
       /** @type {Slot<{profile: Profile, scope: string, zoom: string[]}>} */ detail: new Slot(onLoaded),
       /** @type {Slot<Neighbours>} */ neighbours: new Slot(onLoaded),
       /** @type {Slot<number | null>} */ matched: new Slot(onLoaded),
       /** @type {Slot<Timeline>} */ timeline: new Slot(onLoaded),
       /** @type {Slot<Timeline[]>} */ share: new Slot(onLoaded),
-      /** @type {Slot<string[]>} */ labels: new Slot(onLoaded),
+      /** @type {Slot<Catalog>} */ catalog: new Slot(onLoaded),
     };
   }
 
@@ -75,46 +114,55 @@ export class Loader {
     return Object.values(this.#slots).some((slot) => slot.isPending);
   }
 
+  /** For how long the oldest request has had no answer. */
+  get waitedMs() {
+    const now = Date.now();
+    return Math.max(...Object.values(this.#slots).map(({ askedAt }) => now - (askedAt || now)));
+  }
+
   refresh() {
     this.#generation++;
+    for (const slot of Object.values(this.#slots)) slot.retry();
   }
 
   /** All that is known of a state so far. @param {State} state */
   load(state) {
     const { base, shaped, detail, neighbours, timeline, share } = this.#slots;
+    const { mode, files } = this.#about;
     const selection = selectionOf(state);
-    const hasNothing = this.#about.mode === "view" && this.#about.files.length === 0;
-    base.need(hasNothing ? null : [selection, this.#generation], async (signal) => {
+    base.need(mode === "view" && files.length === 0 ? null : selection, this.#generation, async (signal) => {
       const doc = await this.#source.tree(selection, signal);
-      return { doc, query: this.#pinned(state, doc) };
+      return { doc, selection, query: mode === "agent" ? pinned(state, doc) : selection, arrivedAt: Date.now() };
     });
-    const { doc = null, query = selection } = base.value ?? {};
-    const isOffline = this.#about.mode === "offline";
-    const local = doc && this.#reshape(doc, isOffline ? String(query.match) : "", Boolean(state.hide_kernel));
-    const refetched = doc?.is_pruned && !isOffline ? { ...query, hide_kernel: state.hide_kernel } : null;
-    const profile = this.#shaped(state, refetched) ?? local;
+    const answer = base.value;
+    const local = answer && this.#reshape(answer.doc, mode === "offline" ? String(answer.query.match) : "", Boolean(state.hide_kernel));
+    const refetch = this.#refetch(state, answer);
+    const profile = this.#shaped(state, refetch) ?? local;
+    const ofPruned = answer?.doc.is_pruned ? refetch : null;
     return {
       profile,
-      query,
-      graph: this.#detail(state, refetched, profile) ?? profile,
-      matched: this.#matched(state, refetched, profile),
-      neighbours: this.#neighbours(state, refetched, profile),
+      query: answer?.query ?? selection,
+      covered: answer && base.isCurrent ? coveredBy(answer.doc) : null,
+      arrivedAt: answer?.arrivedAt ?? 0,
+      graph: this.#detail(state, ofPruned, profile) ?? profile,
+      matched: this.#matched(state, ofPruned, profile),
+      neighbours: this.#neighbours(state, ofPruned, profile),
       ...this.#history(state),
-      isStale: base.isPending,
+      ...this.#catalog(state, answer),
+      isLoading: base.isPending,
       error: base.error,
-      problems: [shaped, detail, neighbours, timeline, share].map((slot) => slot.error).filter(Boolean),
+      problems: [shaped, detail, neighbours, timeline, share].map((slot) => slot.error).filter((error) => error && error !== base.error),
     };
   }
 
   /**
-   * Later requests must see the same samples, though "the last 15 minutes" moves on. A millisecond
-   * is left at each end, or the range would widen to the next block.
-   * @param {State} state @param {TreeDocument} doc @returns {Query}
+   * The page can reshape a whole tree, but only the server can judge a diff with other self values.
+   * @param {State} state @param {Answer | null} answer @returns {Refetch | null}
    */
-  #pinned(state, { since_ms, until_ms }) {
-    const selection = selectionOf(state);
-    if (this.#about.mode !== "agent" || hasBaseline(state) || !since_ms || !until_ms || until_ms - since_ms < 3) return selection;
-    return { ...selection, ...spanParameters({ since: since_ms + 1, until: until_ms - 1 }) };
+  #refetch({ hide_kernel }, answer) {
+    if (!answer || this.#about.mode === "offline") return null;
+    if (!answer.doc.is_pruned && !(answer.doc.comparison && hide_kernel)) return null;
+    return { subject: { ...answer.selection, hide_kernel }, query: { ...answer.query, hide_kernel }, version: answer.arrivedAt };
   }
 
   /** @param {Query} query @param {AbortSignal} signal */
@@ -122,72 +170,70 @@ export class Loader {
     return new Profile(await this.#source.tree(query, signal));
   }
 
-  /** @param {State} state @param {Query | null} query */
-  #shaped({ inverted, hide_kernel, live }, query) {
-    const { shaped } = this.#slots;
-    const shape = `${inverted} ${hide_kernel}`;
-    const key = query && (inverted || hide_kernel) ? { ...query, inverted } : null;
-    const loaded = shaped.need(key && [key, this.#generation], async (signal) =>
-      ({ profile: await this.#profile({ ...key }, signal), shape }));
-    return (live && shaped.value?.shape === shape ? shaped.value : loaded)?.profile;
+  /** @param {State} state @param {Refetch | null} refetch */
+  #shaped({ inverted, hide_kernel }, refetch) {
+    const subject = refetch && (inverted || hide_kernel) ? [refetch.subject, inverted] : null;
+    return this.#slots.shaped.need(subject, refetch?.version, (signal) => this.#profile({ ...refetch?.query, inverted }, signal));
   }
 
-  /** @param {State} state @param {Query | null} query @param {Profile | null} whole */
-  #detail({ zoom, inverted }, query, whole) {
+  /** @param {State} state @param {Refetch | null} refetch @param {Profile | null} whole */
+  #detail({ zoom, inverted }, refetch, whole) {
     const { detail } = this.#slots;
-    const scope = JSON.stringify([query, inverted, this.#generation]);
+    const scope = JSON.stringify([refetch?.subject, inverted]);
     const last = detail.value;
     const covering = last?.scope === scope && last.zoom.every((step, depth) => step === zoom[depth]) ? last : null;
     // Where the last answer was whole, zooming further into it needs no other.
     const path = covering && !covering.profile.doc.is_pruned ? covering.zoom : zoom;
     const through = throughOf(path);
-    const isNeeded = query && whole?.doc.is_pruned && through.length > 0;
-    const loaded = detail.need(isNeeded ? [scope, path] : null, async (signal) =>
-      ({ profile: await this.#profile({ ...query, inverted, through }, signal), scope, zoom: path }));
+    const isNeeded = refetch && whole?.doc.is_pruned && through.length > 0;
+    const loaded = detail.need(isNeeded ? [scope, path] : null, refetch?.version, async (signal) =>
+      ({ profile: await this.#profile({ ...refetch?.query, inverted, through }, signal), scope, zoom: path }));
     const profile = (loaded ?? covering)?.profile;
     return profile?.isEmpty ? null : profile;
   }
 
-  /** @param {State} state @param {Query | null} query @param {Profile | null} profile */
-  #matched({ search }, query, profile) {
+  /** @param {State} state @param {Refetch | null} refetch @param {Profile | null} profile */
+  #matched({ search }, refetch, profile) {
     const pattern = searchPattern(search);
-    const key = query && pattern && { ...query, search: pattern.source, max_nodes: "1000" };
-    const exact = this.#slots.matched.need(key, async (signal) => (await this.#source.tree({ ...key }, signal)).matched);
+    const exact = this.#slots.matched.need(refetch && pattern && [refetch.subject, search], refetch?.version, async (signal) =>
+      (await this.#source.tree({ ...refetch?.query, search: pattern?.source ?? "", max_nodes: "1" }, signal)).matched);
     const weight = exact ?? (profile && this.#localSearch(profile, search));
     return weight === null ? null : { weight, isExact: exact !== null || !profile?.doc.is_pruned };
   }
 
-  /** @param {State} state @param {Query | null} query @param {Profile | null} profile */
-  #neighbours({ function: id }, query, profile) {
-    const key = query && id ? { ...query, through: splitFunctionId(id).name } : null;
-    const loaded = this.#slots.neighbours.need(key && [key, id], async (signal) => {
-      const fromRoot = await this.#profile({ ...key }, signal);
-      if (!fromRoot.doc.is_pruned) return fromRoot.neighbours(id);
-      // Pruning from the root keeps more of a function that is called from all over.
-      const fromLeaves = await this.#profile({ ...key, inverted: "1" }, signal);
-      const [first, second] = [fromRoot.neighbours(id), fromLeaves.neighbours(id)];
-      return first.weight >= second.weight ? first : second;
-    });
-    return loaded ?? (profile && id ? this.#localNeighbours(profile, id) : null);
+  /** Null while the server counts them. @param {State} state @param {Refetch | null} refetch @param {Profile | null} profile */
+  #neighbours({ function: id }, refetch, profile) {
+    const counted = this.#slots.neighbours.need(refetch && id ? [refetch.subject, id] : null, refetch?.version, async (signal) =>
+      (await this.#profile({ ...refetch?.query, function: id, max_nodes: "1" }, signal)).neighbours(id));
+    return refetch || !profile || !id ? counted : this.#localNeighbours(profile, id);
   }
 
   /** @param {State} state */
   #history(state) {
-    const { timeline, share, labels } = this.#slots;
-    const isAgent = this.#about.mode === "agent";
+    const { timeline, share } = this.#slots;
     const { match, event, group_by, focus } = state;
-    const range = timelineRange(state);
-    const query = { ...range, match, event, group_by, focus, points: TIMELINE_POINTS };
-    timeline.need(isAgent ? [query, this.#generation] : null, (signal) => fetchTimeline(query, signal));
-    labels.need(isAgent && timeline.value ? range : null, () => this.#source.labels(range));
+    const query = { ...timelineRange(state), match, event, group_by, focus, points: TIMELINE_POINTS };
+    timeline.need(this.#about.mode === "agent" ? query : null, this.#generation, (signal) => fetchTimeline(query, signal));
 
     const shown = timeline.value;
-    const span = shown && { since: shown.start_ms, until: shown.start_ms + shown.step_ms * shown.sampled_ms.length };
-    const key = span && state.function ? { ...spanParameters(span), match, event, points: SHARE_POINTS } : null;
+    const span = shown && spanParameters({ since: shown.start_ms, until: shown.start_ms + shown.step_ms * shown.sampled_ms.length });
+    const ofAll = { ...span, match, event, points: SHARE_POINTS };
     const name = `^${escapeRegex(splitFunctionId(state.function).name)}$`;
-    const loaded = share.need(key && [key, name], (signal) =>
-      Promise.all([fetchTimeline({ ...key, focus: name }, signal), fetchTimeline({ ...key }, signal)]));
-    return { timeline: shown, share: state.live ? share.value : loaded, labels: labels.value ?? [] };
+    const loaded = share.need(span && state.function ? [query, name] : null, span, (signal) =>
+      Promise.all([fetchTimeline({ ...ofAll, focus: name }, signal), fetchTimeline(ofAll, signal)]));
+    return { timeline: shown, share: loaded };
+  }
+
+  /** The labels and events to choose from, whichever event is chosen. @param {State} state @param {Answer | null} answer */
+  #catalog(state, answer) {
+    if (this.#about.mode === "view") return { labels: [], events: eventsOfFiles(this.#about, state.match) };
+    const { catalog } = this.#slots;
+    const range = timelineRange(state);
+    // A young agent has no labels yet.
+    const version = answer?.doc.total.weight === 0;
+    catalog.need(range, version, () => this.#source.catalog(range));
+    for (const event of [...(catalog.value?.events ?? []), ...(answer?.doc.events ?? [])]) this.#events.add(event);
+    return { labels: catalog.value?.labels ?? [], events: [...this.#events].sort() };
   }
 }
 

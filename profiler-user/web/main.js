@@ -2,18 +2,21 @@
 
 import { renderCompare, setUpCompare } from "./compare.js";
 import { renderControls, setUpControls } from "./controls.js";
-import { anchorPopovers, button, byId, fill, onClick } from "./dom.js";
-import { fillDownloads } from "./downloads.js";
+import { button, byId, fill, onClick } from "./dom.js";
+import { setUpDownloads } from "./downloads.js";
+import { correction, withNewFile } from "./files.js";
 import { Flame } from "./flame.js";
+import { keepingFocus } from "./focus.js";
 import { messageOf, printable } from "./format.js";
 import { Inspector } from "./inspector.js";
 import { setUpKeys } from "./keys.js";
 import { Loader } from "./loader.js";
-import { withLabel } from "./matchers.js";
-import { renderNotices, showMessage } from "./notices.js";
+import { forgetOutage, renderNotices, showMessage } from "./notices.js";
 import { offlineSource } from "./offline.js";
+import { setUpPopovers } from "./popovers.js";
 import { renderRange, setUpRange } from "./range.js";
 import { server } from "./server.js";
+import { memo } from "./slot.js";
 import { currentState, update, watchState } from "./state.js";
 import { renderStatus } from "./status.js";
 import { Table } from "./table.js";
@@ -24,6 +27,11 @@ import { acceptFiles } from "./uploads.js";
 /** @import {About, Source} from "./types.js" */
 
 const LIVE_INTERVAL_MS = 3000;
+/** After this long with no answer, live mode says that it is out of date. */
+const LATE_MS = 2500;
+
+/** A refresh would take the element from under a click or a drag. */
+const isPressed = () => document.querySelector(":active") !== null;
 
 /** @param {About} about */
 const subjectOf = ({ mode, files, host }) => (mode === "view" ? files.join(", ") : host);
@@ -36,24 +44,33 @@ function run(source, about) {
   const table = new Table((id) => flame.mark(id));
   const [timeline, inspector] = [new TimelineView(), new Inspector()];
 
+  const onAnswer = memo((/** @type {number} */ _arrivedAt) => forgetOutage());
+
   function render() {
+    const change = correction(currentState(), about);
+    if (change) update(change, "replaceState");
+    else keepingFocus(draw);
+  }
+
+  function draw() {
     const state = currentState();
     const loaded = loader.load(state);
+    onAnswer(loaded.arrivedAt);
     const { profile, graph } = loaded;
     document.title = printable([state.match, subjectOf(about), "pilotlight"].filter(Boolean).join(" · "));
     fill(byId("subject"), subjectOf(about));
     renderControls(state, about, loaded);
-    renderRange(state);
-    renderCompare(state, about, profile?.doc.comparison);
-    renderNotices(state, about, loaded, refresh);
+    renderRange(state, loaded.covered?.selection);
+    renderCompare(state, about, loaded);
+    renderNotices(state, about, loaded, Boolean(state.live) && loader.waitedMs > LATE_MS, refresh);
     renderStatus(profile);
-    timeline.render(loaded.timeline, loaded.labels, state);
+    timeline.render(loaded, state);
     inspector.render(loaded, state);
     if (profile && graph && !profile.isEmpty) {
       table.render(profile, state);
       flame.render(graph, state);
     }
-    document.body.classList.toggle("stale", loaded.isStale && !state.live);
+    document.body.classList.toggle("stale", loaded.isLoading && !(state.live && loaded.covered));
     document.body.classList.toggle("live", Boolean(state.live));
     document.body.ariaBusy = String(loader.isBusy);
   }
@@ -69,20 +86,24 @@ function run(source, about) {
   setUpRange();
   setUpCompare(source, about);
   setUpKeys(about, () => flame.nextMatch(), refresh);
-  onClick("download", () => {
+  setUpDownloads(source, () => {
     const { query, profile } = loader.load(currentState());
-    fillDownloads(source, query, Boolean(profile?.isDiff));
+    return { query, isDiff: Boolean(profile?.isDiff), zoom: flame.zoom };
   });
   if (about.mode === "view") {
-    acceptFiles((name) => {
-      if (!about.files.includes(name)) about.files.push(name);
+    acceptFiles(async (name) => {
+      Object.assign(about, await source.about());
       loader.refresh();
-      update({ match: withLabel("", "file", name), event: "", zoom: [] });
+      update(withNewFile(currentState(), about, name));
       render();
     });
   }
   if (about.mode === "agent") {
-    setInterval(() => currentState().live && !document.hidden && !loader.isBusy && !timeline.isDragging && refresh(), LIVE_INTERVAL_MS);
+    setInterval(() => {
+      if (!currentState().live || document.hidden || isPressed()) return;
+      if (loader.isBusy) render();
+      else refresh();
+    }, LIVE_INTERVAL_MS);
   }
   watchState(render);
   onThemeChange(render);
@@ -99,7 +120,10 @@ async function start(source) {
   }
 }
 
-anchorPopovers();
+setUpPopovers();
 onClick("theme", toggleTheme);
+const openingView = document.getElementById("opening-view")?.getAttribute("content");
+// The mark tells a view that was reset from a file that was just opened.
+if (openingView && !location.hash && history.state === null) history.replaceState({}, "", `#${openingView}`);
 const embedded = document.getElementById("embedded")?.textContent;
 start(embedded ? offlineSource(JSON.parse(embedded)) : server);

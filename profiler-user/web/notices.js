@@ -1,7 +1,9 @@
 // Says what to do when there is no graph to show, and passes on warnings.
 
 import { button, byId, fill, make } from "./dom.js";
+import { NO_ANSWER } from "./server.js";
 import { hasBaseline, update } from "./state.js";
+import { clockText } from "./time.js";
 
 /** @import {Loaded} from "./loader.js" */
 /** @import {State} from "./state.js" */
@@ -24,6 +26,26 @@ export function showFailure(text) {
   byId("failure").hidden = !text;
 }
 
+/** An action that failed for want of an answer is no news once answers come again. */
+export function forgetOutage() {
+  if (byId("failure").textContent?.includes(NO_ANSWER)) showFailure("");
+}
+
+/** Says that what is shown could not be brought up to date. @param {Loaded} loaded @param {boolean} isLate */
+function renderOutage({ profile, error, arrivedAt }, isLate) {
+  const cause = error || "pilotlight has not answered since, and the page is waiting for it";
+  const text = profile && (error || isLate) ? `Out of date: this is from ${clockText(arrivedAt)}. ${sentence(cause)}` : "";
+  if (byId("outage").textContent !== text) fill(byId("outage"), text);
+  document.body.classList.toggle("outdated", text !== "");
+}
+
+/** @param {Loaded} loaded */
+function warningsOf({ profile, problems }) {
+  const isPartial = profile?.doc.is_pruned && profile.isFiltered;
+  const partial = isPartial ? ["rare stacks are folded into [pruned], so this view's figures for functions are lower bounds"] : [];
+  return [...new Set([...(profile?.doc.warnings ?? []), ...partial, ...problems])];
+}
+
 /** Buttons that undo what may have left nothing to show. @param {State} state @param {About} about */
 function waysOut(state, { mode }) {
   const timeline = { timeline_since: "", timeline_until: "" };
@@ -39,21 +61,23 @@ function waysOut(state, { mode }) {
   return ways.filter(([applies]) => applies).map(([, text, change]) => button("", () => update(change), text));
 }
 
-/** @param {State} state @param {About} about @param {Loaded} loaded @param {() => void} retry */
-export function renderNotices(state, about, { profile, error, problems, isStale }, retry) {
+/** @param {State} state @param {About} about @param {Loaded} loaded @param {boolean} isLate @param {() => void} retry */
+export function renderNotices(state, about, loaded, isLate, retry) {
+  const { profile, error, isLoading } = loaded;
+  renderOutage(loaded, isLate);
   const hasGraph = Boolean(profile && !profile.isEmpty);
-  const warnings = hasGraph ? [...new Set([...(profile?.doc.warnings ?? []), ...problems])] : [];
+  const warnings = hasGraph ? warningsOf(loaded) : [];
   fill(byId("warnings"), ...warnings.map((warning) => make("p", "", sentence(warning))));
   if (hasGraph) {
     byId("message").hidden = true;
     byId("panes").hidden = false;
-  } else if (error) {
+  } else if (error && !profile) {
     showMessage("This cannot be shown", [error], [...waysOut(state, about), button("", retry, "Try again")]);
   } else if (profile) {
     // The last warning is the most specific.
     const reasons = profile.doc.warnings.length > 0 ? profile.doc.warnings.toReversed() : ["Nothing that was sampled fits this selection."];
     showMessage("No samples", reasons, waysOut(state, about));
-  } else if (isStale) {
+  } else if (isLoading) {
     showMessage("Loading…", about.mode === "agent" ? ["A shorter range or a filter is quicker."] : [], []);
   } else {
     const open = button("primary", () => byId("file-picker").click(), "Choose a file");

@@ -22,21 +22,22 @@ export function offlineSource({ version, trees, pprof }) {
   /** @param {string[]} texts */
   const distinct = (texts) => [...new Set(texts)].sort();
   return {
-    about: async () => ({ mode: "offline", version, host: trees[0]?.title ?? "", files: [] }),
+    about: async () => ({ mode: "offline", version, host: trees[0]?.title ?? "", files: [], file_events: [] }),
     async tree(query) {
       // Refuses a bad filter here, as a server would.
       compileMatchers(String(query.match));
       return treeOf(query);
     },
-    labels: async (query) => distinct(treeOf(query).label_sets.flatMap(Object.keys)),
+    catalog: async (query) => ({ labels: distinct(treeOf(query).label_sets.flatMap(Object.keys)), events: treeOf(query).events }),
     values: async (label, query) =>
       distinct(treeOf(query).label_sets.filter((set) => Object.hasOwn(set, label)).map((set) => set[label])),
-    formats: (isDiff) => [...(pprof ? ["pprof"] : []), "folded", ...(isDiff ? [] : ["speedscope"])],
+    formats: (isDiff) => [...(pprof ? ["whole"] : []), "folded", ...(isDiff ? [] : ["speedscope"])],
     async download(format, query) {
-      if (format === "pprof") return new Blob([Uint8Array.from(atob(pprof ?? ""), (byte) => byte.charCodeAt(0))]);
+      if (format === "whole") return new Blob([Uint8Array.from(atob(pprof ?? ""), (byte) => byte.charCodeAt(0))]);
       const doc = treeOf(query);
-      const profile = new Profile(doc, { keptLabels: keptLabels(doc, String(query.match)) });
-      return new Blob([format === "folded" ? foldedText(profile) : speedscopeText(profile)]);
+      const profile = new Profile(doc, { keptLabels: keptLabels(doc, String(query.match)), hidesKernel: Boolean(query.hide_kernel) });
+      const zoom = { path: [query.zoom].flat(), isInverted: Boolean(query.inverted), collapses: Boolean(query.collapse) };
+      return new Blob([(format === "folded" ? foldedText : speedscopeText)(profile, zoom)]);
     },
   };
 }

@@ -3,16 +3,14 @@
 import { rootBox } from "./boxes.js";
 import { KERNEL, MARKER, Symbols, functionId } from "./symbols.js";
 import { buildTree, forEachSample, tally } from "./tree.js";
+import { Verdicts } from "./verdicts.js";
 
 /** @import {Box} from "./boxes.js" */
 /** @import {Shape} from "./tree.js" */
 /** @import {TreeDocument} from "./types.js" */
 
-/** @typedef {{id: string, isSignificant: boolean} & Record<"self" | "total" | "selfBefore" | "totalBefore", number>} Row */
+/** @typedef {{id: string} & Record<"self" | "total" | "selfBefore" | "totalBefore", number>} Row */
 /** @typedef {{name: string, id: string, weight: number, before: number}} Neighbour A marker has no `id`. */
-
-/** As in `pilotlight diff`. */
-const SIGNIFICANT_SIGMAS = 3.5;
 
 export class Profile {
   /** @type {Map<string, Box>} */ #roots = new Map();
@@ -24,6 +22,7 @@ export class Profile {
     this.shape = shape;
     this.unit = doc.event.unit;
     this.isDiff = Boolean(doc.comparison);
+    this.verdicts = new Verdicts(doc.comparison?.functions ?? []);
     this.symbols = new Symbols(doc);
     this.tree = buildTree(doc, this.symbols, shape);
     /** If not, the document's own tables hold, and they are exact even where its tree is pruned. */
@@ -31,7 +30,6 @@ export class Profile {
     /** What shares are of. */
     this.whole = shape.keptLabels ? this.tree.total[0] : doc.total.weight;
     this.wholeBefore = shape.keptLabels ? this.tree.totalBefore[0] : (doc.comparison?.before_total ?? 0);
-    this.sampleWeight = doc.total.weight / doc.total.samples || 1;
   }
 
   get isEmpty() {
@@ -47,10 +45,11 @@ export class Profile {
     return root;
   }
 
-  /** A change in standard deviations, with sample counts taken as Poisson. @param {number} before @param {number} after */
-  sigmas(before, after) {
-    const variance = this.sampleWeight * (after + before * (this.doc.comparison?.scale ?? 1));
-    return Math.abs(after - before) / Math.sqrt(variance) || 0;
+  /** Whether the row's change of this value is beyond noise. @param {Row} row @param {"self" | "total"} value */
+  isReal(row, value) {
+    const isAs = (/** @type {"self" | "total"} */ judged) => this.verdicts.isReal(row.id, judged, row[`${value}Before`], row[value]);
+    // Hiding the kernel moves a part of the total that was judged into the self value.
+    return isAs(value) || (Boolean(this.shape.hidesKernel) && isAs("total"));
   }
 
   /** A row for each function. */
@@ -62,11 +61,11 @@ export class Profile {
   #givenRows() {
     const { comparison, functions, names } = this.doc;
     return comparison?.functions.map((change) => ({
-      id: change.name, isSignificant: change.significant,
+      id: change.name,
       self: change.after_self, total: change.after_total,
       selfBefore: change.before_self, totalBefore: change.before_total,
     })) ?? functions.name.map((name, index) => ({
-      id: functionId(names[name], Boolean(functions.kernel[index])), isSignificant: false,
+      id: functionId(names[name], Boolean(functions.kernel[index])),
       self: functions.self[index], total: functions.total[index], selfBefore: 0, totalBefore: 0,
     }));
   }
@@ -76,8 +75,7 @@ export class Profile {
     const { symbols, tree } = this;
     const sums = tally(tree, symbols.functionIds.length, (node) => symbols.functions[tree.symbol[node]]);
     const rows = symbols.functionIds.map((id, index) => ({
-      id, isSignificant: this.isDiff && this.sigmas(sums.selfBefore[index], sums.self[index]) >= SIGNIFICANT_SIGMAS,
-      self: sums.self[index], total: sums.total[index],
+      id, self: sums.self[index], total: sums.total[index],
       selfBefore: sums.selfBefore[index], totalBefore: sums.totalBefore[index],
     }));
     return rows.filter((row) => row.total + row.totalBefore > 0);
@@ -89,8 +87,26 @@ export class Profile {
     return { matches, weight: tally(this.tree, 1, (node) => (matches[this.tree.symbol[node]] ? 0 : -1)).total[0] };
   }
 
-  /** A function's callers and callees, heaviest first, and how much of it the tree holds. @param {string} id */
+  /** A function's callers and callees, heaviest first. @param {string} id */
   neighbours(id) {
+    const { calls } = this.doc;
+    const sides = calls && !this.shape.keptLabels ? this.#givenNeighbours(calls, id) : this.#countedNeighbours(id);
+    const [callers, callees] = sides.map((side) => side.sort((a, b) => b.weight + b.before - a.weight - a.before));
+    return { callers, callees };
+  }
+
+  /** As counted before pruning. @param {NonNullable<TreeDocument["calls"]>} calls @param {string} id @returns {Neighbour[][]} */
+  #givenNeighbours({ caller, callee, weight, before }, id) {
+    const { symbols } = this;
+    return [[callee, caller], [caller, callee]].map(([own, other]) => own.flatMap((frame, call) => {
+      const symbol = symbols.ofFrame[other[call]];
+      if (symbols.functionId(symbols.ofFrame[frame]) !== id || (this.shape.hidesKernel && symbols.kinds[symbol] === KERNEL)) return [];
+      return { name: symbols.names[symbol], id: symbols.functionId(symbol), weight: weight[call], before: before[call] };
+    }));
+  }
+
+  /** @param {string} id */
+  #countedNeighbours(id) {
     const { symbols, tree } = this;
     const { functions, functionIds } = symbols;
     const wanted = symbols.functionById.get(id);
@@ -109,16 +125,11 @@ export class Profile {
         found.set(key, tree.symbol[neighbour]);
         return key;
       });
-      const all = [...found].map(([key, symbol]) => ({
+      return [...found].map(([key, symbol]) => ({
         name: symbols.names[symbol], id: symbols.functionId(symbol), weight: sums.total[key], before: sums.totalBefore[key],
       }));
-      return all.sort((a, b) => b.weight + b.before - a.weight - a.before);
     };
-    return {
-      callers: list((node) => (isWanted(node) ? tree.parent[node] : -1)),
-      callees: list((node) => (isWanted(tree.parent[node]) ? node : -1)),
-      weight: tally(tree, 1, (node) => (isWanted(node) ? 0 : -1)).total[0],
-    };
+    return [list((node) => (isWanted(node) ? tree.parent[node] : -1)), list((node) => (isWanted(tree.parent[node]) ? node : -1))];
   }
 
   /** The lines on which a function's self time falls, hottest first. @param {string} id */

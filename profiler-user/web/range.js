@@ -5,13 +5,16 @@ import { currentState, update } from "./state.js";
 import { ageText, clockText, dayText, parseAge, parseSpan, parseTime, spanParameters, spanText } from "./time.js";
 
 /** @import {State} from "./state.js" */
+/** @import {Span} from "./types.js" */
 
 const QUICK_RANGES = ["1m", "5m", "15m", "1h", "6h", "24h", "3d", "7d"];
 
-/** @param {string} since @param {string} until */
-export function rangeText(since, until) {
-  if (parseAge(until) === 0 && parseAge(since) !== null) return `Last ${since.replace(/^now-/, "") || "15m"}`;
-  const span = parseSpan(since, until);
+/** @param {string} since @param {string} until @param {Span | null} [covered] Fixed times are given as the blocks that answer them. */
+export function rangeText(since, until, covered) {
+  const [sinceAge, untilAge] = [parseAge(since), parseAge(until)];
+  if (untilAge === 0 && sinceAge !== null) return `Last ${since.replace(/^now-/, "") || "15m"}`;
+  if (sinceAge && untilAge) return `${ageText(sinceAge)} to ${ageText(untilAge)} ago`;
+  const span = covered ?? parseSpan(since, until);
   return span ? spanText(span) : "Choose a range";
 }
 
@@ -45,8 +48,8 @@ function editable(text) {
   return parseAge(text) !== null || Number.isNaN(ms) ? text : `${dayText(ms)} ${clockText(ms)}`;
 }
 
-/** @param {string} text */
-const parameter = (text) => (parseAge(text) === null ? parseTime(text, Date.now()).toFixed(0) : text.trim());
+/** An age stays one, as it follows the clock. @param {string} text @param {number} ms */
+const parameter = (text, ms) => (parseAge(text) === null ? ms.toFixed(0) : text.trim());
 
 export function setUpRange() {
   const [since, until] = ["since", "until"].map((id) => typed(id, HTMLInputElement));
@@ -58,8 +61,11 @@ export function setUpRange() {
   });
   byId("range-form").addEventListener("submit", (event) => {
     event.preventDefault();
-    if (parseSpan(since.value, until.value)) choose({ since: parameter(since.value), until: parameter(until.value) });
-    else byId("range-refused").hidden = false;
+    const span = parseSpan(since.value, until.value);
+    if (span) choose({ since: parameter(since.value, span.since), until: parameter(until.value, span.until) });
+    const unread = [since.value, until.value].find((text) => Number.isNaN(parseTime(text, Date.now())));
+    fill(byId("range-refused"), unread ? `There is no such time as “${unread}”.` : "Give the earlier time first.");
+    byId("range-refused").hidden = Boolean(span);
   });
   onClick("earlier", () => moveRange(-1, -1));
   onClick("later", () => moveRange(1, 1));
@@ -67,8 +73,8 @@ export function setUpRange() {
   onClick("live", toggleLive);
 }
 
-/** @param {State} state */
-export function renderRange(state) {
-  fill(byId("range"), rangeText(state.since, state.until));
+/** @param {State} state @param {Span | null | undefined} covered */
+export function renderRange(state, covered) {
+  fill(byId("range"), rangeText(state.since, state.until, covered));
   press("live", state.live);
 }

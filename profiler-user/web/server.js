@@ -5,13 +5,17 @@ import { askForToken, token } from "./token.js";
 
 /** @import {Query, Source, Timeline} from "./types.js" */
 
+export const NO_ANSWER = "pilotlight does not answer; check that it is still running";
+/** Longer than the server lets a query wait and run. */
+const PATIENCE_MS = 70_000;
+
 /** @param {string} route @param {Query} query @param {RequestInit} options */
 async function request(route, query = {}, options = {}) {
   for (;;) {
     const sent = token.get();
     const headers = { ...options.headers, ...(sent && { Authorization: `Bearer ${sent}` }) };
     const response = await fetch(`api/v1/${route}?${encode(query)}`, { ...options, headers }).catch((cause) => {
-      throw new Error("pilotlight does not answer; check that it is still running", { cause });
+      throw new Error(NO_ANSWER, { cause });
     });
     if (response.ok) return response;
     if (response.status === 401 && (token.get() !== sent || (await askForToken()))) continue;
@@ -23,20 +27,24 @@ async function request(route, query = {}, options = {}) {
 /** @param {Parameters<typeof request>} parts */
 const json = async (...parts) => (await request(...parts)).json();
 
+/** A dead connection would keep live mode waiting for ever. @param {string} route @param {Query} query @param {AbortSignal} signal */
+const jsonInTime = (route, query, signal) => json(route, query, { signal: AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]) });
+
 /** @type {Source} */
 export const server = {
   about: () => json("about"),
-  tree: (query, signal) => json("tree", query, { signal }),
-  labels: async (query) => (await json("labels", query)).labels,
+  tree: (query, signal) => jsonInTime("tree", query, signal),
+  catalog: (query) => json("labels", query, { signal: AbortSignal.timeout(PATIENCE_MS) }),
   values: async (label, query) => (await json(`label/${encodeURIComponent(label)}/values`, query)).values,
   formats: (isDiff) => ["html", "svg", "pprof", "folded", isDiff ? "json" : "speedscope"],
   download: async (format, query, isDiff) => (await request(isDiff ? "diff" : "profile", { ...query, format })).blob(),
 };
 
 /** @param {Query} query @param {AbortSignal} signal @returns {Promise<Timeline>} */
-export const fetchTimeline = (query, signal) => json("timeline", query, { signal });
+export const fetchTimeline = (query, signal) => jsonInTime("timeline", query, signal);
 
 /** Gives the name under which the file is kept. @param {File} body @returns {Promise<string>} */
 export async function upload(body) {
-  return (await json("files", { name: body.name }, { method: "POST", headers: { "Pilotlight-Upload": "1" }, body })).name;
+  const query = { name: body.name, modified: String(body.lastModified) };
+  return (await json("files", query, { method: "POST", headers: { "Pilotlight-Upload": "1" }, body })).name;
 }

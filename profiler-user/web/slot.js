@@ -1,4 +1,4 @@
-// Lets a synchronous render ask for what it needs: a slot loads when its key changes, and the page
+// Lets a synchronous render ask for what it needs: a slot loads when its subject changes, and the page
 // renders again when the answer is there.
 
 import { messageOf } from "./format.js";
@@ -8,8 +8,11 @@ export class Slot {
   /** The last answer, which stays while the next one loads. @type {Value | null} */
   value = null;
   error = "";
-  isPending = false;
-  #key = "null";
+  /** When the request that is under way was made; 0 if none is. */
+  askedAt = 0;
+  #subject = "null";
+  #subjectOfValue = "null";
+  /** @type {string | null} */ #version = null;
   #abort = new AbortController();
   #onSettled;
 
@@ -18,26 +21,43 @@ export class Slot {
     this.#onSettled = onSettled;
   }
 
+  get isPending() {
+    return this.askedAt > 0;
+  }
+
+  /** Whether `value` answers what was last asked for, if perhaps in an older version. */
+  get isCurrent() {
+    return this.#subjectOfValue === this.#subject;
+  }
+
+  /** Has the next `need` ask again, if the last request failed. */
+  retry() {
+    if (this.error && !this.isPending) this.#version = null;
+  }
+
   /**
-   * Gives the answer for this key, if it is there. A key of null asks for nothing.
-   * @param {unknown} key @param {(signal: AbortSignal) => Promise<Value>} load
+   * Gives the answer about `subject`, if there is one; null asks for nothing. A new `version` asks
+   * again, and the old answer stands until that succeeds.
+   * @param {unknown} subject @param {unknown} version @param {(signal: AbortSignal) => Promise<Value>} load
    */
-  need(key, load) {
-    const text = JSON.stringify(key);
-    if (text !== this.#key) {
+  need(subject, version, load) {
+    const [subjectText, versionText] = [subject, version].map((part) => JSON.stringify(part));
+    if (subjectText !== this.#subject || versionText !== this.#version) {
       this.#abort.abort();
       const { signal } = (this.#abort = new AbortController());
-      [this.#key, this.error, this.isPending] = [text, "", key !== null];
+      if (subjectText !== this.#subject) this.error = "";
+      [this.#subject, this.#version, this.askedAt] = [subjectText, versionText, subject === null ? 0 : Date.now()];
       /** @param {Value | null} value @param {string} error */
       const settle = (value, error) => {
         if (signal.aborted) return;
-        [this.value, this.error, this.isPending] = [value, error, false];
+        if (!error || !this.isCurrent) this.value = value;
+        [this.#subjectOfValue, this.error, this.askedAt] = [subjectText, error, 0];
         this.#onSettled();
       };
-      if (key === null) this.value = null;
+      if (subject === null) [this.value, this.#subjectOfValue] = [null, subjectText];
       else load(signal).then((value) => settle(value, ""), (error) => settle(null, messageOf(error)));
     }
-    return this.isPending ? null : this.value;
+    return this.isCurrent ? this.value : null;
   }
 }
 

@@ -39,18 +39,23 @@ const pick = (state, names) => Object.fromEntries(names.map((name) => [name, sta
 /** @param {State} state */
 export const selectionOf = (state) => pick(state, SELECTION);
 
+/** As the URL's fragment has it. @param {State} state */
+export const viewText = (state) => encode(pick(state, [...VIEW, "zoom"]));
+
 /** @param {State} state */
-export const hasBaseline = (state) =>
-  Boolean(state.baseline_since || state.baseline_until || state.baseline_match);
+export const hasBaselineRange = (state) => Boolean(state.baseline_since || state.baseline_until);
+
+/** @param {State} state */
+export const hasBaseline = (state) => hasBaselineRange(state) || Boolean(state.baseline_match);
 
 /** @param {Partial<State>} change @param {"pushState" | "replaceState"} how */
 export function update(change, how = "pushState") {
   const state = { ...currentState(), ...change };
   const url = new URL(location.href);
   url.search = encode(selectionOf(state));
-  url.hash = encode(pick(state, [...VIEW, "zoom"]));
+  url.hash = viewText(state);
   if (url.href === location.href) return;
-  history[how](null, "", url);
+  history[how]({}, "", url);
   listener();
 }
 

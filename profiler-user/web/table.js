@@ -61,22 +61,37 @@ function plainColumns({ rows, whole, unit }) {
   ];
 }
 
+/** Only a real change has a colour. @param {number} change @param {boolean} isReal */
+export function changeClass(change, isReal) {
+  if (!isReal) return "noise";
+  return change > 0 ? "grew" : "shrank";
+}
+
 /** @param {Profile} profile @returns {Column[]} */
-function diffColumns({ rows, unit }) {
-  const selfChange = (/** @type {Row} */ row) => row.self - row.selfBefore;
-  const totalChange = (/** @type {Row} */ row) => row.total - row.totalBefore;
-  /** @param {(row: Row) => number} changeOf @returns {Column["cell"]} */
-  const changeCell = (changeOf) => {
-    const largest = largestOf(rows, changeOf);
-    return (row) => barCell(signedAmount(changeOf(row), unit), Math.abs(changeOf(row)) / largest, changeOf(row) > 0 ? "grew" : "shrank");
+function diffColumns(profile) {
+  const { rows, unit } = profile;
+  /** @param {"self" | "total"} value */
+  const changeOf = (value) => (/** @type {Row} */ row) => row[value] - row[`${value}Before`];
+  /** @param {"self" | "total"} value @returns {Column["cell"]} */
+  const changeCell = (value) => {
+    const largest = largestOf(rows, changeOf(value));
+    return (row) => {
+      const change = changeOf(value)(row);
+      return barCell(signedAmount(change, unit), Math.abs(change) / largest, changeClass(change, profile.isReal(row, value)));
+    };
   };
+  const [realSelf, realTotal] = /** @type {const} */ (["self", "total"]).map((value) => new Set(rows.filter((row) => profile.isReal(row, value))));
+  const [selfSize, totalSize] = [changeOf("self"), changeOf("total")].map((change) => (/** @type {Row} */ row) => Math.abs(change(row)));
   const ratio = (/** @type {Row} */ row) => (row.self === row.selfBefore ? 1 : Math.min(row.self / row.selfBefore, Number.MAX_VALUE));
-  /** @param {(row: Row) => number} measure @returns {Column["compare"]} */
-  const realFirst = (measure) => (a, b) => Number(b.isSignificant) - Number(a.isSignificant) || measure(b) - measure(a);
+  /** Real changes of self come first, then those that are all in callees. @param {(row: Row) => number} measure @returns {Column["compare"]} */
+  const realFirst = (measure) => {
+    const inCallees = (/** @type {Row} */ row) => (realTotal.has(row) && !realSelf.has(row) ? totalSize(row) : 0);
+    return (a, b) => Number(realSelf.has(b)) - Number(realSelf.has(a)) || inCallees(b) - inCallees(a) || measure(b) - measure(a);
+  };
   return [
-    { key: "self", title: "Δ Self", compare: realFirst((row) => Math.abs(selfChange(row))), cell: changeCell(selfChange) },
+    { key: "self", title: "Δ Self", compare: realFirst(selfSize), cell: changeCell("self") },
     { key: "growth", title: "Growth", compare: realFirst(ratio), cell: (row) => make("td", "faint", growth(row.selfBefore, row.self)) },
-    { key: "total", title: "Δ Total", compare: (a, b) => Math.abs(totalChange(b)) - Math.abs(totalChange(a)), cell: changeCell(totalChange) },
+    { key: "total", title: "Δ Total", compare: (a, b) => totalSize(b) - totalSize(a), cell: changeCell("total") },
   ];
 }
 
@@ -92,7 +107,7 @@ export class Table {
   /** @type {Row[]} */ #rows = [];
   /** @type {Column[]} */ #columns = [];
   /** @type {Map<string, HTMLElement>} */ #elements = new Map();
-  #isDiff = false;
+  /** @type {(row: Row) => boolean} */ #isNoise = () => false;
   #chosen = "";
   #pointed = "";
   #onPoint;
@@ -123,14 +138,16 @@ export class Table {
   }
 
   #list = memo((/** @type {Profile} */ profile, /** @type {string} */ sort, /** @type {string} */ search) => {
-    this.#isDiff = profile.isDiff;
+    this.#isNoise = (row) => profile.isDiff && !profile.isReal(row, "self") && !profile.isReal(row, "total");
     this.#columns = [NAME, ...(profile.isDiff ? diffColumns(profile) : plainColumns(profile))];
     const sorted = this.#columns.find(({ key }) => key === sort) ?? this.#columns[1];
     const pattern = searchPattern(search);
     this.#rows = profile.rows.filter(({ id }) => !pattern || pattern.test(splitFunctionId(id).name)).sort(sorted.compare);
     fill(byId("function-head"), ...this.#columns.map((column) => {
       const count = column === NAME && make("span", "count", grouped(this.#rows.length));
-      const head = make("th", "", button("plain", () => update({ sort: column.key }), column.title, count));
+      const sorter = button("plain", () => update({ sort: column.key }), column.title, count);
+      sorter.dataset.key = column.key;
+      const head = make("th", "", sorter);
       if (column === sorted) head.ariaSort = column === NAME ? "ascending" : "descending";
       return head;
     }));
@@ -147,9 +164,10 @@ export class Table {
   #extend(count) {
     for (const row of this.#rows.slice(this.#elements.size, this.#elements.size + count)) {
       const element = make("tr", row.id === this.#chosen ? "chosen" : "", ...this.#columns.map(({ cell }) => cell(row)));
-      if (this.#isDiff && !row.isSignificant) {
+      element.classList.toggle("pointed", row.id === this.#pointed);
+      if (this.#isNoise(row)) {
         element.classList.add("noise");
-        element.title = "The change of self time is within sampling noise";
+        element.title = "Its change is within noise";
       }
       element.addEventListener("pointerenter", () => this.#onPoint(row.id));
       element.addEventListener("click", () => update({ function: currentState().function === row.id ? "" : row.id }));

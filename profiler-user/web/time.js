@@ -6,8 +6,10 @@
 const UNIT_MS = { w: 6048e5, d: 864e5, h: 36e5, m: 6e4, s: 1e3, ms: 1 };
 const AGE_PART = /(\d+(?:\.\d+)?)(ms|[wdhms])/g;
 const DEFAULT_LENGTH_MS = 15 * UNIT_MS.m;
-/** The API reads smaller numbers as seconds. */
-const LEAST_UNIX_MS = 1e11;
+/** The API reads smaller numbers as seconds, and refuses those that could be ages. */
+const [LEAST_UNIX_MS, LEAST_UNIX_SECONDS] = [1e11, 1e9];
+const CLOCK = /^\d\d?:\d\d(?::\d\d)?$/;
+const DATE = /^(\d{4})-(\d\d?)-(\d\d?)(?:(?:T| +)(\d\d?):(\d\d)(?::(\d\d)(\.\d+)?)? ?(Z|[+-]\d\d:\d\d)?)?$/i;
 
 /** An age in milliseconds, or null for any other time. @param {string} text */
 export function parseAge(text) {
@@ -16,18 +18,43 @@ export function parseAge(text) {
   return [...age.matchAll(AGE_PART)].reduce((sum, [, count, unit]) => sum + Number(count) * UNIT_MS[unit], 0);
 }
 
-/** Unix milliseconds, or NaN. @param {string} text @param {number} now */
+/** Unix milliseconds, or NaN if calendar and clock have no such time. Without a zone it is local. @param {string} text */
+function parseDate(text) {
+  const parts = DATE.exec(text);
+  if (!parts) return NaN;
+  const [, year, month, day, hour = "0", minute = "0", second = "0", fraction = "", zone = ""] = parts;
+  const [date, clock] = [padded([year, month, day].map(Number), "-"), padded([hour, minute, second].map(Number), ":")];
+  const ms = Date.parse(`${date}T${clock}${fraction}${zone.toUpperCase()}`);
+  // Date.parse moves 31 February, and an hour that summer time skips, to a time that exists.
+  const readBack = zone ? new Date(`${date}T${clock}Z`).toJSON()?.slice(0, 19) : `${dayText(ms)}T${clockText(ms)}`;
+  return readBack === `${date}T${clock}` ? ms : NaN;
+}
+
+/** A time of day, some days from the day of `ms`. @param {string} clock @param {number} ms @param {number} days */
+function onDay(clock, ms, days) {
+  const date = new Date(ms);
+  return parseDate(`${dayText(date.setDate(date.getDate() + days))} ${clock}`);
+}
+
+/** Unix milliseconds, or NaN. A bare time of day is the last one that has passed. @param {string} text @param {number} now */
 export function parseTime(text, now) {
-  const [age, number] = [parseAge(text), Number(text)];
+  const [age, number, bare] = [parseAge(text), Number(text), text.trim()];
   if (age !== null) return now - age;
-  if (Number.isNaN(number)) return Date.parse(text.trim().replace(" ", "T"));
+  if (CLOCK.test(bare)) return onDay(bare, now, onDay(bare, now, 0) > now ? -1 : 0);
+  if (Number.isNaN(number)) return parseDate(bare);
+  if (number < LEAST_UNIX_SECONDS) return NaN;
   return number < LEAST_UNIX_MS ? number * 1000 : number;
 }
 
-/** @param {string} since @param {string} until @returns {Span | null} */
+/** A bare time of day takes its day from the other end. @param {string} since @param {string} until @returns {Span | null} */
 export function parseSpan(since, until, now = Date.now()) {
-  const end = parseTime(until, now);
-  const start = since ? parseTime(since, now) : end - DEFAULT_LENGTH_MS;
+  const [startsAtClock, endsAtClock] = [since, until].map((text) => CLOCK.test(text.trim()));
+  let end = parseTime(until, now);
+  const start = since ? parseTime(since, startsAtClock && !endsAtClock ? end : now) : end - DEFAULT_LENGTH_MS;
+  if (since && endsAtClock) {
+    const [sameDay, nextDay] = [0, 1].map((days) => onDay(until.trim(), start, days));
+    end = sameDay > start || nextDay > now ? sameDay : nextDay;
+  }
   return start < end ? { since: start, until: end } : null;
 }
 

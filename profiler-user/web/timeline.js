@@ -6,10 +6,11 @@ import { button, byId, fill, make, offer, onClick, swatch, typed } from "./dom.j
 import { amount, threeDigits } from "./format.js";
 import { requiredValue, withLabel } from "./matchers.js";
 import { seriesColours } from "./palette.js";
-import { hasBaseline, update } from "./state.js";
-import { ageText, clockText, parseSpan, spanParameters, spanText } from "./time.js";
+import { hasBaseline, hasBaselineRange, update } from "./state.js";
+import { ageText, parseSpan, spanParameters, spanText } from "./time.js";
 import { hideTooltip, showTooltip } from "./tooltip.js";
 
+/** @import {Loaded} from "./loader.js" */
 /** @import {State} from "./state.js" */
 /** @import {Span, Timeline} from "./types.js" */
 
@@ -29,7 +30,7 @@ export class TimelineView {
   #plot = byId("plot");
   #canvas = typed("timeline-canvas", HTMLCanvasElement);
   #grouping = typed("group-by", HTMLSelectElement);
-  /** @type {{timeline: Timeline, span: Span, state: State} | null} */ #shown = null;
+  /** @type {{timeline: Timeline, span: Span, state: State, covered: Loaded["covered"]} | null} */ #shown = null;
   /** @type {{name: string, colour: string, values: number[]}[]} */ #layers = [];
   /** @type {{x: number, isBaseline: boolean} | null} */ #drag = null;
 
@@ -59,30 +60,25 @@ export class TimelineView {
     });
   }
 
-  get isDragging() {
-    return Boolean(this.#drag);
-  }
-
-  /** @param {Timeline | null} timeline @param {string[]} labels @param {State} state */
-  render(timeline, labels, state) {
+  /** @param {Loaded} loaded @param {State} state */
+  render({ timeline, labels, covered }, state) {
     offer(this.#grouping, labels.map((label) => [label, label]), labelOf(state));
     byId("fit-timeline").hidden = byId("clear-range").hidden = !state.timeline_since;
     fill(byId("drag-hint"), state.timeline_since || hasBaseline(state) ? "Shift-drag to select a baseline" : "Drag to select a range");
     this.#plot.classList.toggle("waiting", !timeline);
-    this.#shown = timeline && { timeline, span: shownSpan(timeline, state), state };
-    if (!timeline) fill(byId("legend"));
+    this.#shown = timeline && { timeline, span: shownSpan(timeline, state), state, covered };
+    if (timeline) this.#renderLegend(timeline, state);
+    else fill(byId("legend"));
     this.#paint();
   }
 
-  #paint() {
-    if (!this.#shown || this.#plot.clientWidth === 0) return;
-    const { timeline, span, state } = this.#shown;
+  /** @param {Timeline} timeline @param {State} state */
+  #renderLegend(timeline, state) {
     const rate = rateOf(timeline);
     const colours = seriesColours(timeline.series.map(({ name }) => name));
     this.#layers = timeline.series.map(({ name, values }, index) => ({
       name, colour: colours[index], values: values.map((value, step) => (value * rate.perMs) / (timeline.sampled_ms[step] || Infinity)),
     }));
-    paintChart(this.#canvas, timeline, span, this.#layers, rate.text);
     fill(byId("timeline-title"), rate.title);
     const label = labelOf(state);
     fill(byId("legend"), ...this.#layers.map(({ name, colour }) => {
@@ -93,10 +89,18 @@ export class TimelineView {
       entry.disabled = name === "[other]";
       return entry;
     }));
+  }
+
+  #paint() {
+    if (!this.#shown || this.#plot.clientWidth === 0) return;
+    const { timeline, span, state, covered } = this.#shown;
+    paintChart(this.#canvas, timeline, span, this.#layers, rateOf(timeline).text);
     if (this.#drag) return;
-    const hasBaselineRange = Boolean(state.baseline_since || state.baseline_until);
-    this.#brush(false, state.timeline_since || hasBaselineRange ? parseSpan(state.since, state.until) : null);
-    this.#brush(true, hasBaselineRange ? parseSpan(state.baseline_since, state.baseline_until) : null);
+    // Blocks are never split, so a brush snaps to those that answer it.
+    const selection = covered?.selection ?? parseSpan(state.since, state.until);
+    const baseline = covered?.baseline ?? parseSpan(state.baseline_since, state.baseline_until);
+    this.#brush(false, state.timeline_since || hasBaselineRange(state) ? selection : null);
+    this.#brush(true, hasBaselineRange(state) ? baseline : null);
   }
 
   /** @param {boolean} isBaseline @param {Span | null} range */
@@ -137,9 +141,10 @@ export class TimelineView {
     const step = Math.floor((this.#timeAt(clientX, span) - timeline.start_ms) / timeline.step_ms);
     const rows = this.#layers.filter(({ values }) => values[step] > 0).map(({ name, colour, values }) =>
       make("tr", "", make("th", "", swatch(colour), name || "(none)"), make("td", "strong", rateOf(timeline).text(values[step]))));
+    const since = timeline.start_ms + step * timeline.step_ms;
     const otherwise = timeline.sampled_ms[step] ? "Idle" : "Not sampled";
     showTooltip(clientX, clientY, [
-      make("div", "name", clockText(timeline.start_ms + step * timeline.step_ms)),
+      make("div", "name", spanText({ since, until: since + timeline.step_ms })),
       rows.length > 0 ? make("table", "", ...rows) : otherwise,
     ]);
   }

@@ -5,11 +5,14 @@
  * @property {string} title
  * @property {number | null} since_ms
  * @property {number | null} until_ms
+ * @property {number | null} [baseline_since_ms]
+ * @property {number | null} [baseline_until_ms]
  * @property {string[]} warnings
- * @property {{name: string, unit: string, title: string}} event
+ * @property {{name: string, unit: string, title: string, step: number}} event
  * @property {string[]} events
  * @property {{samples: number, weight: number}} total
  * @property {number} lost
+ * @property {boolean} has_uncounted_loss
  * @property {number} truncated
  * @property {number} unnamed
  * @property {{path: string, weight: number}[]} unnamed_files
@@ -21,6 +24,7 @@
  * @property {Record<"name" | "kernel" | "self" | "total", number[]>} functions
  * @property {Record<"parent" | "frame", number[]>} nodes
  * @property {Record<"node" | "labels" | "weight", number[]> & {before?: number[] | null}} samples
+ * @property {Record<"caller" | "callee" | "weight" | "before", number[]>} [calls]
  * @property {Record<string, string>[]} label_sets
  * @property {Comparison | null} comparison
  */
@@ -31,8 +35,12 @@
  * @property {number} scale
  * @property {number} before_total
  * @property {number} after_total
- * @property {(Record<`${"before" | "after"}_${"self" | "total"}`, number>
- *   & {name: string, significant: boolean})[]} functions
+ * @property {Change[]} functions
+ */
+
+/**
+ * @typedef {{name: string} & Record<`${"before" | "after"}_${"self" | "total"}`, number>
+ *   & Record<`${"self" | "total"}_significant`, boolean>} Change
  */
 
 /**
@@ -45,7 +53,9 @@
  * @property {{name: string, values: number[]}[]} series
  */
 
-/** @typedef {{mode: "agent" | "view" | "offline", version: string, host: string, files: string[]}} About */
+/** @typedef {{mode: "agent" | "view" | "offline", version: string, host: string, files: string[], file_events: string[][]}} About */
+
+/** @typedef {{labels: string[], events: string[]}} Catalog */
 
 /** @typedef {Record<string, string | string[]>} Query */
 
@@ -56,7 +66,7 @@
  * @typedef {object} Source
  * @property {() => Promise<About>} about
  * @property {(query: Query, signal: AbortSignal) => Promise<TreeDocument>} tree
- * @property {(query: Query) => Promise<string[]>} labels
+ * @property {(query: Query) => Promise<Catalog>} catalog
  * @property {(label: string, query: Query) => Promise<string[]>} values
  * @property {(isDiff: boolean) => string[]} formats
  * @property {(format: string, query: Query, isDiff: boolean) => Promise<Blob>} download

@@ -5,16 +5,28 @@ import { messageOf } from "./format.js";
 import { showFailure } from "./notices.js";
 import { upload } from "./server.js";
 
-/** @param {(name: string) => void} onAdded */
+const MAX_BYTES = 256 << 20;
+
+/** A request that the browser cannot send fails as if the server were gone. @param {File} file @param {boolean} isFolder */
+async function check(file, isFolder) {
+  if (isFolder) throw new Error(`${file.name} is a folder; drop the files that are in it`);
+  if (file.size > MAX_BYTES) throw new Error(`${file.name} is over 256 MiB; open it with \`pilotlight view FILE\``);
+  await file.slice(0, 1).arrayBuffer().catch((cause) => {
+    throw new Error(`the browser cannot read ${file.name}; check that you may read it, or open it with \`pilotlight view FILE\``, { cause });
+  });
+}
+
+/** @param {(name: string) => Promise<void>} onAdded */
 export function acceptFiles(onAdded) {
   const [picker, veil] = [typed("file-picker", HTMLInputElement), byId("drop")];
-  /** @param {File[]} files */
-  async function add(files) {
+  /** @param {File[]} files @param {string[]} folders The names of those that are. */
+  async function add(files, folders = []) {
     const failures = [];
     byId("open").ariaBusy = "true";
     for (const file of files) {
       try {
-        onAdded(await upload(file));
+        await check(file, folders.includes(file.name));
+        await onAdded(await upload(file));
       } catch (error) {
         failures.push(messageOf(error));
       }
@@ -37,6 +49,7 @@ export function acceptFiles(onAdded) {
     veil.hidden = true;
     if (!event.dataTransfer?.files.length) return;
     event.preventDefault();
-    add([...event.dataTransfer.files]);
+    const entries = [...event.dataTransfer.items].map((item) => item.webkitGetAsEntry());
+    add([...event.dataTransfer.files], entries.flatMap((entry) => (entry?.isDirectory ? entry.name : [])));
   });
 }

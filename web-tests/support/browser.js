@@ -1,4 +1,4 @@
-// Drives the page in the Chromium on PATH, by what a user sees and does.
+// Drives the page in a browser on PATH, by what a user sees and does.
 
 import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
@@ -8,7 +8,7 @@ import assert from "node:assert/strict";
 
 import { chromium } from "playwright-core";
 
-import { until } from "./processes.js";
+import { scratchFile, until } from "./processes.js";
 
 const ROW_PX = 20;
 /** The width of the timeline's axis. */
@@ -17,11 +17,15 @@ const AXIS_PX = 44;
 /** With these headers, a client is no trusted local user. */
 export const THROUGH_PROXY = { "X-Forwarded-For": "127.0.0.1" };
 
+export function onPath(program) {
+  const path = process.env.PATH.split(delimiter).map((folder) => join(folder, program)).find(existsSync);
+  if (!path) throw new Error(`${program} is not on PATH`);
+  return path;
+}
+
 export function launchBrowser() {
-  const executablePath = process.env.PATH.split(delimiter).map((folder) => join(folder, "chromium")).find(existsSync);
-  if (!executablePath) throw new Error("chromium is not on PATH");
   const args = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"];
-  return chromium.launch({ executablePath, args });
+  return chromium.launch({ executablePath: onPath("chromium"), args });
 }
 
 /** A window costs far more to open than a tab, so a blank tab keeps it open. */
@@ -85,11 +89,24 @@ export class Tab {
   }
 
   text(selector) {
-    return this.page.locator(selector).textContent();
+    return this.page.$eval(selector, (element) => element.textContent);
+  }
+
+  texts(selector) {
+    return this.page.$$eval(selector, (elements) => elements.map((element) => element.textContent));
   }
 
   crumbs() {
-    return this.page.locator(".crumb").allTextContents();
+    return this.texts(".crumb");
+  }
+
+  parameter(name) {
+    return new URL(this.page.url()).searchParams.get(name);
+  }
+
+  async select(selector, value) {
+    await this.page.selectOption(selector, value);
+    await this.settled();
   }
 
   /** The texts of the cells in each row. */
@@ -145,17 +162,24 @@ export class Tab {
     }, await this.box(name, depth));
   }
 
+  /** Whether a box of a diff is drawn as grown, as shrunk or as noise. */
+  async verdict(name, depth) {
+    const [red, , blue] = await this.colour(name, depth);
+    if (Math.abs(red - blue) < 12) return "noise";
+    return red > blue ? "grew" : "shrank";
+  }
+
   /** Drags over `range` on a timeline that shows `shown`. */
   async drag(range, shown, { isBaseline = false } = {}) {
     const { keyboard, mouse } = this.page;
-    const { x, y, width, height } = await this.page.locator("#plot").boundingBox();
+    const { x, y, width, height } = await (await this.page.$("#plot")).boundingBox();
     const moveTo = (ms) => mouse.move(x + AXIS_PX + ((width - AXIS_PX) * (ms - shown.since)) / (shown.until - shown.since), y + height / 2);
     if (isBaseline) await keyboard.down("Shift");
     await moveTo(range.since);
     await mouse.down();
     await moveTo(range.until);
     await mouse.up();
-    await keyboard.up("Shift");
+    if (isBaseline) await keyboard.up("Shift");
     await this.settled();
   }
 
@@ -170,14 +194,18 @@ export class Tab {
     return readFile(await download.path());
   }
 
-  async drop(name, text) {
-    const dataTransfer = await this.page.evaluateHandle(([fileName, content]) => {
-      const transfer = new DataTransfer();
-      transfer.items.add(new File([content], fileName));
-      return transfer;
-    }, [name, text]);
-    await this.page.dispatchEvent("body", "drop", { dataTransfer });
+  /** Drops a file or a folder, as from a file manager. */
+  async dropPath(path) {
+    await this.page.$eval("#open", (button) => button.removeAttribute("aria-busy"));
+    const session = await this.page.context().newCDPSession(this.page);
+    const data = { items: [], files: [path], dragOperationsMask: 1 };
+    // The first move brings up the veil, which the second enters.
+    for (const type of ["dragEnter", "dragOver", "dragOver", "dragOver", "drop"]) await session.send("Input.dispatchDragEvent", { type, x: 200, y: 300, data });
     await this.page.waitForSelector('#open[aria-busy="false"]');
     await this.settled();
+  }
+
+  drop(name, content) {
+    return this.dropPath(scratchFile(name, content));
   }
 }

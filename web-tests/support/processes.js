@@ -44,6 +44,7 @@ export function start(program, words = []) {
   const exited = once(child, "exit").then(() => running.delete(child));
   const stop = () => {
     child.kill();
+    child.kill("SIGCONT");
     return exited;
   };
   return { child, exited, stop };
@@ -60,15 +61,16 @@ async function serve(words) {
     });
     child.on("close", () => reject(new Error(`pilotlight ${words[0]} ended:\n${said.join("\n")}`)));
   });
-  return { url, stop };
+  return { url, stop, child };
 }
 
 export const startView = (...files) => serve(["view", ...files, "--listen", "127.0.0.1:0", "--no-open"]);
 
 /** An agent that samples only these processes. */
 export async function startAgent(pids, ...options) {
+  const defaults = [["--listen", "127.0.0.1:0"], ["--window", "1s"]].filter(([name]) => !options.includes(name));
   const agent = await serve([
-    "agent", "-p", pids.join(","), "--listen", "127.0.0.1:0", "--window", "1s", "--max-cpu", "100%",
+    "agent", "-p", pids.join(","), ...defaults.flat(), "--max-cpu", "100%",
     "--data-dir", mkdtempSync(scratchPath("history-")), ...options,
   ]);
   await until("the agent samples", async () => (await fetch(`${agent.url}readyz`)).ok);

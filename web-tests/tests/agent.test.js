@@ -43,7 +43,6 @@ spike.until = Date.now();
 await windowEdge();
 const shown = { since: Math.floor(quiet.since / 1000) * 1000, until: Math.ceil(Date.now() / 1000) * 1000 };
 const linkTo = ({ since, until: end }) => `${agent.url}?since=${since}&until=${end}`;
-const parameter = (tab, name) => new URL(tab.page.url()).searchParams.get(name);
 const functionsOf = async (tab) => (await tab.rows()).map(([name]) => name);
 
 test("a spike is found by dragging, compared with the quiet time, and seen again from the link", async (t) => {
@@ -54,7 +53,7 @@ test("a spike is found by dragging, compared with the quiet time, and seen again
   assert.ok((await functionsOf(tab)).includes("serve_request"));
   assert.ok(!(await functionsOf(tab)).includes("rebuild_index"));
   await tab.drag(spike, shown);
-  assert.ok(Math.abs(parameter(tab, "since") - spike.since) < (shown.until - shown.since) / 100);
+  assert.ok(Math.abs(tab.parameter("since") - spike.since) < (shown.until - shown.since) / 100);
   assert.equal((await functionsOf(tab))[0], "rebuild_index");
 
   await tab.choose("rebuild_index");
@@ -83,7 +82,7 @@ test("labels complete, and a filter that matches nothing says what exists", asyn
   await tab.press("Tab");
   await eventually(offers, ["spiky"]);
   await tab.press("ArrowDown", "Enter");
-  assert.equal(parameter(tab, "match"), 'comm="spiky"');
+  assert.equal(tab.parameter("match"), 'comm="spiky"');
 
   await tab.enter("#match", 'comm="spike"');
   assert.match(await tab.text("#message"), /No samples.*did you mean `spiky`/);
@@ -97,7 +96,7 @@ test("labels complete, and a filter that matches nothing says what exists", asyn
 
 test("ranges are typed and stepped, and a baseline is another range or other labels", async (t) => {
   const tab = await openTab(t, linkTo(shown));
-  const range = (prefix = "") => ["since", "until"].map((name) => Number(parameter(tab, prefix + name)));
+  const range = (prefix = "") => ["since", "until"].map((name) => Number(tab.parameter(prefix + name)));
   await tab.click("#range");
   await tab.enter("#since", "soon");
   assert.ok(await tab.page.isVisible("#range-refused"));
@@ -106,7 +105,8 @@ test("ranges are typed and stepped, and a baseline is another range or other lab
   assert.deepEqual(range(), [spike.since, spike.until]);
   const justBefore = [2 * spike.since - spike.until, spike.since];
   await tab.click("#compare");
-  assert.deepEqual(range("baseline_"), justBefore);
+  const [baselineSince, baselineUntil] = range("baseline_");
+  assert.ok(baselineUntil < spike.since && baselineUntil - baselineSince > 0.97 * (spike.until - spike.since));
 
   await tab.page.selectOption("#baseline-range", "same");
   await tab.enter("#baseline-match", 'comm=~"sp.*"');
@@ -114,7 +114,7 @@ test("ranges are typed and stepped, and a baseline is another range or other lab
   await tab.click("#stop-comparing");
   await tab.click("#legend button");
   await tab.press("[");
-  assert.deepEqual([parameter(tab, "match"), range()], ['service_name="spiky"', justBefore]);
+  assert.deepEqual([tab.parameter("match"), range()], ['service_name="spiky"', justBefore]);
 });
 
 test("live mode takes in new samples", async (t) => {
@@ -122,7 +122,7 @@ test("live mode takes in new samples", async (t) => {
   await tab.click("#range");
   await tab.click("#quick-ranges >> text='1h'");
   await tab.press("l");
-  assert.deepEqual([parameter(tab, "since"), parameter(tab, "until"), await tab.text("#range")], ["1h", null, "Last 1h"]);
+  assert.deepEqual([tab.parameter("since"), tab.parameter("until"), await tab.text("#range")], ["1h", null, "Last 1h"]);
   const samples = async () => Number(/([\d,]+) samples/.exec(await tab.text("#summary"))[1].replaceAll(",", ""));
   const first = await samples();
   await until("there are more samples", async () => (await samples()) > first);

@@ -6,7 +6,7 @@ import { test } from "node:test";
 
 import { eventually } from "../support/browser.js";
 import { compile, pilotlight, scratchFile, scratchPath } from "../support/processes.js";
-import { openTab, openUnsettled } from "../support/suite.js";
+import { openTab } from "../support/suite.js";
 
 test("a recording works with no request: filters, events, downloads, Back and a reload", async (t) => {
   const [html, folded] = ["stages.html", "stages.folded"].map(scratchPath);
@@ -30,23 +30,11 @@ test("a recording works with no request: filters, events, downloads, Back and a 
   for (let steps = 0; steps < 3; steps++) await tab.page.goBack();
   await eventually(async () => (await tab.names(1))[0], "slow");
 
-  await tab.page.selectOption("#event", "page-faults");
-  await tab.settled();
+  await tab.select("#event", "page-faults");
   assert.match(await tab.text("#summary"), /page-faults/);
   await tab.enter("#match", "comm");
   assert.match(await tab.text("#message"), /Bad matcher/);
   assert.deepEqual(tab.requests.filter((url) => !url.startsWith(`file://${html}`)), []);
-});
-
-test("a tall SVG opens at its base, and still zooms", async (t) => {
-  const deep = scratchFile("deep.folded", `app;wide 90\napp;${"deep;".repeat(200)}leaf 10\n`);
-  pilotlight("convert", deep, "-o", scratchPath("deep.svg"));
-  const { page } = await openUnsettled(t, `file://${scratchPath("deep.svg")}`);
-  const wide = page.locator("#frames g", { hasText: "wide" }).locator("rect");
-  const isInView = async () => (await wide.boundingBox()).y < page.viewportSize().height;
-  await eventually(isInView, true);
-  await wide.click({ position: { x: 200, y: 5 } });
-  await eventually(async () => parseFloat(await wide.getAttribute("width")), 100);
 });
 
 test("a diff lists what changed most, also with kernel frames hidden", async (t) => {
@@ -56,5 +44,6 @@ test("a diff lists what changed most, also with kernel frames hidden", async (t)
   assert.deepEqual((await tab.rows())[0], ["synckernel", "+800", "+800%", "+800"]);
   await tab.press("k");
   assert.deepEqual((await tab.rows())[0], ["save", "+800", "+800%", "+800"]);
-  assert.equal(String(await tab.download(".folded")), "app;idle 500 500\napp;save;sync_[k] 100 900\n");
+  assert.equal(await tab.verdict("save", 2), "grew");
+  assert.equal(String(await tab.download(".folded")), "app;idle 500 500\napp;save 100 900\n");
 });

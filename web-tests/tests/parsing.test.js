@@ -46,6 +46,19 @@ test("times are read as the API reads them", () => {
   assert.equal(parseAge(ageText(90_061_000)), 90_061_000);
 });
 
+test("a date or a time of day is local, and one that does not exist is refused", () => {
+  process.env.TZ = "America/Los_Angeles";
+  const [now, at] = [Date.parse("2026-12-29T13:27:00-08:00"), (time) => Date.parse(`2026-12-${time}:00-08:00`)];
+  const times = [["2026-12-29", "29T00:00"], ["2026-12-29 9:05", "29T09:05"], ["13:25", "29T13:25"], ["13:30", "28T13:30"]];
+  for (const [text, expected] of times) assert.equal(parseTime(text, now), at(expected), text);
+  for (const text of ["2026-02-31", "2026-02-31T10:00:00Z", "2026-03-08 02:30", "24:10", "12/11/2026", "room 1", "15"]) {
+    assert.equal(parseTime(text, now), NaN, text);
+  }
+  const spans = [["13:25", "13:30", "29T13:25", "29T13:30"], ["23:50", "0:10", "28T23:50", "29T00:10"], ["9:00", "2026-12-20 10:00", "20T09:00", "20T10:00"]];
+  for (const [from, to, since, until] of spans) assert.deepEqual(parseSpan(from, to, now), { since: at(since), until: at(until) });
+  assert.equal(parseSpan("13:20", "13:10", now), null);
+});
+
 test("a search matches as text and as a pattern", () => {
   const cases = [["^PARSE|scan$", "parse_line"], ["run (job.py)", "run (job.py)"], ["operator[", "operator[]"]];
   for (const [text, name] of cases) assert.match(name, searchPattern(text));

@@ -23,7 +23,7 @@ function documentOf(stacks) {
       push(nodes, { parent, frame: push(frames, { name: NAMES.indexOf(name), kind, line, file: 1, self: 0 }) }), -1);
     push(samples, { node, ...sample });
   }
-  return { names: NAMES, files: ["", "x.c"], frames, nodes, samples, event: { unit: "count" }, total: { samples: 1, weight: 1 } };
+  return { names: NAMES, files: ["", "x.c"], frames, nodes, samples, event: { unit: "count", step: 1 }, total: { samples: 1, weight: 1 } };
 }
 
 function randomCase(seed) {
@@ -112,6 +112,15 @@ property("callers, callees, lines and searches count each stack once", ({ profil
 property("folded text has one line for each distinct stack", ({ profile, stacks }) => {
   const lines = sums(stacks, (path) => [path.map(({ name, kind }) => name + SUFFIXES[kind]).join(";")]);
   assert.equal(foldedText(profile), [...lines].map(([stack, weight]) => `${stack} ${weight}\n`).sort().join(""));
+});
+
+property("a zoomed download holds what its box holds, in every shape", ({ profile }) => {
+  for (const [isInverted, collapses] of [[false, false], [true, false], [false, true], [true, true]]) {
+    for (const box of allBoxes(profile.root(isInverted, collapses)).slice(0, 6)) {
+      const lines = foldedText(profile, { path: pathTo(box, profile.symbols), isInverted, collapses }).split("\n").filter(Boolean);
+      assert.equal(lines.reduce((sum, line) => sum + Number(line.split(" ")[1]), 0), box.total);
+    }
+  }
 });
 
 property("every box of a pixel or more is placed under its parent, and none overlap", ({ profile }) => {

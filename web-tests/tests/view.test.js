@@ -75,7 +75,7 @@ test("choosing a function 1,200 frames down scrolls to it, and a link can zoom t
 
 test("gaps are in sight at 1024 px, and colours tell kinds apart on a sharp canvas", async (t) => {
   const tab = await openShop(t, { screen: { viewport: { width: 1024, height: 700 }, deviceScaleFactor: 2 } });
-  assert.deepEqual(await tab.page.locator("#status button").allInnerTexts(), ["0% lost", "10.0% truncated", "10.0% unnamed"]);
+  assert.deepEqual(await tab.page.locator("#status button").allInnerTexts(), ["lost: unknown", "10.0% truncated", "10.0% unnamed"]);
   await tab.click("#unnamed");
   assert.match(await tab.page.innerText(":popover-open"), /DEBUGINFOD_URLS/);
   await tab.press("Escape");

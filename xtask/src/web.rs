@@ -1,4 +1,4 @@
-//! The page's linters and its tests in a browser, which are in web-tests/.
+//! The page's linters and its tests in Chromium and Firefox, which are in web-tests/.
 
 use std::process::Command;
 
@@ -22,7 +22,7 @@ pub fn command(program: &str) -> Command {
 }
 
 pub fn install(peers: Peers) -> Result<()> {
-    install::packages(&["chromium", "fonts-dejavu-core"])?;
+    install::packages(&["chromium", "firefox-esr", "fonts-dejavu-core"])?;
     if !succeeds(command("npm").arg("--version")) {
         install::packages(&["nodejs", "npm"])?;
     }
