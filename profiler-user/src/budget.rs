@@ -15,6 +15,8 @@ const PAYING_UP_TO: f64 = 0.8;
 const LEAST_PAYMENT: f64 = 0.2;
 /// At this, rounds are as far apart as they get.
 const LEAST_PROMPTNESS: f64 = 0.2;
+/// In a storm, they come closer again while less than this part of the budget is used.
+const CALM_SHARE: f64 = 0.3;
 /// Caches that are dropped more often than this cost more to fill than they free.
 const SHEDDING_PAUSE_SECONDS: f64 = 3.0;
 /// How long memory must stay well under its limit before caches may grow again.
@@ -52,6 +54,7 @@ pub struct Decision {
     pub share_of_samples: f64,
     /// Under 1, records about processes wait longer for their round.
     pub promptness: f64,
+    pub passes_over_floods: bool,
     pub payment_seconds: f64,
     pub is_short_of_memory: bool,
     pub sheds_caches: bool,
@@ -62,6 +65,7 @@ pub struct Governor {
     least_share: f64,
     share: f64,
     promptness: f64,
+    passes_over_floods: bool,
     saved_cpu_seconds: f64,
     seconds_since_shedding: f64,
     seconds_since_tight: f64,
@@ -75,6 +79,7 @@ impl Governor {
             least_share: 1.0 / if frequency == 0 { 1000.0 } else { frequency as f64 },
             share: 1.0,
             promptness: 1.0,
+            passes_over_floods: false,
             saved_cpu_seconds: budget.cores * HORIZON_SECONDS,
             seconds_since_shedding: f64::INFINITY,
             seconds_since_tight: f64::INFINITY,
@@ -101,6 +106,7 @@ impl Governor {
         Decision {
             share_of_samples: self.share,
             promptness: self.promptness.min(self.share),
+            passes_over_floods: self.passes_over_floods,
             payment_seconds,
             is_short_of_memory: self.seconds_since_tight < RELIEF_SECONDS,
             sheds_caches,
@@ -109,13 +115,17 @@ impl Governor {
 
     fn steer(&mut self, Usage { seconds, is_storm, .. }: Usage, cpu_seconds: f64) {
         let (cores, most_saved) = (self.budget.cores, self.budget.cores * HORIZON_SECONDS);
-        // A storm costs by the round, so slower rounds come before fewer samples.
-        if is_storm && cpu_seconds > cores * seconds && self.promptness > LEAST_PROMPTNESS {
-            self.promptness = LEAST_PROMPTNESS;
-            return;
-        }
-        if !is_storm {
-            self.promptness = (self.promptness * 1.5).min(1.0);
+        // A storm costs by the round and by the record, and fewer samples would save neither.
+        if is_storm && cpu_seconds > cores * seconds {
+            if self.promptness > LEAST_PROMPTNESS {
+                self.promptness = LEAST_PROMPTNESS;
+                return;
+            } else if !std::mem::replace(&mut self.passes_over_floods, true) {
+                return;
+            }
+        } else if !is_storm || cpu_seconds < CALM_SHARE * cores * seconds {
+            self.promptness = (self.promptness * 1.2).min(1.0);
+            self.passes_over_floods &= is_storm;
         }
         let saved = self.saved_cpu_seconds + cores * seconds - cpu_seconds;
         self.saved_cpu_seconds = saved.clamp(-most_saved / 2.0, most_saved);

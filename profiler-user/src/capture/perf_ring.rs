@@ -13,13 +13,19 @@ const DATA_BYTES: usize = 256 << 10;
 /// A mapping with the longest path.
 const MAX_RECORD_BYTES: usize = 4096 + 128;
 const HEADER_BYTES: usize = 8;
+const TYPICAL_RECORD_BYTES: u64 = 128;
+/// More than this at once is a flood. Its start is enough to tell who causes it.
+const FLOOD_BYTES: u64 = 48 << 10;
+const FLOOD_START_BYTES: u64 = 4 << 10;
 
 pub struct PerfRing {
     event: OwnedFd,
     /// A page of control data, then the ring.
     memory: MmapRaw,
     record: Vec<u8>,
-    pub records_read: u64,
+    /// Estimated, for those that were passed over.
+    pub records_sent: u64,
+    pub passes_over_floods: bool,
 }
 
 impl AsFd for PerfRing {
@@ -32,7 +38,7 @@ impl PerfRing {
     pub fn new(event: OwnedFd) -> io::Result<Self> {
         let memory =
             MmapOptions::new().len(rustix::param::page_size() + DATA_BYTES).map_raw(&event)?;
-        Ok(Self { event, memory, record: Vec::new(), records_read: 0 })
+        Ok(Self { event, memory, record: Vec::new(), records_sent: 0, passes_over_floods: false })
     }
 
     fn position(&self, field_offset: usize) -> &AtomicU64 {
@@ -57,7 +63,8 @@ impl PerfRing {
         }
     }
 
-    /// Shows `visit` each waiting record. Returns whether the ring got too full to take another.
+    /// Shows `visit` each waiting record. Returns whether some were passed over, or the ring got too
+    /// full to take another.
     pub fn drain(&mut self, mut visit: impl FnMut(&[u8])) -> bool {
         let (head_at, tail_at) = (
             offset_of!(perf_event_mmap_page, data_head),
@@ -70,18 +77,21 @@ impl PerfRing {
         if head == first {
             return false;
         }
-        let mut tail = first;
-        while tail < head {
+        let is_cut = self.passes_over_floods && head - first > FLOOD_BYTES;
+        let (mut tail, end) = (first, if is_cut { first + FLOOD_START_BYTES } else { head });
+        while tail < end {
             self.copy(tail, HEADER_BYTES);
             let length =
                 usize::from(u16::from_ne_bytes([self.record[6], self.record[7]])).max(HEADER_BYTES);
             self.copy(tail, length);
             visit(&self.record);
-            self.records_read += 1;
+            self.records_sent += 1;
             tail += length as u64;
         }
+        self.records_sent += head.saturating_sub(tail) / TYPICAL_RECORD_BYTES;
         self.position(tail_at).store(head, Ordering::Release);
-        self.position(head_at).load(Ordering::Acquire) - first
-            > (DATA_BYTES - MAX_RECORD_BYTES) as u64
+        is_cut
+            || self.position(head_at).load(Ordering::Acquire) - first
+                > (DATA_BYTES - MAX_RECORD_BYTES) as u64
     }
 }

@@ -35,7 +35,12 @@ impl<'a> Fields<'a> {
 impl super::Capture {
     /// How many the kernel has sent, also of processes that are no target.
     pub fn process_records(&self) -> u64 {
-        self.cpus.values().map(|cpu| cpu.side_band.records_read).sum()
+        self.cpus.values().map(|cpu| cpu.side_band.records_sent).sum()
+    }
+
+    /// While this holds, a flood of them is not read, and counts as a gap.
+    pub fn pass_over_floods(&mut self, passes_over: bool) {
+        self.cpus.values_mut().for_each(|cpu| cpu.side_band.passes_over_floods = passes_over);
     }
 }
 

@@ -77,6 +77,7 @@ impl Governing {
             capture.take_share(self.share);
         }
         self.promptness = decision.promptness;
+        capture.pass_over_floods(decision.passes_over_floods);
         let held = LEDGER.settle((decision.payment_seconds * 1e9) as u64, now_ns);
         counts.budget.is_short_of_cpu.set((self.share < 1.0 || held.is_some()).into());
         counts.budget.is_short_of_memory.set(decision.is_short_of_memory.into());
