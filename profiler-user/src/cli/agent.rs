@@ -230,7 +230,11 @@ pub fn run(flags: Arguments) -> Result<u8> {
             counts,
         )?;
         let (writer, wake_pushers) = (archive.clone(), pushers.waker());
-        let writing = tokio::task::spawn_blocking(move || writer.run(store, wake_pushers));
+        let writing = tokio::task::spawn_blocking(move || {
+            // Unlike the runtime's other threads, this one counts toward the budget.
+            crate::budget::LOOKING.stop();
+            writer.run(store, wake_pushers)
+        });
 
         if !address.ip().is_loopback() && access.token.is_some() && tls.is_none() {
             log::warn!(
