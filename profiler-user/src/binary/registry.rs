@@ -106,8 +106,9 @@ impl Binaries {
         let now = monotonic_ns();
         let idle_ns =
             |binary: &Binary| now.saturating_sub(binary.last_used_ns.load(Ordering::Relaxed));
-        let mut all: Vec<_> =
-            self.by_stamp.iter().map(|(stamp, binary)| (idle_ns(binary), *stamp)).collect();
+        let may_go = |binary: &Arc<Binary>| Arc::strong_count(binary) == 1 || binary.is_open();
+        let candidates = self.by_stamp.iter().filter(|(_, binary)| may_go(binary));
+        let mut all: Vec<_> = candidates.map(|(stamp, binary)| (idle_ns(binary), *stamp)).collect();
         all.sort_unstable_by_key(|(idle_ns, _)| *idle_ns);
         let mut unmapped = 0;
         self.open = 0;
