@@ -71,6 +71,7 @@ reasons! {
         CodeReplaced = "code_replaced", "a library was replaced at the same address";
         GeneratedCode = "generated_code", "a frame of a JVM whose caller could not be confirmed";
         WaitNotSampled = "wait_not_sampled", "a long wait among too many short ones; its time is counted, without its stack";
+        OverBudget = "over_budget", "the process brings more new code than --max-cpu can pay for";
         Withheld = "withheld", "not read, as it was not known yet whether the process is excluded";
         ThirtyTwoBit = "32_bit", "a 32-bit program, which is unwound by frame pointers alone";
         FramePointers = "frame_pointers", "the frame-pointer chain ended early; use --unwind auto";

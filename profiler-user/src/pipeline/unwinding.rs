@@ -9,10 +9,11 @@ use super::drain::Batch;
 use super::off_cpu::{self, Waits};
 use super::walk::{Walk, Walked};
 use crate::address::KernelAddress;
+use crate::budget::{LEDGER, Work};
 use crate::clock::{SECOND_NS, monotonic_ns};
 use crate::counts::{Counts, Loss, Truncation};
 use crate::format::stream::RawParts;
-use crate::process::{Code, Gate, Labels, Mapping, Processes};
+use crate::process::{Code, Gate, Labels, Mapping, Processes, Trust};
 use crate::raw::{Body, Ending, KernelChange, Pid, Record, Region, Sample, Subject};
 use crate::runtime::{Overlay, Runtimes, Suspect};
 use crate::unwind::{BinarySet, Place, SpaceAt, Tables, Unwinder, UserStack};
@@ -69,12 +70,13 @@ pub struct Unwinding {
     /// Absent while a walk has it.
     unwinder: Option<Box<Unwinder>>,
     tables: Option<Tables>,
-    /// Records that wait for earlier ones, each mapping with its file.
+    /// Records that wait for earlier ones, each mapping with its file if it is followed.
     waiting: Vec<(Record, Option<Code>)>,
     /// The rest of the batch that has begun, what it has given so far, and whether that has room.
     due: std::vec::IntoIter<(Record, Option<Code>)>,
     out: UnwoundBatch,
     has_room: bool,
+    has_launched: bool,
     before_exec: Option<Pid>,
     next_sweep_ns: u64,
     sheddings: u64,
@@ -100,6 +102,7 @@ impl Unwinding {
             due: Default::default(),
             out: UnwoundBatch::default(),
             has_room: true,
+            has_launched: launched.is_some(),
             before_exec: launched,
             next_sweep_ns: 0,
             sheddings: 0,
@@ -173,9 +176,10 @@ impl Unwinding {
                 Body::Sample(_) if !self.has_room => self.counts.lost(Loss::SymbolBacklog).add(1),
                 Body::Sample(sample) => return Some(self.prepare(*sample, time_ns)),
                 Body::Woke(subject) => self.woke(*subject, time_ns),
-                Body::Mapped { pid, tid, region } => {
-                    self.map(pid, tid, &region, code.unwrap_or(Code::Anonymous), time_ns)
-                }
+                Body::Mapped { pid, tid, region } => match code {
+                    Some(code) => self.map(pid, tid, &region, code, time_ns),
+                    None => self.processes.pass_over(pid, &region, time_ns),
+                },
                 Body::Exec { pid } => {
                     self.before_exec.take_if(|launched| *launched == pid);
                     self.processes.exec(pid);
@@ -184,12 +188,22 @@ impl Unwinding {
                     self.before_exec.take_if(|launched| *launched == pid);
                     self.processes.forget(pid);
                 }
+                Body::Forked { parent, child, .. }
+                    if self.has_launched && parent == std::process::id() =>
+                {
+                    self.before_exec = Some(child);
+                }
                 Body::Forked { parent, parent_tid, child } => {
+                    let _bill = LEDGER.bill_if_slow(parent, Work::Stacks);
+                    if LEDGER.holds_back(parent, Work::Stacks) {
+                        self.processes.leave_unread(parent);
+                    }
                     self.processes.fork(parent, parent_tid, child);
                     self.retire();
                     self.runtimes.iter_mut().for_each(|runtimes| runtimes.forked(parent, child));
                 }
                 Body::ThreadEnded { pid, tid } => {
+                    LEDGER.ended(tid);
                     self.processes.thread_ended(pid, tid);
                     self.waits.iter_mut().for_each(|waits| waits.forget(tid));
                 }
@@ -197,7 +211,7 @@ impl Unwinding {
                     log::info!("records about processes were lost; reading /proc again");
                     self.counts.side_band_gaps.add(1);
                     self.before_exec = None;
-                    self.processes.gap();
+                    self.processes.gap_during(time_ns..self.out.complete_until_ns);
                     self.waits.iter_mut().filter(|_| time_ns == 0).for_each(Waits::forget_all);
                 }
                 Body::Kernel(change) => self.out.items.push(Item::Kernel(change)),
@@ -288,15 +302,17 @@ impl Unwinding {
             .chain(&records)
             .filter_map(fork)
             .collect();
+        for record in &records {
+            if let Body::Forked { parent, child, .. } = record.body {
+                LEDGER.forked(parent, child, record.time_ns);
+            }
+        }
         for record in records {
-            let code = match &record.body {
-                Body::Mapped { pid, tid, region } => Some(self.processes.open(
-                    *pid,
-                    *tid,
-                    parents.get(pid).copied(),
-                    region,
-                    record.time_ns,
-                )),
+            let code = match record.body {
+                Body::Mapped { pid, tid, ref region } if !LEDGER.holds_back(pid, Work::Stacks) => {
+                    let (_bill, parent) = (LEDGER.bill(pid, Work::Stacks), parents.get(&pid));
+                    Some(self.processes.open(pid, tid, parent.copied(), region, record.time_ns))
+                }
                 _ => None,
             };
             self.waiting.push((record, code));
@@ -311,6 +327,7 @@ impl Unwinding {
     }
 
     fn map(&mut self, pid: Pid, tid: Pid, region: &Region, code: Code, time_ns: u64) {
+        let _bill = LEDGER.bill(pid, Work::Stacks);
         let process = self.processes.about_to_map(pid, tid, &code);
         let mapping = Mapping::new(region, code, time_ns);
         self.runtimes.iter_mut().for_each(|runtimes| runtimes.mapped(pid, &mapping));
@@ -326,13 +343,18 @@ impl Unwinding {
 
     fn prepare(&mut self, sample: Sample, time_ns: u64) -> Walk {
         let unwinder = self.unwinder.take().unwrap_or_default();
-        let mut walk = Walk { sample, time_ns, space: None, withheld: None, unwinder, loan: None };
+        let bill = LEDGER.bill_if_slow(sample.subject.pid, Work::Stacks);
+        let (space, withheld, loan) = (None, None, None);
+        let mut walk =
+            Walk { sample, time_ns, space, withheld, unwinder, loan, bill, is_over_budget: false };
         let subject = &walk.sample.subject;
         if let (Some(gate), Ending::Withheld) = (&mut self.gate, walk.sample.ending) {
             walk.withheld = Some(gate.labels(subject));
             return walk;
         }
-        let (process, is_trusted) = self.processes.of_sample(&walk.sample, time_ns);
+        let (process, trust) = self.processes.of_sample_within_budget(&walk.sample, time_ns);
+        let is_trusted = trust == Trust::Full;
+        walk.is_over_budget = trust == Trust::OverBudget;
         walk.space = is_trusted.then(|| process.space.clone());
         // An `exec` that went unreported has only now ended the last run.
         self.retire();
@@ -350,7 +372,7 @@ impl Unwinding {
 
     fn conclude(&mut self, walked: Walked) -> (Unwound, BinarySet) {
         let Walked { walk, user, overlays, binaries, has_stepper } = walked;
-        let Walk { sample, time_ns, space, withheld, unwinder, loan } = walk;
+        let Walk { sample, time_ns, space, withheld, unwinder, loan, bill: _bill, .. } = walk;
         self.unwinder = Some(unwinder);
         if let Some((runtimes, loan)) = self.runtimes.as_mut().zip(loan) {
             let limit_bytes = match self.counts.budget.memory_bytes.get() {

@@ -3,6 +3,8 @@
 
 use std::sync::Arc;
 
+use crate::budget::Bill;
+use crate::counts::Truncation;
 use crate::process::{AddressSpace, Labels};
 use crate::raw::Sample;
 use crate::runtime::{Loan, Overlay};
@@ -17,6 +19,9 @@ pub struct Walk {
     pub withheld: Option<Arc<Labels>>,
     pub unwinder: Box<Unwinder>,
     pub loan: Option<Loan>,
+    /// Runs until the sample has been concluded, on the same thread.
+    pub bill: Option<Bill>,
+    pub is_over_budget: bool,
 }
 
 pub struct Walked {
@@ -42,8 +47,11 @@ impl Walk {
         let mut stepper = self.loan.as_mut().and_then(|loan| loan.runtime.stepper(loan.memory));
         let has_stepper = stepper.is_some();
         let borrowed = stepper.as_mut().map(|stepper| &mut **stepper as _);
-        let user = self.unwinder.unwind(&mut self.sample, space, borrowed, &mut binaries);
+        let mut user = self.unwinder.unwind(&mut self.sample, space, borrowed, &mut binaries);
         drop(stepper);
+        if self.is_over_budget {
+            user.truncation = Some(Truncation::OverBudget);
+        }
         let overlays =
             self.loan.as_mut().map_or_else(Vec::new, |Loan { runtime, memory, .. }| {
                 runtime.overlays(&self.sample, &user.places, user.truncation.is_none(), *memory)
