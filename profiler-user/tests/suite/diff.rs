@@ -247,6 +247,21 @@ fn ranges_that_meet_inside_a_window_do_not_share_it_and_an_absent_service_is_new
 }
 
 #[test]
+fn three_samples_that_the_budget_made_heavy_are_no_proof_of_change() {
+    let data = Scratch::new();
+    let mut thinned = window(MIDNIGHT, 10, "api;main;steady 500\napi;main;rare 0");
+    let (key, _) = thinned.samples().last().unwrap();
+    thinned.add(key, pilotlight::profile::Value { samples: 3, weight: 600_000_000 });
+    let mut store = open(data.folder(), ROOMY);
+    store.append(&thinned).unwrap();
+    store.append(&window(MIDNIGHT + 10, 10, "api;main;steady 500\napi;main;rare 2")).unwrap();
+    let [before, after] =
+        [0, 10].map(|start| format!("{}..{}", MIDNIGHT + start, MIDNIGHT + start + 10));
+    let report = json(&diff(&[&before, &after, "--json", "--data-dir", data.folder()]));
+    assert_eq!(function(&report, "rare")["significant"], false, "{report}");
+}
+
+#[test]
 fn agent_compares_ranges_for_scripts_and_for_diff() {
     let (data, chain) = (history_with_a_regression(), start_chain("chain"));
     let agent = Agent::start_in(data.folder(), &["--retention", "36500d", "-p", &chain.pid()]);
