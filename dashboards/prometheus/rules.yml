@@ -6,7 +6,8 @@ groups:
 
       # Half an hour of a twentieth of a core is 1,700 samples at 19 Hz: noise stays under 5%.
       - record: instance_function:pilotlight_function_cpu_seconds:rate30m
-        expr: rate(pilotlight_function_cpu_seconds_total[30m])
+        # Without the file, whose folder may change with each release.
+        expr: sum without (file) (rate(pilotlight_function_cpu_seconds_total[30m]))
 
       - record: instance_service:pilotlight_function_cpu_seconds:rate30m
         expr: sum without (function) (instance_function:pilotlight_function_cpu_seconds:rate30m)

@@ -26,24 +26,31 @@ impl Fleet {
         mut merge: impl FnMut(&str, T) -> Result<()>,
     ) -> Result<usize> {
         let (next, mut failures) = (AtomicUsize::new(0), Vec::new());
+        let (mut heard, mut repeats) = (foldhash::HashSet::default(), 0);
         std::thread::scope(|scope| {
             let (sender, answers) = mpsc::sync_channel(0);
             for sender in vec![sender; self.0.len().min(MAX_AT_ONCE)] {
                 let (next, question) = (&next, &question);
                 scope.spawn(move || {
                     while let Some(remote) = self.0.get(next.fetch_add(1, Ordering::Relaxed))
-                        && sender.send((remote.url(), question(remote))).is_ok()
-                    {
-                    }
+                        && sender.send((remote, question(remote))).is_ok()
+                    {}
                 });
             }
-            for (url, answer) in answers {
+            for (remote, answer) in answers {
+                if answer.is_ok()
+                    && remote.identity().is_some_and(|it| !heard.insert(it.as_bytes()))
+                {
+                    repeats += 1;
+                    continue;
+                }
+                let url = remote.url();
                 failures.extend(answer.and_then(|it| merge(url, it)).err().map(|it| (url, it)));
             }
         });
         failures.sort_by_key(|(url, _)| *url);
         failures.iter().for_each(|(_, error)| log::warn!("{}", causes(error)));
-        let (asked, answered) = (self.0.len(), self.0.len() - failures.len());
+        let (asked, answered) = (self.0.len() - repeats, self.0.len() - repeats - failures.len());
         match failures.first() {
             Some((_, error)) if answered == 0 => {
                 let advice = crate::problem::find(error).map_or("check --agent", |it| &it.advice);

@@ -1,9 +1,11 @@
 //! Asks a running agent.
 
 use std::path::Path;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use axum::http::HeaderValue;
 use ureq::tls::TlsConfig;
 
 use crate::clock::rfc3339;
@@ -11,7 +13,7 @@ use crate::export::trust;
 use crate::format::input;
 use crate::history::{Answer, Selection, Timeline};
 use crate::problem::{in_words, problem};
-use crate::server::{answer_header, read_token};
+use crate::server::{IDENTITY_HEADER, answer_header, read_token};
 
 const PATIENCE: Duration = Duration::from_secs(90);
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
@@ -32,6 +34,7 @@ pub struct Remote {
     token: Option<String>,
     client: ureq::Agent,
     patience: Duration,
+    identity: OnceLock<HeaderValue>,
 }
 
 impl Remote {
@@ -50,17 +53,29 @@ impl Remote {
             token: token_file.map(read_token).transpose()?,
             client: config.build().into(),
             patience: PATIENCE,
+            identity: OnceLock::new(),
         })
     }
 
     /// Another agent, asked with the same token and trust.
     pub fn at(&self, url: &str, patience: Option<Duration>) -> Self {
         let (token, client) = (self.token.clone(), self.client.clone());
-        Self { url: url.into(), token, client, patience: patience.unwrap_or(self.patience) }
+        Self {
+            url: url.into(),
+            token,
+            client,
+            patience: patience.unwrap_or(self.patience),
+            identity: OnceLock::new(),
+        }
     }
 
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    /// Known once it has answered. It is the same under every URL.
+    pub fn identity(&self) -> Option<&HeaderValue> {
+        self.identity.get()
     }
 
     fn get(
@@ -98,6 +113,9 @@ impl Remote {
         let (head, mut body) = request.call().map_err(unreachable)?.into_parts();
         let body =
             body.with_config().limit(input::MAX_INPUT_BYTES).read_to_vec().map_err(unreachable)?;
+        if let Some(identity) = head.headers.get(IDENTITY_HEADER) {
+            self.identity.get_or_init(|| identity.clone());
+        }
         if head.status.is_success() {
             return Ok((head.headers, body));
         }

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use regex::Regex;
 
 use super::ranking::Ranking;
-use crate::profile::{FrameKind, Profile, label};
+use crate::profile::{Frame, FrameKind, Profile, label};
 use crate::text::{printable, shortened};
 
 const OTHER: &str = "[other]";
@@ -19,12 +19,27 @@ pub struct Watch {
 /// Parts a service's name from its namespace. No label's value holds it.
 const IN_NAMESPACE: char = '\0';
 
+/// Parts a script's function from its file, in the same way.
+const IN_FILE: char = '\0';
+
 /// A service, and a mode, function or watch.
 type Key = (String, String);
 
 /// The name and namespace of a key's service. Outside Kubernetes the second is empty.
 pub fn service_of((service, _): &Key) -> (&str, &str) {
     service.split_once(IN_NAMESPACE).unwrap_or((service, ""))
+}
+
+/// A key's mode, function or watch, and the file of a script's function. Others have none.
+pub fn subject_of((_, subject): &Key) -> (&str, &str) {
+    subject.split_once(IN_FILE).unwrap_or((subject, ""))
+}
+
+/// The file of a function such as `run (app.py)`, whose name alone may be another's too.
+fn script_of<'a>(window: &'a Profile, frame: &Frame) -> Option<&'a str> {
+    let file = window.string(frame.file);
+    let name = window.string(frame.name).strip_suffix(')')?;
+    name.strip_suffix(file.rsplit('/').next()?)?.ends_with(" (").then_some(file)
 }
 
 pub type Totals = HashMap<Key, f64>;
@@ -86,24 +101,26 @@ impl CpuTotals {
                 (
                     services[key.labels.index()],
                     leaf.map_or(OTHER, |leaf| window.string(leaf.name)),
+                    leaf.and_then(|leaf| script_of(window, leaf)),
                     leaf.is_some_and(|leaf| leaf.kind == FrameKind::Kernel),
                 ),
                 seconds,
             )
         }));
         let mut by_function = Vec::new();
-        for ((service, function, is_kernel), seconds) in by_leaf {
+        for ((service, function, script, is_kernel), seconds) in by_leaf {
             for (mode, applies) in [("user", !is_kernel), ("system", is_kernel)] {
                 *self.by_mode.entry((service.into(), mode.into())).or_default() +=
                     if applies { seconds } else { 0.0 };
             }
-            by_function.push((
-                (
-                    service.to_owned(),
-                    label_value(function) + if is_kernel { FrameKind::Kernel.suffix() } else { "" },
-                ),
-                seconds,
-            ));
+            let mut function = label_value(function);
+            if is_kernel {
+                function += FrameKind::Kernel.suffix();
+            }
+            if let Some(script) = script {
+                function += &format!("{IN_FILE}{}", label_value(script));
+            }
+            by_function.push(((service.to_owned(), function), seconds));
         }
         self.functions.unseat(|(service, _)| service != OTHER && !self.services.has_place(service));
         self.functions.update(

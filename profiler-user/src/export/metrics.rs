@@ -1,5 +1,6 @@
 //! Every metric of the agent, declared once. Values are read when Prometheus asks.
 
+use std::fmt::Debug;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
@@ -8,7 +9,7 @@ use prometheus::proto::{self, MetricFamily};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use super::CpuTotals;
-use super::cpu_totals::service_of;
+use super::cpu_totals::{service_of, subject_of};
 use super::push::{Dropped, PushCounts};
 use crate::clock::process_cpu_ns;
 use crate::counts::{Count, Counts, Loss, Truncation};
@@ -51,41 +52,52 @@ impl Scrape {
         label: &str,
         totals: impl Iterator<Item = (&'a (String, String), f64)>,
     ) -> Result<()> {
-        let series = totals.map(|(key, seconds)| {
-            let (service, namespace) = service_of(key);
-            ([service, &key.1, namespace], seconds)
-        });
-        let series = Vec::from_iter(series);
-        if series.iter().any(|([.., namespace], _)| !namespace.is_empty()) {
-            return self.family(
-                name,
-                help,
-                [label::SERVICE_NAME, label, "service_namespace"],
-                series,
-            );
-        }
-        let series =
-            series.into_iter().map(|([service, value, _], seconds)| ([service, value], seconds));
-        self.family(name, help, [label::SERVICE_NAME, label], series)
+        let names = [label::SERVICE_NAME, label, "service_namespace", "file"];
+        let rows = Vec::from_iter(totals.map(|(key, seconds)| {
+            let ((service, namespace), (subject, file)) = (service_of(key), subject_of(key));
+            ([service, subject, namespace, file], seconds)
+        }));
+        // Labels that no series has are left out.
+        let is_used =
+            |&column: &usize| column < 2 || rows.iter().any(|(row, _)| !row[column].is_empty());
+        let columns = Vec::from_iter((0..names.len()).filter(is_used));
+        let used = |row: [_; 4]| Vec::from_iter(columns.iter().map(|&column| row[column]));
+        self.register(
+            name,
+            help,
+            &used(names),
+            rows.iter().map(|&(row, seconds)| (used(row), seconds)),
+        )
     }
 
-    /// A name that ends in `_total` is a counter, and any other a gauge.
     fn family<const N: usize>(
         &self,
         name: &str,
         help: &str,
         labels: [&str; N],
-        series: impl IntoIterator<Item = ([impl AsRef<str> + std::fmt::Debug; N], f64)>,
+        series: impl IntoIterator<Item = ([impl AsRef<str> + Debug; N], f64)>,
+    ) -> Result<()> {
+        let series = series.into_iter().map(|(values, value)| (Vec::from(values), value));
+        self.register(name, help, &labels, series)
+    }
+
+    /// A name that ends in `_total` is a counter, and any other a gauge.
+    fn register(
+        &self,
+        name: &str,
+        help: &str,
+        labels: &[&str],
+        series: impl IntoIterator<Item = (Vec<impl AsRef<str> + Debug>, f64)>,
     ) -> Result<()> {
         let options = Opts::new(format!("pilotlight_{name}"), help);
         if name.ends_with("_total") {
-            let family = CounterVec::new(options, &labels)?;
+            let family = CounterVec::new(options, labels)?;
             series
                 .into_iter()
                 .for_each(|(values, value)| family.with_label_values(&values).inc_by(value));
             return Ok(self.0.register(Box::new(family))?);
         }
-        let family = GaugeVec::new(options, &labels)?;
+        let family = GaugeVec::new(options, labels)?;
         series.into_iter().for_each(|(values, value)| family.with_label_values(&values).set(value));
         Ok(self.0.register(Box::new(family))?)
     }

@@ -11,6 +11,7 @@ mod refusal;
 mod tls;
 mod upload;
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use axum::extract::State;
@@ -29,6 +30,9 @@ pub use tls::load as load_tls;
 
 use crate::export::{Functions, Metrics};
 use crate::history::{Files, History};
+
+/// A random number for each run of an agent, by which a client knows it under another name.
+pub const IDENTITY_HEADER: &str = "pilotlight-agent";
 
 /// Queries that run at once. Each can hold a large answer in memory.
 const MAX_QUERIES: usize = 2;
@@ -101,10 +105,14 @@ impl Agent {
         let metrics = get(metrics)
             .route_layer(Extension(self.metrics))
             .route_layer(middleware::from_fn_with_state(shared.clone(), access::guard_metrics));
-        shared.routes(
+        let routes = shared.routes(
             Router::new().route("/debug/pprof/profile", get(live::profile).layer(live.clone())),
             Router::new().route("/metrics", metrics).route("/readyz", get(ready).layer(live)),
-        )
+        );
+        let identity = HeaderValue::from(RandomState::new().hash_one(()));
+        routes.layer(middleware::map_response(move |response: Response| {
+            std::future::ready(([(IDENTITY_HEADER, identity.clone())], response))
+        }))
     }
 }
 

@@ -42,7 +42,8 @@ fn query(urls: &[&str], arguments: &[&str]) -> Finished {
 fn answers_add_up_and_an_agent_named_twice_counts_once() {
     let hosts = [host(&["api;main 6000"]), host(&["api;main 3000\ndb;scan 12000"])];
     let [a, b] = hosts.each_ref().map(|host| host.agent.url());
-    let merged = query(&[&a, &b, &format!("{a}/")], &["-o", "-"]);
+    let by_name = b.replace("127.0.0.1", "localhost");
+    let merged = query(&[&a, &b, &format!("{a}/"), &by_name], &["-o", "-"]);
     assert_eq!(merged.assert_status(0).stdout, "api;main 9000\ndb;scan 12000\n");
 
     let on_one_host = query(&[&a, &b], &["--match", "service_name=db", "-o", "-"]);
@@ -52,7 +53,7 @@ fn answers_add_up_and_an_agent_named_twice_counts_once() {
     assert!(on_none.contains(&format!("{b}: no samples match")), "{on_none}");
 
     // 210 s of CPU in a minute.
-    let timeline = query(&[&a, &b], &["--timeline"]).stdout;
+    let timeline = query(&[&a, &b, &by_name], &["--timeline"]).stdout;
     let rows: Vec<_> = timeline.lines().skip(1).collect();
     let is_right = |row: &&str| row.contains(" 3.50 ") && row.ends_with("db");
     assert!(!rows.is_empty() && rows.iter().all(is_right), "{timeline}");
@@ -90,7 +91,7 @@ fn a_host_that_joined_is_no_regression_but_a_slower_function_is() {
         ask(&[&a, &b], &["diff", &before, &after, "--fail-above", "10"])
     };
     let joined = diff(0);
-    assert!(joined.assert_status(0).stdout.contains("(+0.0%)"), "{}", joined.stdout);
+    assert!(joined.assert_status(0).stdout.contains("; +0.0% with"), "{}", joined.stdout);
     assert!(joined.stderr.contains(&format!("{b}: no samples from")), "{}", joined.stderr);
-    assert!(diff(1).assert_status(3).stdout.contains("(+50.0%)"));
+    assert!(diff(1).assert_status(3).stdout.contains("; +50.0%"));
 }

@@ -161,7 +161,11 @@ fn check_dashboard(name: &str, prometheus: &Prometheus, agents: &[&Agent]) {
             let series = prometheus.await_data(&interpolated(text(&target["expr"]), &dashboard));
             let labels = &series[0].0;
             for label in found(r"\{\{(\w+)\}\}", text(&target["legendFormat"])) {
-                assert!(labels[label].is_string(), "the legend of {title} lacks {label}");
+                // Only scripts have a file.
+                assert!(
+                    labels[label].is_string() || label == "file",
+                    "the legend of {title} lacks {label}"
+                );
             }
             let links = items(&panel["fieldConfig"]["defaults"]["links"]);
             for link in links.map(|link| text(&link["url"])).filter(|url| !url.starts_with("/d/")) {
@@ -313,6 +317,27 @@ fn counters_never_fall_and_stay_under_their_caps_as_the_hottest_change() {
     let metrics = settled(&agent);
     for overflow in [r#"function="[other]""#, r#"service_name="[other]""#] {
         assert!(metrics.sum(FUNCTIONS, &[overflow]) > 0.0, "no {overflow}:\n{}", metrics.text);
+    }
+}
+
+#[test]
+fn scripts_that_share_a_name_get_a_series_each() {
+    let files = Scratch::new();
+    for package in ["shop", "billing"] {
+        fs::create_dir(files.path(package)).unwrap();
+        files.write(&format!("{package}/__init__.py"), "def run():\n for _ in range(99999): pass");
+    }
+    let program =
+        "import shop, billing\nprint('ready', flush=True)\nwhile 1: shop.run(); billing.run()";
+    let script =
+        Process::spawn(Command::new("/usr/bin/python3").arg(files.write("main.py", program)));
+    script.await_output("stdout", "ready");
+    let agent = Agent::start(&["-F", "499", "--window", "200ms", "-p", &script.pid()]);
+    let run = r#"function="run (__init__.py)""#;
+    let metrics = agent.await_metrics(|metrics| metrics.sum(FUNCTIONS, &[run]) > 0.3);
+    for package in ["shop", "billing"] {
+        let file = format!(r#"file="{}/__init__.py""#, files.path(package));
+        assert!(metrics.sum(FUNCTIONS, &[run, &file]) > 0.05, "{}", metrics.text);
     }
 }
 

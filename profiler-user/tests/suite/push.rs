@@ -358,6 +358,20 @@ fn check_config_refuses_what_cannot_work_and_repeats_no_secret() {
 }
 
 #[test]
+fn otlp_counts_follow_the_weights_of_thinned_samples() {
+    let (host, server) = (Host::idle(), StandIn::start("ok"));
+    let mut thinned = window(minutes_ago(1), 10, "api;early 90\napi;late 10");
+    let (late, _) = thinned.samples().last().unwrap();
+    // Those ten were taken at a ninth of the rate.
+    thinned.add(late, Value { samples: 0, weight: 80 * 10_000_000 });
+    let _agent = host.agent_behind(&["--otlp", &server.url], ROOMY, &[thinned]);
+    let is_ours = |profile: &Received| profile.stacks.contains_key("late");
+    let profile = wait::until_some("the window", || server.accepted().into_iter().find(is_ours));
+    let times = ["early", "late"].map(|stack| profile.stacks[stack] * profile.period);
+    assert_eq!(times, [900_000_000; 2]);
+}
+
+#[test]
 fn a_password_arrives_byte_for_byte() {
     const LATIN_1: &[u8] = b"caf\xe9\xa0";
     let (host, files) = (Host::idle(), Scratch::new());

@@ -10,7 +10,7 @@ use prost::Message;
 use super::pieces::{Labels, Piece, label_value};
 use crate::format::pprof::sample_type;
 use crate::profile::{
-    Frame, FrameId, FrameKind, LabelsId, ModuleId, Profile, StackId, StringId, Unit, Value, label,
+    Frame, FrameId, FrameKind, LabelsId, ModuleId, Profile, StackId, StringId, Unit, label,
 };
 
 /// Labels that are not here or below keep their names, on the resource.
@@ -144,11 +144,9 @@ impl<'a> Encoder<'a> {
 
     fn profile(&mut self, piece: &Piece) -> proto::Profile {
         let event = self.window.event(piece.event);
-        let mut total = Value::default();
         let mut samples = Vec::with_capacity(piece.samples.len());
         for &(key, value) in &piece.samples {
-            total += value;
-            let number = if event.is_cpu() { value.samples } else { value.weight };
+            let number = if event.is_cpu() { event.number(value) } else { value.weight };
             samples.push(proto::Sample {
                 stack_index: self.stack(key.stack),
                 attribute_indices: self.sample_attributes(key.labels),
@@ -158,10 +156,7 @@ impl<'a> Encoder<'a> {
         }
         let weight = self.value_type(&sample_type(event), event.unit.name());
         let (sample_type, period) = match event.unit {
-            // The mean keeps the total right in a window whose frequency changed.
-            _ if event.is_cpu() => {
-                (self.value_type("samples", "count"), total.weight / total.samples.max(1))
-            }
+            _ if event.is_cpu() => (self.value_type("samples", "count"), event.step()),
             // Receivers know off-CPU time by its having no period.
             Unit::Nanoseconds => (weight, 0),
             _ => (weight, event.period.max(1)),
