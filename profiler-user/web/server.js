@@ -7,14 +7,16 @@ import { askForToken, token } from "./token.js";
 
 export const NO_ANSWER = "pilotlight does not answer; check that it is still running";
 /** Longer than the server lets a query wait and run. */
-const PATIENCE_MS = 70_000;
+const PATIENCE_MS = 120_000;
 
 /** @param {string} route @param {Query} query @param {RequestInit} options */
 async function request(route, query = {}, options = {}) {
   for (;;) {
     const sent = token.get();
     const headers = { ...options.headers, ...(sent && { Authorization: `Bearer ${sent}` }) };
-    const response = await fetch(`api/v1/${route}?${encode(query)}`, { ...options, headers }).catch((cause) => {
+    // A dead connection would keep live mode waiting for ever. Reading a large upload may take longer.
+    const signal = options.body ? null : AbortSignal.any([options.signal ?? [], AbortSignal.timeout(PATIENCE_MS)].flat());
+    const response = await fetch(`api/v1/${route}?${encode(query)}`, { ...options, headers, signal }).catch((cause) => {
       throw new Error(NO_ANSWER, { cause });
     });
     if (response.ok) return response;
@@ -27,21 +29,18 @@ async function request(route, query = {}, options = {}) {
 /** @param {Parameters<typeof request>} parts */
 const json = async (...parts) => (await request(...parts)).json();
 
-/** A dead connection would keep live mode waiting for ever. @param {string} route @param {Query} query @param {AbortSignal} signal */
-const jsonInTime = (route, query, signal) => json(route, query, { signal: AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]) });
-
 /** @type {Source} */
 export const server = {
   about: () => json("about"),
-  tree: (query, signal) => jsonInTime("tree", query, signal),
-  catalog: (query) => json("labels", query, { signal: AbortSignal.timeout(PATIENCE_MS) }),
+  tree: (query, signal) => json("tree", query, { signal }),
+  catalog: (query) => json("labels", query),
   values: async (label, query) => (await json(`label/${encodeURIComponent(label)}/values`, query)).values,
   formats: (isDiff) => ["html", "svg", "pprof", "folded", isDiff ? "json" : "speedscope"],
   download: async (format, query, isDiff) => (await request(isDiff ? "diff" : "profile", { ...query, format })).blob(),
 };
 
 /** @param {Query} query @param {AbortSignal} signal @returns {Promise<Timeline>} */
-export const fetchTimeline = (query, signal) => jsonInTime("timeline", query, signal);
+export const fetchTimeline = (query, signal) => json("timeline", query, { signal });
 
 /** Gives the name under which the file is kept. @param {File} body @returns {Promise<string>} */
 export async function upload(body) {

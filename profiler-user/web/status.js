@@ -15,9 +15,9 @@ const MAX_UNNAMED_FILES = 5;
 /** @type {Record<string, string>} */
 const SCALED = { time: "to the same length of time", share: "to the same total", typical: "by the typical function" };
 
-/** @param {string} id @param {number} part @param {number} whole */
-function renderGap(id, part, whole) {
-  fill(byId(id), make("b", "", percent(part, whole)), ` ${id}`);
+/** @param {string} id @param {number} part @param {number} whole @param {Profile} profile */
+function renderGap(id, part, whole, { shape }) {
+  fill(byId(id), make("b", "", percent(part, whole)), ` ${id}${shape.keptLabels ? " in the file" : ""}`);
   byId(id).classList.toggle("notable", part > 0 && part >= whole * NOTABLE_SHARE);
 }
 
@@ -39,9 +39,10 @@ function totalsOf({ doc: { comparison }, unit, whole, wholeBefore }, noun) {
 }
 
 /** A file that does not say what it lost, or is cut off, may have lost any share. @param {Profile} profile */
-function renderLost({ doc }) {
-  renderGap("lost", doc.lost, doc.total.samples + doc.lost);
-  if (doc.event.name !== BARE && !doc.has_uncounted_loss) return;
+function renderLost(profile) {
+  const { doc } = profile;
+  renderGap("lost", doc.lost, doc.total.samples + doc.lost, profile);
+  if (doc.event.name !== BARE && doc.total.samples > 0 && !doc.has_uncounted_loss) return;
   fill(byId("lost"), "lost: ", make("b", "", "unknown"));
   byId("lost").classList.toggle("notable", doc.has_uncounted_loss);
 }
@@ -61,8 +62,8 @@ export function renderStatus(profile) {
   fill(byId("summary"), ...totalsOf(profile, isBare ? " samples" : ""), ...facts.map((fact) => (fact ? ` · ${fact}` : false)));
   fill(byId("key"), ...keyOf(profile).map(([colour, name]) => make("span", "", swatch(colour), name)));
   renderLost(profile);
-  renderGap("truncated", doc.truncated, doc.total.weight);
-  renderGap("unnamed", doc.unnamed, doc.total.weight);
+  renderGap("truncated", doc.truncated, doc.total.weight, profile);
+  renderGap("unnamed", doc.unnamed, doc.total.weight, profile);
   fill(byId("unnamed-files"), ...doc.unnamed_files.slice(0, MAX_UNNAMED_FILES).map(({ path, weight }) =>
     make("li", "", make("b", "", percent(weight, doc.total.weight)), ` ${path || "generated code"}`)));
 }

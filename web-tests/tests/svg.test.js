@@ -5,7 +5,7 @@ import { test } from "node:test";
 
 import { eventually } from "../support/browser.js";
 import { pilotlight, scratchFile, scratchPath } from "../support/processes.js";
-import { openUnsettled } from "../support/suite.js";
+import { openUnsettled, viewOf } from "../support/suite.js";
 
 function openSvg(t, name, folded) {
   pilotlight("convert", scratchFile(`${name}.folded`, folded), "-o", scratchPath(`${name}.svg`));
@@ -24,6 +24,14 @@ test("a search matches names as text and as a pattern, and nothing but names", a
     await eventually(() => tab.text("#matched"), `Matched: ${share}%`);
     await tab.page.click("#search");
   }
+});
+
+test("one that the server sends, in its sandbox, opens with a zoom and a search", async (t) => {
+  const view = await viewOf(t, { "odd.folded": "app;</script>]]>&;leaf 40\napp;idle 60\n" });
+  const query = new URLSearchParams([["format", "svg"], ["zoom", "0.app"], ["zoom", "0.</script>]]>&"], ["search", "]]>&"]]);
+  const tab = await openUnsettled(t, `${view.url}api/v1/profile?${query}`);
+  await eventually(() => tab.text("#matched"), "Matched: 40.0%");
+  assert.deepEqual(await tab.texts("#frames g.hide title"), ["idle (60 samples, 60.00%)"]);
 });
 
 test("a tall SVG opens at its base, zooms, and has its controls in sight wherever it is scrolled", async (t) => {
