@@ -20,7 +20,7 @@ fn stall(recording: Recording) -> Recorded {
 
 #[track_caller]
 fn assert_accounted_for(recorded: &Recorded) {
-    assert_eq!(recorded.stat("samples"), recorded.profile.total());
+    assert_eq!(recorded.stat("samples"), recorded.samples_kept());
     assert_eq!(recorded.stat("taken"), recorded.stat("samples") + recorded.stat("lost"));
 }
 

@@ -27,7 +27,9 @@ pub struct Recording {
 impl Recording {
     pub fn start(arguments: &[&str]) -> Self {
         let files = Scratch::new();
-        let outputs = ["-o", &files.path("profile.folded"), "--stats", &files.path("stats.json")];
+        let [folded, pprof, stats] =
+            ["profile.folded", "profile.pb.gz", "stats.json"].map(|name| files.path(name));
+        let outputs = ["-o", &folded, "-o", &pprof, "--stats", &stats];
         // An emulated CPU empties the ring many times slower, while the timer keeps its pace.
         let needs_room = is_guest() && !arguments.contains(&"--ring-size");
         let ring = needs_room.then_some("--ring-size=32MiB");
@@ -53,7 +55,7 @@ impl Recording {
         output.assert_status(status);
         let folded = self.files.read("profile.folded");
         let stats = serde_json::from_str(&self.files.read("stats.json")).unwrap();
-        Recorded { profile: Profile::parse(&folded), folded, stats, output }
+        Recorded { profile: Profile::parse(&folded), folded, stats, output, files: self.files }
     }
 }
 
@@ -62,9 +64,17 @@ pub struct Recorded {
     pub folded: String,
     pub output: Finished,
     stats: Value,
+    files: Scratch,
 }
 
 impl Recorded {
+    /// How many samples the profile holds. Folded text counts their weights.
+    pub fn samples_kept(&self) -> u64 {
+        let bytes = fs::read(self.files.path("profile.pb.gz")).unwrap();
+        let profile = pilotlight::format::input::parse(&bytes).unwrap();
+        profile.samples().map(|(_, value)| value.samples).sum()
+    }
+
     /// A count from `--stats`, such as `samples` or `truncated_by_reason/too_deep`.
     #[track_caller]
     pub fn stat(&self, path: &str) -> u64 {
