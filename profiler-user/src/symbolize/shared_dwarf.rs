@@ -83,8 +83,10 @@ fn sections(file: &[u8]) -> Option<DwarfSections<Vec<u8>>> {
 
 fn name(dwarf: &Dwarf, unit: &Unit, offset: UnitOffset, references: usize) -> Option<String> {
     let entry = unit.entry(offset).ok()?;
-    if let Some(name) = entry.attr_value(gimli::DW_AT_name) {
-        return Some(dwarf.attr_string(unit, name).ok()?.to_string_lossy().into_owned());
+    let names = [gimli::DW_AT_linkage_name, gimli::DW_AT_MIPS_linkage_name, gimli::DW_AT_name];
+    if let Some(name) = names.into_iter().find_map(|kind| entry.attr_value(kind)) {
+        let name = dwarf.attr_string(unit, name).ok()?.to_string_lossy();
+        return Some(demangled(&name).unwrap_or_else(|| name.into_owned()));
     }
     let references = references.checked_sub(1)?;
     let origin = entry.attr_value(gimli::DW_AT_abstract_origin);
@@ -98,4 +100,14 @@ fn name(dwarf: &Dwarf, unit: &Unit, offset: UnitOffset, references: usize) -> Op
     let (offset, header) = std::iter::from_fn(|| headers.next().ok()?)
         .find_map(|header| Some((offset.to_unit_offset(&header)?, header)))?;
     name(dwarf, &dwarf.unit(header).ok()?, offset, references)
+}
+
+/// In the form that blazesym gives all other names.
+fn demangled(name: &str) -> Option<String> {
+    match rustc_demangle::try_demangle(name) {
+        Ok(rust) => Some(format!("{rust:#}")),
+        // A plain name such as `f` would pass for a type's.
+        Err(_) if name.starts_with("_Z") => cpp_demangle::Symbol::new(name).ok()?.demangle().ok(),
+        Err(_) => None,
+    }
 }

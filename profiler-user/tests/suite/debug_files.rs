@@ -132,6 +132,17 @@ fn packed_and_split_debug_information_is_read() {
 }
 
 #[test]
+fn inlined_method_keeps_its_whole_name_in_a_shared_file() {
+    let files = Scratch::new();
+    let build = "g++ -O2 -g $SOURCES/methods.cpp -o app; cp app twin; dwz -m $PWD/common app twin";
+    build_in(files.folder(), build);
+    let profile = record(&["--", &files.path("app"), "200"]).profile;
+    let in_caller = profile.only(|stack| stack.has("caller"));
+    in_caller
+        .assert_share(98.0, |stack| stack.ends_with(&["caller", "shop::Till::ring(long)_[i]"]));
+}
+
+#[test]
 fn file_over_max_debug_info_is_named_from_its_symbol_table() {
     // Packed, the padding is a few hundred bytes. Its size in memory is what counts.
     let cases = [
