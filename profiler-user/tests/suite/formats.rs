@@ -1,6 +1,7 @@
 //! What `record` writes, as its readers see it.
 
 use std::process::Command;
+use std::sync::LazyLock;
 
 use crate::support::folded::Profile;
 use crate::support::host::pilotlight;
@@ -11,8 +12,13 @@ use crate::support::workload::{CHAIN, source, workload};
 
 /// What `go tool pprof` prints for a file, taking names from the file alone.
 pub fn go_pprof(file: &str, options: &[&str]) -> String {
-    let mut go = Command::new("go");
-    let output = run(go.args(["tool", "pprof", "-symbolize=none"]).args(options).arg(file));
+    // Newer versions of Go compile the tool on first use, which can outlast a command's time limit.
+    static PPROF: LazyLock<String> = LazyLock::new(|| {
+        let found = Command::new("go").args(["tool", "-n", "pprof"]).output().unwrap();
+        assert!(found.status.success(), "{found:?}");
+        String::from_utf8(found.stdout).unwrap().trim().to_owned()
+    });
+    let output = run(Command::new(&*PPROF).arg("-symbolize=none").args(options).arg(file));
     output.assert_status(0);
     output.stdout
 }
