@@ -11,6 +11,10 @@ pub const RED_ZONE: u64 = 16;
 /// Where Go keeps the running goroutine while C runs, from the thread pointer.
 pub const GO_TLS_SLOT: i64 = 16;
 pub const GO_REGISTER: usize = 28;
+/// The same, from the stack pointer at which Go calls C.
+pub const GO_FRAME_SLOTS: [u64; 1] = [0];
+/// What a call pushes.
+pub const CALL_BYTES: u64 = 0;
 /// The end of user memory with 52-bit addresses.
 pub const USER_END: u64 = 1 << 52;
 /// No real frame is larger; a frame pointer that says otherwise holds something else.
@@ -104,14 +108,12 @@ pub fn step(
         Rule::FramePointer if bp % 8 != 0 || bp.wrapping_sub(sp) > MAX_FRAME_BYTES => {
             return Step::Implausible;
         }
-        Rule::FramePointer | Rule::OtherStack => {
-            (bp.wrapping_add(16), Some(bp.wrapping_add(8)), true)
-        }
+        Rule::FramePointer => (bp.wrapping_add(16), Some(bp.wrapping_add(8)), true),
         Rule::Signal => return step_over_signal(cursor, read),
         Rule::Root => return Step::Root,
         _ => return Step::Unsupported,
     };
-    if (cfa < sp || (cfa == sp && link_at.is_some())) && !matches!(rule, Rule::OtherStack) {
+    if cfa < sp || (cfa == sp && link_at.is_some()) {
         return Step::Implausible;
     }
     let bp_at = link_at.filter(|_| saves_bp).map(|link_at| link_at.wrapping_sub(8));
@@ -124,10 +126,13 @@ pub fn step(
         0 if link_at.is_some() && !by_frame_pointer => Step::Root,
         0 => Step::Implausible,
         ip => {
-            // Go keeps each frame's record just under its stack pointer.
-            let sp = if matches!(rule, Rule::OtherStack) { caller_bp.wrapping_add(8) } else { cfa };
-            *cursor =
-                Cursor { ip, sp, bp: caller_bp, bp_is_chained: by_frame_pointer.into(), link: 0 };
+            *cursor = Cursor {
+                ip,
+                sp: cfa,
+                bp: caller_bp,
+                bp_is_chained: by_frame_pointer.into(),
+                link: 0,
+            };
             Step::Moved
         }
     }
@@ -148,4 +153,41 @@ fn step_over_signal(cursor: &mut Cursor, mut read: impl FnMut(u64) -> Option<u64
     }
     *cursor = Cursor { ip: ip | INTERRUPTED, sp, bp, bp_is_chained: 0, link };
     Step::Moved
+}
+
+/// For a Go function with a frame of `frame_bytes`, at whose bottom are the link register and,
+/// just under it, the frame pointer.
+#[inline(always)]
+pub const fn go_rule(frame_bytes: u32) -> Rule {
+    if frame_bytes / 8 > u16::MAX as u32 {
+        return Rule::Unsupported;
+    }
+    let (link_slot, saves_bp) = ((frame_bytes / 8) as u16, frame_bytes > 0);
+    Rule::Linked { is_from_bp: false, cfa_offset: frame_bytes, link_slot, saves_bp }
+}
+
+/// The stack pointer that goes with a Go function's frame pointer.
+#[inline(always)]
+pub const fn go_frame_bottom(bp: u64, _frame_bytes: u32) -> u64 {
+    bp.wrapping_add(8)
+}
+
+/// Undoes the rest of a call that Go's signal handler made up, for which it pushed the link register.
+#[inline(always)]
+pub fn leave_injected_call(cursor: &mut Cursor, mut read: impl FnMut(u64) -> Option<u64>) -> Step {
+    let Some(link) = read(cursor.sp) else { return Step::Unreadable };
+    (cursor.ip, cursor.sp, cursor.link) =
+        (cursor.ip | INTERRUPTED, cursor.sp.wrapping_add(16), link);
+    Step::Moved
+}
+
+/// The rule of code that keeps a frame pointer, by the eight bytes from its next instruction on.
+#[inline(always)]
+pub const fn rule_at_instruction(bytes: u64) -> Rule {
+    let word = bytes as u32;
+    // `ret`, and `stp x29, x30, [sp, #-N]!`
+    if word == 0xd65f_03c0 || word & 0xffe0_7fff == 0xa9a0_7bfd {
+        return Rule::Linked { is_from_bp: false, cfa_offset: 0, link_slot: 0, saves_bp: false };
+    }
+    Rule::FramePointer
 }

@@ -5,6 +5,7 @@
 
 pub mod aarch64;
 pub mod config;
+pub mod go;
 pub mod record;
 pub mod rule;
 pub mod runtime;

@@ -1,6 +1,6 @@
 //! Records in the sample ring. A sample's [`StackPage`]s come first, then its [`SampleHeader`],
-//! followed by 64-bit words: kernel frames, user frames, a runtime's words, and the register sets
-//! that its flags name.
+//! followed by 64-bit words: kernel frames, user frames, a runtime's words, and what its flags
+//! name: the user's registers, Go's thread, and the registers at the interrupt.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -35,6 +35,8 @@ pub mod flag {
     pub const PREEMPTED: u8 = 1 << 4;
     /// It refers to memory of the process, which user space should read before that changes.
     pub const URGENT: u8 = 1 << 5;
+    /// A [`GoThread`](crate::go::GoThread) goes with the snapshot.
+    pub const GO_THREAD: u8 = 1 << 6;
 }
 
 /// Values of [`SampleHeader::ending`]: how the user chain stops.
@@ -95,7 +97,10 @@ pub struct SampleHeader {
     pub flags: u8,
     pub ending: u8,
     pub runtime_words: u16,
-    pub padding: [u16; 3],
+    pub padding: u16,
+    /// For an instruction that comes before a frame is built or after it is gone, where a frame
+    /// pointer would skip the caller. Otherwise, [`Rule::FramePointer`](crate::rule::Rule).
+    pub leaf_rule: crate::rule::PackedRule,
     pub process_name: [u8; 16],
     pub thread_name: [u8; 16],
 }

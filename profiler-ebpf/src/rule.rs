@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::go::Crossing;
+
 /// The CFA (canonical frame address) is the caller's stack pointer.
 /// `bp_slot` counts words from the CFA down to the saved frame pointer; 0 means unchanged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,8 +22,11 @@ pub enum Rule {
     },
     /// No unwind information: trust the frame pointer, if it looks like one.
     FramePointer,
-    /// Code that has moved to another stack, and whose frame pointer leads back to the first.
-    OtherStack,
+    /// Where Go's runtime changes stacks. It takes [`go::step`](crate::go::step).
+    Go {
+        crossing: Crossing,
+        frame_bytes: u32,
+    },
     /// The signal trampoline, with the interrupted registers on its stack.
     Signal,
     /// A 16-byte PLT entry, which has pushed a word once it reaches byte `pushed_at`.
@@ -63,7 +68,7 @@ impl PackedRule {
             Rule::FromBp { cfa_offset, bp_slot } => (3, bp_slot, cfa_offset),
             Rule::FramePointer => (4, 0, 0),
             Rule::Signal => (5, 0, 0),
-            Rule::OtherStack => (8, 0, 0),
+            Rule::Go { crossing, frame_bytes } => (8, crossing as u8, frame_bytes),
             Rule::Plt { pushed_at } => (6, 0, pushed_at),
             Rule::Realigned { cfa_below_bp } => (7, 0, cfa_below_bp),
             Rule::Linked { is_from_bp, cfa_offset, link_slot, saves_bp } => {
@@ -93,7 +98,7 @@ impl PackedRule {
             5 => Rule::Signal,
             6 => Rule::Plt { pushed_at: offset },
             7 => Rule::Realigned { cfa_below_bp: offset },
-            8 => Rule::OtherStack,
+            8 => Rule::Go { crossing: Crossing::of_number(bp_slot), frame_bytes: offset },
             Self::LINKED.. => Rule::Linked {
                 is_from_bp: self.0 & 2 != 0,
                 cfa_offset: self.0 >> 18 << 4,
@@ -136,4 +141,18 @@ pub enum Step {
     Unreadable,
     /// The caller's frame would not lie above this one.
     Implausible,
+}
+
+impl Step {
+    /// BPF's global functions can return only numbers.
+    #[inline(always)]
+    pub const fn of_number(number: i32) -> Self {
+        match number {
+            0 => Self::Moved,
+            1 => Self::Root,
+            2 => Self::Unsupported,
+            3 => Self::Unreadable,
+            _ => Self::Implausible,
+        }
+    }
 }

@@ -12,6 +12,10 @@ pub const RED_ZONE: u64 = 128;
 pub const GO_TLS_SLOT: i64 = -8;
 /// The same, among the registers: `r14`.
 pub const GO_REGISTER: usize = 1;
+/// The same, from the stack pointer at which Go calls C: in newer versions, and in older ones.
+pub const GO_FRAME_SLOTS: [u64; 2] = [8, 48];
+/// What a call pushes.
+pub const CALL_BYTES: u64 = 8;
 /// The end of user memory with five-level page tables.
 pub const USER_END: u64 = 1 << 56;
 /// No real frame is larger; a frame pointer that says otherwise holds something else.
@@ -103,7 +107,7 @@ pub fn step(
         Rule::FramePointer if bp % 8 != 0 || bp.wrapping_sub(sp) > MAX_FRAME_BYTES => {
             return Step::Implausible;
         }
-        Rule::FramePointer | Rule::OtherStack => (bp.wrapping_add(16), Some(bp)),
+        Rule::FramePointer => (bp.wrapping_add(16), Some(bp)),
         Rule::Plt { pushed_at } => {
             (sp.wrapping_add(if cursor.ip & 15 >= pushed_at.into() { 16 } else { 8 }), None)
         }
@@ -113,9 +117,9 @@ pub fn step(
         },
         Rule::Signal => return step_over_signal(cursor, read),
         Rule::Root => return Step::Root,
-        Rule::Unsupported | Rule::Linked { .. } => return Step::Unsupported,
+        Rule::Unsupported | Rule::Linked { .. } | Rule::Go { .. } => return Step::Unsupported,
     };
-    if cfa <= sp && !matches!(rule, Rule::OtherStack) {
+    if cfa <= sp {
         return Step::Implausible;
     }
     let Some(caller_bp) = bp_at.map_or(Some(bp), &mut read) else { return Step::Unreadable };
@@ -148,4 +152,41 @@ fn step_over_signal(cursor: &mut Cursor, mut read: impl FnMut(u64) -> Option<u64
     }
     *cursor = Cursor { ip: ip | INTERRUPTED, sp, bp, bp_is_chained: 0, link: 0 };
     Step::Moved
+}
+
+/// For a Go function whose stack pointer is `frame_bytes` under its return address.
+#[inline(always)]
+pub const fn go_rule(frame_bytes: u32) -> Rule {
+    // A function with a frame keeps its caller's frame pointer just under the return address.
+    let bp_slot = if frame_bytes > 0 { 2 } else { 0 };
+    Rule::FromSp { cfa_offset: frame_bytes.wrapping_add(8), bp_slot }
+}
+
+/// The stack pointer that goes with a Go function's frame pointer.
+#[inline(always)]
+pub const fn go_frame_bottom(bp: u64, frame_bytes: u32) -> u64 {
+    bp.wrapping_add(8).wrapping_sub(frame_bytes as u64)
+}
+
+/// Undoes the rest of a call that Go's signal handler made up.
+#[inline(always)]
+pub fn leave_injected_call(cursor: &mut Cursor, _read: impl FnMut(u64) -> Option<u64>) -> Step {
+    cursor.ip |= INTERRUPTED;
+    Step::Moved
+}
+
+/// The rule of code that keeps a frame pointer, by the eight bytes from its next instruction on.
+#[inline(always)]
+pub const fn rule_at_instruction(bytes: u64) -> Rule {
+    // `mov %rsp,%rbp` has two encodings, and follows `push %rbp`.
+    const fn sets_bp(bytes: u64) -> bool {
+        matches!(bytes & 0xff_ffff, 0xe5_8948 | 0xec_8b48)
+    }
+    match bytes as u8 {
+        // ret
+        0xc2 | 0xc3 => Rule::FromSp { cfa_offset: 8, bp_slot: 0 },
+        0x55 if sets_bp(bytes >> 8) => Rule::FromSp { cfa_offset: 8, bp_slot: 0 },
+        _ if sets_bp(bytes) => Rule::FromSp { cfa_offset: 16, bp_slot: 0 },
+        _ => Rule::FramePointer,
+    }
 }

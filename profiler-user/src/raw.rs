@@ -5,7 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 pub use pilotlight_ebpf::arch::Registers;
+use pilotlight_ebpf::go::GoThread;
 pub use pilotlight_ebpf::record::ProcessKey;
+use pilotlight_ebpf::rule::Rule;
 
 use crate::address::{ChainEntry, FileOffset, KernelAddress, ProcessAddress};
 
@@ -181,6 +183,10 @@ pub struct Sample {
     /// Leaf first.
     pub user: Vec<ChainEntry>,
     pub ending: Ending,
+    /// Takes the place of the frame pointer for the leaf, where its instruction calls for that.
+    pub leaf_rule: Option<Rule>,
+    /// Of a recorded chain: it was made with unwind tables, and so skips no caller.
+    pub is_unwound: bool,
     /// What BPF read of a language runtime's frames, in that runtime's own form.
     pub runtime: Vec<u64>,
     /// It refers to memory of the process that may soon change.
@@ -188,6 +194,8 @@ pub struct Sample {
     pub user_registers: Option<Box<Registers>>,
     pub interrupted_registers: Option<Box<Registers>>,
     pub stack: StackMemory,
+    /// Leads from one of the copied stacks to the next.
+    pub go_thread: Option<Box<GoThread>>,
 }
 
 impl Sample {

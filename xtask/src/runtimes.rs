@@ -12,6 +12,9 @@ pub const PYTHONS: [&str; 6] = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"];
 /// conda-forge's build of it has nearly all of the interpreter's loop in a cold part.
 const ODD_PYTHON: &str = "3.12.3";
 
+/// Besides Debian's and the one on PATH.
+const GOS: [&str; 7] = ["1.20", "1.21", "1.22", "1.23", "1.24", "1.25", "1.26"];
+
 /// The folder that it is installed in.
 pub fn python(version: &str) -> Result<PathBuf> {
     install::from_conda_forge(&format!("python-{version}"), &[&format!("python={version}")])
@@ -52,6 +55,9 @@ pub fn install(is_all: bool) -> Result<Vec<String>> {
         let nodes = ["20", "22", "24", "26"]
             .map(|version| Ok(from_conda_forge("nodejs", version)?.join("bin/node")));
         variables.push(variable("SUITE_JAVA_HOMES", javas.into_iter().collect::<Result<_>>()?)?);
+        // This build brings no C compiler of its own, and takes ours.
+        let gos = GOS.map(|version| Ok(from_conda_forge("go-nocgo", version)?.join("bin/go")));
+        variables.push(variable("SUITE_MORE_GOS", gos.into_iter().collect::<Result<_>>()?)?);
         variables.push(variable("SUITE_NODES", nodes.into_iter().collect::<Result<_>>()?)?);
         variables.push(variable("SUITE_PYTHON_TOOLS", vec![python_tools()?])?);
     }

@@ -6,11 +6,13 @@ use aya_ebpf::bindings::{
 };
 use aya_ebpf::helpers::generated as helpers;
 use aya_log_ebpf::debug;
-use pilotlight_ebpf::arch::{REGISTER_COUNT, Registers};
+use pilotlight_ebpf::arch::{REGISTER_COUNT, Registers, rule_at_instruction};
 use pilotlight_ebpf::config::unwind;
+use pilotlight_ebpf::go::GoThread;
 use pilotlight_ebpf::record::{
     MAX_KERNEL_FRAMES, MAX_USER_FRAMES, SampleHeader, counter, ending, flag, kind,
 };
+use pilotlight_ebpf::rule::{PackedRule, Rule};
 use pilotlight_ebpf::table::opaque;
 
 use crate::maps::{SAMPLES, count};
@@ -115,6 +117,9 @@ fn push_extras(scratch: &mut Scratch) {
     if scratch.header.ending == ending::RESUME || needs_link || setting!(user_registers) != 0 {
         push_user_registers(scratch);
     }
+    if scratch.header.ending == ending::RESUME {
+        push_go_thread(scratch);
+    }
 }
 
 /// Sends the record, or counts it as lost.
@@ -167,6 +172,9 @@ fn user_chain(context: &impl EbpfContext, scratch: &mut Scratch) {
         return;
     }
     scratch.cursor = scratch.user_registers.cursor();
+    scratch.go.forget();
+    look_at_leaf(scratch.area());
+    barrier();
     scratch.header.ending = ending::RESUME;
     scratch.push_user_frame(scratch.cursor.ip);
     #[cfg(feature = "walk")]
@@ -189,12 +197,44 @@ fn user_chain(context: &impl EbpfContext, scratch: &mut Scratch) {
     }
 }
 
+#[inline(never)]
+#[unsafe(no_mangle)]
+extern "C" fn look_at_leaf(area: u32) -> i32 {
+    let Some(scratch) = Scratch::held(area) else { return 0 };
+    let bytes = snapshot::read_word(scratch.user_registers.0[Registers::IP]);
+    let (rule, usual) =
+        (PackedRule::new(rule_at_instruction(bytes)), PackedRule::new(Rule::FramePointer));
+    let is_mended = rule != usual && crate::runtime::mends_leaf(scratch);
+    scratch.header.leaf_rule = if is_mended { usual } else { rule };
+    opaque(0) as i32
+}
+
 #[inline(always)]
 fn push_user_registers(scratch: &mut Scratch) {
     if let Some(room) = scratch.room::<REGISTER_COUNT>() {
         task::user_registers_into(bytemuck::must_cast_mut(room));
         scratch.length += REGISTER_COUNT as u64;
         scratch.header.flags |= flag::USER_REGISTERS;
+    }
+}
+
+#[inline(always)]
+fn push_go_thread(scratch: &mut Scratch) {
+    let thread = &raw const scratch.go;
+    if scratch.go.is_blank() {
+        return;
+    }
+    if let Some(room) = scratch.room::<{ GoThread::WORDS }>() {
+        // SAFETY: `room` has the thread's size. The helper copies with no loop and no stack.
+        unsafe {
+            helpers::bpf_probe_read_kernel(
+                room.as_mut_ptr().cast(),
+                size_of::<GoThread>() as u32,
+                thread.cast(),
+            )
+        };
+        scratch.length += GoThread::WORDS as u64;
+        scratch.header.flags |= flag::GO_THREAD;
     }
 }
 

@@ -3,6 +3,7 @@
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
 use pilotlight_ebpf::arch::{REGISTER_COUNT, Registers};
+use pilotlight_ebpf::go::GoThread;
 use pilotlight_ebpf::record::{MAX_KERNEL_FRAMES, MAX_USER_FRAMES, SampleHeader, counter};
 use pilotlight_ebpf::rule::Cursor;
 use pilotlight_ebpf::table::opaque;
@@ -28,6 +29,7 @@ pub struct Scratch {
     /// How many of `words` are in use.
     pub length: u64,
     pub cursor: Cursor,
+    pub go: GoThread,
     pub user_registers: Registers,
     pub header: SampleHeader,
     pub words: [u64; MAX_WORDS],

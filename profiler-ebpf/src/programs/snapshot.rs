@@ -20,6 +20,11 @@ const MAX_STACK_BYTES: u64 = 8 << 20;
 /// What to copy of a stack whose top is unknown: a coroutine's, or a signal handler's own.
 const UNKNOWN_STACK_BYTES: u64 = 32 << 10;
 
+/// A running goroutine's note of its stack pointer is stale, and a signal leaves none.
+const GOROUTINE_MARGIN_BYTES: u64 = 16 << 10;
+/// Go points the thread pointer into its `runtime.m`, unless a C library made the thread.
+const GO_THREAD_BYTES: u64 = 256;
+
 const LEAF_END_BYTES: u64 = 176 << 10;
 const ROOT_END_BYTES: u64 = 64 << 10;
 
@@ -63,11 +68,14 @@ fn copy_within_budget(scratch: &mut Scratch) {
     }
     scratch.budget_spent_until_ns = scratch.budget_spent_until_ns.max(now.saturating_sub(BURST_NS));
 
-    let (sp, area) = (scratch.cursor.sp, scratch.area());
-    if copy_goroutine_stack(area) != 0 {
+    let area = scratch.area();
+    if copy_go_stacks(area) != 0 {
         return;
     }
     barrier();
+    // C code that has called back into Go is on the thread's own stack.
+    let (go, sp) = (&scratch.go, scratch.cursor.sp);
+    let sp = if go.address != 0 && go.goroutine_stack.contains(sp) { go.system_sp } else { sp };
     let is_main_thread = scratch.header.tid == scratch.header.process.pid;
     let main_top = scratch.header.process.start_stack;
     let top = if is_main_thread || main_top.wrapping_sub(sp) <= MAX_STACK_BYTES {
@@ -90,15 +98,38 @@ fn copy_within_budget(scratch: &mut Scratch) {
     }
 }
 
-/// Returns whether the walk stands on that stack, and so needs no other.
+/// Returns whether the thread has no others.
 #[inline(never)]
 #[unsafe(no_mangle)]
-extern "C" fn copy_goroutine_stack(area: u32) -> i32 {
+extern "C" fn copy_go_stacks(area: u32) -> i32 {
     let Some(scratch) = Scratch::held(area) else { return 0 };
     let sp = scratch.cursor.sp;
-    let Some(stack) = goroutine::stack(&scratch.user_registers, sp) else { return 0 };
-    copy_range(area, stack.start, stack.end.wrapping_sub(1));
-    stack.contains(&sp).into()
+    if !scratch.go.is_at(sp) && !goroutine::find_thread(scratch) {
+        return 0;
+    }
+    let (go, bottom) = (&scratch.go, sp.wrapping_sub(RED_ZONE));
+    let (stack, system) = (go.goroutine_stack, go.system_stack);
+    if stack.high != 0 {
+        let noted = if stack.contains(go.note.sp) { go.note.sp } else { stack.high };
+        let start = match go.outer_sp {
+            _ if stack.contains(sp) => bottom,
+            0 => noted.wrapping_sub(GOROUTINE_MARGIN_BYTES),
+            outer_sp => outer_sp.wrapping_sub(RED_ZONE),
+        };
+        copy_range(area, start.max(stack.low), stack.high - 1);
+    }
+    let thread_pointer = Task::current().thread_pointer();
+    if thread_pointer != 0 && thread_pointer.wrapping_sub(go.address) > GO_THREAD_BYTES {
+        return 0;
+    }
+    if system.contains(sp) {
+        copy_range(area, bottom, system.high - 1);
+    } else if !stack.contains(sp) {
+        copy_range(area, bottom, sp.wrapping_add(UNKNOWN_STACK_BYTES));
+        let start = system.high.wrapping_sub(UNKNOWN_STACK_BYTES).max(system.low);
+        copy_range(area, start, system.high.wrapping_sub(1));
+    }
+    1
 }
 
 #[inline(never)]

@@ -9,7 +9,11 @@ const UPID_BYTES: u32 = 16;
 const UPID_NAMESPACE: u32 = 8;
 const PF_EXITING: u32 = 0x4;
 const PF_IO_WORKER: u32 = 0x10;
+/// Since Linux 6.4, the workers of vhost are threads of the process that they serve.
+const PF_USER_WORKER: u32 = 0x4000;
 const PF_KTHREAD: u32 = 0x20_0000;
+/// Such a task runs only the kernel's code, whatever memory and registers it was given.
+const KERNEL_THREAD: u32 = PF_KTHREAD | PF_IO_WORKER | PF_USER_WORKER;
 
 /// Fills `value` from kernel memory, or with zeros.
 #[inline(always)]
@@ -75,7 +79,7 @@ impl Task {
     /// Kernel threads wait for work nearly all the time, and an exiting task never wakes.
     #[inline(always)]
     pub fn has_waits_worth_counting(self) -> bool {
-        read::<u32>(self.0, setting!(offsets.task_flags)) & (PF_EXITING | PF_KTHREAD) == 0
+        read::<u32>(self.0, setting!(offsets.task_flags)) & (PF_EXITING | KERNEL_THREAD) == 0
     }
 
     /// Where thread libraries keep a thread's own data: just above its stack.
@@ -89,7 +93,7 @@ impl Task {
     pub fn start_stack(self) -> u64 {
         let memory: u64 = read(self.0, setting!(offsets.task_mm));
         let flags: u32 = read(self.0, setting!(offsets.task_flags));
-        if memory == 0 || flags & (PF_KTHREAD | PF_IO_WORKER) != 0 {
+        if memory == 0 || flags & KERNEL_THREAD != 0 {
             return 0;
         }
         // `exec` sets this last. Until then the registers belong to a program that is gone.

@@ -14,6 +14,7 @@ use pilotlight_ebpf::table::{
     opaque,
 };
 
+use crate::goroutine::cross_go_stacks;
 use crate::scratch::{Scratch, barrier};
 use crate::snapshot::read_user;
 
@@ -107,6 +108,7 @@ fn walk(scratch: &mut Scratch) {
         scratch.length -= u64::from(scratch.header.user_frames) - 1;
         scratch.header.user_frames = 1;
         scratch.cursor = scratch.user_registers.cursor();
+        scratch.go.forget();
     }
 }
 
@@ -114,23 +116,34 @@ fn walk(scratch: &mut Scratch) {
 extern "C" fn one_frame(_index: u64, walk: &mut Walk) -> u64 {
     let scratch = &mut *walk.scratch;
     let Some(rule) = cached_rule(scratch, walk.ranges) else { return STOP };
-    let (window, address_mask) = (&mut scratch.walk.window, (1 << setting!(address_bits)) - 1);
-    scratch.header.ending =
-        match arch::step(rule.unpack(), &mut scratch.cursor, address_mask, |address| {
-            window.read(address)
-        }) {
-            Step::Moved if usize::from(scratch.header.user_frames) < MAX_USER_FRAMES => {
-                scratch.push_user_frame(scratch.cursor.ip);
-                return CONTINUE;
-            }
-            Step::Moved => ending::TOO_DEEP,
-            Step::Root => ending::ROOT,
-            Step::Unsupported => {
-                scratch.walk.rewind_bytes = REWIND_BYTES_FOR_RARE_RULE;
-                ending::RESUME
-            }
-            Step::Unreadable | Step::Implausible => ending::BROKEN,
-        };
+    let is_leaf_by_bp =
+        scratch.header.user_frames == 1 && rule == PackedRule::new(Rule::FramePointer);
+    let rule = if is_leaf_by_bp { scratch.header.leaf_rule } else { rule };
+    let step = match rule.unpack() {
+        Rule::Go { crossing, frame_bytes } => {
+            let step = cross_go_stacks(scratch.area(), crossing as u32, frame_bytes);
+            barrier();
+            Step::of_number(step)
+        }
+        rule => {
+            let (window, address_mask) =
+                (&mut scratch.walk.window, (1 << setting!(address_bits)) - 1);
+            arch::step(rule, &mut scratch.cursor, address_mask, |address| window.read(address))
+        }
+    };
+    scratch.header.ending = match step {
+        Step::Moved if usize::from(scratch.header.user_frames) < MAX_USER_FRAMES => {
+            scratch.push_user_frame(scratch.cursor.ip);
+            return CONTINUE;
+        }
+        Step::Moved => ending::TOO_DEEP,
+        Step::Root => ending::ROOT,
+        Step::Unsupported => {
+            scratch.walk.rewind_bytes = REWIND_BYTES_FOR_RARE_RULE;
+            ending::RESUME
+        }
+        Step::Unreadable | Step::Implausible => ending::BROKEN,
+    };
     STOP
 }
 

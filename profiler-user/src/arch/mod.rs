@@ -23,3 +23,23 @@ pub struct Variable {
     pub bytes: usize,
     pub is_written: bool,
 }
+
+/// What one instruction does to the stack pointer and to the flow of control.
+#[derive(Clone, Copy, Debug)]
+pub struct Outline {
+    pub address: u64,
+    pub end: u64,
+    /// Calls, pushes and pops aside.
+    pub writes_sp: bool,
+    pub flow: Flow,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    Next,
+    Call,
+    Jump(u64),
+    Either(u64),
+    Return,
+    Unknown,
+}

@@ -5,6 +5,7 @@ use std::ops::Range;
 use object::read::elf::{ElfFile, FileHeader, ProgramHeader};
 use object::{Endianness, Object, ObjectSection, elf};
 
+use super::go::GoModule;
 use crate::address::{ElfAddress, FileOffset};
 use crate::arch::Code;
 
@@ -17,6 +18,16 @@ struct Segment {
     address: u64,
     file_bytes: u64,
     is_executable: bool,
+}
+
+impl Segment {
+    fn first_page(&self) -> u64 {
+        self.offset & !(rustix::param::page_size() as u64 - 1)
+    }
+
+    fn address_of(&self, offset: FileOffset) -> ElfAddress {
+        ElfAddress(self.address.wrapping_sub(self.offset).wrapping_add(offset.0))
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -32,8 +43,7 @@ pub struct Layout {
     pub debug_bytes: u64,
     /// Each section of stubs, and whether it starts with the lazy binder's entry.
     pub plts: Vec<(Range<ElfAddress>, bool)>,
-    /// Go's table, with the start of `.text` if Go's own linker made the file.
-    go: Option<(ElfAddress, Option<ElfAddress>)>,
+    go: Option<GoModule>,
 }
 
 impl Layout {
@@ -96,11 +106,7 @@ impl Layout {
             layout.plts = plts
                 .filter_map(|name| Some((range(name)?, name == ".plt" && needs_libraries)))
                 .collect();
-            let own_text =
-                range(".text").filter(|_| layout.eh_frame.is_none()).map(|text| text.start);
-            layout.go = range(".gopclntab")
-                .or(range(".data.rel.ro.gopclntab"))
-                .map(|table| (table.start, own_text));
+            layout.go = GoModule::find(&file, bytes, &layout);
             let is_dwarf = |name: &str| {
                 (name.starts_with(".debug_") || name.starts_with(".zdebug_"))
                     && !name.ends_with("_frame")
@@ -118,15 +124,22 @@ impl Layout {
     ///
     /// lld and mold pack segments, so that one page of the file can belong to several.
     pub fn address_of_mapping(&self, offset: FileOffset) -> Option<ElfAddress> {
-        let page_mask = rustix::param::page_size() as u64 - 1;
-        let candidates = self.segments.iter().filter(|segment| {
-            (segment.offset & !page_mask..segment.offset.saturating_add(segment.file_bytes))
+        let segment = self
+            .segments_mapped_at(offset)
+            .max_by_key(|segment| (segment.is_executable, segment.first_page() == offset.0))?;
+        Some(segment.address_of(offset))
+    }
+
+    /// Each address at which a mapping of any kind that starts at `offset` may begin.
+    pub fn addresses_of_mapping(&self, offset: FileOffset) -> impl Iterator<Item = ElfAddress> {
+        self.segments_mapped_at(offset).map(move |segment| segment.address_of(offset))
+    }
+
+    fn segments_mapped_at(&self, offset: FileOffset) -> impl Iterator<Item = &Segment> {
+        self.segments.iter().filter(move |segment| {
+            (segment.first_page()..segment.offset.saturating_add(segment.file_bytes))
                 .contains(&offset.0)
-        });
-        let segment = candidates.max_by_key(|segment| {
-            (segment.is_executable, segment.offset & !page_mask == offset.0)
-        })?;
-        Some(ElfAddress(segment.address.wrapping_sub(segment.offset).wrapping_add(offset.0)))
+        })
     }
 
     /// The addresses and file offset of each segment that holds no code.
@@ -147,8 +160,7 @@ impl Layout {
     }
 
     pub fn go_table<'a>(&self, file: &'a [u8]) -> Option<super::GoTable<'a>> {
-        let (table, own_text) = self.go?;
-        super::GoTable::parse(self.bytes_from(file, table)?, own_text)
+        self.go?.table(file, self)
     }
 
     pub fn offset_of(&self, address: ElfAddress) -> Option<FileOffset> {

@@ -2,17 +2,20 @@
 
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, StatxFlags};
 
-use super::deadline::{Device, within_deadline};
+use super::deadline::{Device, Obstacle, is_stuck, within_deadline};
 use crate::address::ProcessAddress;
 use crate::raw::{MappedFile, Pid};
 
 /// Such a handle does not open the file, so a FIFO or a device behind it is harmless.
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+/// Of file systems that have no block device.
+const VIRTUAL_MAJOR: u32 = 0;
 
 /// Changes whenever a file's contents do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,6 +45,14 @@ impl Stamp {
             modified_ns: nanoseconds(status.stx_mtime),
             changed_ns: nanoseconds(status.stx_ctime),
         })
+    }
+
+    /// Whether a mapping may give it this number. With `xino`, an overlay's `stat` has the number
+    /// of the layer in the top bits.
+    pub fn has_inode(&self, inode: u64) -> bool {
+        const LAYER_BITS: u32 = 10;
+        self.inode == inode
+            || (self.device.0 == VIRTUAL_MAJOR && self.inode & (u64::MAX >> LAYER_BITS) == inode)
     }
 
     /// Renaming or deleting a file changes its stamp, but not what it holds.
@@ -96,14 +107,23 @@ impl Whereabouts {
         links
             .iter()
             .filter_map(|link| open_own(link.as_ref()).ok())
-            .find(|found| self.is_same_inode(found, file))
+            .find(|found| self.is_same_inode(found, file) || self.is_copied_up(found))
     }
 
     fn is_same_inode(&self, found: &Found, file: &MappedFile) -> bool {
         // On overlayfs and btrfs, a mapping's device differs from the one that `stat` gives.
-        const VIRTUAL_MAJOR: u32 = 0;
-        found.stamp.inode == file.inode
+        found.stamp.has_inode(file.inode)
             && (found.stamp.device == file.device || found.stamp.device.0 == VIRTUAL_MAJOR)
+    }
+
+    /// A file that an overlay has copied up keeps its old number for `stat`, and not in a mapping.
+    fn is_copied_up(&self, found: &Found) -> bool {
+        let path = || std::fs::read_link(format!("/proc/self/fd/{}", found.handle.as_raw_fd()));
+        found.stamp.device.0 == VIRTUAL_MAJOR
+            && found.stamp.changed_ns < self.mapped_unix_ns
+            && path().is_ok_and(|path| path == self.file.path)
+            && rustix::fs::fstatfs(&found.handle)
+                .is_ok_and(|system| system.f_type == libc::OVERLAYFS_SUPER_MAGIC)
     }
 
     fn by_name(&self, accepts: impl Fn(&Found) -> bool) -> Option<Found> {
@@ -117,12 +137,14 @@ pub fn open_own(path: &Path) -> io::Result<Found> {
 
 /// Resolves `path` as if `root` were `/`, so that no link leads out of a container.
 pub fn open_within(root: &OwnedFd, path: &Path) -> io::Result<Found> {
-    let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-    Found::new(rustix::fs::openat2(root, path, HANDLE, Mode::empty(), resolve)?)
+    Found::new(super::walk::handle_within(root, path)?)
 }
 
 pub fn find(whereabouts: Whereabouts) -> Option<Found> {
-    within_deadline(whereabouts.file.device, move || {
+    if is_stuck(&whereabouts.file.device.into()) {
+        return None;
+    }
+    within_deadline(Obstacle::Process(whereabouts.tid), move || {
         // A file that changed after it was mapped may be a new one with the old inode number.
         let is_unchanged = |found: &Found| {
             !(whereabouts.mapped_unix_ns..crate::clock::unix_ns()).contains(&found.stamp.changed_ns)
@@ -135,25 +157,12 @@ pub fn find(whereabouts: Whereabouts) -> Option<Found> {
 }
 
 pub fn find_again(whereabouts: Whereabouts, stamp: Stamp) -> Option<OwnedFd> {
-    within_deadline(whereabouts.file.device, move || {
+    if is_stuck(&whereabouts.file.device.into()) {
+        return None;
+    }
+    within_deadline(Obstacle::Process(whereabouts.tid), move || {
         let mapped =
             whereabouts.through_mapping().filter(|found| found.stamp.has_contents_of(&stamp));
         Some(mapped.or_else(|| whereabouts.by_name(|found| found.stamp == stamp))?.handle)
-    })
-}
-
-/// Opens a regular file of a local file system, for reading, as a task sees its path.
-pub fn open_as_seen_by(tid: Pid, path: PathBuf) -> Option<std::fs::File> {
-    // No file system has this number; it stands for whichever holds such files.
-    const UNKNOWN: Device = (0, 0);
-    within_deadline(UNKNOWN, move || {
-        let root = rustix::fs::open(
-            format!("/proc/{tid}/root"),
-            HANDLE | OFlags::DIRECTORY,
-            Mode::empty(),
-        )
-        .ok()?;
-        let file = super::contents::open_for_reading(&open_within(&root, &path).ok()?.handle)?;
-        (!super::remote::is_remote(&file)?).then_some(file)
     })
 }

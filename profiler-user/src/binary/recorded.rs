@@ -88,9 +88,15 @@ impl RecordedFiles {
         });
         let mut other_build = None;
         for (found, path) in own_vdso.map(|found| (found, None)).into_iter().chain(on_disk) {
-            let is_doubtful =
-                file.build_id.is_empty() && self.search.symfs.is_none() && !is_inode(&found, file);
-            let mut binary = Binary::new(&file.path, Some(found));
+            if file.build_id.is_empty() && self.search.symfs.is_none() && !is_inode(&found, file) {
+                let caveat = format!(
+                    "{name} was replaced or copied since it was recorded, and the recording has no \
+                     build ID for it, so its frames stay unnamed; if it is the same build, give \
+                     --symfs /, or else record with --buildid-mmap"
+                );
+                return Binary { caveat: Some(caveat), ..Binary::new(&file.path, None) };
+            }
+            let binary = Binary::new(&file.path, Some(found));
             if !file.build_id.is_empty() {
                 let Some(layout) = binary.layout() else { continue };
                 if !is_same_build(&layout.build_id, &file.build_id) {
@@ -98,12 +104,6 @@ impl RecordedFiles {
                     continue;
                 }
             }
-            binary.caveat = is_doubtful.then(|| {
-                format!(
-                    "{name} was replaced or copied since it was recorded, and the recording has no \
-                     build ID for it, so its names may be wrong; record with --buildid-mmap"
-                )
-            });
             if let Some(path) = path {
                 // Most files get no sample. One that does is opened again.
                 binary.close();
@@ -167,7 +167,7 @@ fn is_inode(found: &Found, file: &MappedFile) -> bool {
             unsafe { libc::ioctl(file.as_raw_fd(), libc::FS_IOC_GETVERSION, &mut generation) };
         (result == 0).then_some(generation)
     };
-    [0, found.stamp.inode].contains(&file.inode)
+    (file.inode == 0 || found.stamp.has_inode(file.inode))
         && (file.generation == 0 || generation().is_none_or(|now| now == file.generation))
 }
 

@@ -6,6 +6,7 @@ use anyhow::Result;
 use aya::maps::{Map, MapData, RingBuf};
 use foldhash::HashMap;
 use pilotlight_ebpf::arch::REGISTER_COUNT;
+use pilotlight_ebpf::go::GoThread;
 use pilotlight_ebpf::record::{SampleHeader, StackPage, ending, flag, kind};
 
 use crate::address::{ChainEntry, KernelAddress};
@@ -76,10 +77,8 @@ fn parse_sample(record: &[u8]) -> Option<(&SampleHeader, Box<Sample>)> {
     let mut user: Vec<_> =
         words.split_off(..header.user_frames.into())?.iter().copied().map(ChainEntry).collect();
     let runtime = words.split_off(..header.runtime_words.into())?.to_vec();
-    let mut registers = |flag| {
-        let words = (header.flags & flag != 0).then(|| words.split_off(..REGISTER_COUNT))??;
-        Some(Box::new(Registers(words.try_into().ok()?)))
-    };
+    let mut extra = |flag, count| (header.flags & flag != 0).then(|| words.split_off(..count))?;
+    let registers = |words: &[u64]| Some(Box::new(Registers(words.try_into().ok()?)));
     let ending = match header.ending {
         ending::NO_USER_STACK => Ending::NoUserStack,
         ending::ROOT => Ending::Root,
@@ -114,10 +113,14 @@ fn parse_sample(record: &[u8]) -> Option<(&SampleHeader, Box<Sample>)> {
         kernel,
         user,
         ending,
+        leaf_rule: Some(header.leaf_rule.unpack()),
         runtime,
         is_urgent: header.flags & flag::URGENT != 0,
-        user_registers: registers(flag::USER_REGISTERS),
-        interrupted_registers: registers(flag::INTERRUPTED_REGISTERS),
+        user_registers: extra(flag::USER_REGISTERS, REGISTER_COUNT).and_then(registers),
+        go_thread: extra(flag::GO_THREAD, GoThread::WORDS)
+            .map(|words| Box::new(bytemuck::cast_slice(words)[0])),
+        interrupted_registers: extra(flag::INTERRUPTED_REGISTERS, REGISTER_COUNT)
+            .and_then(registers),
         ..Sample::default()
     };
     Some((header, Box::new(sample)))

@@ -328,16 +328,19 @@ impl Unwinding {
 
     fn map(&mut self, pid: Pid, tid: Pid, region: &Region, code: Code, time_ns: u64) {
         let _bill = LEDGER.bill(pid, Work::Stacks);
-        let process = self.processes.about_to_map(pid, tid, &code);
-        let mapping = Mapping::new(region, code, time_ns);
-        self.runtimes.iter_mut().for_each(|runtimes| runtimes.mapped(pid, &mapping));
-        let taught = process.run.zip(self.tables.as_mut());
-        let generation =
-            taught.as_ref().and_then(|(run, tables)| tables.generation_covering(*run, &mapping));
-        if let (true, Some(_), Some((run, tables))) =
-            (process.space.insert(mapping, generation), generation, taught)
-        {
-            tables.forget_range(run, &(region.start..region.end));
+        self.processes.about_to_map(pid, tid, &code);
+        for mapping in self.processes.with_copies(pid, tid, Mapping::new(region, code, time_ns)) {
+            let (process, range) = (self.processes.known_or_read(pid, tid), mapping.range.clone());
+            self.runtimes.iter_mut().for_each(|runtimes| runtimes.mapped(pid, &mapping));
+            let taught = process.run.zip(self.tables.as_mut());
+            let generation = taught
+                .as_ref()
+                .and_then(|(run, tables)| tables.generation_covering(*run, &mapping));
+            if let (true, Some(_), Some((run, tables))) =
+                (process.space.insert(mapping, generation), generation, taught)
+            {
+                tables.forget_range(run, &range);
+            }
         }
     }
 

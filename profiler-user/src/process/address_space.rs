@@ -25,6 +25,8 @@ pub struct Mapping {
     pub since_ns: u64,
     /// The kernel's mapping lists up to this generation had other code here.
     pub stale_generation: u32,
+    /// Other memory holds the file's code.
+    pub is_copy: bool,
 }
 
 impl Mapping {
@@ -35,6 +37,7 @@ impl Mapping {
             code,
             since_ns,
             stale_generation: 0,
+            is_copy: false,
         }
     }
 
@@ -66,7 +69,7 @@ impl Mapping {
         }
     }
 
-    fn part(&self, range: Range<ProcessAddress>) -> Option<Self> {
+    pub(super) fn part(&self, range: Range<ProcessAddress>) -> Option<Self> {
         let offset = FileOffset(self.offset.0.wrapping_add(self.distance_to(range.start)));
         (!range.is_empty()).then(|| Self { range, offset, ..self.clone() })
     }
@@ -106,15 +109,23 @@ impl AddressSpace {
         self.has_stale_ranges
     }
 
+    fn under(&self, mapping: &Mapping) -> Range<usize> {
+        let first = self.mappings.partition_point(|old| old.range.end <= mapping.range.start);
+        first..self.mappings.partition_point(|old| old.range.start < mapping.range.end).max(first)
+    }
+
+    pub fn has_other_file_under(&self, mapping: &Mapping) -> bool {
+        let mut old = self.mappings[self.under(mapping)].iter();
+        old.any(|old| old.binary().is_some() && !old.agrees_with(mapping))
+    }
+
     /// Puts `mapping` over whatever was there, and returns whether that was other code.
     /// `taught_generation` is that of the kernel's list, if the list covers part of the range.
     pub fn insert(&mut self, mut mapping: Mapping, taught_generation: Option<u32>) -> bool {
-        let first = self.mappings.partition_point(|old| old.range.end <= mapping.range.start);
-        let overlapped = first
-            ..self.mappings.partition_point(|old| old.range.start < mapping.range.end).max(first);
+        let overlapped = self.under(&mapping);
         let old = &self.mappings[overlapped.clone()];
         let replaces_code = old.iter().any(|old| !old.agrees_with(&mapping));
-        let is_known = matches!(old, [old] if !replaces_code && old.range.start <= mapping.range.start && mapping.range.end <= old.range.end);
+        let is_known = matches!(old, [old] if !replaces_code && old.is_copy == mapping.is_copy && old.range.start <= mapping.range.start && mapping.range.end <= old.range.end);
         if is_known
             || mapping.range.is_empty()
             || (old.is_empty() && self.mappings.len() >= MAX_MAPPINGS)

@@ -3,6 +3,7 @@
 
 mod address_space;
 mod cgroup;
+mod copied_code;
 mod gate;
 mod jit_files;
 mod labels;
@@ -55,6 +56,7 @@ pub struct Process {
     retry: Retry,
     /// When it began, or last mapped code; 0 if that was before it was read.
     last_mapped_ns: u64,
+    displaced: copied_code::Displaced,
     relatives: [Pid; 3],
     last_seen_ns: u64,
     jit_file: Option<Arc<JitFile>>,
@@ -301,6 +303,12 @@ impl Processes {
                 process.executable = Some(binary.clone());
             }
             process.space.insert(Mapping::new(region, code, 0), None);
+        }
+        process.displaced = copied_code::Displaced::around(&found.suspects);
+        for copy in self.copies(pid, found.tid, &found.suspects) {
+            let is_program = |file: &&Arc<Binary>| Some(&file.path) == found.executable.as_ref();
+            process.executable = process.executable.or(copy.binary().filter(is_program).cloned());
+            process.space.insert(copy, None);
         }
         process
     }

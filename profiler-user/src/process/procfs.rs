@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use foldhash::{HashMap, HashSet};
 
+use super::copied_code::{self, Suspect};
 use crate::address::{FileOffset, ProcessAddress};
 use crate::binary::{Obstacle, within_deadline};
 use crate::raw::{Backing, Pid, Region};
@@ -26,6 +27,7 @@ pub struct Running {
     pub status: Status,
     pub executable: Option<PathBuf>,
     pub regions: Vec<Region>,
+    pub suspects: Vec<Suspect>,
 }
 
 pub fn status(pid: Pid) -> Option<Status> {
@@ -86,7 +88,7 @@ fn read_task(tid: Pid) -> Option<Running> {
 
 fn read_thread(tid: Pid) -> Option<Running> {
     let before = status(tid)?;
-    let regions = parse_maps(&std::fs::read(format!("/proc/{tid}/maps")).ok()?).collect();
+    let all: Vec<_> = parse_regions(&std::fs::read(format!("/proc/{tid}/maps")).ok()?).collect();
     let executable = std::fs::read_link(format!("/proc/{tid}/exe"))
         .ok()
         .map(|path| crate::raw::without_deletion_mark(path.as_os_str().as_bytes()));
@@ -94,32 +96,44 @@ fn read_thread(tid: Pid) -> Option<Running> {
     (status(tid)?.start_stack == before.start_stack).then_some(Running {
         tid,
         status: before,
+        suspects: copied_code::suspects(&all, executable.as_deref()),
         executable,
-        regions,
+        regions: executable_among(all).collect(),
     })
 }
 
 /// The executable regions in the text of `/proc/PID/maps`.
 pub fn parse_maps(text: &[u8]) -> impl Iterator<Item = Region> {
+    executable_among(parse_regions(text))
+}
+
+fn executable_among(all: impl IntoIterator<Item = (Region, bool)>) -> impl Iterator<Item = Region> {
+    all.into_iter().filter_map(|(region, is_executable)| is_executable.then_some(region))
+}
+
+/// Each with whether it is executable. Memory that neither is that nor has a file is left out.
+fn parse_regions(text: &[u8]) -> impl Iterator<Item = (Region, bool)> {
     text.split(|&byte| byte == b'\n').filter_map(|line| {
         let mut fields = line.splitn(6, |&byte| byte == b' ');
         let mut field = || str::from_utf8(fields.next()?).ok();
         let range = field()?;
-        if field()?.as_bytes().get(2) != Some(&b'x') {
-            return None;
-        }
+        let is_executable = field()?.as_bytes().get(2) == Some(&b'x');
         let hex = |digits| u64::from_str_radix(digits, 16).ok();
         let ((start, end), offset, (major, minor)) =
             (range.split_once('-')?, hex(field()?)?, field()?.split_once(':')?);
         let (device, inode) = ((hex(major)? as u32, hex(minor)? as u32), field()?.parse().ok()?);
+        if !is_executable && inode == 0 {
+            return None;
+        }
         let backing =
             Backing::named(fields.next().unwrap_or_default().trim_ascii_start(), device, inode, 0);
-        Some(Region {
+        let region = Region {
             start: ProcessAddress(hex(start)?),
             end: ProcessAddress(hex(end)?),
             offset: FileOffset(offset),
             backing,
-        })
+        };
+        Some((region, is_executable))
     })
 }
 

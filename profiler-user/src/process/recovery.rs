@@ -169,6 +169,7 @@ impl AddressSpace {
         while next < region.end {
             let Some(mapping) = self.find(next) else { return false };
             let agrees = match (&region.backing, mapping.binary()) {
+                _ if mapping.is_copy => true,
                 (Backing::Anonymous, None) | (Backing::Vdso, Some(_)) => true,
                 (Backing::File(file), Some(binary)) => {
                     binary.is_mapped_as(file)

@@ -79,6 +79,9 @@ impl ElfSymbols {
         })? {
             return Some(vec![Symbol::bare(&texts.share(&stub), FrameKind::Native)]);
         }
+        if let Some(symbols) = self.go_symbols(address, true, texts) {
+            return Some(symbols);
+        }
         let mut index = 0;
         while let Some(source) = self.sources.list.get(index) {
             let found = guarded(&self.contents, || {
@@ -107,7 +110,7 @@ impl ElfSymbols {
                 }
             }
         }
-        guarded(&self.contents, || self.go_symbol(address, texts))?.map(|symbol| vec![symbol])
+        self.go_symbols(address, false, texts)
     }
 
     /// blazesym fails on a name that is not UTF-8, which says nothing about the file's others.
@@ -126,17 +129,22 @@ impl ElfSymbols {
         files.find_map(|file| guarded(file, || search(file.bytes()))?)
     }
 
-    fn go_symbol(&self, address: ElfAddress, texts: &mut Texts) -> Option<Symbol> {
-        let table = self.layout.go_table(self.contents.bytes())?;
-        let function = table.function_at(address)?;
-        let (file, line) =
-            function.source_at(address).map(|(file, line)| (texts.share(&file), line)).unzip();
-        Some(Symbol {
-            name: texts.share(&function.name()?),
-            kind: FrameKind::Native,
-            file,
-            line: line.unwrap_or(0),
-        })
+    /// With `is_whole`, only what DWARF could add nothing to.
+    fn go_symbols(
+        &self,
+        address: ElfAddress,
+        is_whole: bool,
+        texts: &mut Texts,
+    ) -> Option<Vec<Symbol>> {
+        let symbols = guarded(&self.contents, || {
+            let table = self.layout.go_table(self.contents.bytes())?;
+            let function = table.function_at(address)?;
+            if is_whole && !(table.has_inlined_calls() && function.is_go()) {
+                return None;
+            }
+            super::go::symbols(&function, address, self.inlined_frames, texts)
+        })?;
+        if self.contents.is_intact() { symbols } else { None }
     }
 
     /// A symbol with no size seems to run up to the next one. It is believed only within one

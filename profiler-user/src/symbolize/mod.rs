@@ -4,6 +4,7 @@
 mod doubts;
 mod elf;
 mod exports;
+mod go;
 mod jit;
 mod kernel;
 mod plt;

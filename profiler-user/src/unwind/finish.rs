@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 use gimli::UnwindContext;
+use pilotlight_ebpf::go::{self, Crossing, GoThread};
 use pilotlight_ebpf::record::MAX_USER_FRAMES;
 use pilotlight_ebpf::rule::{Cursor, Rule, Step};
 
@@ -65,6 +66,7 @@ impl Finisher {
         let callee = sample.user.iter().rev().nth(1);
         let mut bp_is_chained = callee
             .is_some_and(|&callee| self.way_out(callee, &mut locator).is_ok_and(is_frame_pointer));
+        let mut go_thread = sample.go_thread.as_deref().copied().unwrap_or_default();
         loop {
             let generated = stepper
                 .as_mut()
@@ -93,11 +95,22 @@ impl Finisher {
                 Truncation::UnknownCode if bp_is_chained => Truncation::NoUnwindInfo,
                 reason => reason,
             })?;
-            let mut by_rule = |rule| {
-                let step = step_by_rule(rule, entry, bp_is_chained, &mut registers, &sample.stack);
-                (step, rule == Rule::Signal)
+            let of_leaf = sample.leaf_rule.map(WayOut::Inferred);
+            let way_out = match &of_leaf {
+                Some(of_leaf) if sample.user.len() == 1 && is_frame_pointer(way_out) => of_leaf,
+                _ => way_out,
             };
-            let (step, is_signal) = match way_out {
+            let mut by_rule = |rule| {
+                step_by_rule(
+                    rule,
+                    entry,
+                    bp_is_chained,
+                    &mut registers,
+                    &mut go_thread,
+                    &sample.stack,
+                )
+            };
+            let (step, is_interrupted) = match way_out {
                 // Only the compact form knows how to do without the stack pointer, or with no rule
                 // for the interrupted program counter.
                 WayOut::Described(recipe)
@@ -125,7 +138,7 @@ impl Finisher {
                 Step::Unsupported | Step::Implausible => return Err(Truncation::BadUnwindInfo),
             }
             let address = registers[usize::from(IP)].unwrap_or(0);
-            entry = if is_signal {
+            entry = if is_interrupted {
                 ChainEntry::interrupted(address)
             } else {
                 ChainEntry::returning_to(address)
@@ -144,12 +157,13 @@ impl Finisher {
     }
 
     /// Cuts a frame-pointer chain at the first entry that is not code, and tells whether what is
-    /// left ends at a thread's entry point.
+    /// left reaches a thread's entry point and skips no caller on the way.
     pub fn check_chain(&mut self, sample: &mut Sample, space: SpaceAt) -> Result<(), Truncation> {
         let (mut locator, chain) = (Locator::new(space), &mut sample.user);
+        let is_unwound = sample.is_unwound;
         // A leaf that has saved nothing is in no chain, and its caller only in the link register.
         if let (true, Some(&leaf), Some(registers)) =
-            (HAS_LINK_REGISTER, chain.first(), &sample.user_registers)
+            (HAS_LINK_REGISTER && !is_unwound, chain.first(), &sample.user_registers)
             && let Ok(Rule::Linked { link_slot: 0, .. }) =
                 self.way_out(leaf, &mut locator).map(WayOut::compact)
         {
@@ -164,10 +178,43 @@ impl Finisher {
         if first.is_some_and(|layout| !layout.is_64_bit) {
             return Err(Truncation::ThirtyTwoBit);
         }
-        let is_root = |way_out: &WayOut| way_out.compact() == Rule::Root;
-        let ends_at_root =
-            chain.last().is_some_and(|&last| self.way_out(last, &mut locator).is_ok_and(is_root));
-        if ends_at_root { Ok(()) } else { Err(Truncation::FramePointers) }
+        let mut has_let_go = false;
+        for (index, &entry) in chain.iter().enumerate() {
+            let way_out = self.way_out(entry, &mut locator).unwrap_or(&WayOut::Damaged);
+            let is_last = index + 1 == chain.len();
+            match way_out.compact() {
+                Rule::Go { crossing: Crossing::Scheduler, .. } => has_let_go = true,
+                // Older versions of Go leave the chain leading on, into the goroutine that was let go.
+                Rule::Go { crossing: Crossing::Suspended, .. } if has_let_go => {
+                    chain.truncate(index + 1);
+                    return Ok(());
+                }
+                Rule::Go { crossing: Crossing::Suspended, .. } if is_unwound && is_last => {
+                    return Ok(());
+                }
+                Rule::Root if is_last => return Ok(()),
+                _ => {}
+            }
+            if !is_unwound && !is_in_chain(way_out, index == 0) {
+                break;
+            }
+        }
+        Err(Truncation::FramePointers)
+    }
+}
+
+/// Whether the next entry of a frame-pointer chain is this frame's caller.
+fn is_in_chain(way_out: &WayOut, is_leaf: bool) -> bool {
+    match way_out.compact() {
+        Rule::FramePointer
+        | Rule::Realigned { .. }
+        | Rule::FromBp { cfa_offset: 16, bp_slot: 2 } => true,
+        // Go's frames are described by their size. C with such a rule has only saved the register.
+        Rule::FromSp { bp_slot: 2, .. } => matches!(way_out, WayOut::Inferred(_)),
+        Rule::Linked { link_slot, saves_bp, .. } => saves_bp || (is_leaf && link_slot == 0),
+        Rule::Go { crossing: Crossing::Suspended | Crossing::Resuming, .. } => false,
+        Rule::Go { frame_bytes, .. } => frame_bytes > 0,
+        _ => false,
     }
 }
 
@@ -181,21 +228,28 @@ fn registers_at(cursor: Cursor) -> RegisterFile {
     registers
 }
 
+/// Also returns whether the caller was interrupted, and made no call.
 fn step_by_rule(
     rule: Rule,
     entry: ChainEntry,
     bp_is_chained: bool,
     registers: &mut RegisterFile,
+    go_thread: &mut GoThread,
     stack: &StackMemory,
-) -> Step {
+) -> (Step, bool) {
     let (Some(sp), Some(bp)) = (registers[usize::from(SP)], registers[usize::from(BP)]) else {
-        return Step::Unreadable;
+        return (Step::Unreadable, false);
     };
     let link = registers[usize::from(RETURN_ADDRESS)].unwrap_or(0);
     let mut cursor = Cursor { ip: entry.0, sp, bp, bp_is_chained: bp_is_chained.into(), link };
     let address_mask = (1 << arch::address_bits()) - 1;
-    let step =
-        pilotlight_ebpf::arch::step(rule, &mut cursor, address_mask, |address| stack.word(address));
+    let read = |address| stack.word(address);
+    let step = match rule {
+        Rule::Go { crossing, frame_bytes } => {
+            go::step(crossing, frame_bytes, &mut cursor, go_thread, address_mask, read)
+        }
+        _ => pilotlight_ebpf::arch::step(rule, &mut cursor, address_mask, read),
+    };
     *registers = registers_at(cursor);
-    step
+    (step, ChainEntry(cursor.ip).is_interrupted())
 }

@@ -1,10 +1,14 @@
 //! Stacks that break simple unwinders come out whole, and no frame is ever wrong.
 
+mod copied_code;
+mod go;
+
 use std::collections::BTreeMap;
 
 use regex::Regex;
 
-use crate::support::record::record;
+use crate::support::folded::Stack;
+use crate::support::record::{Recorded, record};
 use crate::support::scratch::Scratch;
 use crate::support::workload::build_in;
 
@@ -162,28 +166,22 @@ fn program_of_32_bits_unwinds_by_frame_pointers_and_is_marked() {
 }
 
 #[test]
-fn go_and_the_c_that_it_calls_unwind_to_the_goroutine() {
-    // Below `inGo` is the leaf, or the way to the clock or to C. The scheduler has its own roots.
-    const GO: &str = r"runtime\.goexit;runtime\.main;main\.main;main\.inGo(;.+)?|runtime\.(mcall|morestack)(;.+)?";
-    // Where `asmcgocall` has no frame, the frame pointer skips `cgocall`.
-    const C: &str = concat!(
-        r"runtime\.goexit;runtime\.main;main\.main;main\.inC;(main\.inC\.func1;)?main\._Cfunc_c_outer;",
-        r"(runtime\.cgocall;)?runtime\.asmcgocall;(_cgo_\w+;)?c_outer;c_leaf(;.*sig.+)?"
+fn generated_code_keeps_its_caller_while_it_has_no_frame() {
+    let files = Scratch::new();
+    build_in(files.folder(), "$CC $SOURCES/stubs.c -o stubs");
+    let script = format!(
+        r"printf '10000000 10 first\n10000010 6 second\n' > /tmp/perf-$$.map
+          echo $$; exec {} 600",
+        files.path("stubs")
     );
-    let build = "go build -o full $SOURCES/mixed.go; strip full -o stripped";
-    const SIGNALLED: &str = r"runtime\.goexit;runtime\.main;main\.main;main\.signalled(;.+)?|runtime\.(mcall|morestack)(;.+)?";
-    let cases = [
-        ("in-go", "full go", GO),
-        ("bare-go", "stripped go", GO),
-        ("in-c", "full c", C),
-        ("signals", "full signals", SIGNALLED),
-    ];
-    let folded = assert_sound(build, &cases);
-    let stacks = stacks_of(&folded, "signals");
-    assert!(stacks.keys().any(|stack| stack.contains(";runtime.sigtrampgo")), "{stacks:#?}");
-    for name in ["in-go", "bare-go"] {
-        let stacks = stacks_of(&folded, name);
-        let in_leaf = stacks.iter().filter(|(stack, _)| stack.ends_with(";main.inGo;main.leaf"));
-        assert!(in_leaf.map(|(_, count)| count).sum::<u64>() >= 150, "{name}: {stacks:#?}");
+    for unwind in ["auto", "snapshot"] {
+        let Recorded { profile, output, .. } =
+            record(&["--unwind", unwind, "--", "sh", "-ec", &script]);
+        std::fs::remove_file(format!("/tmp/perf-{}.map", output.stdout.lines().next().unwrap()))
+            .unwrap();
+        let in_second = profile.only(|stack| stack.has("second_[j]"));
+        let is_exact = |stack: &Stack| stack.is(&["main", "enter", "first_[j]", "second_[j]"]);
+        println!("by {unwind}: {} of {} exact", in_second.count(is_exact), in_second.total());
+        in_second.assert_share(99.0, is_exact);
     }
 }

@@ -117,6 +117,57 @@ fn program_on_overlayfs_in_another_mount_namespace_is_named() {
     profile.only(|stack| stack.process == "chain").assert_true_stack(CHAIN);
 }
 
+/// The layers are on two file systems. `chmod` has the overlay copy a file up.
+#[test]
+#[ignore = "runs in the guest"]
+fn program_on_an_overlay_that_renumbers_inodes_is_named() {
+    require_guest();
+    load_file_system("overlay");
+    for (xino, change) in
+        [("on", "true"), ("on", "chmod 700 root/chain"), ("off", "chmod 700 root/chain")]
+    {
+        let layers = Scratch::new();
+        shell(&format!(
+            "cd {}; mkdir upper work root
+             mount -t overlay -o lowerdir=/opt/workloads,upperdir=upper,workdir=work,xino={xino} overlay root
+             {change}",
+            layers.folder()
+        ));
+        let profile = record(&["--", &layers.path("root/chain"), "1000"]).profile;
+        shell(&format!("umount {}", layers.path("root")));
+        println!(
+            "xino={xino}, {change}: {} of {} exact",
+            profile.count(|stack| stack.is(CHAIN)),
+            profile.total()
+        );
+        profile.assert_true_stack(CHAIN);
+    }
+}
+
+/// They became threads of the process that they serve in Linux 6.4 and 5.12.
+#[test]
+#[ignore = "runs in the guest"]
+fn workers_of_vhost_and_io_uring_are_kernel_threads() {
+    require_guest();
+    shell(
+        "cd /lib/modules; for module in tun tap vhost_iotlb vhost vhost_net; do insmod $module.ko; done",
+    );
+    for (kind, entries) in [
+        ("vhost", ["vhost_task_fn", "vhost_worker"]),
+        ("io_uring", ["io_wq_worker", "io_wqe_worker"]),
+    ] {
+        let owner = start("workers", &[kind]);
+        let agent = Agent::start(&["-F", "199", "--window", "500ms"]);
+        let is_worker =
+            |stack: &Stack| stack.kernel.iter().any(|frame| entries.contains(&frame.as_str()));
+        let workers = agent.await_profile(|profile| profile.count(is_worker) >= 50).only(is_worker);
+        drop((owner, agent));
+        let is_exact = |stack: &Stack| !stack.truncated && stack.user.is_empty();
+        println!("{kind}: {} of {} exact", workers.count(is_exact), workers.total());
+        workers.assert_share(100.0, is_exact);
+    }
+}
+
 #[test]
 #[ignore = "runs in the guest"]
 fn lowered_sample_rate_is_named_as_the_limit() {

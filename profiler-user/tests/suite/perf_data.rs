@@ -250,6 +250,20 @@ fn another_build_never_lends_its_names_and_the_recorded_one_is_found_elsewhere()
 }
 
 #[test]
+fn replaced_file_lends_no_names_to_a_recording_without_build_ids() {
+    let (files, deep) = (Scratch::new(), workload("deep"));
+    let line =
+        format!("cp {deep} app; {RECORD} {DWARF} -o - ./app 2 200 | cat > piped; mv app old");
+    shell(&files, &format!("{line}; cp {} app", workload("chain"))).assert_status(0);
+    let (profile, said) = convert(&files, "piped");
+    assert_eq!(profile.count(|stack| DEEP.iter().chain(CHAIN).any(|name| stack.has(name))), 0);
+    assert!(said.contains("was replaced or copied") && said.contains("--symfs /"), "{said}");
+
+    shell(&files, "cp old app").assert_status(0);
+    assert_we_find(&convert(&files, "piped --symfs /").0, DEEP);
+}
+
+#[test]
 fn kernel_names_come_only_from_the_recordings_kernel() {
     let files = recorded_by_perf(&format!("-g {} 200", workload("reads")));
     convert(&files, "perf.data").0.assert_share(50.0, is_in_read);

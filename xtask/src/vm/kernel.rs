@@ -31,8 +31,20 @@ const SERIES: [Series; 6] = [
     Series { name: "arm64-16k", suites: &["trixie"], meta_package: "linux-image-arm64-16k" },
 ];
 
-/// File systems that containers use, and a hash that a process can burn CPU in through `AF_ALG`.
-const MODULES: [&str; 5] = ["overlay", "fuse", "af_alg", "algif_hash", "wp512"];
+/// File systems that containers use, a hash that a process can burn CPU in through `AF_ALG`, and
+/// vhost's network device with what it needs.
+const MODULES: [&str; 10] = [
+    "overlay",
+    "fuse",
+    "af_alg",
+    "algif_hash",
+    "wp512",
+    "tun",
+    "tap",
+    "vhost_iotlb",
+    "vhost",
+    "vhost_net",
+];
 
 pub struct Kernel {
     pub image: PathBuf,
@@ -57,7 +69,9 @@ pub fn fetch(name: &str) -> Result<Kernel> {
     let kernel = Kernel { image: folder.join("vmlinuz"), modules: folder.join("modules") };
     let lock = File::create(folder.join("lock"))?;
     lock.lock()?;
-    if !kernel.image.exists() {
+    // A folder from an earlier run may hold other modules.
+    let (list, wanted) = (folder.join("modules.txt"), MODULES.join("\n"));
+    if !kernel.image.exists() || fs::read_to_string(&list).ok().as_ref() != Some(&wanted) {
         let scratch = folder.join("download");
         let unpacked = scratch.join("unpacked");
         Archive::open(&scratch, if is_arm64(name) { "arm64" } else { "amd64" }, series.suites)
@@ -66,6 +80,7 @@ pub fn fetch(name: &str) -> Result<Kernel> {
             })
             .with_context(|| format!("cannot fetch Linux {name} from Debian's archive"))?;
         pick_files(&unpacked, &kernel)?;
+        fs::write(list, wanted)?;
         fs::remove_dir_all(&scratch)?;
     }
     Ok(kernel)

@@ -21,9 +21,10 @@ use crate::{arm64, cargo, install, suite};
 const GUEST_MODULES: [&str; 4] = ["guest::", "stacks::", "targets::", "unwinders::"];
 
 /// What differs most between kernels, for those that do not run it all.
-const CORE_TESTS: [&str; 10] = [
+const CORE_TESTS: [&str; 11] = [
     "events::guest::tracepoint_and_uprobe",
     "guest::small_limit_on_locked_memory",
+    "guest::workers_of_vhost",
     "off_cpu::guest::sleeps",
     "stacks::kernel_chain",
     "stacks::position_independent",

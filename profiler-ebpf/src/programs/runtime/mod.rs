@@ -56,6 +56,12 @@ fn settings<'a>(scratch: &Scratch) -> Option<&'a RuntimeSettings> {
     settings_of(pid, exec_id)
 }
 
+/// V8's walker finds for itself the caller that a frame pointer skips.
+#[inline(always)]
+pub fn mends_leaf(scratch: &Scratch) -> bool {
+    settings(scratch).is_some_and(|settings| settings.kind == kind::V8)
+}
+
 /// A child runs what its parent runs, from before user space has heard of it.
 #[inline(always)]
 pub fn inherit(child: Task) {

@@ -6,7 +6,7 @@ mod scan;
 use pilotlight_ebpf::rule::Rule;
 
 pub use cfi::*;
-pub use scan::{infer_rules, is_padding, jump_targets, plt_entries, plt_slot};
+pub use scan::{infer_rules, is_padding, jump_targets, outline, plt_entries, plt_slot};
 
 pub static WALKING_OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/aarch64-walk.o");
 pub static COPYING_OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/aarch64-copy.o");
@@ -38,9 +38,13 @@ pub fn address_bits() -> u32 {
     *BITS
 }
 
-/// For a Go function with a frame of `size` bytes, at whose bottom are the link register and,
-/// just under it, the frame pointer.
-pub fn go_rule(size: u32) -> Rule {
-    let link_slot = u16::try_from(size / 8).unwrap_or(u16::MAX);
-    Rule::Linked { is_from_bp: false, cfa_offset: size, link_slot, saves_bp: size > 0 }
+/// For the Go function that C calls, which keeps its frame's record at the top, as C does.
+pub fn go_rule_for_c_caller(frame_bytes: u32) -> Rule {
+    let saves_bp = frame_bytes > 0;
+    Rule::Linked {
+        is_from_bp: false,
+        cfa_offset: frame_bytes,
+        link_slot: saves_bp.into(),
+        saves_bp,
+    }
 }

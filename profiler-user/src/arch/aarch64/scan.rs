@@ -8,7 +8,7 @@ use pilotlight_ebpf::rule::Rule;
 
 use super::cfi::{BP, RETURN_ADDRESS as LINK, SP};
 use crate::address::ElfAddress;
-use crate::arch::Code;
+use crate::arch::{self, Code, Outline};
 
 const NOP: u32 = 0xd503_201f;
 const BTI_CALL: u32 = 0xd503_245f;
@@ -238,6 +238,25 @@ fn flow(word: u32) -> Flow {
         }
         _ => Flow::Next,
     }
+}
+
+pub fn outline(code: Code) -> Vec<Outline> {
+    let outline = |(index, word): (usize, u32)| {
+        let near = |by: i64| code.address.wrapping_add_signed(4 * (index as i64 + by));
+        let after = State::AT_ENTRY.after(word);
+        let flow = match flow(word) {
+            Flow::Call(_) => arch::Flow::Call,
+            // blr
+            Flow::Next if word & 0xfeff_f000 == 0xd63f_0000 => arch::Flow::Call,
+            Flow::Next => arch::Flow::Next,
+            Flow::Jump(by) => arch::Flow::Jump(near(by)),
+            Flow::Either(by) => arch::Flow::Either(near(by)),
+            Flow::Return => arch::Flow::Return,
+            Flow::Unknown => arch::Flow::Unknown,
+        };
+        Outline { address: near(0), end: near(1), writes_sp: after.sp != State::AT_ENTRY.sp, flow }
+    };
+    words(code.bytes).enumerate().map(outline).collect()
 }
 
 /// Where the jumps of `code` lead.

@@ -3,13 +3,16 @@
 mod cfi;
 mod scan;
 
-use iced_x86::{Decoder, DecoderOptions, Instruction, InstructionInfoFactory, Mnemonic, OpAccess};
+use iced_x86::{
+    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess,
+    Register,
+};
 use pilotlight_ebpf::rule::Rule;
 
 pub use cfi::*;
 pub use scan::{infer_rules, is_padding};
 
-use super::{Code, Variable};
+use super::{Code, Flow, Outline, Variable};
 
 pub static WALKING_OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/x86_64-walk.o");
 pub static COPYING_OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/x86_64-copy.o");
@@ -36,10 +39,31 @@ pub fn address_bits() -> u32 {
     63
 }
 
-/// For a Go function whose stack pointer is `size` bytes under its return address.
-pub fn go_rule(size: u32) -> Rule {
-    // A function with a frame keeps its caller's frame pointer just under the return address.
-    Rule::FromSp { cfa_offset: size + 8, bp_slot: if size > 0 { 2 } else { 0 } }
+/// For the Go function that C calls, whose frame is laid out as any other.
+pub fn go_rule_for_c_caller(frame_bytes: u32) -> Rule {
+    pilotlight_ebpf::x86_64::go_rule(frame_bytes)
+}
+
+pub fn outline(code: Code) -> Vec<Outline> {
+    let outline = |instruction: Instruction| Outline {
+        address: instruction.ip(),
+        end: instruction.next_ip(),
+        writes_sp: instruction.op0_register() == Register::RSP
+            && !matches!(instruction.mnemonic(), Mnemonic::Cmp | Mnemonic::Test | Mnemonic::Push),
+        flow: match instruction.flow_control() {
+            _ if instruction.mnemonic() == Mnemonic::Call => Flow::Call,
+            // A system call counts as a call there.
+            FlowControl::Next | FlowControl::Call => Flow::Next,
+            FlowControl::UnconditionalBranch => Flow::Jump(instruction.near_branch_target()),
+            FlowControl::ConditionalBranch => Flow::Either(instruction.near_branch_target()),
+            FlowControl::Return => Flow::Return,
+            _ => Flow::Unknown,
+        },
+    };
+    Decoder::with_ip(64, code.bytes, code.address, DecoderOptions::NONE)
+        .into_iter()
+        .map(outline)
+        .collect()
 }
 
 /// Where the jumps of `code` lead.

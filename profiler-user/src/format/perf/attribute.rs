@@ -9,6 +9,8 @@ use crate::format::stream::Extras;
 
 /// Bits of [`Attribute::flags`].
 pub mod flag {
+    pub const DISABLED: u64 = 1;
+    pub const INHERIT: u64 = 1 << 1;
     pub const EXCLUDE_USER: u64 = 1 << 4;
     pub const EXCLUDE_KERNEL: u64 = 1 << 5;
     pub const FREQUENCY: u64 = 1 << 10;
@@ -87,6 +89,11 @@ impl Attribute {
     /// How many of these one-word fields its records have.
     pub fn count(&self, fields: u32) -> usize {
         (self.sample_type & u64::from(fields)).count_ones() as usize
+    }
+
+    /// Whether pilotlight wrote it. perf opens its events disabled, inherited or both.
+    pub fn is_ours(&self) -> bool {
+        self.is_set(flag::USE_CLOCK_ID) && !self.is_set(flag::DISABLED | flag::INHERIT)
     }
 
     /// Such an event only carries records about processes.

@@ -70,7 +70,7 @@ pub fn parse(
     for unused in [perf::PERF_SAMPLE_ADDR, perf::PERF_SAMPLE_ID, perf::PERF_SAMPLE_STREAM_ID] {
         word(unused)?;
     }
-    let mut sample = Sample::default();
+    let mut sample = Sample { is_unwound: attribute.is_ours(), ..Sample::default() };
     let (subject, mode) = (&mut sample.subject, Context::of_mode(misc));
     (subject.pid, subject.tid) = (task as u32, (task >> 32) as u32);
     subject.cpu = word(perf::PERF_SAMPLE_CPU)?.unwrap_or(0) as u16;

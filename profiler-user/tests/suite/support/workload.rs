@@ -63,6 +63,7 @@ const RECIPES: &[(&str, &str, &str)] = &[
     ("steps", "steps.c", "-pthread"),
     ("turns", "turns.c", ""),
     ("wide", "wide.c", ""),
+    ("workers", "workers.c", ""),
 ];
 
 /// Set when the workloads are for an arm64 guest: how the names of its compilers start.

@@ -1,5 +1,7 @@
 //! Rules for code that has no CFI: from Go's table, or else from reading its instructions.
 
+mod go;
+
 use std::ops::Range;
 use std::sync::{Arc, PoisonError};
 
@@ -46,9 +48,9 @@ pub fn rules(
                 Some(go) => go
                     .functions_from(needed.start)
                     .take_while(|function| function.range.start <= needed.end)
-                    .for_each(|function| go_rules(&function, &mut rules)),
+                    .for_each(|function| add_go_rules(&function, contents, layout, &mut rules)),
                 None => {
-                    let scanned = scanned(&part, contents, layout);
+                    let scanned = scanned(&part, None, contents, layout);
                     let first = scanned
                         .partition_point(|(start, _)| *start <= needed.start)
                         .saturating_sub(1);
@@ -63,40 +65,22 @@ pub fn rules(
     rules
 }
 
-fn go_rules(function: &GoFunction, rules: &mut Rules) {
-    // On the scheduler's stack these have no caller, whatever goroutine they left.
-    const ROOTS: [&str; 3] = ["runtime.mcall", "runtime.morestack", "runtime.clone"];
-    const BRIDGES: [&str; 2] = ["runtime.asmcgocall", "runtime.systemstack"];
-    let is_one_of = |names: &[&str]| {
-        function.name().is_some_and(|name| names.contains(&name.trim_end_matches(".abi0")))
-    };
-    // A handler returns to its first instruction, and a return address is looked up one byte early.
-    if is_one_of(&["runtime.sigreturn", "runtime.sigreturn__sigaction"]) {
-        return rules.push((ElfAddress(function.range.start.0.saturating_sub(1)), Rule::Signal));
+fn add_go_rules(function: &GoFunction, contents: &Contents, layout: &Layout, rules: &mut Rules) {
+    let (range, code) = (&function.range, layout.code_of(contents.bytes(), &function.range));
+    match code {
+        Some(code) if function.is_go() => go::add_rules(function, code, rules),
+        // The cold part of a function is jumped to, with the frame already built.
+        Some(_) if function.name().is_some_and(|name| !name.contains(".cold")) => {
+            rules.extend(scanned(range, Some(range.start), contents, layout).iter())
+        }
+        _ => rules.push((range.start, Rule::Unsupported)),
     }
-    let is_trampoline = function.is_top_frame() && is_one_of(&["runtime.sigtramp"]);
-    rules.push((function.range.start, Rule::Unsupported));
-    rules.extend(function.frame_sizes().map(|(range, size)| {
-        let rule = match u32::try_from(size) {
-            _ if (function.is_top_frame() && !is_trampoline)
-                || (function.switches_stacks() && is_one_of(&ROOTS)) =>
-            {
-                Rule::Root
-            }
-            Ok(size) if function.switches_stacks() && (size > 0 || is_one_of(&BRIDGES)) => {
-                Rule::OtherStack
-            }
-            Ok(_) if function.switches_stacks() => Rule::Unsupported,
-            Ok(size) => arch::go_rule(size),
-            Err(_) => Rule::Unsupported,
-        };
-        (range.start, rule)
-    }));
 }
 
 /// The rules of a whole stretch, worked out once while the file is open.
 fn scanned(
     part: &Range<ElfAddress>,
+    known_function: Option<ElfAddress>,
     contents: &Contents,
     layout: &Layout,
 ) -> Arc<[(ElfAddress, Rule)]> {
@@ -124,6 +108,7 @@ fn scanned(
         .function_starts
         .get_or_insert_with(|| FunctionStarts::of(contents.bytes()).unwrap_or_default());
     let mut starts = functions.within(part, contents.bytes()).unwrap_or_default();
+    starts.extend(known_function.map(|start| start.0));
     for (plt, is_lazy) in
         layout.plts.iter().filter(|(plt, _)| plt.start < part.end && part.start < plt.end)
     {

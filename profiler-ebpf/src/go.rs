@@ -1,0 +1,179 @@
+//! The step out of the few functions in which Go's runtime changes stacks.
+//!
+//! A thread runs the scheduler and C code on its system stack, and the rest on the stack of a
+//! goroutine. Before it leaves a goroutine's stack, the runtime notes where it stood.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::arch;
+use crate::record::INTERRUPTED;
+use crate::rule::{Cursor, Step};
+
+/// How the caller of such a function is found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Crossing {
+    /// The stack pointer has moved, and the frame pointer still shows the frame.
+    Framed,
+    /// The frame is where the goroutine's note says: `systemstack` and `asmcgocall`.
+    Noted,
+    /// The same as `Framed`, on top of the frame from which the goroutine called C: `cgocallback`.
+    Callback,
+    /// The note holds the caller, as long as the thread keeps the goroutine: `morestack` and `mcall`.
+    Suspended,
+    /// The stack is the goroutine's again, and the note says where it will go on: `gogo`.
+    Resuming,
+    /// A plain frame that has let go of one goroutine, and may have taken another.
+    Scheduler,
+    /// A plain frame that points the note at where a goroutine goes on after a panic.
+    Recovery,
+    /// A plain frame, whose call a signal handler made up at any instruction: `asyncPreempt`.
+    Injected,
+}
+
+impl Crossing {
+    #[inline(always)]
+    pub const fn of_number(number: u8) -> Self {
+        match number {
+            0 => Self::Framed,
+            1 => Self::Noted,
+            2 => Self::Callback,
+            3 => Self::Suspended,
+            4 => Self::Resuming,
+            5 => Self::Scheduler,
+            6 => Self::Recovery,
+            _ => Self::Injected,
+        }
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Stack {
+    pub low: u64,
+    /// 0 when there is no such stack.
+    pub high: u64,
+}
+
+impl Stack {
+    #[inline(always)]
+    pub const fn contains(&self, address: u64) -> bool {
+        self.low <= address && address < self.high
+    }
+}
+
+/// Where a goroutine stood when it was last left: `runtime.gobuf`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Note {
+    pub sp: u64,
+    pub ip: u64,
+    pub link: u64,
+    pub bp: u64,
+}
+
+/// What the runtime held about a thread at a sample, and what the walk has learned of it since.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct GoThread {
+    /// The address of its `runtime.m`; 0 until that is found.
+    pub address: u64,
+    pub system_stack: Stack,
+    /// The system stack is in use from here up while the goroutine runs.
+    pub system_sp: u64,
+    pub goroutine_stack: Stack,
+    pub note: Note,
+    /// Of the frame that called C, once the walk has left a callback. The note is about a later frame.
+    pub outer_sp: u64,
+    /// Nonzero once the walk has left the scheduler.
+    pub has_let_go: u32,
+    /// Nonzero once it has left a recovery: the note then holds no return address.
+    pub has_recovered: u32,
+}
+
+impl GoThread {
+    pub const WORDS: usize = size_of::<Self>() / 8;
+
+    #[inline(always)]
+    pub fn forget(&mut self) {
+        (self.address, self.outer_sp, self.has_let_go, self.has_recovered) = (0, 0, 0, 0);
+    }
+
+    #[inline(always)]
+    pub const fn is_blank(&self) -> bool {
+        self.address | self.outer_sp == 0 && self.has_let_go | self.has_recovered == 0
+    }
+
+    /// Whether it is known, and is the thread that has this stack pointer.
+    #[inline(always)]
+    pub const fn is_at(&self, sp: u64) -> bool {
+        self.address != 0 && (self.system_stack.contains(sp) || self.goroutine_stack.contains(sp))
+    }
+
+    /// Whether the step needs what the runtime holds.
+    #[inline(always)]
+    pub const fn is_needed_for(&self, crossing: Crossing) -> bool {
+        match crossing {
+            Crossing::Noted => self.outer_sp == 0,
+            Crossing::Suspended => self.has_let_go == 0,
+            Crossing::Resuming => true,
+            _ => false,
+        }
+    }
+}
+
+/// Moves `cursor` to the caller of a function with a frame of `frame_bytes`.
+#[inline(always)]
+pub fn step(
+    crossing: Crossing,
+    frame_bytes: u32,
+    cursor: &mut Cursor,
+    thread: &mut GoThread,
+    address_mask: u64,
+    mut read: impl FnMut(u64) -> Option<u64>,
+) -> Step {
+    if thread.is_needed_for(crossing) && !thread.is_at(cursor.sp) {
+        return Step::Unreadable;
+    }
+    let (note, stack) = (thread.note, thread.goroutine_stack);
+    cursor.bp_is_chained = 0;
+    match crossing {
+        Crossing::Framed => cursor.sp = arch::go_frame_bottom(cursor.bp, frame_bytes),
+        Crossing::Callback => {
+            thread.outer_sp = cursor.sp.wrapping_add(u64::from(frame_bytes) + arch::CALL_BYTES);
+            cursor.sp = arch::go_frame_bottom(cursor.bp, frame_bytes);
+        }
+        Crossing::Noted if thread.outer_sp != 0 => cursor.sp = thread.outer_sp,
+        Crossing::Noted if stack.contains(note.sp) => cursor.sp = note.sp,
+        Crossing::Suspended if thread.has_let_go != 0 || stack.high == 0 => return Step::Root,
+        Crossing::Suspended if stack.contains(note.sp) => {
+            (cursor.ip, cursor.sp, cursor.bp) = (note.ip & !INTERRUPTED, note.sp, note.bp);
+            cursor.link = note.link;
+            if thread.has_recovered != 0 {
+                cursor.ip |= INTERRUPTED;
+            }
+            return Step::Moved;
+        }
+        Crossing::Resuming if stack.contains(cursor.sp) => {
+            // A new goroutine starts at a function's first instruction, which follows no call.
+            cursor.ip = note.ip | INTERRUPTED;
+            // Each part of the note is cleared once it is back in its register.
+            if note.link != 0 {
+                cursor.link = note.link;
+            }
+            if note.bp != 0 {
+                cursor.bp = note.bp;
+            }
+            return Step::Moved;
+        }
+        Crossing::Noted | Crossing::Suspended | Crossing::Resuming => return Step::Implausible,
+        Crossing::Scheduler => thread.has_let_go = 1,
+        Crossing::Recovery => thread.has_recovered = 1,
+        Crossing::Injected => {}
+    }
+    match arch::step(arch::go_rule(frame_bytes), cursor, address_mask, &mut read) {
+        Step::Moved if crossing == Crossing::Injected => arch::leave_injected_call(cursor, read),
+        // Each of these functions has a caller.
+        Step::Root => Step::Implausible,
+        step => step,
+    }
+}

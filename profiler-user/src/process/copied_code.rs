@@ -1,0 +1,189 @@
+//! Code that a process has put back at its own address in other memory, mostly to have it on huge
+//! pages. It is still its file's code, if the file's other mappings are around it and the bytes agree.
+
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::{Code, Mapping, Processes, procfs};
+use crate::address::{ElfAddress, FileOffset, ProcessAddress};
+use crate::binary::{Binary, Obstacle, guarded, within_deadline};
+use crate::clock::{self, SECOND_NS};
+use crate::raw::{Backing, Pid, Region};
+
+const MAX_SUSPECTS: usize = 16;
+/// How far apart a linker puts segments that adjoin in the file.
+const MAX_SEGMENT_GAP_BYTES: u64 = 4 << 20;
+const PROBES: u64 = 32;
+const PROBE_BYTES: u64 = 1 << 10;
+/// A process that swaps libraries displaces code all the time, and copies none.
+const MAX_VAIN_SEARCHES: u32 = 16;
+const SEARCH_PAUSE_NS: u64 = 10 * SECOND_NS;
+
+/// Executable memory where part of a file would be expected.
+pub struct Suspect {
+    range: Range<ProcessAddress>,
+    /// The file's next mapping.
+    neighbour: Region,
+}
+
+/// Where a process has had a file's code, and now has other memory.
+#[derive(Debug, Default)]
+pub struct Displaced {
+    range: Range<ProcessAddress>,
+    vain_searches: u32,
+    searched_ns: u64,
+}
+
+/// `regions` are all of a process's, in order, each with whether it is executable.
+pub fn suspects(regions: &[(Region, bool)], program: Option<&Path>) -> Vec<Suspect> {
+    let (mut last_ends, mut suspects) = (HashMap::default(), Vec::new());
+    for (index, (region, _)) in regions.iter().enumerate() {
+        let Backing::File(file) = &region.backing else { continue };
+        // A process's data files are none of our business.
+        if Some(&*file.path) != program && !file.path.to_string_lossy().contains(".so") {
+            continue;
+        }
+        let gap_start = match last_ends.insert((file.device, file.inode), region.end) {
+            Some(end) => end.0,
+            None if region.offset.0 == 0 => continue,
+            None => 0,
+        };
+        let reach = region.offset.0.saturating_add(MAX_SEGMENT_GAP_BYTES);
+        let gap_start = gap_start.max(region.start.0.saturating_sub(reach));
+        let in_gap = regions[..index].iter().rev().take(MAX_SUSPECTS);
+        for (other, is_executable) in in_gap.take_while(|(other, _)| other.end.0 > gap_start) {
+            if *is_executable && suspects.len() < MAX_SUSPECTS {
+                suspects.push(Suspect { range: other.start..other.end, neighbour: region.clone() });
+            }
+        }
+    }
+    suspects
+}
+
+impl Processes {
+    /// The mappings of files that `suspects` prove to hold.
+    pub(super) fn copies(&mut self, pid: Pid, tid: Pid, suspects: &[Suspect]) -> Vec<Mapping> {
+        let copy = |suspect: &Suspect| match self.open(
+            pid,
+            tid,
+            None,
+            &suspect.neighbour,
+            clock::monotonic_ns(),
+        ) {
+            Code::File(binary) => copy_in(suspect, &binary, pid, tid),
+            Code::Anonymous => None,
+        };
+        suspects.iter().filter_map(copy).collect()
+    }
+
+    /// A new mapping, with each part of it that copies a file's code given back to that file.
+    pub fn with_copies(&mut self, pid: Pid, tid: Pid, mapping: Mapping) -> Vec<Mapping> {
+        let (Some(process), None) = (self.by_pid.get_mut(&pid), &self.recorded) else {
+            return vec![mapping];
+        };
+        if process.space.has_other_file_under(&mapping) {
+            process.displaced.range = mapping.range.clone();
+        }
+        // The memory is often filled after it is mapped, and only then made read-only.
+        if !process.displaced.is_worth_a_search(&mapping) {
+            return vec![mapping];
+        }
+        let Some(mut running) = procfs::read_process(pid, tid) else { return vec![mapping] };
+        running.suspects.retain(|suspect| common(&suspect.range, &mapping.range).is_some());
+        let mut copies = self.copies(pid, running.tid, &running.suspects);
+        if let (Some(process), true) = (self.by_pid.get_mut(&pid), copies.is_empty()) {
+            process.displaced.vain_searches += 1;
+        }
+        copies.sort_by_key(|copy| copy.range.start);
+        let (mut parts, mut next) = (Vec::new(), mapping.range.start);
+        for copy in copies {
+            let Some(range) = common(&copy.range, &(next..mapping.range.end)) else { continue };
+            parts.extend(mapping.part(next..range.start));
+            next = range.end;
+            parts.extend(Mapping { since_ns: mapping.since_ns, ..copy }.part(range));
+        }
+        parts.extend(mapping.part(next..mapping.range.end));
+        parts
+    }
+}
+
+impl Displaced {
+    /// For a process that is first read while it may be filling them.
+    pub fn around(suspects: &[Suspect]) -> Self {
+        let range = suspects.first().map(|suspect| suspect.range.clone()).unwrap_or_default();
+        Self { range, ..Self::default() }
+    }
+
+    fn is_worth_a_search(&mut self, mapping: &Mapping) -> bool {
+        if mapping.since_ns > self.searched_ns + SEARCH_PAUSE_NS {
+            self.vain_searches = 0;
+        }
+        if common(&self.range, &mapping.range).is_none() || self.vain_searches >= MAX_VAIN_SEARCHES
+        {
+            return false;
+        }
+        self.searched_ns = mapping.since_ns;
+        true
+    }
+}
+
+fn common<T: Copy + Ord>(one: &Range<T>, other: &Range<T>) -> Option<Range<T>> {
+    Some(one.start.max(other.start)..one.end.min(other.end)).filter(|range| !range.is_empty())
+}
+
+fn copy_in(suspect: &Suspect, binary: &Arc<Binary>, pid: Pid, tid: Pid) -> Option<Mapping> {
+    let (layout, page_bytes) = (binary.layout()?, rustix::param::page_size() as u64);
+    let biases = layout
+        .addresses_of_mapping(suspect.neighbour.offset)
+        .map(|address| suspect.neighbour.start.0.wrapping_sub(address.0));
+    let places = biases.flat_map(|bias| layout.code().map(move |code| (bias, code)));
+    let overlaps = places.filter_map(|(bias, code)| {
+        let [start, end] = [code.start, code.end].map(|at| ProcessAddress(at.0.wrapping_add(bias)));
+        let range = common(&(start..end), &suspect.range)?;
+        let offset = layout.offset_of(ElfAddress(range.start.0.wrapping_sub(bias)))?;
+        Some((range, offset))
+    });
+    let (range, offset) = overlaps
+        .take(MAX_SUSPECTS)
+        .find(|(range, offset)| holds_bytes_of(binary, *offset, range, pid, tid) == Some(true))?;
+    // The mapping that it stands for had whole pages.
+    let into_page = range.start.0 % page_bytes;
+    let region = Region {
+        start: ProcessAddress(range.start.0 - into_page),
+        end: ProcessAddress(range.end.0.next_multiple_of(page_bytes)),
+        offset: FileOffset(offset.0.checked_sub(into_page)?),
+        backing: Backing::Anonymous,
+    };
+    Some(Mapping { is_copy: true, ..Mapping::new(&region, Code::File(binary.clone()), 0) })
+}
+
+/// Compares stretches from all over `range`. Zeros alone prove nothing, as fresh memory has them.
+fn holds_bytes_of(
+    binary: &Binary,
+    offset: FileOffset,
+    range: &Range<ProcessAddress>,
+    pid: Pid,
+    tid: Pid,
+) -> Option<bool> {
+    let (start, length) = (range.start.0, range.end.0 - range.start.0);
+    let probe_bytes = PROBE_BYTES.min(length);
+    let places = (0..PROBES).map(move |index| (length - probe_bytes) / (PROBES - 1) * index);
+    let read = move || {
+        let memory = std::fs::File::open(format!("/proc/{tid}/mem")).ok()?;
+        let probe = |place| {
+            let mut bytes = vec![0; probe_bytes as usize];
+            memory.read_exact_at(&mut bytes, start + place).ok().map(|()| (place, bytes))
+        };
+        places.map(probe).collect::<Option<Vec<_>>>()
+    };
+    let (probes, contents) = (within_deadline(Obstacle::Process(pid), read)?, binary.contents()?);
+    guarded(&contents, || {
+        let file = |place: u64| contents.bytes().get(offset.0.saturating_add(place) as usize..);
+        probes.iter().all(|(place, bytes)| file(*place).is_some_and(|file| file.starts_with(bytes)))
+            && probes.iter().flat_map(|(_, bytes)| bytes).any(|&byte| byte != 0)
+    })
+}
