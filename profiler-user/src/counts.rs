@@ -133,7 +133,6 @@ pub struct StorageCounts {
     pub oldest_unix_ns: Count,
     pub write_failures: Count,
     pub windows_dropped: Count,
-    pub damaged: Count,
 }
 
 impl Counts {

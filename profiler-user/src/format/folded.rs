@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use anyhow::Result;
 
 use super::View;
+use super::allowance::Allowance;
 use super::input::FORMATS;
 use crate::problem::problem;
 use crate::profile::{Event, FrameKind, Profile, SampleKey, Value};
@@ -52,7 +53,7 @@ pub fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::Result<
 }
 
 /// Blank rows, `#` comments and a title before the first stack are passed over.
-pub fn read(text: &str) -> Result<Profile> {
+pub fn read(text: &str, mut allowance: Allowance) -> Result<Profile> {
     let mut profile = Profile::default();
     let (event, mut frames, mut title) = (profile.intern_event(&Event::bare()), Vec::new(), None);
     let mut has_one_number = false;
@@ -78,17 +79,15 @@ pub fn read(text: &str) -> Result<Profile> {
                 let before = stack.rsplit_once(char::is_whitespace);
                 has_one_number |= before.and_then(|(_, count)| parse_count(count)).is_none();
                 frames.clear();
-                frames.extend(stack.split(';').map(str::trim).filter(|text| !text.is_empty()).map(
-                    |text| {
-                        let suffixed = FrameKind::ALL
-                            .into_iter()
-                            .filter(|kind| !kind.suffix().is_empty())
-                            .find_map(|kind| Some((text.strip_suffix(kind.suffix())?, kind)));
-                        let (name, kind) =
-                            suffixed.unwrap_or((text, FrameKind::of_plain_name(text)));
-                        profile.named_frame(name, kind)
-                    },
-                ));
+                for text in stack.split(';').map(str::trim).filter(|text| !text.is_empty()) {
+                    allowance.spend_on_frame(text)?;
+                    let suffixed = FrameKind::ALL
+                        .into_iter()
+                        .filter(|kind| !kind.suffix().is_empty())
+                        .find_map(|kind| Some((text.strip_suffix(kind.suffix())?, kind)));
+                    let (name, kind) = suffixed.unwrap_or((text, FrameKind::of_plain_name(text)));
+                    frames.push(profile.named_frame(name, kind));
+                }
                 let stack = profile.intern_stack(&frames);
                 profile.add(
                     SampleKey { event, labels: Default::default(), stack },

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use super::allowance::Allowance;
 use super::{folded, html, pprof};
 use crate::problem::{in_words, problem};
 use crate::profile::Profile;
@@ -42,7 +43,7 @@ fn read_within_limit(source: impl Read) -> std::io::Result<Option<Vec<u8>>> {
     Ok((bytes.len() as u64 <= MAX_INPUT_BYTES).then_some(bytes))
 }
 
-pub(super) fn too_large() -> anyhow::Error {
+fn too_large() -> anyhow::Error {
     problem(
         "it is larger than the limit of 256 MiB, packed or unpacked",
         "split it, or record a shorter time",
@@ -50,10 +51,11 @@ pub(super) fn too_large() -> anyhow::Error {
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Profile> {
+    let allowance = Allowance::for_file(bytes.len());
     if !bytes.starts_with(&GZIP_MAGIC) {
-        return parse_unpacked(bytes);
+        return parse_unpacked(bytes, allowance);
     }
-    parse_unpacked(&unpacked(bytes)?)
+    parse_unpacked(&unpacked(bytes)?, allowance)
 }
 
 fn unpacked(bytes: &[u8]) -> Result<Vec<u8>> {
@@ -64,13 +66,18 @@ fn unpacked(bytes: &[u8]) -> Result<Vec<u8>> {
     unpacked.ok_or_else(too_large)
 }
 
-fn parse_unpacked(bytes: &[u8]) -> Result<Profile> {
+fn parse_unpacked(bytes: &[u8], mut allowance: Allowance) -> Result<Profile> {
+    // They are held, and gone through several times.
+    allowance.spend(2 * bytes.len())?;
     if pprof::is_pprof(bytes) {
-        return pprof::read(bytes);
+        return pprof::read(bytes, allowance);
     }
-    let text = decode_text(bytes);
+    let text = crate::text::decode(bytes);
     if text.contains('\0') {
-        return Err(problem("it is not a profile, or is a damaged one", FORMATS));
+        return Err(problem(
+            "it is not a profile, or is a damaged one, or is UTF-16 with no byte-order mark",
+            FORMATS,
+        ));
     }
     let start = text.trim_start().chars().take(16).collect::<String>().to_lowercase();
     let kind = if start.starts_with("<?xml") || start.starts_with("<svg ") {
@@ -78,30 +85,13 @@ fn parse_unpacked(bytes: &[u8]) -> Result<Profile> {
     } else if start.starts_with("{\"") {
         "JSON, which pilotlight writes and does not read"
     } else if !start.starts_with("<!doctype html") {
-        return folded::read(&text);
+        return folded::read(&text, allowance);
     } else if let Some(packed) = html::packed_profile(&text) {
-        return pprof::read(&unpacked(&packed)?);
+        return pprof::read(&unpacked(&packed)?, allowance);
     } else {
         "a web page with none of our profiles inside"
     };
     Err(problem(format!("it is {kind}"), FORMATS))
-}
-
-/// UTF-8, or UTF-16 as Windows tools save it, without a byte-order mark.
-pub fn decode_text(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(
-            &bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>(),
-        )
-        .into()
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [1..=0x7f, 0, 1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0, 1..=0x7f, 0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)),
-    }
 }
 
 /// Merges profiles from files. Folded stacks say nothing of their event, so they stay one of their own.

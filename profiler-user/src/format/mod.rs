@@ -1,5 +1,6 @@
 //! File formats, one module each: a [`Profile`] comes in and bytes go out, or the reverse.
 
+pub mod allowance;
 pub mod diff;
 pub mod folded;
 pub mod html;

@@ -23,7 +23,7 @@ pub use selection::{Moment, Selection, parse_range};
 pub use timeline::Timeline;
 
 use crate::pipeline::Viewer;
-use crate::problem::{causes, problem, usage};
+use crate::problem::{causes, usage};
 use crate::profile::{Extent, Filter, Profile, Span};
 use crate::store::{BlockRow, Part, Reader, Resolution, is_damage};
 
@@ -73,13 +73,7 @@ impl History {
         };
         let (mut windows, mut warnings, mut deadline) = (Vec::new(), Vec::new(), None);
         let (blocks, reader) = match self {
-            Self::Folder(folder) => stored(folder).map_err(|error| match is_damage(&error) {
-                true => problem(
-                    format!("cannot read history in {}: the store is damaged", folder.display()),
-                    "start the agent, which sets it aside and begins a new one",
-                ),
-                false => error,
-            })?,
+            Self::Folder(folder) => stored(folder)?,
             Self::Files(_) => return Err(usage("files have no timeline", "ask an agent for one")),
             Self::Agent { archive, viewer } => {
                 deadline = Some(Instant::now() + MAX_AGENT_QUERY_TIME);
@@ -137,6 +131,12 @@ impl History {
             after_each(into, span, span.length_ns());
         }
         sources.warnings.truncate(8);
+        if let Some(reader) = &sources.reader {
+            sources.warnings.splice(..0, reader.losses());
+            if let (Self::Agent { archive, .. }, true) = (self, reader.has_met_damage()) {
+                archive.report_damage();
+            }
+        }
         Ok(())
     }
 

@@ -10,6 +10,10 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::problem::{in_words, problem};
 
+fn read(path: &Path) -> Result<String, pem::Error> {
+    Ok(crate::text::decode(&std::fs::read(path).map_err(pem::Error::Io)?).into())
+}
+
 pub fn load(certificate: &Path, key: &Path) -> Result<TlsAcceptor> {
     let unreadable = |path: &Path, what: &str, error| {
         let cause = match error {
@@ -21,13 +25,15 @@ pub fn load(certificate: &Path, key: &Path) -> Result<TlsAcceptor> {
             "give --tls-cert the certificate chain and --tls-key its private key, both as PEM",
         )
     };
-    let chain =
-        CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let chain = read(certificate).and_then(|text| {
+        CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>()
+    });
     let chain = chain
         .and_then(|chain| if chain.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(chain) });
     let chain = chain.map_err(|error| unreadable(certificate, "certificate", error))?;
-    let private_key =
-        PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable(key, "private key", error))?;
+    let private_key = read(key)
+        .and_then(|text| PrivateKeyDer::from_pem_slice(text.as_bytes()))
+        .map_err(|error| unreadable(key, "private key", error))?;
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let config = rustls::ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?

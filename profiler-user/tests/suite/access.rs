@@ -202,6 +202,8 @@ pub fn certificate(files: &Scratch, name: &str) -> [String; 2] {
 fn tls_serves_those_who_trust_the_certificate() {
     let (chain, files) = (start_chain("chain"), Scratch::new());
     let ([ours, key], [another, _]) = (certificate(&files, "ours"), certificate(&files, "another"));
+    // As a Windows editor saves it.
+    files.write("ours.crt", format!("\u{feff}{}", files.read("ours.crt").replace('\n', "\r\n")));
     let options = ["--tls-cert", &ours, "--tls-key", &key, "-F", "499", "-p", &chain.pid()];
     let agent = Process::spawn(&mut agent_command(pilotlight(), &files.path("data"), &options));
     let address = agent.await_output("stderr", "listening on https://");

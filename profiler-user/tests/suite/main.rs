@@ -42,6 +42,7 @@ mod recovery;
 mod registers;
 mod runtimes;
 mod service;
+mod small_and_huge;
 mod stacks;
 mod sudo;
 mod support;

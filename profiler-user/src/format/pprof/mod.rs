@@ -1,5 +1,6 @@
 //! pprof, the format of Go's profiler and of most back ends.
 
+mod census;
 mod proto;
 mod read;
 mod write;

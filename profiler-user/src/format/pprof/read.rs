@@ -7,16 +7,18 @@ use foldhash::HashMap;
 use prost::Message;
 use prost::encoding::{DecodeContext, WireType, decode_key, skip_field};
 
-use super::{EVENT_COMMENT, LOST_COMMENT, PSEUDO_FILES, TIME_COMMENT, WORK_COMMENT, proto};
+use super::{EVENT_COMMENT, LOST_COMMENT, PSEUDO_FILES, TIME_COMMENT, WORK_COMMENT, census, proto};
+use crate::format::allowance::Allowance;
 use crate::problem::problem;
 use crate::profile::{
     Event, Extent, Frame, FrameId, FrameKind, Measure, Module, Profile, SampleKey, Span, Unit,
     Value,
 };
 
-/// A few bytes can stand for a large record, so their number and the frames are bounded too.
 const MAX_RECORDS: usize = 8 << 20;
-const MAX_FRAMES: usize = 256 << 20;
+const MAX_STRING_BYTES: usize = 8 * crate::text::MAX_NAME_BYTES;
+/// A sample's entry in the profile, for each event.
+const SAMPLE_BYTES: usize = 64;
 const MAX_SAMPLE_TYPES: usize = 64;
 const STRING_TABLE: u32 = 6;
 
@@ -81,13 +83,14 @@ struct Source {
     message: proto::Profile,
 }
 
-pub fn read(bytes: &[u8]) -> Result<Profile> {
+pub fn read(bytes: &[u8], mut allowance: Allowance) -> Result<Profile> {
     if count_records(bytes).is_none_or(|records| records > MAX_RECORDS) {
         return Err(problem(
             "it holds more than the limit of 8 million records",
             "split it, or record a shorter time",
         ));
     }
+    census::charge(bytes, &mut allowance)?;
     let source = Source { message: proto::Profile::decode(bytes).map_err(damaged)? };
     let message = &source.message;
     let mut profile = Profile::default();
@@ -107,29 +110,29 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
         .into_iter()
         .map(|columns| (profile.intern_event(&columns.event), columns))
         .collect();
-    let locations = source.locations(&mut profile)?;
+    let locations = source.locations(&mut profile, &mut allowance)?;
 
-    let (mut frames, mut total_frames) = (Vec::new(), 0);
+    let mut frames = Vec::new();
     for (number, sample) in message.sample.iter().enumerate() {
+        allowance.spend(SAMPLE_BYTES * events.len())?;
         frames.clear();
         for id in sample.location_id.iter().rev() {
-            frames.extend(locations.get(id).ok_or_else(|| {
+            let location = locations.get(id).ok_or_else(|| {
                 damaged(format_args!("sample {number} names location {id}, which is missing"))
-            })?);
-            if total_frames + frames.len() > MAX_FRAMES {
-                return Err(crate::format::input::too_large());
+            })?;
+            for &frame in location {
+                allowance.spend_on_frame(profile.string(profile.frame(frame).name))?;
+                frames.push(frame);
             }
         }
-        total_frames += frames.len();
         let label = |label: &proto::Label| {
-            Ok((
-                source.string(label.key)?,
-                if label.text == 0 {
-                    label.number.to_string().into()
-                } else {
-                    source.string(label.text)?
-                },
-            ))
+            let value = match label.text {
+                0 => label.number.to_string().into(),
+                index => source.string(index)?,
+            };
+            let pair = (source.string(label.key)?, value);
+            allowance.spend(size_of_val(&pair) + pair.0.len() + pair.1.len())?;
+            Ok(pair)
         };
         let labels = sample
             .label
@@ -168,9 +171,12 @@ impl Source {
     fn string(&self, index: i64) -> Result<Cow<'_, str>> {
         let bytes =
             usize::try_from(index).ok().and_then(|index| self.message.string_table.get(index));
-        Ok(String::from_utf8_lossy(
-            bytes.ok_or_else(|| damaged(format_args!("string {index} is missing")))?,
-        ))
+        let bytes = bytes.ok_or_else(|| damaged(format_args!("string {index} is missing")))?;
+        if bytes.len() <= MAX_STRING_BYTES {
+            return Ok(String::from_utf8_lossy(bytes));
+        }
+        // Cut first, as one string can be named any number of times.
+        Ok(format!("{}…", String::from_utf8_lossy(&bytes[..MAX_STRING_BYTES])).into())
     }
 
     fn comments(&self) -> impl Iterator<Item = Cow<'_, str>> {
@@ -279,7 +285,11 @@ impl Source {
     }
 
     /// Each location's frames, outermost first.
-    fn locations(&self, profile: &mut Profile) -> Result<HashMap<u64, Vec<FrameId>>> {
+    fn locations(
+        &self,
+        profile: &mut Profile,
+        allowance: &mut Allowance,
+    ) -> Result<HashMap<u64, Vec<FrameId>>> {
         let mappings: HashMap<_, _> =
             self.message.mapping.iter().map(|mapping| (mapping.id, mapping)).collect();
         let functions: HashMap<_, _> =
@@ -288,10 +298,7 @@ impl Source {
         let mut intern = |profile: &mut Profile, index: i64| -> Result<_> {
             Ok(match strings.get(&index) {
                 Some(&known) => known,
-                None => *strings.entry(index).or_insert(profile.intern(&crate::text::shortened(
-                    &self.string(index)?,
-                    8 * crate::text::MAX_NAME_BYTES,
-                ))),
+                None => *strings.entry(index).or_insert(profile.intern(&self.string(index)?)),
             })
         };
         let mut locations = HashMap::default();
@@ -303,6 +310,7 @@ impl Source {
                 path: intern(profile, mapping.filename)?,
                 build_id: intern(profile, mapping.build_id)?,
             };
+            allowance.spend(profile.string(module.path).len())?;
             let pseudo_kind = PSEUDO_FILES
                 .iter()
                 .find(|(_, file)| profile.string(module.path).starts_with(file))
@@ -329,6 +337,7 @@ impl Source {
                     profile,
                     if function.name != 0 { function.name } else { function.system_name },
                 )?;
+                allowance.spend_on_frame(profile.string(name))?;
                 let kind = if frames.is_empty() {
                     pseudo_kind.unwrap_or(FrameKind::of_plain_name(profile.string(name)))
                 } else {
@@ -383,7 +392,7 @@ mod tests {
 
         #[test]
         fn our_pprof_reads_back_the_same(original in profile()) {
-            prop_assert_eq!(contents(&read(&encode(&original, &View::default())).unwrap()), contents(&original));
+            prop_assert_eq!(contents(&read(&encode(&original, &View::default()), Allowance::for_file(0)).unwrap()), contents(&original));
         }
 
         #[test]
