@@ -210,7 +210,7 @@ impl Capture {
         if let Some(event) = capture.settings.off_cpu_event().filter(|_| !capture.settings.has_gate)
         {
             capture.own_records =
-                sleepers::samples(&capture.already_running, event, &capture.programs.waiting()?);
+                sleepers::samples(&capture.already_running, event, capture.programs.waiting()?);
             capture.counts.taken_otherwise.add(capture.own_records.len() as u64);
         }
         Ok(capture)

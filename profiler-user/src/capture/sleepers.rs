@@ -2,12 +2,14 @@
 //! thread's stack holds still, so it can be read from here.
 
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use pilotlight_ebpf::config::OffCpuConfig;
 use pilotlight_ebpf::record::PAGE_BYTES;
 
 use super::Marks;
 use crate::address::ChainEntry;
+use crate::binary::{Obstacle, within_deadline};
 use crate::process::procfs;
 use crate::raw::{Body, Ending, Pid, Record, Sample, Subject, TaskName};
 
@@ -15,16 +17,23 @@ const MAX_THREADS: usize = 2048;
 const MAX_PAGES: u64 = 16;
 
 /// A sample for each sleeping thread of `pids`. `waiting` makes BPF report when each one wakes.
-pub fn samples(pids: &[Pid], event: u8, waiting: &Marks) -> Vec<Record> {
-    let threads = pids.iter().flat_map(|&pid| {
-        procfs::numbered_entries(format!("/proc/{pid}/task")).map(move |tid| (pid, tid))
-    });
-    let sample = |(pid, tid)| {
-        let time_ns = crate::clock::monotonic_ns();
-        waiting.mark(tid);
-        Some(Record { time_ns, body: Body::Sample(Box::new(read(pid, tid, event)?)) })
-    };
-    threads.filter_map(sample).take(MAX_THREADS).collect()
+pub fn samples(pids: &[Pid], event: u8, waiting: Marks) -> Vec<Record> {
+    let (mut records, waiting) = (Vec::new(), Arc::new(waiting));
+    for &pid in pids {
+        let (waiting, room) = (waiting.clone(), MAX_THREADS - records.len());
+        let sample = move |tid| {
+            let time_ns = crate::clock::monotonic_ns();
+            waiting.mark(tid);
+            Some(Record { time_ns, body: Body::Sample(Box::new(read(pid, tid, event)?)) })
+        };
+        // A process can hold up a read of its stack.
+        let of_process = within_deadline(Obstacle::Process(pid), move || {
+            let threads = procfs::numbered_entries(format!("/proc/{pid}/task"));
+            Some(Vec::from_iter(threads.filter_map(sample).take(room)))
+        });
+        records.extend(of_process.into_iter().flatten());
+    }
+    records
 }
 
 fn read(pid: Pid, tid: Pid, event: u8) -> Option<Sample> {

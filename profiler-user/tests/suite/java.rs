@@ -207,7 +207,8 @@ fn each_stub_has_its_own_name_and_its_callers() {
     ];
     let method = |frame: &str| frame.trim_end_matches("_[j]").to_owned();
     for jdk in &*JDKS {
-        let java = jdk.start("Intrinsics", "dontinline,example.*::*");
+        // The interpreter calls some stubs too, and builds no frame for that.
+        let java = jdk.start("Intrinsics", "dontinline,example.*::* exclude,*::power");
         let profile =
             record_while(&java, &[], |_| java.await_cpu_time(Duration::from_secs(1))).profile;
         let working = profile.only(|stack| stack.truncated || stack.has("example.Intrinsics.main"));
@@ -248,6 +249,23 @@ fn generated_classes_have_the_same_names_however_the_run_began() {
         {
             assert!(first.contains(part), "no {part} in {first}");
         }
+    }
+}
+
+#[test]
+fn inlined_method_never_gets_the_time_of_its_neighbour() {
+    for jdk in &*JDKS {
+        let options = format!("{C2} inline,*::divide inline,*::report dontinline,*::store");
+        let profile = jdk.record("Neighbours", &options, &[]).profile;
+        let truth = ["Neighbours.main", "Neighbours.work_[j]", "Neighbours.divide_[i]"];
+        profile.assert_share(90.0, |stack| {
+            above_launcher(stack)
+                .is_some_and(|frames| frames.len() > 1 && truth.starts_with(&frames))
+        });
+        // With this flag, the compiler records every instruction.
+        let options = format!("{options} -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints");
+        let profile = jdk.record("Neighbours", &options, &[]).profile;
+        profile.assert_share(80.0, |stack| above_launcher(stack).is_some_and(|it| it == truth));
     }
 }
 

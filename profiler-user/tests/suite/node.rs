@@ -240,6 +240,18 @@ mod peers {
 
     const PROJECT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../web-tests");
 
+    #[test]
+    #[ignore = "runs with --all-runtimes"]
+    fn node_24_marks_the_inlined_callers_that_maglev_does_not_record() {
+        let version = |node: &str| run(Command::new(node).arg("--version")).stdout;
+        let node = nodes().into_iter().find(|node| version(node).starts_with("v24")).unwrap();
+        let Run { settled, .. } = profile(&node, "--maglev --no-turbofan", "tiers.js", "garbage");
+        let collecting = settled.only(|stack| has_part(stack, "CollectGarbage"));
+        assert_exact("Maglev, collecting", &collecting, |stack| {
+            has_chain(stack) || stack.has("[unknown]:0")
+        });
+    }
+
     /// Percentages of the samples in tsc's own functions: as the leaf, and anywhere in the stack.
     #[derive(Default)]
     struct Shares {

@@ -35,6 +35,19 @@ fn await_recovery(agent: &Agent, is_good: impl Fn(&Stack) -> bool) {
 }
 
 #[test]
+fn interpreter_that_starts_while_the_agent_has_no_descriptors_gets_its_frames_afterwards() {
+    let chains = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/workloads/chains.py");
+    let script = format!("read line; exec /usr/bin/python3 {chains} plain {ENDLESS}");
+    let service = Process::spawn(Command::new("sh").args(["-c", &script]));
+    let agent = agent_on(&service.pid());
+    without_descriptors(&agent, || {
+        service.send_newline();
+        service.await_cpu_time(Duration::from_millis(500));
+    });
+    await_recovery(&agent, |stack| stack.reaches_libc_entry() && stack.has("burn (chains.py)"));
+}
+
+#[test]
 fn service_that_starts_while_the_agent_has_no_descriptors_is_named_afterwards() {
     let script = format!("read line; exec {} 0 {ENDLESS}", workload("chain"));
     let service = Process::spawn(Command::new("sh").args(["-c", &script]));

@@ -56,12 +56,6 @@ fn processes_that_stall_reads_of_their_memory_cost_a_service_nothing() {
 }
 
 #[test]
-fn idle_interpreter_keeps_its_frames_beside_one_that_forks_thousands() {
-    let (_, of_service) = record_beside_impostor(["idle", "2600"]);
-    of_service.assert_share(98.0, is_named);
-}
-
-#[test]
 fn fiber_is_whole_to_its_own_entry_and_walked_in_the_kernel() {
     let files = Scratch::new();
     build_in(files.folder(), "$CC $SOURCES/fibers.c -o fibers");
@@ -71,4 +65,15 @@ fn fiber_is_whole_to_its_own_entry_and_walked_in_the_kernel() {
         !stack.truncated && is_entry(&stack.user[0]) && stack.user[1..] == ["fiber", "work"]
     });
     assert!(recorded.stat("unwound_in_kernel") * 4 > recorded.stat("samples") * 3);
+}
+
+mod thorough {
+    use super::*;
+
+    #[test]
+    #[ignore = "its forks would overflow the rings of the tests beside it"]
+    fn idle_interpreter_keeps_its_frames_beside_one_that_forks_thousands() {
+        let (_, of_service) = record_beside_impostor(["idle", "2600"]);
+        of_service.assert_share(98.0, is_named);
+    }
 }

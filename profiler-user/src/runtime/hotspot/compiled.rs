@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::landmarks::{Landmarks, Surroundings};
 use super::machine_code::MachineCode;
 use super::methods::Methods;
 use super::peek::Object;
@@ -99,14 +100,11 @@ impl Compiled {
     pub fn describes_exactly(&self, address: u64, reader: Reader) -> bool {
         match self.sites.get(&ChainEntry::returning_to(address).0) {
             Some(site) => site.is_exact,
-            None => self
-                .descriptions(reader)
-                .is_some_and(|all| all.iter().any(|&(at, _)| at == address)),
+            None => self.landmarks(reader).is_some_and(|all| all.at(address).is_some()),
         }
     }
 
-    /// Leaf first. Between described addresses, they are those of the next one that the thread
-    /// would reach, and only the method's own where it would return first.
+    /// Leaf first.
     pub fn frames(
         &mut self,
         site: ChainEntry,
@@ -118,26 +116,53 @@ impl Compiled {
         if let Some(Site { frames, .. }) = self.sites.get(&site.0) {
             return Some(frames.to_vec());
         }
-        let (address, descriptions) = (site.address().0, self.descriptions(reader)?);
-        let scope_at = |address| {
-            let index = descriptions.binary_search_by_key(&address, |&(at, _)| at).ok()?;
-            Some(descriptions[index].1)
+        let landmarks = self.landmarks(reader)?;
+        let exact = if site.is_interrupted() { None } else { landmarks.at(site.address().0) };
+        let scopes = match exact {
+            Some(scope) => self.scopes(scope, reader)?,
+            None => self.undescribed(site, &landmarks, code, reader)?,
         };
-        let exact = scope_at(address).filter(|_| !site.is_interrupted());
-        // A description is of the instruction that ends at its address.
-        let ahead = || code.likely_path(address).find_map(|this| scope_at(this.next_ip()));
-        let frames = match exact.or_else(ahead) {
-            Some(scope @ 1..) => self.scope_chain(scope, methods, reader)?,
-            _ => vec![self.own_frame(methods, reader)?],
-        };
+        let mut frames = Vec::new();
+        for (index, scope) in scopes.iter().enumerate().rev() {
+            let method = self.method_of(scope, reader)?;
+            (index > 0 || method == self.method).then_some(())?;
+            let kind = if index == 0 { FrameKind::Jit } else { FrameKind::Inlined };
+            frames.push(methods.frame(method, scope.bytecode_index, kind, reader)?);
+        }
+        if frames.is_empty() {
+            frames.push(self.own_frame(methods, reader)?);
+        }
         *cache_bytes += SITE_BYTES + FRAME_BYTES * frames.len();
         self.sites
             .insert(site.0, Site { is_exact: exact.is_some(), frames: frames.as_slice().into() });
         Some(frames)
     }
 
-    /// The described addresses in order, each with the offset of its scope.
-    fn descriptions(&self, Reader { peek, offsets, .. }: Reader) -> Option<Vec<(u64, u32)>> {
+    /// Outermost first: the scopes that an instruction with no description of its own is sure to be in.
+    fn undescribed(
+        &self,
+        site: ChainEntry,
+        landmarks: &Landmarks,
+        code: &mut MachineCode,
+        reader: Reader,
+    ) -> Option<Vec<Scope>> {
+        // With `-XX:+DebugNonSafepoints`, a description covers all the code since the last.
+        if let Some(scope) = landmarks.first_after(site.instruction().0) {
+            let scopes = self.scopes(scope, reader)?;
+            if !scopes.iter().any(|scope| scope.has_values) {
+                return Some(scopes);
+            }
+        }
+        match landmarks.around(site.address().0, self.entry, code) {
+            Some(Surroundings::Loop(scope)) => self.scopes(scope, reader),
+            Some(Surroundings::Between(before, after)) => {
+                Some(Scope::shared(&self.scopes(before, reader)?, self.scopes(after, reader)?))
+            }
+            None => Some(Vec::new()),
+        }
+    }
+
+    fn landmarks(&self, Reader { peek, offsets, .. }: Reader) -> Option<Landmarks> {
         let length = self.pc_descs.end.checked_sub(self.pc_descs.start)?;
         let (table, stride) = (peek.object(self.pc_descs.start, length)?, offsets.pc_desc_bytes);
         let description = |index| {
@@ -145,32 +170,28 @@ impl Compiled {
             let scope = table.u32(index * stride + offsets.pc_desc_scope)?;
             Some((self.code_start.wrapping_add_signed(offset.into()), scope))
         };
-        (0..length.checked_div(stride)?).map(description).collect()
+        (0..length.checked_div(stride)?).map(description).collect::<Option<_>>().map(Landmarks)
     }
 
-    fn scope_chain(
-        &self,
-        mut offset: u32,
-        methods: &mut Methods,
-        reader: Reader,
-    ) -> Option<Vec<Arc<RuntimeFrame>>> {
-        let mut frames = Vec::new();
-        while frames.len() < MAX_INLINING_DEPTH {
+    /// Outermost first.
+    fn scopes(&self, mut offset: u32, reader: Reader) -> Option<Vec<Scope>> {
+        let mut scopes = Vec::new();
+        while offset != 0 {
             let at = self.scopes.start.checked_add(offset.into())?;
-            self.scopes.contains(&at).then_some(())?;
+            (self.scopes.contains(&at) && scopes.len() < MAX_INLINING_DEPTH).then_some(())?;
             let scope =
                 Scope::decode(&reader.peek.at_most(at, Scope::MAX_BYTES)?, reader.build.coding)?;
-            let index = u64::from(scope.method_number.checked_sub(1)?);
-            let slot = self.metadata.start.checked_add(8 * index)?;
-            self.metadata.contains(&slot).then_some(())?;
-            let method = reader.peek.u64(slot, 0)?;
-            let kind = if scope.caller == 0 { FrameKind::Jit } else { FrameKind::Inlined };
-            frames.push(methods.frame(method, scope.bytecode_index, kind, reader)?);
-            if scope.caller == 0 {
-                return (method == self.method).then_some(frames);
-            }
             offset = scope.caller;
+            scopes.push(scope);
         }
-        None
+        scopes.reverse();
+        Some(scopes)
+    }
+
+    fn method_of(&self, scope: &Scope, reader: Reader) -> Option<u64> {
+        let index = u64::from(scope.method_number.checked_sub(1)?);
+        let slot = self.metadata.start.checked_add(8 * index)?;
+        self.metadata.contains(&slot).then_some(())?;
+        reader.peek.u64(slot, 0)
     }
 }

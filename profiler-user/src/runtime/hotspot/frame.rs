@@ -24,11 +24,14 @@ pub struct Frame<'a> {
     pub stack: &'a StackMemory,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Caller {
     pub pc: u64,
     pub sp: u64,
     pub bp: u64,
+    /// Only a stub keeps these, for the interpreter's intrinsics, which call it with no frame.
+    pub rbx: Option<u64>,
+    pub r13: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,6 +118,7 @@ impl<'a> Frame<'a> {
             pc: self.load(shape.return_address)?,
             sp: self.address(shape.return_address.plus(8)),
             bp: shape.saved_bp.map_or(Ok(self.bp), |slot| self.load(slot))?,
+            ..Caller::default()
         })
     }
 }

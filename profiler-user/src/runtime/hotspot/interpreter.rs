@@ -10,6 +10,7 @@ use super::frame::{Caller, Frame, R13, RAX, RBX, Shape, Slot, Stuck, dwarf_numbe
 use super::machine_code::{MachineCode, is};
 use super::methods::Methods;
 use super::reader::Reader;
+use super::stub_exit;
 use crate::runtime::RuntimeFrame;
 
 const MAX_CODELETS: usize = 1024;
@@ -104,7 +105,7 @@ impl Interpreter {
             frame.map_or(Running::Unknown, Running::Method)
         };
         if let Some(entry) = self.entries.iter().find(|entry| entry.code.contains(&at)) {
-            return (name(frame.register(RBX), None, [None; 2]), entry.caller(frame));
+            return (name(frame.register(RBX), None, [None; 2]), entry.caller(frame, reader));
         }
 
         // A slot that is yet to be pushed lies under the stack pointer, and does not load.
@@ -137,13 +138,17 @@ impl Entry {
         Self { code: start..end, lift_and_link }
     }
 
-    fn caller(&self, frame: Frame) -> Result<Caller, Stuck> {
+    fn caller(&self, frame: Frame, reader: Reader) -> Result<Caller, Stuck> {
         let pc = match self.lift_and_link {
+            None => {
+                let mut code = MachineCode::new(self.code.clone(), reader.peek);
+                stub_exit::caller(frame, &mut code).map(|caller| caller.pc)
+            }
             Some((lift, link)) if lift < frame.pc && frame.pc <= link => frame.register(RAX),
             Some((_, link)) if frame.pc == link + 2 => frame.load(Slot::FromSp(8)),
             _ => frame.load(Slot::FromSp(0)),
         };
-        Ok(Caller { pc: pc?, sp: frame.register(R13)?, bp: frame.bp })
+        Ok(Caller { pc: pc?, sp: frame.register(R13)?, bp: frame.bp, ..Caller::default() })
     }
 }
 
@@ -178,6 +183,6 @@ impl Exit {
             pc if pc <= self.first_call => frame.register(self.return_address_in),
             _ => Err(Stuck::Unsure),
         };
-        Ok(Caller { pc: pc?, sp: frame.register(self.sp_in)?, bp: frame.bp })
+        Ok(Caller { pc: pc?, sp: frame.register(self.sp_in)?, bp: frame.bp, ..Caller::default() })
     }
 }

@@ -9,6 +9,7 @@ mod collections;
 mod compiled;
 mod frame;
 mod interpreter;
+mod landmarks;
 mod machine_code;
 mod methods;
 mod names;
@@ -40,7 +41,7 @@ use attempts::Attempts;
 use build::HotSpot;
 use code_cache::CodeCache;
 use collections::{Collections, Lull};
-use frame::{Frame, Stuck};
+use frame::{Frame, R13, RBX, Stuck};
 use offsets::Offsets;
 use peek::Peek;
 use reader::Reader;
@@ -152,6 +153,8 @@ impl Jvm {
                 for (register, value) in [(IP, caller.pc), (SP, caller.sp), (BP, caller.bp)] {
                     registers[usize::from(register)] = Some(value);
                 }
+                (registers[usize::from(RBX)], registers[usize::from(R13)]) =
+                    (caller.rbx, caller.r13);
                 Step::Moved
             }
             Err(Stuck::BeyondSnapshot) => Step::Unreadable,

@@ -82,17 +82,31 @@ pub struct Scope {
     /// Into the nmethod's metadata, from 1.
     pub method_number: u32,
     pub bytecode_index: u32,
+    /// It says where locals or operands are, as only a place where the JVM may stop does.
+    pub has_values: bool,
 }
 
 impl Scope {
-    pub const MAX_BYTES: u64 = 3 * MAX_NUMBER_BYTES as u64;
+    pub const MAX_BYTES: u64 = 5 * MAX_NUMBER_BYTES as u64;
 
     pub fn decode(bytes: &[u8], coding: Coding) -> Option<Self> {
         let mut stream = Stream { bytes: bytes.iter(), coding };
         let (caller, method_number) = (stream.unsigned()?, stream.unsigned()?);
         // It is stored plus one, as -1 stands for the method's entry.
         let bytecode_index = stream.unsigned()?.saturating_sub(1);
-        Some(Self { caller, method_number, bytecode_index })
+        let has_values = stream.unsigned()? != 0 || stream.unsigned()? != 0;
+        Some(Self { caller, method_number, bytecode_index, has_values })
+    }
+
+    /// Of two chains, outermost first: the activations that last from the one place to the other.
+    pub fn shared(before: &[Self], mut after: Vec<Self>) -> Vec<Self> {
+        let pairs = before.iter().zip(&after);
+        let mut pairs = pairs.take_while(|(one, other)| one.method_number == other.method_number);
+        let parting = pairs.position(|(one, other)| one.bytecode_index != other.bytecode_index);
+        // Without a step forward, a loop at any depth may lie between the two.
+        let is_forward = |&at: &usize| before[at].bytecode_index < after[at].bytecode_index;
+        after.truncate(parting.filter(is_forward).unwrap_or(0) + 1);
+        after
     }
 }
 
@@ -131,10 +145,12 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn scopes_come_back_as_written(numbers: [u32; 3], shift in 0..32u32, coding in coding()) {
+        fn scopes_come_back_as_written(numbers: [u32; 3], values: [bool; 2], shift in 0..32u32, coding in coding()) {
             let [caller, method_number, index] = numbers.map(|number| number >> shift);
-            let bytes = [caller, method_number, index].map(|number| encode(number, coding)).concat();
-            let scope = Scope { caller, method_number, bytecode_index: index.saturating_sub(1) };
+            let [locals, operands] = values.map(u32::from);
+            let bytes = [caller, method_number, index, locals, operands].map(|number| encode(number, coding)).concat();
+            let (bytecode_index, has_values) = (index.saturating_sub(1), values.contains(&true));
+            let scope = Scope { caller, method_number, bytecode_index, has_values };
             prop_assert_eq!(Scope::decode(&bytes, coding), Some(scope));
         }
 

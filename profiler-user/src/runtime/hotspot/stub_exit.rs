@@ -35,6 +35,9 @@ pub fn caller(frame: Frame, code: &mut MachineCode) -> Result<Caller, Stuck> {
             };
             address = this.next_ip();
             match this.flow_control() {
+                FlowControl::IndirectBranch if machine.popped == Some(this.op0_register()) => {
+                    return machine.caller_at(machine.get(this.op0_register())?);
+                }
                 FlowControl::Return | FlowControl::IndirectBranch => return machine.caller(),
                 FlowControl::UnconditionalBranch => address = this.near_branch_target(),
                 FlowControl::ConditionalBranch => {
@@ -59,19 +62,26 @@ struct Machine<'a> {
     registers: [Value; REGISTERS as usize],
     /// What the path has written over the sample's stack, by address.
     stores: Vec<(u64, Value)>,
+    /// The interpreter returns by a jump to what it last popped.
+    popped: Option<Register>,
 }
 
 impl<'a> Machine<'a> {
     fn at(frame: Frame<'a>) -> Self {
         let registers = std::array::from_fn(|number| frame.register(number as u8));
-        Self { frame, registers, stores: Vec::new() }
+        Self { frame, registers, stores: Vec::new(), popped: None }
     }
 
     fn caller(mut self) -> Result<Caller, Stuck> {
         let pc = self.pop()?;
+        self.caller_at(pc)
+    }
+
+    fn caller_at(&self, pc: u64) -> Result<Caller, Stuck> {
         // Compiled callers have no use for it, and an interpreted one fails its check.
         let bp = self.get(Register::RBP).unwrap_or(0);
-        Ok(Caller { pc, sp: self.get(Register::RSP)?, bp })
+        let [rbx, r13] = [Register::RBX, Register::R13].map(|register| self.get(register).ok());
+        Ok(Caller { pc, sp: self.get(Register::RSP)?, bp, rbx, r13 })
     }
 
     fn call(&mut self) {
@@ -102,6 +112,7 @@ impl<'a> Machine<'a> {
             Mnemonic::Pop if is_whole => {
                 let value = self.pop();
                 self.set(target, value);
+                self.popped = Some(target);
             }
             Mnemonic::Leave => {
                 self.set(Register::RSP, self.get(Register::RBP));
@@ -123,6 +134,7 @@ impl<'a> Machine<'a> {
     }
 
     fn set(&mut self, register: Register, value: Value) {
+        self.popped.take_if(|popped| *popped == register);
         if let Some(number) = dwarf_number(register) {
             self.registers[usize::from(number)] = value;
         }
@@ -238,10 +250,10 @@ mod tests {
 
         /// `with_code` panics at a read outside the blob.
         #[test]
-        fn any_bytes_lead_to_a_word_of_the_stack_or_nowhere(bytes: Vec<u8>) {
-            if let Some((_, sp, _)) = caller_at(&bytes, 0, 0x8800, 0x8900, &[]) {
-                prop_assert!(sp.abs_diff(0x8800) < 1 << 33, "{sp:#x}");
-            }
+        fn any_bytes_are_run_only_within_their_blob_and_never_past_a_halt(bytes: Vec<u8>) {
+            caller_at(&bytes, 0, 0x8800, 0x8900, &[]);
+            let halted = [b"\xf4", &*bytes].concat();
+            prop_assert_eq!(caller_at(&halted, 0, 0x8800, 0x8900, &[]), None);
         }
     }
 }

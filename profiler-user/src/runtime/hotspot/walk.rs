@@ -169,7 +169,7 @@ fn read_interpreter(reader: Reader) -> Option<Interpreter> {
 
 fn adapter_caller(frame: Frame, code: &mut MachineCode) -> Result<Caller, Stuck> {
     let mut caller = if frame.is_interrupted && code.has_yet_to_store_return_address(frame.pc) {
-        Caller { pc: frame.register(RAX)?, sp: frame.sp, bp: frame.bp }
+        Caller { pc: frame.register(RAX)?, sp: frame.sp, bp: frame.bp, ..Caller::default() }
     } else {
         frame.caller(Shape::FRAMELESS)?
     };

@@ -125,7 +125,17 @@ impl<'a> Code<'a> {
         None
     }
 
-    /// The same, for a call in code that has no positions.
+    /// Whether the code has inlined functions, and does not say which of them makes this call.
+    pub fn hides_inlined_callers(self) -> bool {
+        let Isolate { build: V8 { offsets, types, .. }, heap, .. } = self.isolate;
+        heap.child(self.object, offsets.code_data, &types.arrays).is_some_and(|data| {
+            heap.integer(data, offsets.data_inlined_count).is_some_and(|count| count > 0)
+                && self.table().is_some_and(|table| table.is_empty())
+                && self.calls_by_recipe(data).is_none()
+        })
+    }
+
+    /// As [`Self::optimized_calls`], for a call in code that has no positions.
     fn calls_by_recipe(self, data: u64) -> Option<Vec<Call>> {
         let Isolate { build: V8 { offsets, types, .. }, heap, .. } = self.isolate;
         let first_exit = offsets.data_exits?;

@@ -113,7 +113,11 @@ impl FrameCache {
             Some(vec![code.baseline_call(frame.shared())?])
         };
         let calls = code.optimized_calls(!entry.is_interrupted()).or_else(baseline)?;
-        let compiled = Arc::new(self.name(isolate, &calls).filter(|_| holds())?);
+        let mut compiled = self.name(isolate, &calls)?;
+        if !entry.is_interrupted() && code.hides_inlined_callers() {
+            compiled.frames.insert(0, RuntimeFrame::unknown());
+        }
+        let compiled = holds().then(|| Arc::new(compiled))?;
         self.bytes += ENTRY_BYTES + 8 * calls.len();
         self.compiled.insert(key, Some(compiled.clone()));
         Some(compiled)
