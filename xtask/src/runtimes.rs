@@ -41,7 +41,7 @@ pub fn install(is_all: bool) -> Result<Vec<String>> {
     for version in if is_all { &all[..] } else { &all[all.len() - 1..] } {
         pythons.push(python(version)?.join("bin/python3"));
     }
-    install::packages(&["libpython3-dev"])?;
+    install::packages(&["libpython3-dev", "python3-gevent"])?;
     if !succeeds(Command::new("javac").arg("-version")) {
         install::packages(&["default-jdk-headless"])?;
     }
@@ -59,6 +59,9 @@ pub fn install(is_all: bool) -> Result<Vec<String>> {
         let gos = GOS.map(|version| Ok(from_conda_forge("go-nocgo", version)?.join("bin/go")));
         variables.push(variable("SUITE_MORE_GOS", gos.into_iter().collect::<Result<_>>()?)?);
         variables.push(variable("SUITE_NODES", nodes.into_iter().collect::<Result<_>>()?)?);
+        let gevent = install::from_conda_forge("gevent-3.14", &["python=3.14", "gevent"])?;
+        let with_gevent = vec!["/usr/bin/python3".into(), gevent.join("bin/python3")];
+        variables.push(variable("SUITE_GEVENT_PYTHONS", with_gevent)?);
         variables.push(variable("SUITE_PYTHON_TOOLS", vec![python_tools()?])?);
     }
     Ok(variables)
