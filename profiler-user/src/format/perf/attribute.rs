@@ -101,6 +101,17 @@ impl Attribute {
         (self.kind, self.config) == (perf::PERF_TYPE_SOFTWARE, perf::PERF_COUNT_SW_DUMMY.into())
     }
 
+    /// What a sample weighs that does not say. Only a clock's frequency tells that.
+    pub fn fixed_period(&self) -> u64 {
+        let counter = Counter { kind: self.kind, config: self.config, ..Counter::default() };
+        match (self.is_set(flag::FREQUENCY), counter.is_clock()) {
+            (false, _) => self.period,
+            (true, true) => crate::clock::SECOND_NS / self.period.max(1),
+            (true, false) => 1,
+        }
+        .max(1)
+    }
+
     /// The event as `record` would name it, so that profiles from both can be compared.
     pub fn spec(&self) -> EventSpec {
         let counter = Counter {

@@ -74,8 +74,7 @@ pub fn parse(
     let (subject, mode) = (&mut sample.subject, Context::of_mode(misc));
     (subject.pid, subject.tid) = (task as u32, (task >> 32) as u32);
     subject.cpu = word(perf::PERF_SAMPLE_CPU)?.unwrap_or(0) as u16;
-    let fixed_period = if attribute.is_set(flag::FREQUENCY) { 1 } else { attribute.period.max(1) };
-    subject.period = word(perf::PERF_SAMPLE_PERIOD)?.unwrap_or(fixed_period);
+    subject.period = word(perf::PERF_SAMPLE_PERIOD)?.unwrap_or_else(|| attribute.fixed_period());
     subject.in_kernel = mode == Context::Kernel;
 
     skip_counts(attribute, &mut fields)?;

@@ -16,6 +16,9 @@ use table::{Function, Pair, Table};
 
 /// A profile has hundreds of functions, so the bar is well above the usual two.
 const SIGNIFICANT_SIGMAS: f64 = 3.5;
+/// A machine's speed drifts between one side's runs and the other's, which their spread does not
+/// show. So a gate takes only the part of a rise that is 95% sure.
+const SURE_SIGMAS: f64 = 1.645;
 /// A change smaller than this share of the profile fails no gate, however sure it is.
 const MATERIAL_SHARE: f64 = 0.01;
 /// The kernel's time for the same work swings with what else the host does.
@@ -117,7 +120,11 @@ impl Judge {
         let function = self.table.functions.get(name).copied().unwrap_or_default();
         (self.verdicts(function, hidden).iter())
             .filter(|verdict| verdict.is_real && verdict.after - verdict.before >= least)
-            .map(|verdict| verdict.after / verdict.before - 1.0)
+            .map(|verdict| {
+                let sigmas = verdict.sigmas.filter(|_| self.noise.has_several_runs());
+                (verdict.after / verdict.before - 1.0)
+                    * sigmas.map_or(1.0, |it| 1.0 - SURE_SIGMAS / it)
+            })
             .fold(0.0, f64::max)
     }
 }

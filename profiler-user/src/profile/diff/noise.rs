@@ -35,9 +35,13 @@ impl Noise {
         self.runs[0] + self.runs[1] - 2.0
     }
 
+    pub fn has_several_runs(&self) -> bool {
+        self.freedom() > 0.0
+    }
+
     /// False for files that have neither counts of samples nor several runs.
     pub fn is_known(&self) -> bool {
-        self.freedom() > 0.0
+        self.has_several_runs()
             || self.totals.iter().all(|total| total.samples > 0 || total.weight == 0)
     }
 
@@ -55,7 +59,7 @@ impl Noise {
         };
         let sigmas = if self.is_one_time_each {
             change / self.sampling_variance(values).sqrt()
-        } else if self.freedom() > 0.0 {
+        } else if self.has_several_runs() {
             self.by_spread(change, pair)
         } else {
             self.by_assumption(change, values)

@@ -63,7 +63,7 @@ fn repeat_labels_each_run_and_the_gate_judges_by_their_spread() {
 }
 
 #[test]
-fn same_rise_passes_where_the_runs_themselves_differ_as_much() {
+fn rise_passes_where_the_runs_themselves_differ_enough_to_explain_it() {
     let files = Scratch::new();
     let side = |name: &str, counts: [u32; 4]| {
         let write =
@@ -72,6 +72,7 @@ fn same_rise_passes_where_the_runs_themselves_differ_as_much() {
     };
     for (before, after, status) in [
         ([9900, 10_000, 10_050, 10_100], [12_900, 13_000, 13_050, 13_100], REGRESSION),
+        ([9900, 10_000, 10_050, 10_100], [11_100, 11_200, 11_250, 11_300], 0),
         ([7000, 9000, 11_000, 13_000], [9000, 12_000, 14_000, 17_000], 0),
     ] {
         let (before, after) = (side("before", before), side("after", after));
@@ -192,11 +193,14 @@ mod thorough {
             "$CC -o job-c $SOURCES/job.c; go build -o job-go $SOURCES/job.go",
         );
         let script = programs.write("job.py", source("job.py"));
-        let verdicts = [
-            judge("C", &[&programs.path("job-c")]),
-            judge("Go", &[&programs.path("job-go")]),
-            judge("Python", &[PYTHON, &script]),
-        ];
+        let [c, go] = ["job-c", "job-go"].map(|name| programs.path(name));
+        let commands = [("C", &[&*c][..]), ("Go", &[&go]), ("Python", &[PYTHON, &script])];
+        // Side by side, as on a CI machine that has other jobs.
+        let verdicts = std::thread::scope(|scope| {
+            let judges =
+                commands.map(|(language, command)| scope.spawn(move || judge(language, command)));
+            judges.map(|judge| judge.join().unwrap())
+        });
         assert_eq!(verdicts, [true; 3]);
     }
 }
