@@ -32,6 +32,7 @@ pub mod store;
 pub mod symbolize;
 pub mod text;
 pub mod top;
+pub mod trust;
 pub mod unwind;
 
 /// Property tests give the same cases on every run, unless `PROPTEST_RNG_SEED` says otherwise.

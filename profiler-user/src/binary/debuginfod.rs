@@ -126,7 +126,7 @@ impl Debuginfod {
 }
 
 fn client_for(url: &str) -> Option<ureq::Agent> {
-    let tls = TlsConfig::builder().root_certs(crate::export::trust::roots(url, None).ok()?);
+    let tls = TlsConfig::builder().root_certs(crate::trust::roots(url, None).ok()?);
     let config = ureq::Agent::config_builder()
         .tls_config(tls.build())
         .timeout_connect(Some(CONNECT_TIME))

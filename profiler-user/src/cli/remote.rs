@@ -9,11 +9,11 @@ use axum::http::HeaderValue;
 use ureq::tls::TlsConfig;
 
 use crate::clock::rfc3339;
-use crate::export::trust;
 use crate::format::input;
 use crate::history::{Answer, Selection, Timeline};
 use crate::problem::{in_words, problem};
 use crate::server::{IDENTITY_HEADER, answer_header, read_token};
+use crate::trust;
 
 const PATIENCE: Duration = Duration::from_secs(90);
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);

@@ -5,7 +5,6 @@ mod cpu_totals;
 mod metrics;
 pub mod push;
 mod ranking;
-pub mod trust;
 
 pub use cpu_totals::{CpuTotals, Watch};
 pub use metrics::{Functions, Metrics};

@@ -7,8 +7,8 @@ use ureq::tls::TlsConfig;
 
 use super::verdict::{Reply, Verdict};
 use super::{Backend, proxy};
-use crate::export::trust;
 use crate::problem::{in_words, problem};
+use crate::trust;
 
 const MAX_REPLY_BYTES: u64 = 64 << 10;
 
