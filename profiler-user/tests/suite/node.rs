@@ -245,7 +245,7 @@ mod peers {
     fn node_24_marks_the_inlined_callers_that_maglev_does_not_record() {
         let version = |node: &str| run(Command::new(node).arg("--version")).stdout;
         let node = nodes().into_iter().find(|node| version(node).starts_with("v24")).unwrap();
-        let Run { settled, .. } = profile(&node, "--maglev --no-turbofan", "tiers.js", "garbage");
+        let Run { settled, .. } = profile(&node, "--maglev --no-turbofan", "tiers.js", "litter");
         let collecting = settled.only(|stack| has_part(stack, "CollectGarbage"));
         assert_exact("Maglev, collecting", &collecting, |stack| {
             has_chain(stack) || stack.has("[unknown]:0")

@@ -21,12 +21,17 @@ const bodies = {
     for (let turn = 0; turn < 200; turn++) kept[(seed++ * 7919) % 20000] = [seed, {}]; // in inner
     return seed & 0xfffff;
   },
+  // Short enough for Maglev to inline.
+  litter: function inner(seed) {
+    kept[seed % 20000] = [seed, {}];
+    return (seed + 7919) & 0xfffff;
+  },
   library: function inner(seed) {
     return (seed + zlib.deflateSync(noise).length) & 0xfffff; // in inner
   },
 };
 const inner = bodies[mode === 'worker' ? 'arithmetic' : mode];
-const repeats = mode === 'brief' ? 20000 : 1;
+const repeats = mode === 'brief' || mode === 'litter' ? 20000 : 1;
 
 function middle(seed) {
   for (let turn = 0; turn < repeats; turn++) seed = inner(seed); // in middle
