@@ -201,14 +201,10 @@ impl History {
         if let Self::Files(files) = self {
             return Ok(files.summary(&selection.filter));
         }
-        let mut summary = Profile::default();
-        self.read(
-            &mut self.sources(selection.range, resolution)?,
-            Part::Summary,
-            &selection.filter,
-            &mut summary,
-            |_, _, _| {},
-        )?;
+        let (mut summary, mut sources) =
+            (Profile::default(), self.sources(selection.range, resolution)?);
+        self.read(&mut sources, Part::Summary, &selection.filter, &mut summary, |_, _, _| {})?;
+        summary.warnings = sources.warnings;
         Ok(summary)
     }
 

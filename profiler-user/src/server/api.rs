@@ -269,9 +269,11 @@ pub(super) async fn labels(
 ) -> Result<Response, Refusal> {
     let selection = parameters.selection("", KeptLabels::All)?;
     answer(shared, move |shared| {
-        let summary = shared.history.summary(&selection, selection.resolution(Resolution::Coarsest))?;
+        let summary =
+            shared.history.summary(&selection, selection.resolution(Resolution::Coarsest))?;
         let events: Vec<_> = summary.events().map(|(_, event)| &event.name).collect();
-        Reply::json(json!({ "labels": values_of(&summary).into_keys().collect::<Vec<_>>(), "events": events }))
+        let labels: Vec<_> = values_of(&summary).into_keys().collect();
+        Reply::json(json!({ "labels": labels, "events": events, "warnings": summary.warnings }))
     })
     .await
 }
@@ -286,13 +288,13 @@ pub(super) async fn label_values(
     answer(shared, move |shared| {
         let summary =
             shared.history.summary(&selection, selection.resolution(Resolution::Coarsest))?;
-        let values: Vec<_> = values_of(&summary)
-            .remove(&*name)
-            .into_iter()
-            .flatten()
-            .take(MAX_LABEL_VALUES)
-            .collect();
-        Reply::json(json!({ "values": values }))
+        let mut values = Vec::from_iter(values_of(&summary).remove(&*name).unwrap_or_default());
+        let mut warnings = summary.warnings.clone();
+        if values.len() > MAX_LABEL_VALUES {
+            let more = values.split_off(MAX_LABEL_VALUES).len();
+            warnings.push(format!("{more} more values are left out; narrow the selection"));
+        }
+        Reply::json(json!({ "values": values, "warnings": warnings }))
     })
     .await
 }

@@ -11,7 +11,7 @@ use crate::support::host::pilotlight;
 use crate::support::process::{Process, run};
 use crate::support::record::record;
 use crate::support::scratch::Scratch;
-use crate::support::workload::workload;
+use crate::support::workload::{start_chain, workload};
 
 const WINDOW: [&str; 4] = ["--since", "2024-03-01T00:00:00Z", "--until", "2024-03-01T00:00:10Z"];
 
@@ -112,4 +112,20 @@ fn folded_text_is_not_added_to_a_profile_that_knows_its_event() {
     let output = run(pilotlight().args(["convert", &cpu, &waits, "-o", "-"]));
     assert_eq!(output.assert_status(0).stdout, recorded.folded);
     assert!(output.stderr.contains("hold one event"), "{}", output.stderr);
+}
+
+#[test]
+fn label_values_past_the_limit_are_counted() {
+    let (data, chain) = (Scratch::new(), start_chain("chain"));
+    let lines: String = (0..10_007).map(|number| format!("s{number};main 1\n")).collect();
+    open(data.folder(), ROOMY).append(&window(MIDNIGHT, 10, &lines)).unwrap();
+    let agent = Agent::start_in(data.folder(), &["--retention", "36500d", "-p", &chain.pid()]);
+    let path = format!("/api/v1/label/comm/values?since={MIDNIGHT}&until={}", MIDNIGHT + 10);
+    let answer = agent.get(&path).json();
+    assert_eq!(answer["values"].as_array().unwrap().len(), 10_000);
+    assert!(
+        answer["warnings"][0].as_str().unwrap().starts_with("7 more"),
+        "{}",
+        answer["warnings"]
+    );
 }
