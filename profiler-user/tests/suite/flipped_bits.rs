@@ -215,11 +215,15 @@ fn drawn(count: usize, limit: usize) -> impl Iterator<Item = usize> {
     draws.filter(move |&number| seen.insert(number)).take(count)
 }
 
-#[test]
-fn none_of_500_flipped_bits_costs_more_than_its_page_or_goes_unreported() {
+fn flip_drawn_bits(count: usize) {
     let original = Original::new();
-    let results = original.flip_each(drawn(500, 8 * original.bytes.len()));
+    let results = original.flip_each(drawn(count, 8 * original.bytes.len()));
     assert!(results.contains_key(&Cost::Mended) && results.contains_key(&Cost::Lost(1)));
+}
+
+#[test]
+fn none_of_50_flipped_bits_costs_more_than_its_page_or_goes_unreported() {
+    flip_drawn_bits(50);
 }
 
 #[test]
@@ -231,6 +235,12 @@ fn cutting_the_last_4_kib_costs_no_more_than_that_page() {
 
 mod thorough {
     use super::*;
+
+    #[test]
+    #[ignore = "slow"]
+    fn none_of_500_flipped_bits_costs_more_than_its_page_or_goes_unreported() {
+        flip_drawn_bits(500);
+    }
 
     #[test]
     #[ignore = "slow"]
