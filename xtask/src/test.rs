@@ -70,7 +70,7 @@ pub fn main(arguments: &[String]) -> Result<()> {
             on_host(&["--ignored", "--test-threads=1", "::peers::"])
         })?;
         step("slow tests", || {
-            on_host(&["--ignored", "--test-threads=2", "--nocapture", "::thorough::"])
+            on_host(&["--ignored", "--test-threads=1", "--nocapture", "::thorough::"])
         })?;
     }
     step("tests in the browser", || web::test(&suite))?;
