@@ -211,7 +211,7 @@ impl Unwinding {
                     log::info!("records about processes were lost; reading /proc again");
                     self.counts.side_band_gaps.add(1);
                     self.before_exec = None;
-                    self.processes.gap_during(time_ns..self.out.complete_until_ns);
+                    self.processes.gap(time_ns..self.out.complete_until_ns);
                     self.waits.iter_mut().filter(|_| time_ns == 0).for_each(Waits::forget_all);
                 }
                 Body::Kernel(change) => self.out.items.push(Item::Kernel(change)),

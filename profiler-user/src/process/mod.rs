@@ -25,6 +25,7 @@ pub use recovery::Trust;
 pub use scope::Scope;
 
 use crate::binary::{Binaries, Binary, RecordedFiles, Whereabouts};
+use crate::budget::{LEDGER, NOBODY, Work};
 use crate::clock::{self, SECOND_NS};
 use crate::raw::{Backing, Pid, ProcessKey, Region, Sample, Subject, TaskName};
 use crate::retry::Retry;
@@ -33,6 +34,8 @@ use crate::retry::Retry;
 const MAX_PROCESSES: usize = 1 << 15;
 /// How often to look for processes whose end was never reported.
 const FULL_SWEEP_NS: u64 = 30 * SECOND_NS;
+/// A process takes a while to end after its last thread has been reported.
+const END_CHECKS: u8 = 20;
 
 /// One program run by one process.
 #[derive(Debug, Default)]
@@ -62,6 +65,8 @@ pub struct Process {
     jit_file: Option<Arc<JitFile>>,
     next_jit_search_ns: u64,
     leader_ended: bool,
+    /// How many more sweeps look for its end.
+    end_checks: u8,
     /// When the process was first seen to be gone. Its last samples may still be in a queue.
     gone_at_ns: Option<u64>,
 }
@@ -214,8 +219,10 @@ impl Processes {
     }
 
     pub fn thread_ended(&mut self, pid: Pid, tid: Pid) {
-        if let Some(process) = self.by_pid.get_mut(&pid).filter(|_| pid == tid) {
-            process.leader_ended = true;
+        if let Some(process) = self.by_pid.get_mut(&pid)
+            && (pid == tid || process.leader_ended)
+        {
+            (process.leader_ended, process.end_checks) = (true, END_CHECKS);
         }
     }
 
@@ -290,7 +297,7 @@ impl Processes {
             ..Process::default()
         };
         let Some(found) = procfs::read_process(pid, tid) else {
-            (process.leader_ended, process.is_unread) = (true, true);
+            (process.is_unread, process.end_checks) = (true, END_CHECKS);
             return process;
         };
         process.start_stack = Some(found.status.start_stack).filter(|&top| top != 0);
@@ -334,6 +341,7 @@ impl Processes {
             return recorded.sweep();
         }
         let now = clock::monotonic_ns();
+        let _bill = LEDGER.bill_if_slow(NOBODY, Work::Stacks);
         let checks_all = now >= self.next_full_sweep_ns;
         if checks_all {
             self.next_full_sweep_ns = now + FULL_SWEEP_NS;
@@ -342,10 +350,9 @@ impl Processes {
         let excess = seen.len().checked_sub(MAX_PROCESSES);
         let too_old_ns = excess.map(|excess| *seen.select_nth_unstable(excess).1);
         let forgotten = self.by_pid.extract_if(|&pid, process| {
-            if process.gone_at_ns.is_none()
-                && (process.leader_ended || checks_all)
-                && procfs::has_ended(pid)
-            {
+            let may_have_ended = process.end_checks > 0 || (checks_all && !procfs::exists(pid));
+            process.end_checks = process.end_checks.saturating_sub(1);
+            if process.gone_at_ns.is_none() && may_have_ended && procfs::has_ended(pid) {
                 process.gone_at_ns = Some(now);
             }
             process.gone_at_ns.is_some_and(|gone| gone < judged_until_ns)

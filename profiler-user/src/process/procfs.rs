@@ -63,11 +63,15 @@ pub fn started_unix_ns(pid: Pid) -> Option<i64> {
     )
 }
 
+/// Also as a zombie.
+pub fn exists(pid: Pid) -> bool {
+    rustix::process::Pid::from_raw(pid as i32)
+        .is_some_and(|pid| rustix::process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH))
+}
+
 /// A leader that ends before its other threads stays a zombie while they work.
 pub fn has_ended(pid: Pid) -> bool {
-    let exists = rustix::process::Pid::from_raw(pid as i32)
-        .is_some_and(|pid| rustix::process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH));
-    !exists || status(pid).is_some_and(|status| status.is_zombie && status.threads <= 1)
+    !exists(pid) || status(pid).is_some_and(|status| status.is_zombie && status.threads <= 1)
 }
 
 /// Through the thread `tid` if that still lives. A process can hold its mappings locked for ever.

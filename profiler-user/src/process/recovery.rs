@@ -25,14 +25,10 @@ pub enum Trust {
 }
 
 impl Processes {
-    pub fn gap(&mut self) {
-        self.gap_during(0..u64::MAX);
-    }
-
     /// Records of this stretch of time were lost, mostly because some process flooded them.
     /// Nothing is trusted until `/proc` has been read again; a settled process that it shows
     /// unchanged then loses no sample.
-    pub fn gap_during(&mut self, lost: std::ops::Range<u64>) {
+    pub fn gap(&mut self, lost: std::ops::Range<u64>) {
         let is_short =
             self.recorded.is_none() && lost.end.saturating_sub(lost.start) < SHORT_GAP_NS;
         let unsettled = self.by_pid.extract_if(|_, process| {

@@ -12,6 +12,8 @@ use crate::support::workload::{CHAIN, start_chain, workload};
 /// The default on a host with two cores.
 const CORES: f64 = 0.02;
 const HERTZ: f64 = 19.0;
+/// The agent decides once a second, and takes a few steps.
+const SETTLING: Duration = Duration::from_secs(6);
 const MIB: f64 = (1 << 20) as f64;
 
 /// A shell with a `/tmp` of its own, which runs `script` once it gets a line.
@@ -44,19 +46,17 @@ fn cpu_seconds(agent: &Agent) -> f64 {
 #[track_caller]
 fn assert_harmless(script: &str, measured: Duration) {
     let (service, pest) = (start_chain("chain"), waiting_shell(script));
-    // The budget is a rate, so these stretches are of time.
-    let settling = measured / 2;
     let pids = format!("{},{}", service.pid(), pest.pid());
     let agent = Agent::start(&["--max-cpu", "20m", "--window", "2s", "-p", &pids]);
     service.await_cpu_time(Duration::from_millis(500));
     pest.send_newline();
     pest.await_output("stdout", "ready");
-    std::thread::sleep(settling);
+    // The budget is a rate, so these stretches are of time.
+    std::thread::sleep(SETTLING);
     let (start, cpu_before) = (Instant::now(), cpu_seconds(&agent));
     std::thread::sleep(measured);
     let cpu_share = (cpu_seconds(&agent) - cpu_before) / start.elapsed().as_secs_f64() / CORES;
 
-    // Samples that stand for several periods, or are lost, make up for those that were not kept.
     drop(pest);
     service.signal(libc::SIGSTOP);
     let now = || std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
@@ -64,6 +64,7 @@ fn assert_harmless(script: &str, measured: Duration) {
     let metrics = agent.await_metrics(|metrics| {
         metrics.sum("pilotlight_last_window_timestamp_seconds", &[]) > end
     });
+    // A sample that was skipped leaves its time to the next one.
     let due = metrics.sum("pilotlight_cpu_seconds_total", &[]) * HERTZ
         + metrics.sum("pilotlight_samples_lost_total", &[]);
     let profile = agent.await_profile(|_| true).only(|stack| stack.process == "chain");
@@ -83,7 +84,7 @@ fn sparse_perf_map_and_mapping_storm_cost_a_service_nothing() {
 /// Each process is named from its own map, within that much memory.
 fn assert_large_maps_fit(processes: usize, max_mib: f64) {
     let pests = waiting_shell(&format!(
-        "for one in $(seq {processes}); do ./pest large >> log & done
+        "for one in $(seq {processes}); do nice ./pest large >> log & done
          until [ $(wc -l < log) = {processes} ]; do sleep 0.1; done; echo ready; wait"
     ));
     pests.send_newline();
