@@ -180,7 +180,7 @@ fn stripped_library_is_named_and_whole_under_the_c_that_calls_it() {
 #[test]
 fn frame_pointer_chain_that_skips_a_caller_is_marked() {
     let files = Scratch::new();
-    build(&files, "go", "-o app");
+    build(&files, "/usr/bin/go", "-o app");
     let profile = record_shapes(&files, &[INLINING, OTHERS[2]], &["--unwind", "fp"]);
     let in_leaf = profile.only(|stack| stack.ends_with(&["main.leaf"]));
     in_leaf.assert_share(100.0, |stack| stack.truncated && !stack.has("main.inlining"));
