@@ -33,17 +33,24 @@ pub fn find_thread(scratch: &mut Scratch) -> bool {
 #[unsafe(no_mangle)]
 extern "C" fn find_go_thread(area: u32, register: u64) -> i32 {
     let mut slot = Task::current().thread_pointer().wrapping_add_signed(GO_TLS_SLOT);
-    if read_go_thread(area, read_word(slot)) != 0 || read_go_thread(area, register) != 0 {
+    if try_go_slot(area, slot) != 0 || read_go_thread(area, register) != 0 {
         return 1;
     }
     for _ in turns(THREAD_LOCAL_WORDS) {
         slot = slot.wrapping_add_signed(8 * GO_TLS_SLOT.signum());
-        let word = read_word(slot);
-        if word != 0 && word.is_multiple_of(8) && read_go_thread(area, word) != 0 {
+        if try_go_slot(area, slot) != 0 {
             return 1;
         }
     }
     0
+}
+
+/// Within the loop, older verifiers would follow each branch of this in each turn.
+#[inline(never)]
+#[unsafe(no_mangle)]
+extern "C" fn try_go_slot(area: u32, slot: u64) -> i32 {
+    let word = read_word(slot);
+    (word != 0 && word.is_multiple_of(8) && read_go_thread(area, word) != 0).into()
 }
 
 /// `any_g` may be any number: it counts only if what it leads to points back as Go's structures do.

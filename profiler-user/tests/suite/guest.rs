@@ -133,7 +133,7 @@ fn program_on_an_overlay_that_renumbers_inodes_is_named() {
              {change}",
             layers.folder()
         ));
-        let profile = record(&["--", &layers.path("root/chain"), "1000"]).profile;
+        let profile = record(&["--", &layers.path("root/chain"), "1500"]).profile;
         shell(&format!("umount {}", layers.path("root")));
         println!(
             "xino={xino}, {change}: {} of {} exact",
