@@ -1,4 +1,4 @@
-"""job.py PARSE OTHERS: a fixed amount of work, in hundredths of the usual for parse and the rest."""
+"""job.py PARSE OTHERS: fixed work, in hundredths of the usual for parse and for the rest."""
 
 import json
 import sys
