@@ -65,6 +65,8 @@ pub fn main(arguments: &[String]) -> Result<()> {
         command.current_dir(cargo::workspace()).run()
     };
     step("tests on this host", || on_host(&["--test-threads=3"]))?;
+    step("tests in the browser", || web::test(&suite))?;
+    step("tests in the guest", || vm::test(&suite))?;
     if is_all {
         step("runtimes against their own profilers", || {
             on_host(&["--ignored", "--test-threads=1", "::peers::"])
@@ -73,8 +75,7 @@ pub fn main(arguments: &[String]) -> Result<()> {
             on_host(&["--ignored", "--test-threads=1", "--nocapture", "::thorough::"])
         })?;
     }
-    step("tests in the browser", || web::test(&suite))?;
-    step("tests in the guest", || vm::test(&suite))
+    Ok(())
 }
 
 /// Returns the variables with which the tests find them.

@@ -121,9 +121,11 @@ fn assert_only_the_target_traps() {
     assert_700_and_300(&recording.finish(0).profile);
 
     // Three generations, each of which goes on after its children have ended.
-    let script = format!(
-        "echo started; read line; sh -c '{calls} family; {calls} family; :'; exec {calls} family"
-    );
+    // Before Linux 6.12 a descendant is safe only once it has an event of its own.
+    let pause = if crate::support::host::is_kernel_at_least([6, 12]) { ":" } else { "sleep 1" };
+    let family = format!("({pause}; exec {calls} family)");
+    let script =
+        format!("echo started; read line; sh -c '{family}; {family}; :'; exec {calls} family");
     let recording = Recording::start(&["-e", &uprobe, "--", "sh", "-c", &script]);
     recording.process.await_output("stdout", "started");
     assert!(!has_breakpoint(&bystander));

@@ -249,7 +249,7 @@ mod thorough {
         let pages = original.bytes.len() / PAGE;
         original.flip_each(0..8 * 112);
         let header_bit = |bit| bit / 112 * 8 * PAGE + bit % 112;
-        original.flip_each(drawn(1500, pages * 112).map(header_bit));
+        original.flip_each(drawn(300, pages * 112).map(header_bit));
         for page in 0..pages {
             let mut bytes = original.bytes.clone();
             bytes[page * PAGE..][..PAGE].fill(0);

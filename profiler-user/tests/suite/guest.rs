@@ -32,13 +32,13 @@ fn load_file_system(name: &str) {
 }
 
 /// A kernel setting, changed until this is dropped.
-struct Setting {
+pub struct Setting {
     path: &'static str,
     before: String,
 }
 
 impl Setting {
-    fn change(path: &'static str, value: &str) -> Self {
+    pub fn change(path: &'static str, value: &str) -> Self {
         require_guest();
         let before = fs::read_to_string(path).unwrap();
         fs::write(path, value).unwrap();
@@ -70,7 +70,9 @@ fn all_takes_in_processes_old_and_new_and_no_idle_cpu() {
     for name in ["chain", "chain-static"] {
         profile.only(|stack| stack.process == name).assert_true_stack(CHAIN);
     }
-    assert_eq!(profile.count(|stack| stack.process.starts_with("swapper")), 0, "{profile}");
+    let works = |stack: &Stack| stack.kernel.iter().any(|frame| frame.contains("softirq"));
+    let idling = profile.count(|stack| stack.process.starts_with("swapper") && !works(stack));
+    assert_eq!(idling, 0, "{profile}");
 }
 
 #[test]

@@ -7,6 +7,8 @@
 
 #include "workload.h"
 
+static char message[60000];
+
 int main(void) {
     cpu_set_t first = {0};
     CPU_SET(0, &first);
@@ -18,5 +20,5 @@ int main(void) {
     getsockname(sink, (void *)&own, &size);
     SAY("ready");
     for (;;)
-        sendto(sink, "x", 1, 0, (void *)&own, size);
+        sendto(sink, message, sizeof message, 0, (void *)&own, size);
 }

@@ -83,22 +83,21 @@ mod thorough {
 
 mod guest {
     use super::*;
-    use crate::guest::require_guest;
+    use crate::guest::{Setting, require_guest};
 
     #[test]
     #[ignore = "runs in the guest"]
     fn softirq_on_an_idle_cpu_is_sampled_and_idling_is_not() {
-        const STEERING: &str = "/sys/class/net/lo/queues/rx-0/rps_cpus";
         require_guest();
-        // The second CPU then receives all that the first sends.
-        std::fs::write(STEERING, "2").unwrap();
-        let sender = start("datagrams", &[]);
-        let profile = record(&["-a", "-F", "199", "-d", "4s"]).profile;
-        drop(sender);
-        std::fs::write(STEERING, "0").unwrap();
+        // The second CPU then receives all that the first sends, and has fragments to join.
+        let _steering = Setting::change("/sys/class/net/lo/queues/rx-0/rps_cpus", "2");
+        let _small_packets = Setting::change("/sys/class/net/lo/mtu", "1280");
+        let _sender = start("datagrams", &[]);
+        let profile = record(&["-a", "-F", "499", "-d", "4s"]).profile;
         let idle = profile.only(|stack| stack.process.starts_with("swapper"));
-        let under = |name: &str| idle.count(|stack| stack.kernel.iter().any(|frame| frame == name));
-        assert!(under("net_rx_action") >= 10, "{idle}");
-        assert!(2 * under("__do_softirq").max(under("handle_softirqs")) > idle.total(), "{idle}");
+        assert!(idle.total() >= 10, "{profile}");
+        idle.assert_share(100.0, |stack| {
+            stack.kernel.iter().any(|frame| frame.contains("softirq"))
+        });
     }
 }

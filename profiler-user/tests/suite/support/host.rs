@@ -57,9 +57,13 @@ pub fn forget_sudo(command: &mut Command) -> &mut Command {
 
 /// Older kernels lack `bpf_loop`, and send every stack to user space.
 pub fn kernel_can_walk() -> bool {
+    is_kernel_at_least([5, 17])
+}
+
+pub fn is_kernel_at_least(least: [u32; 2]) -> bool {
     let release = sysctl("kernel/osrelease");
     let version: Vec<u32> = release.split('.').take(2).map(|part| part.parse().unwrap()).collect();
-    version.as_slice() >= [5, 17].as_slice()
+    version.as_slice() >= least.as_slice()
 }
 
 pub fn sysctl(name: &str) -> String {
