@@ -19,8 +19,13 @@ pub fn damage(what: impl Into<String>) -> anyhow::Error {
     Damage(what.into()).into()
 }
 
+/// `cause` keeps its advice.
+pub fn damage_from(cause: anyhow::Error, what: String) -> anyhow::Error {
+    cause.context(Damage(what))
+}
+
 pub fn is_damage(error: &anyhow::Error) -> bool {
-    error.chain().any(|cause| cause.is::<Damage>() || cause.downcast_ref().is_some_and(is_unsound))
+    error.is::<Damage>() || error.chain().any(|cause| cause.downcast_ref().is_some_and(is_unsound))
 }
 
 /// Our statements are valid and keep the constraints, so these come only from changed bytes.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use rusqlite::Connection;
 
-use super::damage::{damage, is_damage};
+use super::damage::{damage_from, is_damage};
 use super::encoded::Part;
 use super::entry::{Entry, Gap};
 use super::plan::{BlockRow, Plan, Resolution};
@@ -94,10 +94,9 @@ impl Reader {
     }
 
     fn wholly_damaged(&self) -> anyhow::Error {
-        damage("no block can be read").context(problem(
-            format!("the history in {} is damaged", self.folder.display()),
-            "start the agent, which sets it aside and begins a new one",
-        ))
+        let advice = "start the agent, which sets it aside and begins a new one";
+        let what = format!("the history in {} is damaged", self.folder.display());
+        damage_from(problem("no block can be read", advice), what)
     }
 
     /// Returns false if the block has been evicted since it was chosen.
