@@ -56,6 +56,14 @@ pub struct Keeper {
     lock: File,
 }
 
+impl Drop for Keeper {
+    /// Closing would leave the lock with any child that has been forked and has yet to `exec`.
+    fn drop(&mut self) {
+        self.opened = None;
+        let _ = self.lock.unlock();
+    }
+}
+
 impl Keeper {
     pub fn lock(folder: &Path, max_bytes: u64) -> Result<Self> {
         Ok(Self {

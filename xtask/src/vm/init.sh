@@ -37,6 +37,7 @@ stty raw -echo <&3
 stty raw -echo <&4
 
 cd /tmp || exit
+echo '<3>the job begins' >/dev/kmsg
 # Through a pipe, so that the job sees no terminal and draws no progress lines.
 {
     sh /job </dev/null 2>&1 3>&- 4>&-

@@ -22,6 +22,9 @@ const ARM64: (&str, &str, &str) = (
     "-machine virt -cpu max,pauth-impdef=on,sve=off,sme=off -device pci-serial-2x,chardev1=job,chardev2=status",
 );
 const KERNEL_FAULTS: [&str; 3] = ["BUG:", "WARNING: CPU", "Kernel panic"];
+/// What init.sh says on the console before the job starts.
+const JOB_BEGINS: &str = "the job begins";
+const MAX_BOOTS: usize = 3;
 /// Those beyond `--cpus` start offline, for tests to bring up.
 const LEAST_CPUS: u32 = 4;
 /// What `timeout` exits with when the time has passed.
@@ -30,6 +33,27 @@ const TIMED_OUT: i32 = 124;
 /// Passes on the job's output as it comes, and returns its exit status.
 pub fn boot(kernel: &Path, image: &Initramfs, options: &Options, folder: &Path) -> Result<u8> {
     image.write(&mut File::create(folder.join("initramfs"))?)?;
+    for _ in 1..MAX_BOOTS {
+        // An emulated CPU can run stale code that another has just patched, as a kernel does much
+        // of while it boots. Nothing of ours has run by then.
+        match boot_once(kernel, options, folder) {
+            Err(error) if error.is::<FaultAtBoot>() => eprintln!("warning: {error}; booting again"),
+            result => return result,
+        }
+    }
+    boot_once(kernel, options, folder)
+}
+
+#[derive(Debug)]
+struct FaultAtBoot;
+
+impl std::fmt::Display for FaultAtBoot {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("the guest's kernel faulted before the job began")
+    }
+}
+
+fn boot_once(kernel: &Path, options: &Options, folder: &Path) -> Result<u8> {
     let cpus = options.cpus.max(LEAST_CPUS);
     let (emulator, console, machine) =
         if kernel::is_arm64(&options.kernel) { ARM64 } else { X86_64 };
@@ -54,6 +78,9 @@ pub fn boot(kernel: &Path, image: &Initramfs, options: &Options, folder: &Path) 
     let console = read("console");
     let problem = match read("status").trim().parse() {
         _ if KERNEL_FAULTS.iter().any(|fault| console.contains(fault)) => {
+            if !console.contains(JOB_BEGINS) {
+                return Err(anyhow::Error::msg(console).context(FaultAtBoot));
+            }
             "the guest's kernel reported a fault".to_owned()
         }
         Ok(status) => return Ok(status),
