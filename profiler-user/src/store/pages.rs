@@ -1,5 +1,5 @@
 //! The rows of an SQLite file, found leaf by leaf. Neither the header, the schema nor an interior
-//! page is read, so damage to one page hides only the rows that it holds.
+//! page is needed, so damage to one page hides only the rows that it holds.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -16,6 +16,8 @@ const LEAF_HEADER_BYTES: usize = 8;
 /// From page 2 on, one page in so many says what the pages after it are for, in 5 bytes each.
 const POINTER_MAP_STEP: u32 = PAGE_BYTES as u32 / 5 + 1;
 const FREE_PAGE: [u8; 5] = [2, 0, 0, 0, 0];
+/// In the file's header.
+const FIRST_TRUNK_AT: usize = 32;
 /// How much of a row its leaf holds, by the file format's rules.
 const MAX_LOCAL_BYTES: usize = PAGE_BYTES - 35;
 const MIN_LOCAL_BYTES: usize = (PAGE_BYTES - 12) * 32 / 255 - 23;
@@ -67,20 +69,39 @@ impl Pages {
         })
     }
 
-    /// Free pages still hold the rows that were deleted.
-    fn is_free_or_map(&self, number: u32) -> bool {
+    /// Free pages still hold the rows that were deleted. The free list stands in for a wiped map.
+    fn is_free_or_map(&self, number: u32, free_list: &BTreeSet<u32>) -> bool {
         let position = (number - 2) % POINTER_MAP_STEP;
-        position == 0
-            || self.page(number - position)[5 * (position as usize - 1)..].starts_with(&FREE_PAGE)
+        if position == 0 {
+            return true;
+        }
+        let entry = &self.page(number - position)[5 * (position as usize - 1)..][..5];
+        entry == FREE_PAGE || entry == [0; 5] && free_list.contains(&number)
+    }
+
+    /// Each trunk page has the next trunk, a count, and that many free pages.
+    fn free_list(&self) -> BTreeSet<u32> {
+        let (mut free, mut next) = (BTreeSet::new(), word_at(&self.page(1), FIRST_TRUNK_AT));
+        while let Some(number) = next.filter(|number| (2..=self.count).contains(number))
+            && free.insert(number)
+        {
+            let trunk = self.page(number);
+            let leaves = (0..word_at(&trunk, 4).unwrap_or(0) as usize)
+                .map_while(|index| word_at(&trunk, 8 + 4 * index));
+            free.extend(leaves.filter(|&leaf| leaf <= self.count));
+            next = word_at(&trunk, 0);
+        }
+        free
     }
 
     /// Visits the ID and values of each row, of whatever table.
     pub fn each_row(&self, mut visit: impl FnMut(i64, &[Value], Place)) {
         let only_in_log: BTreeSet<_> =
             self.log.page_numbers().filter(|&number| number > self.count.max(1)).collect();
+        let free_list = self.free_list();
         for number in (2..=self.count).chain(only_in_log) {
             let page = self.page(number);
-            if page[0] != TABLE_LEAF || self.is_free_or_map(number) {
+            if page[0] != TABLE_LEAF || self.is_free_or_map(number, &free_list) {
                 continue;
             }
             let cells = u16::from_be_bytes([page[3], page[4]]).into();

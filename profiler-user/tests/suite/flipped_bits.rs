@@ -244,13 +244,19 @@ mod thorough {
 
     #[test]
     #[ignore = "slow"]
-    fn no_bit_of_a_header_and_no_wiped_page_costs_more_than_its_page() {
+    fn no_bit_of_a_header_costs_more_than_its_page() {
         let original = Original::new();
         let pages = original.bytes.len() / PAGE;
         original.flip_each(0..8 * 112);
         let header_bit = |bit| bit / 112 * 8 * PAGE + bit % 112;
         original.flip_each(drawn(300, pages * 112).map(header_bit));
-        for page in 0..pages {
+    }
+
+    #[test]
+    #[ignore = "slow"]
+    fn no_wiped_page_costs_more_than_its_blocks() {
+        let original = Original::new();
+        for page in 0..original.bytes.len() / PAGE {
             let mut bytes = original.bytes.clone();
             bytes[page * PAGE..][..PAGE].fill(0);
             original.try_out(&bytes, page, &format!("page {page} wiped"));
