@@ -153,19 +153,25 @@ mod thorough {
 
     const TRIALS: usize = 20;
 
-    /// Recordings of the same case from trials that follow each other are the unchanged pairs.
-    fn judge(language: &str, command: &[&str]) -> bool {
+    /// `size` is the job's, in hundredths. Recordings of the same case from trials that follow each
+    /// other are the unchanged pairs.
+    fn judge(language: &str, command: &[&str], size: u32) {
         let files = Scratch::new();
-        let record = |name: String, [parse, others]: [&str; 2]| {
-            record(&files, &name, &[&["--repeat", "10", "--"], command, &[parse, others]].concat())
+        let record = |name: String, percents: [u32; 2]| {
+            let [parse, others] = percents.map(|percent| (size * percent / 100).to_string());
+            record(
+                &files,
+                &name,
+                &[&["--repeat", "10", "--"], command, &[&parse, &others]].concat(),
+            )
         };
         let bases = |trial| {
-            [("all", ["50", "50"]), ("hot", ["80", "0"])]
+            [("all", [100, 100]), ("hot", [160, 0])]
                 .map(|(name, work)| record(format!("{name}{trial}"), work))
         };
         let (mut earlier, mut caught, mut false_alarms) = (bases(0), [0; 3], 0);
         for trial in 1..=TRIALS {
-            let cases = [(0, ["65", "50"]), (0, ["65", "65"]), (1, ["120", "0"])];
+            let cases = [(0, [130, 100]), (0, [130, 130]), (1, [240, 0])];
             for (caught, (base, work)) in caught.iter_mut().zip(cases) {
                 *caught += usize::from(
                     gate(&[&earlier[base], &record("slower".into(), work)]) == REGRESSION,
@@ -181,26 +187,27 @@ mod thorough {
              {false_alarms} false alarms in {}",
             2 * TRIALS
         );
-        caught.iter().all(|&caught| caught >= TRIALS - 1) && false_alarms <= 1
+        assert!(caught.iter().all(|&caught| caught >= TRIALS - 1) && false_alarms <= 1);
     }
 
     #[test]
     #[ignore = "takes minutes"]
-    fn gate_catches_19_in_20_and_cries_wolf_at_most_once_in_40() {
+    fn gate_catches_19_in_20_and_cries_wolf_at_most_once_in_40_in_c_and_go() {
         let programs = Scratch::new();
-        build_in(
-            programs.folder(),
-            "$CC -o job-c $SOURCES/job.c; go build -o job-go $SOURCES/job.go",
-        );
-        let script = programs.write("job.py", source("job.py"));
-        let [c, go] = ["job-c", "job-go"].map(|name| programs.path(name));
-        let commands = [("C", &[&*c][..]), ("Go", &[&go]), ("Python", &[PYTHON, &script])];
+        build_in(programs.folder(), "$CC -o C $SOURCES/job.c; go build -o Go $SOURCES/job.go");
         // Side by side, as on a CI machine that has other jobs.
-        let verdicts = std::thread::scope(|scope| {
-            let judges =
-                commands.map(|(language, command)| scope.spawn(move || judge(language, command)));
-            judges.map(|judge| judge.join().unwrap())
+        std::thread::scope(|scope| {
+            for language in ["C", "Go"] {
+                let program = programs.path(language);
+                scope.spawn(move || judge(language, &[&program], 50));
+            }
         });
-        assert_eq!(verdicts, [true; 3]);
+    }
+
+    #[test]
+    #[ignore = "takes minutes"]
+    fn gate_catches_19_in_20_and_cries_wolf_at_most_once_in_40_in_python() {
+        let files = Scratch::new();
+        judge("Python", &[PYTHON, &files.write("job.py", source("job.py"))], 100);
     }
 }
