@@ -23,7 +23,7 @@ fn functions_that_split_the_cpu_3_to_1_get_samples_3_to_1() {
     let ratio = heavy as f64 / light as f64;
     assert!((2.8..=3.2).contains(&ratio), "{heavy} to {light}");
     assert_total_matches_cpu_time(&recorded, HERTZ, steal);
-    assert_eq!(recorded.stat("samples"), recorded.profile.total());
+    assert_eq!(recorded.stat("samples"), recorded.samples_kept());
     assert_eq!(recorded.stat("lost"), 0);
 }
 

@@ -45,7 +45,7 @@ fn stack_beyond_1024_frames_keeps_its_leaf_end_and_is_marked() {
     let leaf_end = [vec!["descend"; 1023], vec!["bottom"]].concat();
     at_bottom.assert_share(99.9, |stack| stack.truncated && stack.user == leaf_end);
     assert!(recorded.stat("truncated_by_reason/too_deep") >= at_bottom.total() * 99 / 100);
-    assert_eq!(recorded.stat("truncated"), recorded.profile.count(|stack| stack.truncated));
+    assert_eq!(recorded.stat("truncated"), recorded.samples_truncated());
 }
 
 #[test]

@@ -94,7 +94,7 @@ fn flood_of_snapshots_meets_its_budget_and_is_counted() {
         recorded.stat("truncated_by_reason/snapshot_budget") > profile.total() / 2,
         "{profile}"
     );
-    assert_eq!(recorded.stat("truncated"), profile.count(|stack| stack.truncated));
+    assert_eq!(recorded.stat("truncated"), recorded.samples_truncated());
     assert_eq!(recorded.stat("lost"), 0);
     profile.assert_share(MOSTLY, |stack| stack.ends_with(&["bottom"]));
     assert!(
@@ -115,6 +115,6 @@ fn samples_that_overflow_the_ring_are_counted_as_lost() {
     recording.process.signal(libc::SIGCONT);
 
     let recorded = recording.finish(0);
-    let (kept, lost) = (recorded.profile.total(), recorded.stat("lost"));
+    let (kept, lost) = (recorded.samples_kept(), recorded.stat("lost"));
     assert!(lost > kept && kept + lost >= 750, "1 s gave {kept} samples and {lost} lost ones");
 }

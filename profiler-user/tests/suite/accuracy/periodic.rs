@@ -93,9 +93,13 @@ mod guest {
         let _steering = Setting::change("/sys/class/net/lo/queues/rx-0/rps_cpus", "2");
         let _small_packets = Setting::change("/sys/class/net/lo/mtu", "1280");
         let _sender = start("datagrams", &[]);
-        let profile = record(&["-a", "-F", "499", "-d", "4s"]).profile;
-        let idle = profile.only(|stack| stack.process.starts_with("swapper"));
-        assert!(idle.total() >= 10, "{profile}");
+        // The agent must leave that CPU idle too.
+        let mut on_first_cpu = std::process::Command::new("taskset");
+        on_first_cpu.args(["-c", "0", crate::support::host::binary()]);
+        let agent = Agent::start_with(on_first_cpu, &["-F", "499"]);
+        let of_idle =
+            |profile: &Profile| profile.only(|stack| stack.process.starts_with("swapper"));
+        let idle = of_idle(&agent.await_profile(|profile| of_idle(profile).total() >= 20));
         idle.assert_share(100.0, |stack| {
             stack.kernel.iter().any(|frame| frame.contains("softirq"))
         });

@@ -70,9 +70,19 @@ pub struct Recorded {
 impl Recorded {
     /// How many samples the profile holds. Folded text counts their weights.
     pub fn samples_kept(&self) -> u64 {
+        self.samples_from(|_| true)
+    }
+
+    pub fn samples_truncated(&self) -> u64 {
+        self.samples_from(|root| root == Some("[truncated]"))
+    }
+
+    fn samples_from(&self, is_wanted_root: impl Fn(Option<&str>) -> bool) -> u64 {
         let bytes = fs::read(self.files.path("profile.pb.gz")).unwrap();
         let profile = pilotlight::format::input::parse(&bytes).unwrap();
-        profile.samples().map(|(_, value)| value.samples).sum()
+        let root = |stack| Some(profile.string(profile.frame(*profile.stack(stack).first()?).name));
+        let wanted = profile.samples().filter(|(key, _)| is_wanted_root(root(key.stack)));
+        wanted.map(|(_, value)| value.samples).sum()
     }
 
     /// A count from `--stats`, such as `samples` or `truncated_by_reason/too_deep`.
