@@ -16,7 +16,7 @@ export default [
     },
   },
   {
-    files: ["profiler-user/web/**/*.js"],
+    files: ["profiler-user/crates/formats/web/**/*.js"],
     languageOptions: { globals: globals.browser },
     rules: {
       "no-console": "error",
@@ -24,7 +24,7 @@ export default [
     },
   },
   {
-    files: ["profiler-user/web/svg/*.js"],
+    files: ["profiler-user/crates/formats/web/svg/*.js"],
     languageOptions: { sourceType: "script" },
   },
   {

@@ -2,8 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::record::INTERRUPTED;
-use crate::rule::{Cursor, Rule, Step};
+use crate::rule::{Cursor, INTERRUPTED, Rule, Step};
+use crate::stepping::Stepping;
 
 pub const REGISTER_COUNT: usize = 34;
 /// The ABI has none, but Go keeps its frame pointer there, and an epilogue's rules may point there.
@@ -13,8 +13,6 @@ pub const GO_TLS_SLOT: i64 = 16;
 pub const GO_REGISTER: usize = 28;
 /// The same, from the stack pointer at which Go calls C.
 pub const GO_FRAME_SLOTS: [u64; 1] = [0];
-/// What a call pushes.
-pub const CALL_BYTES: u64 = 0;
 /// The end of user memory with 52-bit addresses.
 pub const USER_END: u64 = 1 << 52;
 /// No real frame is larger; a frame pointer that says otherwise holds something else.
@@ -83,58 +81,102 @@ pub const fn is_user_mode(mode: u64) -> bool {
 /// The link register, the stack pointer and the program counter follow.
 const SIGNAL_FRAME_BP: u64 = 544;
 
-/// Moves `cursor` to the caller. `read` gives the word at an address. Pointer authentication signs
-/// return addresses in the bits outside `address_mask`.
-#[inline(always)]
-pub fn step(
-    rule: Rule,
-    cursor: &mut Cursor,
-    address_mask: u64,
-    mut read: impl FnMut(u64) -> Option<u64>,
-) -> Step {
-    let Cursor { sp, bp, link, bp_is_chained, .. } = *cursor;
-    let (cfa, link_at, saves_bp) = match rule {
-        Rule::Linked { is_from_bp, cfa_offset, link_slot, saves_bp } => {
-            let below = 8 * u64::from(link_slot);
-            // A chain of frame pointers gives no stack pointer, but leads to this frame's record.
-            let cfa = match (bp_is_chained != 0, saves_bp) {
-                (true, true) => bp.wrapping_add(8 + below),
-                (true, false) => return Step::Implausible,
-                (false, _) => if is_from_bp { bp } else { sp }.wrapping_add(cfa_offset.into()),
-            };
-            (cfa, (link_slot != 0).then(|| cfa.wrapping_sub(below)), saves_bp)
-        }
-        Rule::FramePointer if bp == 0 && bp_is_chained != 0 => return Step::Root,
-        Rule::FramePointer if bp % 8 != 0 || bp.wrapping_sub(sp) > MAX_FRAME_BYTES => {
+#[derive(Debug)]
+pub struct Aarch64;
+
+impl Stepping for Aarch64 {
+    const CALL_BYTES: u64 = 0;
+
+    #[inline(always)]
+    fn step(
+        rule: Rule,
+        cursor: &mut Cursor,
+        address_mask: u64,
+        mut read: impl FnMut(u64) -> Option<u64>,
+    ) -> Step {
+        let Cursor { sp, bp, link, bp_is_chained, .. } = *cursor;
+        let (cfa, link_at, saves_bp) = match rule {
+            Rule::Linked { is_from_bp, cfa_offset, link_slot, saves_bp } => {
+                let below = 8 * u64::from(link_slot);
+                // A chain of frame pointers gives no stack pointer, but leads to this frame's record.
+                let cfa = match (bp_is_chained != 0, saves_bp) {
+                    (true, true) => bp.wrapping_add(8 + below),
+                    (true, false) => return Step::Implausible,
+                    (false, _) => if is_from_bp { bp } else { sp }.wrapping_add(cfa_offset.into()),
+                };
+                (cfa, (link_slot != 0).then(|| cfa.wrapping_sub(below)), saves_bp)
+            }
+            Rule::FramePointer if bp == 0 && bp_is_chained != 0 => return Step::Root,
+            Rule::FramePointer if bp % 8 != 0 || bp.wrapping_sub(sp) > MAX_FRAME_BYTES => {
+                return Step::Implausible;
+            }
+            Rule::FramePointer => (bp.wrapping_add(16), Some(bp.wrapping_add(8)), true),
+            Rule::Signal => return step_over_signal(cursor, read),
+            Rule::Root => return Step::Root,
+            _ => return Step::Unsupported,
+        };
+        if cfa < sp || (cfa == sp && link_at.is_some()) {
             return Step::Implausible;
         }
-        Rule::FramePointer => (bp.wrapping_add(16), Some(bp.wrapping_add(8)), true),
-        Rule::Signal => return step_over_signal(cursor, read),
-        Rule::Root => return Step::Root,
-        _ => return Step::Unsupported,
-    };
-    if cfa < sp || (cfa == sp && link_at.is_some()) {
-        return Step::Implausible;
-    }
-    let bp_at = link_at.filter(|_| saves_bp).map(|link_at| link_at.wrapping_sub(8));
-    let Some(caller_bp) = bp_at.map_or(Some(bp), &mut read) else { return Step::Unreadable };
-    let Some(return_address) = link_at.map_or(Some(link), &mut read) else {
-        return Step::Unreadable;
-    };
-    let by_frame_pointer = matches!(rule, Rule::FramePointer);
-    match return_address & address_mask {
-        0 if link_at.is_some() && !by_frame_pointer => Step::Root,
-        0 => Step::Implausible,
-        ip => {
-            *cursor = Cursor {
-                ip,
-                sp: cfa,
-                bp: caller_bp,
-                bp_is_chained: by_frame_pointer.into(),
-                link: 0,
-            };
-            Step::Moved
+        let bp_at = link_at.filter(|_| saves_bp).map(|link_at| link_at.wrapping_sub(8));
+        let Some(caller_bp) = bp_at.map_or(Some(bp), &mut read) else { return Step::Unreadable };
+        let Some(return_address) = link_at.map_or(Some(link), &mut read) else {
+            return Step::Unreadable;
+        };
+        let by_frame_pointer = matches!(rule, Rule::FramePointer);
+        match return_address & address_mask {
+            0 if link_at.is_some() && !by_frame_pointer => Step::Root,
+            0 => Step::Implausible,
+            ip => {
+                *cursor = Cursor {
+                    ip,
+                    sp: cfa,
+                    bp: caller_bp,
+                    bp_is_chained: by_frame_pointer.into(),
+                    link: 0,
+                };
+                Step::Moved
+            }
         }
+    }
+
+    /// At the bottom of the frame are the link register and, just under it, the frame pointer.
+    #[inline(always)]
+    fn go_rule(frame_bytes: u32) -> Rule {
+        if frame_bytes / 8 > u16::MAX as u32 {
+            return Rule::Unsupported;
+        }
+        let (link_slot, saves_bp) = ((frame_bytes / 8) as u16, frame_bytes > 0);
+        Rule::Linked { is_from_bp: false, cfa_offset: frame_bytes, link_slot, saves_bp }
+    }
+
+    #[inline(always)]
+    fn go_frame_bottom(bp: u64, _frame_bytes: u32) -> u64 {
+        bp.wrapping_add(8)
+    }
+
+    /// The handler pushed the link register for it.
+    #[inline(always)]
+    fn leave_injected_call(cursor: &mut Cursor, mut read: impl FnMut(u64) -> Option<u64>) -> Step {
+        let Some(link) = read(cursor.sp) else { return Step::Unreadable };
+        (cursor.ip, cursor.sp, cursor.link) =
+            (cursor.ip | INTERRUPTED, cursor.sp.wrapping_add(16), link);
+        Step::Moved
+    }
+
+    #[inline(always)]
+    fn rule_at_instruction(bytes: u64) -> Rule {
+        let word = bytes as u32;
+        // `ret`, and `stp x29, x30, [sp, #-N]!`
+        if word == 0xd65f_03c0 || word & 0xffe0_7fff == 0xa9a0_7bfd {
+            return Rule::Linked {
+                is_from_bp: false,
+                cfa_offset: 0,
+                link_slot: 0,
+                saves_bp: false,
+            };
+        }
+        Rule::FramePointer
     }
 }
 
@@ -153,41 +195,4 @@ fn step_over_signal(cursor: &mut Cursor, mut read: impl FnMut(u64) -> Option<u64
     }
     *cursor = Cursor { ip: ip | INTERRUPTED, sp, bp, bp_is_chained: 0, link };
     Step::Moved
-}
-
-/// For a Go function with a frame of `frame_bytes`, at whose bottom are the link register and,
-/// just under it, the frame pointer.
-#[inline(always)]
-pub const fn go_rule(frame_bytes: u32) -> Rule {
-    if frame_bytes / 8 > u16::MAX as u32 {
-        return Rule::Unsupported;
-    }
-    let (link_slot, saves_bp) = ((frame_bytes / 8) as u16, frame_bytes > 0);
-    Rule::Linked { is_from_bp: false, cfa_offset: frame_bytes, link_slot, saves_bp }
-}
-
-/// The stack pointer that goes with a Go function's frame pointer.
-#[inline(always)]
-pub const fn go_frame_bottom(bp: u64, _frame_bytes: u32) -> u64 {
-    bp.wrapping_add(8)
-}
-
-/// Undoes the rest of a call that Go's signal handler made up, for which it pushed the link register.
-#[inline(always)]
-pub fn leave_injected_call(cursor: &mut Cursor, mut read: impl FnMut(u64) -> Option<u64>) -> Step {
-    let Some(link) = read(cursor.sp) else { return Step::Unreadable };
-    (cursor.ip, cursor.sp, cursor.link) =
-        (cursor.ip | INTERRUPTED, cursor.sp.wrapping_add(16), link);
-    Step::Moved
-}
-
-/// The rule of code that keeps a frame pointer, by the eight bytes from its next instruction on.
-#[inline(always)]
-pub const fn rule_at_instruction(bytes: u64) -> Rule {
-    let word = bytes as u32;
-    // `ret`, and `stp x29, x30, [sp, #-N]!`
-    if word == 0xd65f_03c0 || word & 0xffe0_7fff == 0xa9a0_7bfd {
-        return Rule::Linked { is_from_bp: false, cfa_offset: 0, link_slot: 0, saves_bp: false };
-    }
-    Rule::FramePointer
 }

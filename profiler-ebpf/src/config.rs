@@ -95,23 +95,4 @@ pub struct Config {
     pub stack_bytes: u32,
     /// For tracepoints and probes, which fire before perf applies a period.
     pub every: [u32; MAX_EVENTS],
-    pub off_cpu: OffCpuConfig,
-}
-
-/// Past these numbers of waits in an eighth of a second, stacks are taken by lot and weighted.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct OffCpuConfig {
-    pub event: u32,
-    pub exact_per_thread: u32,
-    pub exact_per_cpu: u32,
-    pub min_ns: u32,
-}
-
-impl OffCpuConfig {
-    /// A wait this long is counted exactly, with or without its stack, and never weighted.
-    pub const LONG_NS: u64 = 20_000_000;
-    /// The `period` of a wait that stands only for itself.
-    pub const UNIT_WEIGHT: u64 = 256;
-    pub const THREAD_SLOTS: u32 = 1 << 14;
 }

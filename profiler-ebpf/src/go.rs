@@ -5,46 +5,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::arch;
-use crate::record::INTERRUPTED;
-use crate::rule::{Cursor, Step};
-
-/// How the caller of such a function is found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Crossing {
-    /// The stack pointer has moved, and the frame pointer still shows the frame.
-    Framed,
-    /// The frame is where the goroutine's note says: `systemstack` and `asmcgocall`.
-    Noted,
-    /// The same as `Framed`, on top of the frame from which the goroutine called C: `cgocallback`.
-    Callback,
-    /// The note holds the caller, as long as the thread keeps the goroutine: `morestack` and `mcall`.
-    Suspended,
-    /// The stack is the goroutine's again, and the note says where it will go on: `gogo`.
-    Resuming,
-    /// A plain frame that has let go of one goroutine, and may have taken another.
-    Scheduler,
-    /// A plain frame that points the note at where a goroutine goes on after a panic.
-    Recovery,
-    /// A plain frame, whose call a signal handler made up at any instruction: `asyncPreempt`.
-    Injected,
-}
-
-impl Crossing {
-    #[inline(always)]
-    pub const fn of_number(number: u8) -> Self {
-        match number {
-            0 => Self::Framed,
-            1 => Self::Noted,
-            2 => Self::Callback,
-            3 => Self::Suspended,
-            4 => Self::Resuming,
-            5 => Self::Scheduler,
-            6 => Self::Recovery,
-            _ => Self::Injected,
-        }
-    }
-}
+use crate::rule::{Crossing, Cursor, INTERRUPTED, Step};
+use crate::stepping::Stepping;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -123,7 +85,7 @@ impl GoThread {
 
 /// Moves `cursor` to the caller of a function with a frame of `frame_bytes`.
 #[inline(always)]
-pub fn step(
+pub fn step<Processor: Stepping>(
     crossing: Crossing,
     frame_bytes: u32,
     cursor: &mut Cursor,
@@ -137,10 +99,11 @@ pub fn step(
     let (note, stack) = (thread.note, thread.goroutine_stack);
     cursor.bp_is_chained = 0;
     match crossing {
-        Crossing::Framed => cursor.sp = arch::go_frame_bottom(cursor.bp, frame_bytes),
+        Crossing::Framed => cursor.sp = Processor::go_frame_bottom(cursor.bp, frame_bytes),
         Crossing::Callback => {
-            thread.outer_sp = cursor.sp.wrapping_add(u64::from(frame_bytes) + arch::CALL_BYTES);
-            cursor.sp = arch::go_frame_bottom(cursor.bp, frame_bytes);
+            thread.outer_sp =
+                cursor.sp.wrapping_add(u64::from(frame_bytes) + Processor::CALL_BYTES);
+            cursor.sp = Processor::go_frame_bottom(cursor.bp, frame_bytes);
         }
         Crossing::Noted if thread.outer_sp != 0 => cursor.sp = thread.outer_sp,
         Crossing::Noted if stack.contains(note.sp) => cursor.sp = note.sp,
@@ -170,8 +133,10 @@ pub fn step(
         Crossing::Recovery => thread.has_recovered = 1,
         Crossing::Injected => {}
     }
-    match arch::step(arch::go_rule(frame_bytes), cursor, address_mask, &mut read) {
-        Step::Moved if crossing == Crossing::Injected => arch::leave_injected_call(cursor, read),
+    match Processor::step(Processor::go_rule(frame_bytes), cursor, address_mask, &mut read) {
+        Step::Moved if crossing == Crossing::Injected => {
+            Processor::leave_injected_call(cursor, read)
+        }
         // Each of these functions has a caller.
         Step::Root => Step::Implausible,
         step => step,

@@ -5,14 +5,16 @@
 
 pub mod aarch64;
 pub mod config;
+pub mod events;
 pub mod go;
 pub mod record;
 pub mod rule;
 pub mod runtime;
+pub mod stepping;
 pub mod table;
 pub mod x86_64;
 
 #[cfg(any(target_arch = "aarch64", bpf_target_arch = "aarch64"))]
-pub use aarch64 as arch;
+pub use aarch64::{self as arch, Aarch64 as Native};
 #[cfg(any(target_arch = "x86_64", bpf_target_arch = "x86_64"))]
-pub use x86_64 as arch;
+pub use x86_64::{self as arch, X86_64 as Native};

@@ -10,15 +10,22 @@ pub const PAGE_BYTES: usize = 4096;
 /// The most pages that a sample copies of one stack.
 pub const MAX_SNAPSHOT_PAGES: usize = 64;
 
-/// Set on a user frame that is an interrupted instruction, not a return address.
-pub const INTERRUPTED: u64 = 1 << 63;
-
 /// The first word of each record.
 pub mod kind {
     pub const SAMPLE: u32 = 1;
     pub const STACK_PAGE: u32 = 2;
-    /// A header alone: its thread runs again. If the start of the wait was not sent, `period` is its length.
-    pub const WOKE: u32 = 3;
+    /// A header alone: what a sample of its thread began is over. If that sample was not sent,
+    /// `period` is how long it lasted.
+    pub const END: u32 = 3;
+}
+
+/// Programs that can interrupt each other work in different scratch areas.
+pub mod area {
+    pub const OVERFLOW: u32 = 0;
+    pub const SCHEDULER: u32 = 1;
+    pub const TRACEPOINT: u32 = 2;
+    pub const PROBE: u32 = 3;
+    pub const COUNT: u32 = 4;
 }
 
 /// Bits of [`SampleHeader::flags`].
@@ -31,12 +38,11 @@ pub mod flag {
     pub const SNAPSHOT_REFUSED: u8 = 1 << 2;
     /// The registers at the interrupt come last.
     pub const INTERRUPTED_REGISTERS: u8 = 1 << 3;
-    /// The thread left the CPU while it could still run.
-    pub const PREEMPTED: u8 = 1 << 4;
+
     /// It refers to memory of the process, which user space should read before that changes.
-    pub const URGENT: u8 = 1 << 5;
+    pub const URGENT: u8 = 1 << 4;
     /// A [`GoThread`](crate::go::GoThread) goes with the snapshot.
-    pub const GO_THREAD: u8 = 1 << 6;
+    pub const GO_THREAD: u8 = 1 << 5;
 }
 
 /// Values of [`SampleHeader::ending`]: how the user chain stops.
@@ -97,7 +103,9 @@ pub struct SampleHeader {
     pub flags: u8,
     pub ending: u8,
     pub runtime_words: u16,
-    pub padding: u16,
+    /// Which of its event's states the thread is in.
+    pub state: u8,
+    pub padding: u8,
     /// For an instruction that comes before a frame is built or after it is gone, where a frame
     /// pointer would skip the caller. Otherwise, [`Rule::FramePointer`](crate::rule::Rule).
     pub leaf_rule: crate::rule::PackedRule,

@@ -2,7 +2,45 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::go::Crossing;
+/// Set on a user frame that is an interrupted instruction, not a return address.
+pub const INTERRUPTED: u64 = 1 << 63;
+
+/// How the caller is found of a function in which Go's runtime changes stacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Crossing {
+    /// The stack pointer has moved, and the frame pointer still shows the frame.
+    Framed,
+    /// The frame is where the goroutine's note says: `systemstack` and `asmcgocall`.
+    Noted,
+    /// The same as `Framed`, on top of the frame from which the goroutine called C: `cgocallback`.
+    Callback,
+    /// The note holds the caller, as long as the thread keeps the goroutine: `morestack` and `mcall`.
+    Suspended,
+    /// The stack is the goroutine's again, and the note says where it will go on: `gogo`.
+    Resuming,
+    /// A plain frame that has let go of one goroutine, and may have taken another.
+    Scheduler,
+    /// A plain frame that points the note at where a goroutine goes on after a panic.
+    Recovery,
+    /// A plain frame, whose call a signal handler made up at any instruction: `asyncPreempt`.
+    Injected,
+}
+
+impl Crossing {
+    #[inline(always)]
+    pub const fn of_number(number: u8) -> Self {
+        match number {
+            0 => Self::Framed,
+            1 => Self::Noted,
+            2 => Self::Callback,
+            3 => Self::Suspended,
+            4 => Self::Resuming,
+            5 => Self::Scheduler,
+            6 => Self::Recovery,
+            _ => Self::Injected,
+        }
+    }
+}
 
 /// The CFA (canonical frame address) is the caller's stack pointer.
 /// `bp_slot` counts words from the CFA down to the saved frame pointer; 0 means unchanged.
@@ -114,7 +152,7 @@ impl PackedRule {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Cursor {
-    /// Carries [`INTERRUPTED`](crate::record::INTERRUPTED) unless it is a return address.
+    /// Carries [`INTERRUPTED`] unless it is a return address.
     pub ip: u64,
     pub sp: u64,
     pub bp: u64,
@@ -128,7 +166,7 @@ impl Cursor {
     /// An address inside the instruction that this frame is executing.
     #[inline(always)]
     pub const fn instruction(&self) -> u64 {
-        (self.ip & !crate::record::INTERRUPTED).wrapping_add(self.ip >> 63).wrapping_sub(1)
+        (self.ip & !INTERRUPTED).wrapping_add(self.ip >> 63).wrapping_sub(1)
     }
 }
 

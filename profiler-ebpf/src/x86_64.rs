@@ -2,8 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::record::INTERRUPTED;
-use crate::rule::{Cursor, Rule, Step};
+use crate::rule::{Cursor, INTERRUPTED, Rule, Step};
+use crate::stepping::Stepping;
 
 pub const REGISTER_COUNT: usize = 21;
 /// Bytes under the stack pointer that a function may use, and signals leave alone.
@@ -14,8 +14,6 @@ pub const GO_TLS_SLOT: i64 = -8;
 pub const GO_REGISTER: usize = 1;
 /// The same, from the stack pointer at which Go calls C: in newer versions, and in older ones.
 pub const GO_FRAME_SLOTS: [u64; 2] = [8, 48];
-/// What a call pushes.
-pub const CALL_BYTES: u64 = 8;
 /// The end of user memory with five-level page tables.
 pub const USER_END: u64 = 1 << 56;
 /// No real frame is larger; a frame pointer that says otherwise holds something else.
@@ -82,62 +80,101 @@ pub mod signal_frame {
     pub const IP: u64 = 168;
 }
 
-/// Moves `cursor` to the caller. `read` gives the word at an address.
-///
-/// All shapes share one pair of reads, which keeps the BPF program small.
-#[inline(always)]
-pub fn step(
-    rule: Rule,
-    cursor: &mut Cursor,
-    _address_mask: u64,
-    mut read: impl FnMut(u64) -> Option<u64>,
-) -> Step {
-    let Cursor { sp, bp, .. } = *cursor;
-    let saved_at = |cfa: u64, slot: u8| (slot != 0).then(|| cfa.wrapping_sub(8 * u64::from(slot)));
-    let (cfa, bp_at) = match rule {
-        Rule::FromSp { cfa_offset, bp_slot } => {
-            let cfa = sp.wrapping_add(cfa_offset.into());
-            (cfa, saved_at(cfa, bp_slot))
-        }
-        Rule::FromBp { cfa_offset, bp_slot } => {
-            let cfa = bp.wrapping_add(cfa_offset.into());
-            (cfa, saved_at(cfa, bp_slot))
-        }
-        Rule::FramePointer if bp == 0 && cursor.bp_is_chained != 0 => return Step::Root,
-        Rule::FramePointer if bp % 8 != 0 || bp.wrapping_sub(sp) > MAX_FRAME_BYTES => {
+#[derive(Debug)]
+pub struct X86_64;
+
+impl Stepping for X86_64 {
+    const CALL_BYTES: u64 = 8;
+
+    /// All shapes share one pair of reads, which keeps the BPF program small.
+    #[inline(always)]
+    fn step(
+        rule: Rule,
+        cursor: &mut Cursor,
+        _address_mask: u64,
+        mut read: impl FnMut(u64) -> Option<u64>,
+    ) -> Step {
+        let Cursor { sp, bp, .. } = *cursor;
+        let saved_at =
+            |cfa: u64, slot: u8| (slot != 0).then(|| cfa.wrapping_sub(8 * u64::from(slot)));
+        let (cfa, bp_at) = match rule {
+            Rule::FromSp { cfa_offset, bp_slot } => {
+                let cfa = sp.wrapping_add(cfa_offset.into());
+                (cfa, saved_at(cfa, bp_slot))
+            }
+            Rule::FromBp { cfa_offset, bp_slot } => {
+                let cfa = bp.wrapping_add(cfa_offset.into());
+                (cfa, saved_at(cfa, bp_slot))
+            }
+            Rule::FramePointer if bp == 0 && cursor.bp_is_chained != 0 => return Step::Root,
+            Rule::FramePointer if bp % 8 != 0 || bp.wrapping_sub(sp) > MAX_FRAME_BYTES => {
+                return Step::Implausible;
+            }
+            Rule::FramePointer => (bp.wrapping_add(16), Some(bp)),
+            Rule::Plt { pushed_at } => {
+                (sp.wrapping_add(if cursor.ip & 15 >= pushed_at.into() { 16 } else { 8 }), None)
+            }
+            Rule::Realigned { cfa_below_bp } => match read(bp.wrapping_sub(cfa_below_bp.into())) {
+                Some(cfa) => (cfa, Some(bp)),
+                None => return Step::Unreadable,
+            },
+            Rule::Signal => return step_over_signal(cursor, read),
+            Rule::Root => return Step::Root,
+            Rule::Unsupported | Rule::Linked { .. } | Rule::Go { .. } => return Step::Unsupported,
+        };
+        if cfa <= sp {
             return Step::Implausible;
         }
-        Rule::FramePointer => (bp.wrapping_add(16), Some(bp)),
-        Rule::Plt { pushed_at } => {
-            (sp.wrapping_add(if cursor.ip & 15 >= pushed_at.into() { 16 } else { 8 }), None)
+        let Some(caller_bp) = bp_at.map_or(Some(bp), &mut read) else { return Step::Unreadable };
+        let Some(return_address) = read(cfa.wrapping_sub(8)) else { return Step::Unreadable };
+        let by_frame_pointer = matches!(rule, Rule::FramePointer);
+        match return_address {
+            0 if !by_frame_pointer => Step::Root,
+            1..USER_END => {
+                *cursor = Cursor {
+                    ip: return_address,
+                    sp: cfa,
+                    bp: caller_bp,
+                    bp_is_chained: by_frame_pointer.into(),
+                    link: 0,
+                };
+                Step::Moved
+            }
+            _ => Step::Implausible,
         }
-        Rule::Realigned { cfa_below_bp } => match read(bp.wrapping_sub(cfa_below_bp.into())) {
-            Some(cfa) => (cfa, Some(bp)),
-            None => return Step::Unreadable,
-        },
-        Rule::Signal => return step_over_signal(cursor, read),
-        Rule::Root => return Step::Root,
-        Rule::Unsupported | Rule::Linked { .. } | Rule::Go { .. } => return Step::Unsupported,
-    };
-    if cfa <= sp {
-        return Step::Implausible;
     }
-    let Some(caller_bp) = bp_at.map_or(Some(bp), &mut read) else { return Step::Unreadable };
-    let Some(return_address) = read(cfa.wrapping_sub(8)) else { return Step::Unreadable };
-    let by_frame_pointer = matches!(rule, Rule::FramePointer);
-    match return_address {
-        0 if !by_frame_pointer => Step::Root,
-        1..USER_END => {
-            *cursor = Cursor {
-                ip: return_address,
-                sp: cfa,
-                bp: caller_bp,
-                bp_is_chained: by_frame_pointer.into(),
-                link: 0,
-            };
-            Step::Moved
+
+    #[inline(always)]
+    fn go_rule(frame_bytes: u32) -> Rule {
+        // A function with a frame keeps its caller's frame pointer just under the return address.
+        let bp_slot = if frame_bytes > 0 { 2 } else { 0 };
+        Rule::FromSp { cfa_offset: frame_bytes.wrapping_add(8), bp_slot }
+    }
+
+    #[inline(always)]
+    fn go_frame_bottom(bp: u64, frame_bytes: u32) -> u64 {
+        bp.wrapping_add(8).wrapping_sub(frame_bytes as u64)
+    }
+
+    #[inline(always)]
+    fn leave_injected_call(cursor: &mut Cursor, _read: impl FnMut(u64) -> Option<u64>) -> Step {
+        cursor.ip |= INTERRUPTED;
+        Step::Moved
+    }
+
+    #[inline(always)]
+    fn rule_at_instruction(bytes: u64) -> Rule {
+        // `mov %rsp,%rbp` has two encodings, and follows `push %rbp`.
+        const fn sets_bp(bytes: u64) -> bool {
+            matches!(bytes & 0xff_ffff, 0xe5_8948 | 0xec_8b48)
         }
-        _ => Step::Implausible,
+        match bytes as u8 {
+            // ret
+            0xc2 | 0xc3 => Rule::FromSp { cfa_offset: 8, bp_slot: 0 },
+            0x55 if sets_bp(bytes >> 8) => Rule::FromSp { cfa_offset: 8, bp_slot: 0 },
+            _ if sets_bp(bytes) => Rule::FromSp { cfa_offset: 16, bp_slot: 0 },
+            _ => Rule::FramePointer,
+        }
     }
 }
 
@@ -152,41 +189,4 @@ fn step_over_signal(cursor: &mut Cursor, mut read: impl FnMut(u64) -> Option<u64
     }
     *cursor = Cursor { ip: ip | INTERRUPTED, sp, bp, bp_is_chained: 0, link: 0 };
     Step::Moved
-}
-
-/// For a Go function whose stack pointer is `frame_bytes` under its return address.
-#[inline(always)]
-pub const fn go_rule(frame_bytes: u32) -> Rule {
-    // A function with a frame keeps its caller's frame pointer just under the return address.
-    let bp_slot = if frame_bytes > 0 { 2 } else { 0 };
-    Rule::FromSp { cfa_offset: frame_bytes.wrapping_add(8), bp_slot }
-}
-
-/// The stack pointer that goes with a Go function's frame pointer.
-#[inline(always)]
-pub const fn go_frame_bottom(bp: u64, frame_bytes: u32) -> u64 {
-    bp.wrapping_add(8).wrapping_sub(frame_bytes as u64)
-}
-
-/// Undoes the rest of a call that Go's signal handler made up.
-#[inline(always)]
-pub fn leave_injected_call(cursor: &mut Cursor, _read: impl FnMut(u64) -> Option<u64>) -> Step {
-    cursor.ip |= INTERRUPTED;
-    Step::Moved
-}
-
-/// The rule of code that keeps a frame pointer, by the eight bytes from its next instruction on.
-#[inline(always)]
-pub const fn rule_at_instruction(bytes: u64) -> Rule {
-    // `mov %rsp,%rbp` has two encodings, and follows `push %rbp`.
-    const fn sets_bp(bytes: u64) -> bool {
-        matches!(bytes & 0xff_ffff, 0xe5_8948 | 0xec_8b48)
-    }
-    match bytes as u8 {
-        // ret
-        0xc2 | 0xc3 => Rule::FromSp { cfa_offset: 8, bp_slot: 0 },
-        0x55 if sets_bp(bytes >> 8) => Rule::FromSp { cfa_offset: 8, bp_slot: 0 },
-        _ if sets_bp(bytes) => Rule::FromSp { cfa_offset: 16, bp_slot: 0 },
-        _ => Rule::FramePointer,
-    }
 }

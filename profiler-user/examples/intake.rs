@@ -8,17 +8,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use pilotlight::binary::RecordedFiles;
-use pilotlight::clock::{SECOND_NS, process_cpu_ns};
-use pilotlight::counts::Counts;
-use pilotlight::pipeline::naming::Namer;
-use pilotlight::pipeline::unwinding::{Item, Unwinding};
-use pilotlight::pipeline::{Batch, Detail, Shape};
-use pilotlight::process::Processes;
-use pilotlight::profile::Event;
-use pilotlight::raw::{Body, Ending, Record, Sample};
-use pilotlight::replay::{self, Input};
-use pilotlight::symbolize::{self, KernelSymbols, Symbolizer};
+use engine::{Batch, Engine, Outlets};
+use formats::replay::{self, Input};
+use host::clock::process_cpu_ns;
+use model::{Body, Counts, Ending, Record, SECOND_NS, Sample};
 
 const FULL_RATE: u64 = 256 * 997;
 const ROUNDS_A_SECOND: u64 = 10;
@@ -42,22 +35,10 @@ fn main() -> Result<()> {
         bail!("it is not perf.data")
     };
     let counts = Arc::new(Counts::default());
-    let processes = Processes::of_recording(RecordedFiles::new(Default::default()));
-    let mut unwinding = Unwinding::new(processes, None, None, counts.clone());
-    let options = symbolize::Options { inlined_frames: true, max_debug_bytes: 1 << 30 };
-    let (events, fixed_labels) = (vec![Event::cpu(997)], Vec::new());
-    let shape =
-        Shape { events, fixed_labels, scope: None, detail: Detail::Addresses, max_bytes: 1 << 30 };
-    let mut namer =
-        Namer::new(Symbolizer::new(options, KernelSymbols::live()), shape, counts.clone());
-    let mut take_in = |records, complete_until_ns| {
-        let batch = unwinding.take(Batch { records, complete_until_ns }, true);
-        for item in &batch.items {
-            if let Item::Sample(sample) = item {
-                namer.add(sample, &batch.binaries);
-            }
-        }
-    };
+    let mut engine =
+        Engine::new(recording.config(&Default::default()), Outlets::default(), counts.clone());
+    let mut take_in =
+        |records, complete_until_ns| engine.take(Batch { records, complete_until_ns });
 
     let (mut samples, mut now_ns) = (Vec::new(), 0);
     while let Some(records) = recording.reader.next_batch()? {

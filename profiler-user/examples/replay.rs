@@ -8,10 +8,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use agent::{Limits, Store};
 use anyhow::{Context, Result};
-use pilotlight::format::{Format, View, input};
-use pilotlight::profile::{Event, Importer, Profile, SampleKey, Span, StackId, Value};
-use pilotlight::store::{Limits, Store};
+use formats::{Format, View, input};
+use model::{Event, Importer, Profile, SampleKey, Span, StackId, Value};
 use rusqlite::Connection;
 use serde_json::json;
 
@@ -137,9 +137,9 @@ fn main() -> Result<()> {
     let arguments: Vec<PathBuf> = std::env::args_os().skip(1).map(PathBuf::from).collect();
     let (folder, recordings) =
         arguments.split_first().context("usage: replay FOLDER RECORDING...")?;
-    pilotlight::memory::tune_allocator();
+    host::memory::tune_allocator();
     let mut host = Host::load(recordings)?;
-    let end_ns = pilotlight::clock::unix_ns() / HOUR_NS * HOUR_NS;
+    let end_ns = host::clock::unix_ns() / HOUR_NS * HOUR_NS;
     let start_of = |hour: i64| end_ns - (WEEK_HOURS - hour) * HOUR_NS;
     let [seed, week, tenth] = ["seed", "week", "tenth"].map(|name| folder.join(name));
 

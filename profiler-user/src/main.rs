@@ -1,3 +1,12 @@
+//! pilotlight, an always-on Linux profiler. This crate parses the command line and prints; the work
+//! is done in `crates/`.
+
+mod browser;
+mod cli;
+mod doctor;
+mod sudo;
+mod top;
+
 fn main() -> std::process::ExitCode {
-    pilotlight::cli::main()
+    cli::main()
 }

@@ -3,10 +3,10 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { compileMatchers, requiredValue, unfinishedMatcher, withLabel } from "../../profiler-user/web/matchers.js";
-import { shortNames } from "../../profiler-user/web/names.js";
-import { searchPattern } from "../../profiler-user/web/search.js";
-import { ageText, parseAge, parseSpan, parseTime } from "../../profiler-user/web/time.js";
+import { compileMatchers, requiredValue, unfinishedMatcher, withLabel } from "../../profiler-user/crates/formats/web/matchers.js";
+import { shortNames } from "../../profiler-user/crates/formats/web/names.js";
+import { searchPattern } from "../../profiler-user/crates/formats/web/search.js";
+import { ageText, parseAge, parseSpan, parseTime } from "../../profiler-user/crates/formats/web/time.js";
 import { seededRandom } from "../support/stacks.js";
 
 test("matchers accept what Prometheus's do", () => {

@@ -3,10 +3,10 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { follow, layOut, pathTo } from "../../profiler-user/web/boxes.js";
-import { Profile } from "../../profiler-user/web/profile.js";
-import { KERNEL, MARKER, SUFFIXES, functionId } from "../../profiler-user/web/symbols.js";
-import { foldedText } from "../../profiler-user/web/writers.js";
+import { follow, layOut, pathTo } from "../../profiler-user/crates/formats/web/boxes.js";
+import { Profile } from "../../profiler-user/crates/formats/web/profile.js";
+import { KERNEL, MARKER, SUFFIXES, functionId } from "../../profiler-user/crates/formats/web/symbols.js";
+import { foldedText } from "../../profiler-user/crates/formats/web/writers.js";
 import { seededRandom } from "../support/stacks.js";
 
 const SEEDS = 150;

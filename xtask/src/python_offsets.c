@@ -1,4 +1,4 @@
-// Prints one entry of profiler-user/src/runtime/python/layouts.rs, from the headers of one CPython.
+// Prints one entry of profiler-user/crates/engine/src/runtime/python/layouts.rs, from the headers of one CPython.
 
 #define Py_BUILD_CORE 1
 #include <Python.h>

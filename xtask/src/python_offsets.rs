@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use crate::command::Checked;
 use crate::{cargo, gcc, runtimes};
 
-const TABLE: &str = "profiler-user/src/runtime/python/layouts.rs";
+const TABLE: &str = "profiler-user/crates/engine/src/runtime/python/layouts.rs";
 const PREAMBLE: &str = "\
 //! Written by `cargo xtask python-offsets`, from each version's own headers.
 

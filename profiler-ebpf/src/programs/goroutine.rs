@@ -6,8 +6,8 @@ use pilotlight_ebpf::go::{Note, Stack};
 use pilotlight_ebpf::table::{opaque, turns};
 
 use crate::scratch::{Scratch, barrier};
-use crate::snapshot::{read_word, read_words};
 use crate::task::Task;
+use crate::user_memory::{read_word, read_words};
 
 /// `runtime.g` starts with the bounds of its stack.
 const G_MACHINE: u64 = 48;
@@ -105,8 +105,8 @@ fn read_thread(scratch: &mut Scratch, any_g: u64) -> Option<()> {
 #[unsafe(no_mangle)]
 pub extern "C" fn cross_go_stacks(area: u32, crossing: u32, frame_bytes: u32) -> i32 {
     use pilotlight_ebpf::arch::GO_FRAME_SLOTS;
-    use pilotlight_ebpf::go::{self, Crossing};
-    use pilotlight_ebpf::rule::Step;
+    use pilotlight_ebpf::rule::{Crossing, Step};
+    use pilotlight_ebpf::{Native, go};
 
     let Some(scratch) = Scratch::held(area) else { return Step::Unreadable as i32 };
     let (crossing, sp) = (Crossing::of_number(crossing as u8), scratch.cursor.sp);
@@ -124,7 +124,7 @@ pub extern "C" fn cross_go_stacks(area: u32, crossing: u32, frame_bytes: u32) ->
     }
     let (cursor, thread) = (&mut scratch.cursor, &mut scratch.go);
     let (address_mask, read) = ((1 << setting!(address_bits)) - 1, read_words::<1>);
-    let step = go::step(crossing, frame_bytes, cursor, thread, address_mask, |address| {
+    let step = go::step::<Native>(crossing, frame_bytes, cursor, thread, address_mask, |address| {
         read(address).map(|[word]| word)
     });
     opaque(step as u64) as i32

@@ -5,7 +5,7 @@ use aya_ebpf::maps::{Array, CgroupArray, PerCpuArray, RingBuf};
 use pilotlight_ebpf::config::{Config, MAX_PIDS};
 use pilotlight_ebpf::record::counter;
 
-const BPF_F_MMAPABLE: u32 = 1 << 10;
+pub const BPF_F_MMAPABLE: u32 = 1 << 10;
 
 #[unsafe(no_mangle)]
 // SAFETY: `Config` is plain integers.
@@ -20,10 +20,6 @@ static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(counter::COUNT
 /// One bit a PID.
 #[map]
 pub static TARGETS: Array<u64> = Array::with_max_entries(MAX_PIDS / 64, BPF_F_MMAPABLE);
-
-/// One bit for each thread whose wait user space has been told of.
-#[map]
-pub static WAITING: Array<u64> = Array::with_max_entries(MAX_PIDS / 64, BPF_F_MMAPABLE);
 
 #[map]
 pub static CGROUP: CgroupArray = CgroupArray::with_max_entries(1, 0);

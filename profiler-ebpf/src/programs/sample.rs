@@ -6,19 +6,22 @@ use aya_ebpf::bindings::{
 };
 use aya_ebpf::helpers::generated as helpers;
 use aya_log_ebpf::debug;
-use pilotlight_ebpf::arch::{REGISTER_COUNT, Registers, rule_at_instruction};
+use pilotlight_ebpf::Native;
+use pilotlight_ebpf::arch::{REGISTER_COUNT, Registers};
 use pilotlight_ebpf::config::unwind;
 use pilotlight_ebpf::go::GoThread;
 use pilotlight_ebpf::record::{
-    MAX_KERNEL_FRAMES, MAX_USER_FRAMES, SampleHeader, counter, ending, flag, kind,
+    MAX_KERNEL_FRAMES, MAX_USER_FRAMES, SampleHeader, area, counter, ending, flag, kind,
 };
 use pilotlight_ebpf::rule::{PackedRule, Rule};
+use pilotlight_ebpf::stepping::Stepping;
 use pilotlight_ebpf::table::opaque;
 
 use crate::maps::{SAMPLES, count};
-use crate::scratch::{AREAS, MAX_WORDS, Scratch, barrier};
+use crate::scratch::{MAX_WORDS, Scratch, barrier};
 use crate::snapshot;
 use crate::task::{self, Task};
+use crate::user_memory::read_word;
 
 /// Counts a sample, and tells whether the ring can take it. A flood of events then costs little.
 #[inline(always)]
@@ -39,6 +42,7 @@ pub struct Cause {
     pub area: u32,
     pub event: u8,
     pub flags: u8,
+    pub state: u8,
     pub period: u64,
 }
 
@@ -55,10 +59,11 @@ pub fn begin(scratch: &mut Scratch, cause: Cause, task: Task, (pid, tid): (u32, 
         )
     };
     header.kind = kind::SAMPLE;
-    header.writer = cpu * AREAS + cause.area;
+    header.writer = cpu * area::COUNT + cause.area;
     header.cpu = cpu as u16;
     header.event = cause.event;
     header.flags = cause.flags;
+    header.state = cause.state;
     header.period = cause.period;
     header.time_ns = time_ns;
     header.cgroup_id = cgroup_id;
@@ -201,9 +206,9 @@ fn user_chain(context: &impl EbpfContext, scratch: &mut Scratch) {
 #[unsafe(no_mangle)]
 extern "C" fn look_at_leaf(area: u32) -> i32 {
     let Some(scratch) = Scratch::held(area) else { return 0 };
-    let bytes = snapshot::read_word(scratch.user_registers.0[Registers::IP]);
+    let bytes = read_word(scratch.user_registers.0[Registers::IP]);
     let (rule, usual) =
-        (PackedRule::new(rule_at_instruction(bytes)), PackedRule::new(Rule::FramePointer));
+        (PackedRule::new(Native::rule_at_instruction(bytes)), PackedRule::new(Rule::FramePointer));
     let is_mended = rule != usual && crate::runtime::mends_leaf(scratch);
     scratch.header.leaf_rule = if is_mended { usual } else { rule };
     opaque(0) as i32

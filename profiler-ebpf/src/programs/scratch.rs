@@ -4,17 +4,16 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
 use pilotlight_ebpf::arch::{REGISTER_COUNT, Registers};
 use pilotlight_ebpf::go::GoThread;
-use pilotlight_ebpf::record::{MAX_KERNEL_FRAMES, MAX_USER_FRAMES, SampleHeader, counter};
+use pilotlight_ebpf::record::{MAX_KERNEL_FRAMES, MAX_USER_FRAMES, SampleHeader, area, counter};
 use pilotlight_ebpf::rule::Cursor;
 use pilotlight_ebpf::table::opaque;
 
 use crate::maps::{atomic_add, count};
 
-/// Kinds of program that can interrupt each other. User space makes only the areas that are used.
-pub const AREAS: u32 = 4;
 pub const MAX_WORDS: usize =
     2 * REGISTER_COUNT + MAX_KERNEL_FRAMES + MAX_USER_FRAMES + pilotlight_ebpf::runtime::MAX_WORDS;
 
+/// User space makes only the areas that are used.
 #[map]
 static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
 
@@ -33,12 +32,26 @@ pub struct Scratch {
     pub user_registers: Registers,
     pub header: SampleHeader,
     pub words: [u64; MAX_WORDS],
-    pub runtime: crate::runtime::WalkState,
+    pub runtime: RuntimeState,
     #[cfg(feature = "walk")]
-    pub walk: crate::walk::WalkState,
+    pub walk: crate::walk_state::WalkState,
 }
 
 const _: () = assert!(size_of::<Scratch>() <= 32 << 10, "the limit of a per-CPU value");
+
+/// What the walker of a runtime keeps between its steps. The last walker's bytes are still in it.
+#[repr(C)]
+pub struct RuntimeState([u64; 192]);
+
+impl RuntimeState {
+    /// `State` holds only integers.
+    #[inline(always)]
+    pub fn of<State>(&mut self) -> &mut State {
+        const { assert!(size_of::<State>() <= size_of::<Self>() && align_of::<State>() <= 8) };
+        // SAFETY: it fits, it is aligned, and any bytes are valid integers.
+        unsafe { &mut *self.0.as_mut_ptr().cast() }
+    }
+}
 
 impl Scratch {
     /// Runs `work` on this CPU's area, unless a preempted program holds it.
@@ -70,7 +83,7 @@ impl Scratch {
 
     #[inline(always)]
     pub fn area(&mut self) -> u32 {
-        self.header.writer % AREAS
+        self.header.writer % area::COUNT
     }
 
     /// The next `N` free words, if there are that many.

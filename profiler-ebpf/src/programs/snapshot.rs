@@ -1,8 +1,8 @@
 //! Copies the rest of a user stack into the ring, page by page, for user space to unwind.
 
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP};
-use aya_ebpf::helpers::generated as helpers;
-use pilotlight_ebpf::arch::{RED_ZONE, USER_END};
+
+use pilotlight_ebpf::arch::RED_ZONE;
 use pilotlight_ebpf::record::{MAX_SNAPSHOT_PAGES, PAGE_BYTES, StackPage, flag, kind};
 
 use pilotlight_ebpf::table::{opaque, turns};
@@ -11,8 +11,8 @@ use crate::goroutine;
 use crate::maps::SAMPLES;
 use crate::scratch::{Scratch, barrier};
 use crate::task::Task;
+use crate::user_memory::{PAGE, read_user};
 
-const PAGE: u64 = PAGE_BYTES as u64;
 /// How much unused budget a CPU may save up.
 const BURST_NS: u64 = 1_000_000_000;
 /// A top further above the stack pointer than this belongs to another stack.
@@ -27,31 +27,6 @@ const GO_THREAD_BYTES: u64 = 256;
 
 const LEAF_END_BYTES: u64 = 176 << 10;
 const ROOT_END_BYTES: u64 = 64 << 10;
-
-/// Fills `size` bytes at `into` from the current process.
-///
-/// # Safety
-/// `into` must have room for `size` bytes.
-#[inline(always)]
-pub unsafe fn read_user(into: *mut u8, size: usize, address: u64) -> bool {
-    // A kernel address could lock up kernels from 5.19 to early 6.1, and a null pointer costs a fault.
-    // SAFETY: the helper checks the source, and the caller vouches for the destination.
-    (PAGE..USER_END - PAGE).contains(&address)
-        && unsafe { helpers::bpf_probe_read_user(into.cast(), size as u32, address as _) } == 0
-}
-
-#[inline(always)]
-pub fn read_words<const N: usize>(address: u64) -> Option<[u64; N]> {
-    let mut words = core::mem::MaybeUninit::<[u64; N]>::uninit();
-    // SAFETY: the helper fills all of `words`, with zeros if it fails.
-    unsafe { read_user(words.as_mut_ptr().cast(), 8 * N, address).then(|| words.assume_init()) }
-}
-
-/// 0 if it cannot be read.
-#[inline(always)]
-pub fn read_word(address: u64) -> u64 {
-    read_words(address).map_or(0, |[word]| word)
-}
 
 #[inline(never)]
 #[unsafe(no_mangle)]

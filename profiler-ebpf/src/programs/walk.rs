@@ -6,9 +6,11 @@
 use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap};
-use pilotlight_ebpf::arch::{self, Registers};
+use pilotlight_ebpf::Native;
+use pilotlight_ebpf::arch::Registers;
 use pilotlight_ebpf::record::{MAX_USER_FRAMES, ProcessKey, ending};
 use pilotlight_ebpf::rule::{PackedRule, Rule, Step};
+use pilotlight_ebpf::stepping::Stepping;
 use pilotlight_ebpf::table::{
     ANONYMOUS, Block, MAX_PROCESSES, PIECE_SHIFT, Piece, PieceKey, ProcessRanges, last_at_most,
     opaque,
@@ -16,10 +18,8 @@ use pilotlight_ebpf::table::{
 
 use crate::goroutine::cross_go_stacks;
 use crate::scratch::{Scratch, barrier};
-use crate::snapshot::read_user;
+use crate::walk_state::{CACHED_RULES, CachedRule, Window};
 
-const WINDOW_BYTES: u64 = 512;
-const CACHED_RULES: usize = 1024;
 /// User space may need registers that the walk does not track, so it starts over from the leaf
 /// when that adds no more than this to the snapshot.
 const REWIND_BYTES: u64 = 2 << 10;
@@ -34,47 +34,6 @@ static PROCESSES: HashMap<ProcessKey, ProcessRanges> = HashMap::with_max_entries
 static PIECES: HashMap<PieceKey, Piece> = HashMap::with_max_entries(1, 0);
 #[map]
 static BLOCKS: Array<Block> = Array::with_max_entries(1, 0);
-
-#[repr(C)]
-pub struct WalkState {
-    rewind_bytes: u64,
-    window: Window,
-    cache: [CachedRule; CACHED_RULES],
-}
-
-#[repr(C)]
-struct CachedRule {
-    address: u64,
-    generation: u32,
-    rule: PackedRule,
-}
-
-/// The aligned part of the stack that was read last.
-#[repr(C)]
-struct Window {
-    start: u64,
-    words: [u64; WINDOW_BYTES as usize / 8],
-}
-
-impl Window {
-    const EMPTY: u64 = u64::MAX;
-
-    #[inline(always)]
-    fn read(&mut self, address: u64) -> Option<u64> {
-        // A misaligned address keeps its low bits, and so never matches.
-        let start = address & !(WINDOW_BYTES - 8);
-        if start != self.start {
-            let words = self.words.as_mut_ptr().cast();
-            // SAFETY: `words` holds one window.
-            let read = || unsafe { read_user(words, WINDOW_BYTES as usize, start) };
-            if !start.is_multiple_of(8) || !read() {
-                return None;
-            }
-            self.start = start;
-        }
-        Some(self.words[(opaque(address) % WINDOW_BYTES / 8) as usize])
-    }
-}
 
 /// State lives in the scratch map, so that the verifier sees every turn of the loop as the same.
 #[repr(C)]
@@ -128,7 +87,7 @@ extern "C" fn one_frame(_index: u64, walk: &mut Walk) -> u64 {
         rule => {
             let (window, address_mask) =
                 (&mut scratch.walk.window, (1 << setting!(address_bits)) - 1);
-            arch::step(rule, &mut scratch.cursor, address_mask, |address| window.read(address))
+            Native::step(rule, &mut scratch.cursor, address_mask, |address| window.read(address))
         }
     };
     scratch.header.ending = match step {

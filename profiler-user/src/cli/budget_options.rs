@@ -1,7 +1,7 @@
 //! The agent's options for what it may use.
 
-use crate::budget::Budget;
-use crate::text::parse_size;
+use agent::{Budget, cpus};
+use model::text::parse_size;
 
 const MIN_MEMORY_BYTES: u64 = 16 << 20;
 
@@ -17,7 +17,7 @@ pub struct BudgetOptions {
 
 fn parse_cores(text: &str) -> Result<f64, String> {
     let number = |ending| text.trim().strip_suffix(ending)?.trim_end().parse::<f64>().ok();
-    let cpus = super::sampling::cpus() as f64;
+    let cpus = cpus() as f64;
     let of_host =
         number('%').filter(|percent| *percent <= 100.0).map(|percent| percent / 100.0 * cpus);
     of_host

@@ -4,14 +4,11 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 use clap::parser::ValueSource;
-use clap::{Arg, ArgAction, CommandFactory, Parser};
+use clap::{Arg, ArgAction};
+use model::{Matchers, in_words, usage};
 use toml::de::{DeTable, DeValue};
-
-use super::{Cli, Command, agent};
-use crate::problem::{in_words, usage};
-use crate::profile::Matchers;
 
 const PREFIX: &str = "PILOTLIGHT_";
 const TARGETS: [&str; 4] = ["command", "pid", "cgroup", "all"];
@@ -28,13 +25,11 @@ struct Setting<'a> {
 }
 
 /// Parses the command line again, with the variables and then the file beneath it.
-pub fn layered(file: Option<&Path>) -> Result<agent::Arguments> {
-    let mut root = Cli::command();
-    root.build();
-    let (matches, definition) = (Cli::command().get_matches(), root.find_subcommand("agent"));
-    let (Some(given), Some(definition)) = (matches.subcommand_matches("agent"), definition) else {
-        bail!("this is not the agent")
-    };
+pub fn layered(root: clap::Command, file: Option<&Path>) -> Result<clap::ArgMatches> {
+    let (matches, mut built) = (root.clone().get_matches(), root.clone());
+    built.build();
+    let (given, definition) = (matches.subcommand_matches("agent"), built.find_subcommand("agent"));
+    let (given, definition) = given.zip(definition).context("this is not the agent")?;
     let options: Vec<_> = definition
         .get_arguments()
         .filter(|option| {
@@ -56,25 +51,20 @@ pub fn layered(file: Option<&Path>) -> Result<agent::Arguments> {
     ] {
         let has_target = taken.iter().any(|id| TARGETS.contains(id));
         for setting in layer {
-            let (id, flags) = (setting.option.get_id().as_str(), setting.flags()?);
+            let (id, flags) = (setting.option.get_id().as_str(), setting.flags(&root)?);
             if !(taken.contains(&id) || has_target && TARGETS.contains(&id)) {
                 taken.push(id);
                 arguments.splice(end_of_options..end_of_options, flags.into_iter().map(Into::into));
             }
         }
     }
-    match Cli::try_parse_from(arguments)
-        .map_err(|error| {
-            usage(
-                first_line(&error),
-                "check the flags, the PILOTLIGHT_* variables and the config file together",
-            )
-        })?
-        .command
-    {
-        Command::Agent(arguments) => Ok(arguments),
-        _ => bail!("this is not the agent"),
-    }
+    let mut matches = root.try_get_matches_from(arguments).map_err(|error| {
+        usage(
+            first_line(&error),
+            "check the flags, the PILOTLIGHT_* variables and the config file together",
+        )
+    })?;
+    Ok(matches.remove_subcommand().context("this is not the agent")?.1)
 }
 
 fn first_line(error: &clap::Error) -> String {
@@ -84,7 +74,7 @@ fn first_line(error: &clap::Error) -> String {
 }
 
 impl Setting<'_> {
-    fn flags(&self) -> Result<Vec<String>> {
+    fn flags(&self, root: &clap::Command) -> Result<Vec<String>> {
         let long = self.option.get_long().unwrap_or_default();
         let refusal = |cause: String| {
             usage(
@@ -100,7 +90,10 @@ impl Setting<'_> {
             };
         }
         let flags: Vec<_> = self.values.iter().map(|value| format!("--{long}={value}")).collect();
-        match Cli::try_parse_from(["pilotlight", "agent"].map(String::from).iter().chain(&flags)) {
+        match root
+            .clone()
+            .try_get_matches_from(["pilotlight", "agent"].map(String::from).iter().chain(&flags))
+        {
             Err(error) => Err(refusal(first_line(&error))),
             Ok(_) => Ok(flags),
         }
@@ -178,7 +171,7 @@ fn from_file<'a>(path: &Path, options: &[&'a Arg]) -> Result<Vec<Setting<'a>>> {
             "give --config a TOML file",
         ));
     }
-    let text = crate::text::decode(&bytes).replace("\r\n", "\n").replace('\r', "\n");
+    let text = model::text::decode(&bytes).replace("\r\n", "\n").replace('\r', "\n");
     let place = |offset: usize| {
         format!(
             "{}, line {}",
@@ -198,7 +191,7 @@ fn from_file<'a>(path: &Path, options: &[&'a Arg]) -> Result<Vec<Setting<'a>>> {
             (place(key.span().start), key.get_ref().to_lowercase().replace('_', "-"));
         let option =
             options.iter().find(|option| option.get_long() == Some(&long)).ok_or_else(|| {
-                let nearest = crate::text::nearest(
+                let nearest = model::text::nearest(
                     &long,
                     options.iter().filter_map(|option| option.get_long()),
                 );

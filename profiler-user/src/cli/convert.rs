@@ -3,16 +3,15 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use formats::replay::{self, Input};
+use formats::{Format, View, input};
+use host::Account;
+use model::{KeptLabels, Profile, usage};
 
 use super::narrowing::Narrowing;
 use super::output::{self, Output, Outputs};
 use super::recordings::Recordings;
 use super::streams::Streams;
-use crate::account::Account;
-use crate::format::{Format, View, input};
-use crate::problem::usage;
-use crate::profile::{KeptLabels, Profile};
-use crate::replay::{self, Input};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -88,7 +87,7 @@ impl Inputs {
             .collect();
         let view = View::of(
             &profile,
-            crate::text::shortened(&names.join(", "), 100).into(),
+            model::text::shortened(&names.join(", "), 100).into(),
             &self.narrowing.group_by,
         );
         Ok((profile, view))

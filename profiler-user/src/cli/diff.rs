@@ -2,19 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
+use agent::status;
+use agent::{Selection, parse_range};
 use anyhow::Result;
+use formats::{Difference, View, growth};
+use host::Account;
+use model::{Extent, Filter, Matchers, Normalization, Profile, problem, usage, user_regex};
 
 use super::diff_table::{name, table};
 use super::logging::say;
 use super::output::{self, Outputs};
 use super::source::Source;
-use super::status;
-use crate::account::Account;
-use crate::format::View;
-use crate::format::diff::{Difference, growth};
-use crate::history::{Selection, parse_range};
-use crate::problem::{problem, usage};
-use crate::profile::{Extent, Filter, Matchers, Normalization, Profile, user_regex};
 
 const TITLES: [&str; 2] = ["before: ", "after:  "];
 
@@ -105,7 +103,7 @@ impl Arguments {
     fn read<'a>(&self, paths: impl Iterator<Item = &'a Path>, filter: &Filter) -> Result<Profile> {
         let (options, mut runs) = (self.recordings.options()?, Profile::default());
         for path in paths {
-            let profile = crate::replay::read_file(path, &options)?;
+            let profile = formats::replay::read_file(path, &options)?;
             if profile.is_empty() {
                 let cause = format!("{} has no samples", path.display());
                 return Err(problem(cause, "record it again, for longer"));

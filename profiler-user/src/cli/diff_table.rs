@@ -2,9 +2,9 @@
 
 use std::fmt::Write;
 
-use crate::format::diff::{Difference, growth};
-use crate::profile::Change;
-use crate::text::{printable, shortened};
+use formats::{Difference, growth};
+use model::Change;
+use model::text::{printable, shortened};
 
 pub fn name(change: &Change) -> String {
     printable(&shortened(&change.name, 100)).into()

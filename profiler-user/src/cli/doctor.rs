@@ -4,11 +4,14 @@ use std::ffi::OsString;
 use std::fmt::Write;
 use std::sync::Arc;
 
+use agent::status;
+use agent::{Config, Run};
 use anyhow::Result;
 use clap::{Args, FromArgMatches};
+use engine::Outlets;
 
-use super::sampling::{Purpose, Sampling};
-use super::{output, status};
+use super::output;
+use super::sampling::Sampling;
 use crate::doctor::{self, Check, Status};
 
 #[derive(clap::Args)]
@@ -48,8 +51,9 @@ fn self_test() -> Result<String> {
     let sampling = Sampling::from_arg_matches(
         &Sampling::augment_args(clap::Command::new("doctor")).try_get_matches_from(words)?,
     )?;
-    super::block_on(async {
-        let run = sampling.start(&Purpose::RECORDING, None, &[], Vec::new(), Arc::default())?;
+    agent::block_on(async {
+        let run =
+            Run::start(sampling.over(Config::recording())?, Outlets::default(), Arc::default())?;
         let (profile, ender) = run.until_end(None, || true).await?;
         ender.status().await;
         doctor::check_profile(&profile)
@@ -68,7 +72,7 @@ fn report(checks: &[Check], is_ok: bool) -> String {
             text,
             "{status:<5} {:<20} {}",
             check.name,
-            crate::text::printable(&check.found)
+            model::text::printable(&check.found)
         );
         if let Some(fix) = &check.fix {
             let _ = writeln!(text, "{:<26} fix: {fix}", "");

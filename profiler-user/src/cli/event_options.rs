@@ -3,14 +3,11 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use capture::{Tracefs, unknown_event};
+use engine::{Asked, EventSpec, Rate, parse_event};
+use model::text::{nearest, parse_duration, parse_size};
+use model::{Event, Extras, usage};
 use pilotlight_ebpf::config::MAX_EVENTS;
-
-use crate::capture::event::{EventSpec, Rate, Source};
-use crate::capture::{Tracefs, unknown_event};
-use crate::format::stream::Extras;
-use crate::problem::usage;
-use crate::profile::Event;
-use crate::text::{nearest, parse_duration, parse_size};
 
 /// What fits in a perf.data record.
 const MAX_STACK_BYTES: u64 = 65_528;
@@ -63,14 +60,9 @@ impl EventOptions {
             .map(|name| name.trim())
             .chain(self.event.is_empty().then_some(Event::CPU))
         {
-            let parse = |count| {
-                EventSpec::parse(
-                    name,
-                    self.frequency.unwrap_or(default_frequency),
-                    count,
-                    self.precise,
-                )
-            };
+            let frequency = self.frequency.unwrap_or(default_frequency);
+            let parse =
+                |count| parse_event(name, Asked { frequency, count, precise: self.precise });
             let unknown = || {
                 unknown_event(
                     name,
@@ -79,14 +71,11 @@ impl EventOptions {
             };
             let mut event = parse(self.count.map(Into::into)).ok_or_else(unknown)?;
             // Beside other events, `-c 1` is meant for those, not for a clock of nanoseconds.
-            if matches!(event.source, Source::Counter(counter) if counter.is_clock())
-                && (self.event.len() > 1 || self.frequency.is_some())
-            {
+            if event.is_clock() && (self.event.len() > 1 || self.frequency.is_some()) {
                 event = parse(None).ok_or_else(unknown)?;
             }
             const MIN_CLOCK_PERIOD_NS: u64 = 10_000;
-            if matches!((&event.source, event.rate), (Source::Counter(counter), Rate::Every(..MIN_CLOCK_PERIOD_NS)) if counter.is_clock())
-            {
+            if event.is_clock() && matches!(event.rate, Rate::Every(..MIN_CLOCK_PERIOD_NS)) {
                 return Err(usage(
                     format!("{name} counts nanoseconds, and its timer cannot fire within 10,000"),
                     "-F HZ, or -c with another event",

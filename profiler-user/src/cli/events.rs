@@ -3,10 +3,10 @@
 use std::fmt::Write;
 
 use anyhow::Result;
+use capture::{Tracefs, can_sample};
+use engine::{event_programs, named_counters};
 
 use super::output;
-use crate::capture::event::{OFF_CPU, named_counters};
-use crate::capture::{Tracefs, can_sample};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -22,7 +22,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let has_hardware = !hardware.is_empty();
     let tracefs = Tracefs::open()
         .inspect_err(|error| {
-            log::warn!("tracepoints and probes are not listed: {}", crate::problem::causes(error))
+            log::warn!("tracepoints and probes are not listed: {}", model::causes(error))
         })
         .ok();
     let has = |file| tracefs.as_ref().is_some_and(|tracefs| tracefs.path(file).exists());
@@ -42,13 +42,13 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         },
     );
     let others = [
-        (OFF_CPU, "time blocked or preempted", true),
         ("rNNNN", "hardware, by its raw code in hex", has_hardware),
         ("uprobe:PATH:SYMBOL", "calls of a function in a program or library", has("uprobe_events")),
         ("kprobe:SYMBOL", "calls of a kernel function", has("kprobe_events")),
     ];
-    let others = others
-        .into_iter()
+    let others = event_programs()
+        .map(|(_, [name, what])| (name, what, true))
+        .chain(others)
         .filter(|(.., is_offered)| *is_offered)
         .map(|(name, kind, _)| (name.to_owned(), kind.to_owned()));
     let tracepoints =

@@ -45,7 +45,7 @@ impl Log for Logger {
             Level::Info => "note",
             Level::Debug | Level::Trace => "debug",
         };
-        say(&format!("{prefix}: {}", crate::text::printable(&record.args().to_string())));
+        say(&format!("{prefix}: {}", model::text::printable(&record.args().to_string())));
     }
 
     fn flush(&self) {}

@@ -1,7 +1,5 @@
 //! The command line, one file a command: parse, wire the stages together, print.
 
-mod agent;
-mod browser;
 mod budget_options;
 mod config;
 mod convert;
@@ -10,8 +8,6 @@ mod diff_table;
 mod doctor;
 mod event_options;
 mod events;
-mod fleet;
-mod launch;
 mod logging;
 mod narrowing;
 mod output;
@@ -19,25 +15,20 @@ mod push_options;
 mod query;
 mod record;
 mod recordings;
-mod remote;
-mod repeat;
-mod run;
 mod sampling;
 mod scope_options;
-mod signals;
+mod service;
 mod source;
 mod streams;
-mod sudo;
 mod summary;
 mod top;
 mod view;
 
 use std::process::ExitCode;
 
+use agent::{LaunchFailure, status};
 use clap::{CommandFactory, Parser, Subcommand};
-
-use crate::budget::LOOKING;
-use crate::problem;
+use model::{explain, find_problem};
 
 /// Whole stacks from unmodified programs, at little cost, with no server.
 #[derive(Parser)]
@@ -55,7 +46,7 @@ enum Command {
     /// Profile until the command ends, -d passes or Ctrl-C, then write the files
     Record(record::Arguments),
     /// Profile for ever: keep history and serve it over HTTP
-    Agent(agent::Arguments),
+    Agent(service::Arguments),
     /// Read history: the top functions, a timeline or a profile of any range
     Query(query::Arguments),
     /// Compare two files or two time ranges
@@ -79,19 +70,8 @@ enum Command {
     Man { folder: std::path::PathBuf },
 }
 
-mod status {
-    pub const FAILURE: u8 = 1;
-    pub const USAGE: u8 = 2;
-    pub const REGRESSION: u8 = 3;
-    /// With a command, as `timeout` has them.
-    pub const PROFILING_FAILED: u8 = 125;
-    pub const CANNOT_RUN: u8 = 126;
-    pub const NOT_FOUND: u8 = 127;
-    pub const SIGNAL_BASE: u8 = 128;
-}
-
 pub fn main() -> ExitCode {
-    crate::memory::tune_allocator();
+    host::memory::tune_allocator();
     let cli = Cli::parse();
     logging::start(cli.verbose);
     let has_command = match &cli.command {
@@ -102,7 +82,7 @@ pub fn main() -> ExitCode {
     };
     let result = match cli.command {
         Command::Record(arguments) => record::run(&arguments),
-        Command::Agent(arguments) => agent::run(arguments),
+        Command::Agent(arguments) => service::run(arguments, Cli::command()),
         Command::Query(arguments) => query::run(&arguments),
         Command::Diff(arguments) => diff::run(&arguments),
         Command::Convert(arguments) => convert::run(&arguments),
@@ -122,26 +102,12 @@ pub fn main() -> ExitCode {
             .map_err(Into::into),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
-        logging::say(&format!("error: {}", problem::explain(&error)));
-        match error.downcast_ref::<launch::LaunchFailure>() {
+        logging::say(&format!("error: {}", explain(&error)));
+        match error.downcast_ref::<LaunchFailure>() {
             Some(failure) => failure.status,
-            None if problem::find(&error).is_some_and(|problem| problem.is_usage) => status::USAGE,
+            None if find_problem(&error).is_some_and(|problem| problem.is_usage) => status::USAGE,
             None if has_command => status::PROFILING_FAILED,
             None => status::FAILURE,
         }
     }))
-}
-
-fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .max_blocking_threads(8)
-        .on_thread_start(|| LOOKING.start())
-        .on_thread_stop(|| LOOKING.stop())
-        .build()?;
-    // These threads answer requests. Sampling has threads of its own.
-    let status = LOOKING.measure(|| runtime.block_on(work));
-    // A query or a read that is still going must not hold up the exit.
-    runtime.shutdown_background();
-    status
 }

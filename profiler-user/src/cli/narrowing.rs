@@ -1,6 +1,6 @@
 //! The options by which `query` and `convert` narrow and split a profile.
 
-use crate::profile::{Filter, KeptLabels, Matchers};
+use model::{Filter, KeptLabels, Matchers};
 
 #[derive(clap::Args)]
 pub struct Narrowing {

@@ -6,12 +6,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use formats::{Format, View};
+use host::{Account, acting_as};
+use model::{Profile, in_words, problem, usage};
 use tempfile::NamedTempFile;
-
-use crate::account::{Account, acting_as};
-use crate::format::{Format, View};
-use crate::problem::{in_words, problem, usage};
-use crate::profile::Profile;
 
 const STANDARD_OUTPUT: &str = "-";
 
@@ -49,9 +47,11 @@ impl Outputs {
             }
             _ => PathBuf::from(name),
         });
-        let default = default
-            .or(self.format.map(|_| STANDARD_OUTPUT.into()))
-            .filter(|_| self.output.is_empty());
+        let default = if self.output.is_empty() {
+            default.or(self.format.map(|_| STANDARD_OUTPUT.into()))
+        } else {
+            None
+        };
         let check = |path: &PathBuf| {
             let format = self
                 .format
@@ -209,8 +209,8 @@ impl Destination {
                 draft.persist(path)?;
                 super::logging::say(&format!(
                     "wrote {} ({})",
-                    crate::text::printable(&self.path.to_string_lossy()),
-                    crate::text::size(size)
+                    model::text::printable(&self.path.to_string_lossy()),
+                    model::text::size(size)
                 ));
                 Ok(())
             }

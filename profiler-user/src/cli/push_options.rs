@@ -4,13 +4,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use agent::{Backend, Credentials, Password, Protocol, Url, header_given_by, parse_pairs};
 use anyhow::Result;
-
-use crate::export::push::{
-    Backend, Credentials, Password, Protocol, Url, header_given_by, parse_pairs,
-};
-use crate::problem::usage;
-use crate::text::parse_duration;
+use model::text::parse_duration;
+use model::usage;
 
 const PASSWORD_VARIABLE: &str = "PILOTLIGHT_PYROSCOPE_PASSWORD";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -125,7 +122,9 @@ impl PushOptions {
             .iter()
             .any(|(name, off)| variable(name).is_some_and(|value| value.eq_ignore_ascii_case(off)));
         let from_flag = self.otlp.clone().map(|url| ("--otlp".into(), url));
-        let Some((place, url)) = from_flag.or(otlp_variable("ENDPOINT").filter(|_| !is_off)) else {
+        let Some((place, url)) =
+            from_flag.or(if is_off { None } else { otlp_variable("ENDPOINT") })
+        else {
             return Ok(None);
         };
         understood("PROTOCOL", "http/protobuf", |text| (text == "http/protobuf").then_some(()));

@@ -3,18 +3,17 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use agent::{Moment, Selection, Timeline};
 use anyhow::Result;
+use formats::View;
+use host::Account;
+use model::text::{printable, shortened};
+use model::{KeptLabels, Profile, Unit, label, usage};
 
 use super::narrowing::Narrowing;
 use super::output::{self, Outputs};
 use super::source::Source;
 use super::summary;
-use crate::account::Account;
-use crate::format::View;
-use crate::history::{Moment, Selection, Timeline};
-use crate::problem::usage;
-use crate::profile::{KeptLabels, Profile, Unit, label};
-use crate::text::{printable, shortened};
 
 const TIMELINE_ROWS: usize = 40;
 /// Each of several groups gets a shorter table.
@@ -73,7 +72,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         !profile.is_empty()
             && profile.label_sets().all(|labels| profile.label(labels, name).is_none())
     }) {
-        let near = crate::text::nearest(name, label::ALL)
+        let near = model::text::nearest(name, label::ALL.iter().map(|label| label.name))
             .first()
             .filter(|near| *near != name)
             .map(|near| format!("; did you mean `{near}`?"));
@@ -137,7 +136,7 @@ fn timeline_table(timeline: &Timeline, group_by: &str) -> String {
     let sampled: Vec<_> =
         (0..timeline.sampled_ms.len()).filter(|&step| timeline.sampled_ms[step] > 0.0).collect();
     let peak = sampled.iter().map(|&step| rate(step)).fold(f64::MIN_POSITIVE, f64::max);
-    let unit = if timeline.event == crate::profile::Event::CPU { "CPUs" } else { "per second" };
+    let unit = if timeline.event == model::Event::CPU { "CPUs" } else { "per second" };
     let mut text = format!(
         "{:<19} {unit:>10}  {:<width$}  top {group_by}",
         "time",

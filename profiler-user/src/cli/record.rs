@@ -4,18 +4,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use agent::{Config, Run};
 use anyhow::Result;
+use engine::Outlets;
+use formats::{Format, View};
 use indicatif::{ProgressBar, ProgressStyle};
+use model::{Counts, Profile, usage};
 
 use super::logging::{TERMINAL, say};
 use super::output::{self, Destination, Output, Outputs};
-use super::sampling::{Purpose, Sampling};
+use super::sampling::Sampling;
 use super::streams::Streams;
-use super::{browser, sudo, summary};
-use crate::counts::Counts;
-use crate::format::{Format, View};
-use crate::problem::usage;
-use crate::profile::Profile;
+use super::summary;
+use crate::{browser, sudo};
 
 const TOP_FUNCTIONS: usize = 10;
 const PROGRESS_TICK: Duration = Duration::from_millis(200);
@@ -39,14 +40,15 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    let launched_ns = crate::clock::monotonic_ns();
+    let launched_ns = host::clock::monotonic_ns();
     let sampling = &arguments.sampling;
     let target = sampling.required_target()?;
     if sampling.wants_sudo() {
         return sudo::run_again();
     }
     let account = sampling.account();
-    let (events, extras) = sampling.events(&Purpose::RECORDING)?;
+    let runs = arguments.repeat.unwrap_or(1);
+    let config = Config { runs, ..sampling.over(Config::recording())? };
     let default = if arguments.open { "flamegraph.html" } else { "flamegraph.svg" };
     let outputs = arguments.outputs.check_with_streams(Some(default), account.as_ref())?;
     let shown = arguments.open.then(|| page_among(&outputs)).transpose()?;
@@ -58,11 +60,11 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         .map(|path| Destination::check(path, account.as_ref()))
         .transpose()?;
 
-    super::block_on(async {
+    agent::block_on(async {
         let counts = Arc::new(Counts::default());
-        let (streams, writers) = Streams::open(streamed, &events, extras)?;
-        let purpose = Purpose::repeating(arguments.repeat.unwrap_or(1));
-        let run = sampling.start(&purpose, None, &[], writers, counts.clone())?;
+        let (streams, writers) = Streams::open(streamed, &config.engine.events, config.extras)?;
+        let outlets = Outlets { streams: writers, on_close: None };
+        let run = Run::start(config, outlets, counts.clone())?;
         let progress = TERMINAL.add(
             ProgressBar::no_length()
                 .with_style(ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")?),
@@ -71,7 +73,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
             progress.set_message(format!(
                 "{}  (sampling {}; Ctrl-C stops)",
                 summary::count_line(&counts),
-                crate::text::printable(&target.to_string())
+                model::text::printable(&target.to_string())
             ));
             progress.tick();
             // What the command prints next overwrites the line, and does not follow it.
@@ -88,7 +90,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 
         report(&profile, &counts);
         let view = View::of(&profile, sampling.title(), &sampling.group_by());
-        if events.len() > 1
+        if profile.events().len() > 1
             && outputs.iter().any(|output| matches!(output.format, Format::Folded | Format::Svg))
         {
             log::warn!(
@@ -129,7 +131,7 @@ fn report(profile: &Profile, counts: &Counts) {
     summary::unnamed_files(profile, profile.main_event().unwrap_or_default())
         .inspect(|text| say(text));
     if profile.is_empty() && counts.total_lost() == 0 {
-        say(match profile.event_named(crate::profile::Event::CPU) {
+        say(match profile.event_named(model::Event::CPU) {
             Some(_) => {
                 "no samples fell: the target used almost no CPU time\n  try: a longer run, a higher -F, or -e off-cpu to see where it waits"
             }

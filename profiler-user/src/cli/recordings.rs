@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-
-use crate::binary::Search;
-use crate::problem::{in_words, usage};
-use crate::replay;
+use engine::Search;
+use formats::replay;
+use model::{in_words, usage};
 
 #[derive(clap::Args)]
 pub struct Recordings {

@@ -1,32 +1,18 @@
-//! The target and sampling options that `record`, `agent` and `top` share, and the run they start.
+//! The target and sampling options that `record`, `agent` and `top` share.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
+use agent::{Config, Environment};
 use anyhow::Result;
+use capture::{Target, Unwind};
+use host::Account;
+use model::text::{parse_duration, parse_size};
+use model::{Pid, label, usage};
 
 use super::event_options::EventOptions;
-use super::launch::{Launch, Running};
-use super::repeat::Repeats;
-use super::run::Run;
-use super::signals::StopSignals;
-use super::sudo;
-use crate::account::Account;
-use crate::budget::Budget;
-use crate::capture::event::{EventSpec, Rate};
-use crate::capture::{Capture, Settings, Target, Unwind};
-use crate::counts::Counts;
-use crate::format::stream::{Extras, SampleWriter};
-use crate::pipeline::{self, Detail, Pipeline, Shape, Windows};
-use crate::problem::usage;
-use crate::process::Scope;
-use crate::profile::label;
-use crate::raw::Pid;
-use crate::text::{parse_duration, parse_size};
-
-const MIB: u64 = 1 << 20;
+use crate::sudo;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum CallGraph {
@@ -100,87 +86,6 @@ fn parse_call_graph(text: &str) -> Result<CallGraph, String> {
         .map_err(|_| "write fp or dwarf".into())
 }
 
-pub fn cpus() -> u64 {
-    crate::capture::online_cpus().map_or(1, |cpus| cpus.len() as u64)
-}
-
-/// What suits a kind of run, where the options are silent.
-pub struct Purpose {
-    frequency: u64,
-    exact_waits: u32,
-    snapshot_budget: u64,
-    max_debug_info: u64,
-    queue_bytes: u64,
-    max_profile_bytes: u64,
-    detail: Detail,
-    poll: Duration,
-    table_bytes: u64,
-    scope: Option<Arc<Scope>>,
-    budget: Option<Budget>,
-    /// How many times a command is run.
-    runs: u16,
-}
-
-impl Purpose {
-    /// A short, close look.
-    pub const RECORDING: Self = Self {
-        frequency: 997,
-        exact_waits: 512,
-        snapshot_budget: 64 * MIB,
-        max_debug_info: 1024 * MIB,
-        queue_bytes: 256 * MIB,
-        max_profile_bytes: 1024 * MIB,
-        detail: Detail::Addresses,
-        poll: Duration::from_millis(100),
-        table_bytes: 6 * MIB,
-        scope: None,
-        budget: None,
-        runs: 1,
-    };
-    /// For ever, at little cost.
-    pub const ALWAYS_ON: Self = Self {
-        frequency: 19,
-        exact_waits: 4,
-        snapshot_budget: 4 * MIB,
-        max_debug_info: 32 * MIB,
-        queue_bytes: 24 * MIB,
-        max_profile_bytes: 48 * MIB,
-        detail: Detail::Lines,
-        poll: Duration::from_millis(500),
-        table_bytes: 6 * MIB,
-        scope: None,
-        budget: None,
-        runs: 1,
-    };
-
-    pub fn repeating(runs: u16) -> Self {
-        Self { runs, ..Self::RECORDING }
-    }
-
-    /// For as long as someone looks.
-    pub fn watching() -> Self {
-        Self { frequency: 199, exact_waits: 64, snapshot_budget: 32 * MIB, ..Self::ALWAYS_ON }
-    }
-
-    /// The agent's. With less memory than it has by default, all that it keeps shrinks in proportion.
-    pub fn within(budget: Budget, scope: Option<Arc<Scope>>) -> Self {
-        const USUAL_MEMORY_MIB: u64 = 256;
-        let usual = Self::ALWAYS_ON;
-        let scaled = |bytes: u64| {
-            bytes * (budget.memory_bytes / MIB).min(USUAL_MEMORY_MIB) / USUAL_MEMORY_MIB
-        };
-        Self {
-            max_debug_info: scaled(usual.max_debug_info),
-            queue_bytes: scaled(usual.queue_bytes),
-            max_profile_bytes: scaled(usual.max_profile_bytes),
-            table_bytes: usual.table_bytes.min(budget.memory_bytes / 16).min((2 + cpus()) * MIB),
-            scope,
-            budget: Some(budget),
-            ..usual
-        }
-    }
-}
-
 impl Sampling {
     pub fn has_command(&self) -> bool {
         !self.command.is_empty()
@@ -193,11 +98,11 @@ impl Sampling {
 
     /// On whose behalf the command runs and files are written, when that is not us.
     pub fn account(&self) -> Option<Account> {
-        Account::behind_sudo().filter(|_| !self.as_root)
+        if self.as_root { None } else { Account::behind_sudo() }
     }
 
     /// That of the caller of `--sudo`.
-    pub fn environment(&self) -> Result<Option<sudo::Environment>> {
+    pub fn environment(&self) -> Result<Option<Environment>> {
         self.caller_environment.as_deref().map(sudo::read_environment).transpose()
     }
 
@@ -240,117 +145,35 @@ impl Sampling {
         } else {
             words.join(" ")
         };
-        crate::text::shortened(&title, 100).into()
+        model::text::shortened(&title, 100).into()
     }
 
-    /// What is to be sampled, and kept of each sample.
-    pub fn events(&self, purpose: &Purpose) -> Result<(Vec<EventSpec>, Extras)> {
-        Ok((self.events.events(purpose.frequency)?, self.events.extras()?))
-    }
-
-    /// Registers and stacks are taken only when a stream will hold them.
-    fn settings(&self, purpose: &Purpose, is_streamed: bool) -> Result<Settings> {
-        let (events, extras) = self.events(purpose)?;
-        let extras = if is_streamed { extras } else { Extras::default() };
-        // Room for a tenth of a second of snapshots from every CPU. Events that are counted come in bursts.
-        const TYPICAL_SNAPSHOT_BYTES: u64 = 16 << 10;
-        let rate = |event: &EventSpec| {
-            if let Rate::Frequency(frequency) = event.rate {
-                frequency
-            } else {
-                8 * purpose.frequency
-            }
-        };
-
-        let per_second =
-            events.iter().map(rate).fold(0, u64::saturating_add).saturating_mul(cpus());
-        let ring_bytes =
-            per_second.saturating_mul(TYPICAL_SNAPSHOT_BYTES + u64::from(extras.stack_bytes)) / 10;
-        Ok(Settings {
+    /// `config`, with what the options say in place of its defaults.
+    pub fn over(&self, mut config: Config) -> Result<Config> {
+        let engine = &mut config.engine;
+        engine.events = self.events.events(config.usual_frequency)?;
+        engine.tuning.shortest = self.events.off_cpu_min;
+        engine.symbols.inlined_frames = !self.no_inline;
+        engine.symbols.max_debug_bytes =
+            self.max_debug_info.unwrap_or(engine.symbols.max_debug_bytes);
+        Ok(Config {
             target: self.target().unwrap_or(Target::All),
-            events,
-            extras,
-            off_cpu_min: self.events.off_cpu_min,
-            exact_waits: purpose.exact_waits,
-            has_gate: purpose.scope.is_some(),
+            command: self.command.clone(),
+            account: self.account(),
+            environment: self.environment()?,
+            duration: self.duration,
+            extras: self.events.extras()?,
             unwind: if matches!(self.call_graph, Some(CallGraph::Fp)) {
                 Unwind::Fp
             } else {
                 self.unwind
             },
-            table_bytes: self.table_size.unwrap_or(purpose.table_bytes),
-            budget: purpose.budget,
-            snapshot_bytes_per_second: self.snapshot_budget.unwrap_or(purpose.snapshot_budget),
-            ring_bytes: self.ring_size.unwrap_or(ring_bytes.clamp(MIB, 32 * MIB)),
+            table_bytes: self.table_size.unwrap_or(config.table_bytes),
+            snapshot_bytes_per_second: self
+                .snapshot_budget
+                .unwrap_or(config.snapshot_bytes_per_second),
+            ring_bytes: self.ring_size,
+            ..config
         })
-    }
-
-    /// Refuses what cannot be sampled, before anything is created for it.
-    pub fn check(&self) -> Result<()> {
-        if self.events.extras()? != Extras::default() {
-            log::warn!(
-                "registers and stack snapshots are process memory, which only `record` keeps"
-            );
-        }
-        self.settings(&Purpose::ALWAYS_ON, false)?.check()
-    }
-
-    /// Starts sampling, then the command if there is one. Call it inside a runtime.
-    pub fn start(
-        &self,
-        purpose: &Purpose,
-        windows: Option<Windows>,
-        labels: &[(String, String)],
-        streams: Vec<Box<dyn SampleWriter>>,
-        counts: Arc<Counts>,
-    ) -> Result<Run> {
-        let (account, environment) = (self.account(), self.environment()?);
-        let launches = (0..purpose.runs)
-            .filter_map(|_| Launch::prepare(&self.command, account.clone(), environment.clone()))
-            .collect();
-        let settings = self.settings(purpose, !streams.is_empty())?;
-        let events = settings.events.iter().map(EventSpec::event).collect();
-        let interval = windows.as_ref().map(|windows| windows.length.min(Duration::from_secs(10)));
-        let off_cpu = settings.off_cpu_event().map(|event| pipeline::off_cpu::Options {
-            event,
-            min: settings.off_cpu_min,
-            interval,
-        });
-        let host = (label::HOST.into(), crate::text::host_name());
-        let run = (purpose.runs > 1).then(|| (label::RUN.into(), "1".into()));
-        let fixed_labels = labels.iter().cloned().chain([host]).chain(run).collect();
-        let signals = StopSignals::catch()?;
-        let capture = Capture::open(settings, counts.clone())?;
-        let mut repeats = Repeats { launches, marks: capture.marks() };
-        let command = repeats.start_next(|| ())?;
-        const MAX_LINGER: Duration = Duration::from_secs(10);
-        let options = pipeline::Options {
-            shape: Shape {
-                events,
-                fixed_labels,
-                scope: purpose.scope.clone(),
-                detail: purpose.detail,
-                max_bytes: purpose.max_profile_bytes as usize,
-            },
-            poll: windows
-                .as_ref()
-                .map_or(purpose.poll, |windows| purpose.poll.min(windows.length / 4)),
-            linger: windows
-                .as_ref()
-                .map_or(MAX_LINGER, |windows| MAX_LINGER.min(windows.length / 2)),
-            queue_bytes: purpose.queue_bytes as usize,
-
-            symbols: crate::symbolize::Options {
-                inlined_frames: !self.no_inline,
-                max_debug_bytes: self.max_debug_info.unwrap_or(purpose.max_debug_info),
-            },
-            windows,
-            off_cpu,
-            streams,
-            launched: command.as_ref().map(Running::pid),
-        };
-        let pipeline = Pipeline::start(capture, options, counts)?;
-        crate::memory::release_free_pages();
-        Ok(Run::new(pipeline, command, repeats, signals, self.duration, self.pid.clone()))
     }
 }

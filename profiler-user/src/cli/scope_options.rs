@@ -2,13 +2,11 @@
 
 use std::sync::Arc;
 
+use agent::{Node, pod_label_name};
 use anyhow::Result;
-
-use crate::counts::Counts;
-use crate::kubernetes::{self, Pods, Watch};
-use crate::problem::usage;
-use crate::process::Scope;
-use crate::profile::{Matchers, label};
+use engine::{Pods, Scope};
+use host::procfs::host_name;
+use model::{Matchers, label, usage};
 
 #[derive(clap::Args)]
 pub struct ScopeOptions {
@@ -53,7 +51,7 @@ impl ScopeOptions {
         let mut known = Vec::from(Scope::OF_PROCESSES.map(String::from));
         if self.kubernetes {
             known.extend(Scope::OF_PODS.map(String::from));
-            known.extend(self.pod_label.iter().map(|key| kubernetes::label_name(key)));
+            known.extend(self.pod_label.iter().map(|key| pod_label_name(key)));
         } else if !self.pod_label.is_empty() {
             return Err(usage("--pod-label needs to know pods", "add --kubernetes"));
         }
@@ -72,16 +70,11 @@ impl ScopeOptions {
 
     /// A pod's host name is its own name, not its node's.
     pub fn host_label(&self) -> Option<(String, String)> {
-        self.node_name.clone().filter(|_| self.kubernetes).map(|node| (label::HOST.into(), node))
+        self.kubernetes.then_some((label::HOST.into(), self.node_name.clone()?))
     }
 
-    /// Call it inside a runtime, which then keeps the scope's pods up to date.
-    pub async fn watch_pods(&self, scope: Option<&Scope>, counts: Arc<Counts>) -> Result<()> {
-        if let Some(pods) = scope.and_then(|scope| scope.pods.clone()) {
-            let node =
-                self.node_name.clone().unwrap_or_else(|| crate::text::host_name().to_lowercase());
-            tokio::spawn(Watch::configure(node, self.pod_label.clone()).await?.run(pods, counts));
-        }
-        Ok(())
+    pub fn node(&self) -> Option<Node> {
+        let name = self.node_name.clone().unwrap_or_else(|| host_name().to_lowercase());
+        self.kubernetes.then(|| Node { name, pod_labels: self.pod_label.clone() })
     }
 }

@@ -4,15 +4,14 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use agent::{
+    Answer, DEFAULT_ADDRESS, Fleet, History, Remote, Selection, Timeline, kept_apart, parse_url,
+};
 use anyhow::Result;
+use model::Profile;
 
-use super::agent::DEFAULT_ADDRESS;
-use super::fleet::Fleet;
 use super::logging::say;
 use super::push_options::parse_timeout;
-use super::remote::{Remote, parse_url};
-use crate::history::{Answer, History, Selection, Timeline, kept_apart};
-use crate::profile::Profile;
 
 #[derive(clap::Args)]
 pub struct Source {
@@ -102,9 +101,9 @@ fn announced(title: &str, Answer { profile, warnings, .. }: Answer) -> Profile {
     if let Some(span) = profile.span {
         let event = profile.main_event();
         let samples = event.map_or(0, |event| profile.total(event).samples);
-        let [samples, lost] = [samples, profile.lost].map(crate::text::grouped);
+        let [samples, lost] = [samples, profile.lost].map(model::text::grouped);
         let rate =
-            event.map(|event| format!("; {}", crate::text::printable(&profile.event_title(event))));
+            event.map(|event| format!("; {}", model::text::printable(&profile.event_title(event))));
         say(&format!("{title}{span}: {samples} samples, {lost} lost{}", rate.unwrap_or_default()));
     }
     warnings.iter().for_each(|warning| log::warn!("{warning}"));

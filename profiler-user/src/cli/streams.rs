@@ -4,11 +4,11 @@ use std::io;
 use std::sync::mpsc;
 
 use anyhow::Result;
+use engine::{EventSpec, SampleWriter, StreamedSample};
+use formats::{Format, jsonl};
+use model::Extras;
 
 use super::output::{Draft, Output};
-use crate::capture::event::EventSpec;
-use crate::format::stream::{Extras, SampleWriter, StreamedSample};
-use crate::format::{Format, jsonl};
 
 /// The files that are being written.
 pub struct Streams(Vec<(Output, Draft, mpsc::Receiver<io::Result<()>>)>);
@@ -53,7 +53,7 @@ impl Streams {
         for output in outputs {
             let (draft, file) = output.destination.begin_private()?;
             let writer: Box<dyn SampleWriter> = match output.format {
-                Format::Perf => Box::new(crate::format::perf::Writer::new(file, events, extras)?),
+                Format::Perf => Box::new(formats::perf::Writer::new(file, events, extras)?),
                 _ => Box::new(jsonl::Writer::new(file, events, extras)),
             };
             let (report, outcome) = mpsc::channel();

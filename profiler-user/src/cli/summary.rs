@@ -2,9 +2,8 @@
 
 use std::fmt::Write;
 
-use crate::counts::{Counts, Loss, Truncation};
-use crate::profile::{EventId, Profile, Value};
-use crate::text::{grouped, printable, shortened};
+use model::text::{grouped, printable, shortened};
+use model::{Counts, EventId, Loss, Profile, Truncation, Value};
 
 const MAX_NAME_BYTES: usize = 110;
 

@@ -5,19 +5,16 @@ use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use agent::{Config, Moment, Remote, Run, Selection, StopSignals, parse_url};
 use anyhow::Result;
+use engine::Outlets;
+use formats::View;
+use model::text::parse_duration;
+use model::{Counts, Filter, KeptLabels, Matchers, Profile, causes, label};
 
-use super::remote::{Remote, parse_url};
-use super::sampling::{Purpose, Sampling};
-use super::signals::StopSignals;
-use super::{output, sudo, summary};
-use crate::counts::Counts;
-use crate::format::View;
-use crate::history::{Moment, Selection};
-use crate::pipeline::Windows;
-use crate::problem::causes;
-use crate::profile::{Filter, KeptLabels, Matchers, Profile, label};
-use crate::text::parse_duration;
+use super::sampling::Sampling;
+use super::{output, summary};
+use crate::sudo;
 use crate::top::{HeldOutput, Recent, Screen, Top};
 
 const WINDOW: Duration = Duration::from_secs(1);
@@ -41,7 +38,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N", default_value = "25", help_heading = "Selection")]
     top: usize,
     /// Follow this agent, and sample nothing; alone, the local one
-    #[arg(long, value_name = "URL", value_parser = parse_url, conflicts_with = "target", num_args = 0..=1, default_missing_value = super::agent::DEFAULT_ADDRESS, help_heading = "Source")]
+    #[arg(long, value_name = "URL", value_parser = parse_url, conflicts_with = "target", num_args = 0..=1, default_missing_value = agent::DEFAULT_ADDRESS, help_heading = "Source")]
     agent: Option<String>,
     /// The agent's bearer token
     #[arg(long, value_name = "FILE", env = "PILOTLIGHT_TOKEN_FILE", help_heading = "Source")]
@@ -65,10 +62,10 @@ pub fn run(mut arguments: Arguments) -> Result<u8> {
         && std::env::var_os("TERM").is_none_or(|kind| kind != "dumb");
     match (arguments.agent.clone(), is_live) {
         (Some(url), _) => arguments.follow(url, is_live),
-        (None, true) => super::block_on(arguments.watch()),
+        (None, true) => agent::block_on(arguments.watch()),
         (None, false) => {
             arguments.sampling.end_after(PLAIN_DURATION);
-            super::block_on(arguments.sample_once())
+            agent::block_on(arguments.sample_once())
         }
     }
 }
@@ -80,16 +77,21 @@ impl Arguments {
     }
 
     fn print(&self, profile: &Profile) -> Result<()> {
-        match profile.main_event().filter(|_| !profile.is_empty()) {
-            Some(event) => output::print(&summary::top_functions(profile, event, self.top)),
-            None => output::print("no samples fell: the target was idle, or nothing matches"),
+        match profile.main_event() {
+            Some(event) if !profile.is_empty() => {
+                output::print(&summary::top_functions(profile, event, self.top))
+            }
+            _ => output::print("no samples fell: the target was idle, or nothing matches"),
         }
     }
 
     async fn sample_once(&self) -> Result<u8> {
         let counts = Arc::new(Counts::default());
-        let run =
-            self.sampling.start(&Purpose::watching(), None, &[], Vec::new(), counts.clone())?;
+        let run = Run::start(
+            self.sampling.over(Config::watching())?,
+            Outlets::default(),
+            counts.clone(),
+        )?;
         let (profile, ender) = run.until_end(None, || true).await?;
         self.print(&profile.filtered(&self.filter()))?;
         super::logging::say(&summary::counts_in_full(&counts));
@@ -100,9 +102,11 @@ impl Arguments {
         let (sender, closed) = mpsc::sync_channel(16);
         let counts = Arc::new(Counts::default());
         let on_close = Box::new(move |window| drop(sender.try_send(window)));
-        let windows = Some(Windows { length: WINDOW, on_close });
+        let mut config = self.sampling.over(Config::watching())?;
+        config.engine.window = Some(WINDOW);
         let held = HeldOutput::start()?;
-        let run = self.sampling.start(&Purpose::watching(), windows, &[], Vec::new(), counts)?;
+        let run =
+            Run::start(config, Outlets { streams: Vec::new(), on_close: Some(on_close) }, counts)?;
         let mut recent = Recent::new(self.over.unwrap_or(Duration::from_secs(5)), self.filter());
         let (mut screen, mut top) = (Screen::enter(&held)?, Top::new(self.sampling.title()));
         let on_tick = || {
@@ -142,7 +146,7 @@ impl Arguments {
             }
         });
         let end = self.sampling.duration().map(|duration| Instant::now() + duration);
-        super::block_on(async {
+        agent::block_on(async {
             let (mut signals, held) = (StopSignals::catch()?, HeldOutput::start()?);
             let (mut screen, mut top) = (Screen::enter(&held)?, Top::new(url));
             top.show(first);

@@ -3,18 +3,15 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use agent::{Access, Files, StopSignals, Viewing, bind, serve};
 use anyhow::Result;
+use formats::{FORMATS, replay};
+use host::Account;
+use model::problem;
 
-use super::browser;
 use super::logging::say;
 use super::recordings::Recordings;
-use super::signals::StopSignals;
-use crate::account::Account;
-use crate::format::input::FORMATS;
-use crate::history::Files;
-use crate::problem::problem;
-use crate::replay;
-use crate::server::{self, Access, Viewing};
+use crate::browser;
 
 #[derive(clap::Args)]
 #[command(after_help = "More files can be dropped on the page. Ctrl-C ends it.")]
@@ -41,7 +38,7 @@ impl Arguments {
                 return Err(problem(format!("{} holds no samples", path.display()), FORMATS));
             }
             let namesakes = self.files.iter().filter(|other| other.file_name() == path.file_name());
-            let name = path.file_name().filter(|_| namesakes.count() == 1);
+            let name = if namesakes.count() == 1 { path.file_name() } else { None };
             files.add(&name.unwrap_or(path.as_os_str()).to_string_lossy(), profile)?;
         }
         Ok(files)
@@ -53,9 +50,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let own_user = rustix::process::geteuid().as_raw();
     let users = account.iter().map(|account| account.uid).chain([own_user]).collect();
     let routes = Viewing { files, access: Access { users, ..Access::default() } }.routes();
-    super::block_on(async {
-        let (listener, mut signals) =
-            (server::bind(&arguments.listen).await?, StopSignals::catch()?);
+    agent::block_on(async {
+        let (listener, mut signals) = (bind(&arguments.listen).await?, StopSignals::catch()?);
         let mut address = listener.local_addr()?;
         if !address.ip().is_loopback() {
             log::warn!("`view` answers only you, over loopback; from elsewhere, use `ssh -L`");
@@ -69,7 +65,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
             browser::open(url.as_ref(), account, None);
         }
         tokio::select! {
-            () = server::serve(listener, routes, None) => {}
+            () = serve(listener, routes, None) => {}
             _ = signals.next() => {}
         }
         Ok(0)

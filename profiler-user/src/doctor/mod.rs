@@ -3,16 +3,15 @@
 mod process;
 mod self_test;
 
+use capture::{BTF_PATH, NEEDS, Tracefs, can_sample, kernel_can_walk, kernel_offsets};
+use engine::named_counters;
+use host::mounts;
+use host::procfs::sysctl;
+use model::causes;
 use serde::Serialize;
 
 pub use process::examine_process;
 pub use self_test::{WORKLOAD_COMMAND, check_profile, workload};
-
-use crate::capture::event::named_counters;
-use crate::capture::{BTF_PATH, NEEDS, Tracefs, can_sample, kernel_can_walk, kernel_offsets};
-use crate::problem::{self, causes};
-use crate::process::mounts;
-use crate::process::procfs::sysctl;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -43,7 +42,7 @@ impl Check {
     pub fn of_error(name: &'static str, status: Status, error: &anyhow::Error) -> Self {
         Self::ok(name, causes(error)).with(
             status,
-            problem::find(error)
+            model::find_problem(error)
                 .map_or("run again with -vv for the details", |problem| &problem.advice),
         )
     }
@@ -76,7 +75,7 @@ fn kernel() -> Check {
             format!("Linux {}: {what}", rustix::system::uname().release().to_string_lossy()),
         )
     };
-    crate::capture::raise_limits();
+    capture::raise_limits();
     match () {
         () if !is_privileged() => found("its features cannot be probed without privilege")
             .with(Status::Warn, "sudo pilotlight doctor"),
@@ -162,14 +161,13 @@ fn limits() -> Check {
     use rustix::process::{Resource, getrlimit};
     const SPARE_DESCRIPTORS: u64 = 128;
     const LOCKED_BYTES: u64 = 64 << 20;
-    let needed =
-        SPARE_DESCRIPTORS + 2 * crate::capture::online_cpus().map_or(1, |cpus| cpus.len() as u64);
+    let needed = SPARE_DESCRIPTORS + 2 * capture::online_cpus().map_or(1, |cpus| cpus.len() as u64);
     let (files, locked) = (
         getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX),
         getrlimit(Resource::Memlock).current,
     );
     let (locked_text, rate) = (
-        locked.map_or("unlimited".into(), crate::text::size),
+        locked.map_or("unlimited".into(), model::text::size),
         sysctl("kernel.perf_event_max_sample_rate").unwrap_or(0),
     );
     let check = Check::ok(

@@ -1,13 +1,11 @@
 //! What can be shown of one process.
 
 use anyhow::Result;
+use engine::{Binary, Processes, find_debug_file, may_hold_runtime, recognize_runtime};
+use host::{Linux, Memory, procfs};
+use model::{Pid, USER_END, problem};
 
 use super::{Check, Status};
-use crate::binary::{Binary, find_debug_file};
-use crate::problem::problem;
-use crate::process::{Processes, procfs};
-use crate::raw::Pid;
-use crate::runtime::{self, Memory};
 
 pub fn examine_process(pid: Pid) -> Result<Vec<Check>> {
     if procfs::has_ended(pid) {
@@ -16,7 +14,7 @@ pub fn examine_process(pid: Pid) -> Result<Vec<Check>> {
             "find its PID with `pgrep NAME` or `ps`",
         ));
     }
-    let mut processes = Processes::new(std::time::Duration::ZERO);
+    let mut processes = Processes::new(&Linux, std::time::Duration::ZERO);
     let process = &*processes.known_or_read(pid, pid);
     let Some(executable) = &process.executable else {
         let found = format!("process {pid} is a kernel thread, or may not be read");
@@ -26,14 +24,13 @@ pub fn examine_process(pid: Pid) -> Result<Vec<Check>> {
     let mut files: Vec<&Binary> =
         mappings.iter().filter_map(|mapping| Some(&**mapping.binary()?)).collect();
     files.dedup_by_key(|file| file.id);
-    let has_generated_code = mappings.iter().any(|mapping| {
-        mapping.binary().is_none() && mapping.range.start.0 < pilotlight_ebpf::arch::USER_END
-    });
+    let has_generated_code = mappings
+        .iter()
+        .any(|mapping| mapping.binary().is_none() && mapping.range.start.0 < USER_END);
 
-    let candidates =
-        files.iter().filter(|file| file.id == executable.id || runtime::is_likely(file));
+    let candidates = files.iter().filter(|file| file.id == executable.id || may_hold_runtime(file));
     let found =
-        candidates.filter_map(|file| Some((file.path.display(), runtime::recognize(file)?))).next();
+        candidates.filter_map(|file| Some((file.path.display(), recognize_runtime(file)?))).next();
     let is_readable = mappings
         .iter()
         .any(|mapping| Memory::of_process(pid).value::<u8>(mapping.range.start.0).is_some());
@@ -64,7 +61,7 @@ fn symbols(files: &[&Binary]) -> Check {
     const MAX_LISTED: usize = 8;
     let has_names = |file: &Binary| {
         let in_itself = file.contents().and_then(|contents| {
-            crate::binary::guarded(&contents, || {
+            engine::guarded(&contents, || {
                 let elf = object::File::parse(contents.bytes()).ok()?;
                 [".symtab", ".gopclntab", ".gnu_debugdata"]
                     .iter()
@@ -72,7 +69,7 @@ fn symbols(files: &[&Binary]) -> Check {
                     .map(drop)
             })?
         });
-        in_itself.is_some() || file.path == *crate::binary::VDSO || find_debug_file(file).is_some()
+        in_itself.is_some() || file.path == *engine::VDSO || find_debug_file(file).is_some()
     };
     let stripped: Vec<_> =
         files.iter().filter(|file| !has_names(file)).map(|file| file.file_name()).collect();

@@ -5,11 +5,8 @@ use std::hint::black_box;
 use std::ops::Range;
 
 use anyhow::{Context, Result};
-
-use crate::address::{ElfAddress, ProcessAddress};
-use crate::binary::{Binary, FrameTable, guarded};
-use crate::problem::problem;
-use crate::profile::{FrameKind, Profile};
+use engine::{Binary, FrameTable, guarded};
+use model::{ElfAddress, FrameKind, ProcessAddress, Profile, problem};
 
 pub const WORKLOAD_COMMAND: &str = "self-test-workload";
 const CPU_NS: i64 = 1_000_000_000;
@@ -47,7 +44,7 @@ fn known_stack() -> Option<Vec<Range<ElfAddress>>> {
     let (contents, layout) = (binary.contents()?, binary.layout()?);
     let range = |function: fn() -> u64| {
         let address = ProcessAddress(function as usize as u64);
-        let region = crate::process::procfs::parse_maps(&maps)
+        let region = host::procfs::parse_maps(&maps)
             .find(|region| (region.start..region.end).contains(&address))?;
         let address =
             ElfAddress(layout.address_of_mapping(region.offset)?.0 + (address.0 - region.start.0));

@@ -1,5 +1,7 @@
 //! Lays out the screen. All text from profiled programs passes through [`printable`].
 
+use model::text::{grouped, printable, seconds};
+use model::{FrameKind, Unit};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Style, Stylize};
@@ -8,8 +10,6 @@ use ratatui::widgets::{Paragraph, Row, Table, TableState};
 
 use super::Top;
 use super::rows::Listing;
-use crate::profile::{FrameKind, Unit};
-use crate::text::{grouped, printable, seconds};
 
 const BAR_CELLS: usize = 10;
 const KEYS: [(&str, &str); 8] = [

@@ -77,7 +77,7 @@ impl Drop for HeldOutput {
         let mut tail =
             std::mem::take(&mut *self.tail.lock().unwrap_or_else(PoisonError::into_inner));
         if tail.dropped > 0 {
-            let dropped = crate::text::size(tail.dropped as u64);
+            let dropped = model::text::size(tail.dropped as u64);
             log::warn!(
                 "the first {dropped} of output are left out; redirect the command's to keep it all"
             );

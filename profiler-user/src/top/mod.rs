@@ -6,13 +6,13 @@ mod recent;
 mod rows;
 mod screen;
 
+use model::{EventId, Profile};
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 pub use held_output::HeldOutput;
 pub use recent::Recent;
 pub use screen::Screen;
 
-use crate::profile::{EventId, Profile};
 use rows::{Listing, Row, Table};
 
 const PAGE_ROWS: isize = 15;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::profile::{Filter, Profile};
+use model::{Filter, Profile};
 
 const MAX_BYTES: usize = 64 << 20;
 

@@ -1,8 +1,7 @@
 //! What each listing holds.
 
 use foldhash::HashMap;
-
-use crate::profile::{EventId, FrameId, FrameKind, LabelsId, Profile, TRUNCATED, Value, label};
+use model::{EventId, FrameId, FrameKind, LabelsId, Profile, TRUNCATED, Value, label};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Listing {
@@ -109,7 +108,7 @@ mod tests {
     #[test]
     fn recursion_counts_once_among_callers_and_callees() {
         let folded = "main;a;a;leaf 5\nmain;b;a 3\nmain;a;read_[k];copy_[k] 2\nmain;b 7";
-        let profile = crate::format::input::parse(folded.as_bytes()).unwrap();
+        let profile = formats::input::parse(folded.as_bytes()).unwrap();
         for (listing, expected) in [
             (Listing::Callers("a".into()), [("b", 3, 3), ("main", 0, 7)]),
             (Listing::Callees("a".into()), [("leaf", 5, 5), ("read_[k]", 0, 2)]),

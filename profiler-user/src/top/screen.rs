@@ -12,7 +12,8 @@ use ratatui::widgets::TableState;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::{HeldOutput, Top, draw};
+use super::held_output::HeldOutput;
+use super::{Top, draw};
 
 pub struct Screen {
     terminal: Terminal<CrosstermBackend<BufWriter<File>>>,

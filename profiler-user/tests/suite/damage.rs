@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 use std::time::Duration;
 
-use pilotlight::store::{Backlog, Limits};
+use agent::{Backlog, Limits};
 use rusqlite::Connection;
 
 use crate::support::agent::{Agent, agent_command};
@@ -234,7 +234,7 @@ fn start_with_the_clock_far_ahead_or_behind_keeps_the_history() {
     let chain = start_chain("chain");
     for (days, words) in [(-400, "past the end"), (400, "before the end")] {
         let data = version_2();
-        let end_ns = pilotlight::clock::unix_ns() + days * DAY * 1_000_000_000;
+        let end_ns = host::clock::unix_ns() + days * DAY * 1_000_000_000;
         let shift = "WITH shift AS MATERIALIZED (SELECT ?1 - max(end_ns) AS ns FROM blocks)
             UPDATE blocks SET start_ns = start_ns + ns, end_ns = end_ns + ns FROM shift";
         database(&data).execute(shift, [end_ns]).unwrap();

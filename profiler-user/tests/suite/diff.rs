@@ -251,7 +251,7 @@ fn three_samples_that_the_budget_made_heavy_are_no_proof_of_change() {
     let data = Scratch::new();
     let mut thinned = window(MIDNIGHT, 10, "api;main;steady 500\napi;main;rare 0");
     let (key, _) = thinned.samples().last().unwrap();
-    thinned.add(key, pilotlight::profile::Value { samples: 3, weight: 600_000_000 });
+    thinned.add(key, model::Value { samples: 3, weight: 600_000_000 });
     let mut store = open(data.folder(), ROOMY);
     store.append(&thinned).unwrap();
     store.append(&window(MIDNIGHT + 10, 10, "api;main;steady 500\napi;main;rare 2")).unwrap();

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
-use pilotlight::profile::{Filter, Profile, Span};
-use pilotlight::store::{Limits, Part, Reader, Resolution, Store, is_damage};
+use agent::{Limits, Part, Reader, Resolution, Store, is_damage};
+use model::{Filter, Profile, Span};
 use rusqlite::Connection;
 use tempfile::TempDir;
 

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 
-use pilotlight::store::Limits;
+use agent::Limits;
 
 use crate::formats::go_pprof;
 use crate::support::agent::{Agent, agent_command};

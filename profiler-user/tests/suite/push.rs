@@ -6,9 +6,9 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
+use agent::Limits;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use pilotlight::profile::{Event, FrameKind, Measure, Profile, SampleKey, Unit, Value};
-use pilotlight::store::Limits;
+use model::{Event, FrameKind, Measure, Profile, SampleKey, Unit, Value};
 
 use crate::access::certificate;
 use crate::formats::go_pprof;

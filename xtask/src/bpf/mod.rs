@@ -41,7 +41,7 @@ pub fn main(arguments: &[String]) -> Result<()> {
 }
 
 fn folder() -> PathBuf {
-    cargo::workspace().join("profiler-user/bpf")
+    cargo::workspace().join("profiler-user/crates/capture/bpf")
 }
 
 fn hash_file() -> PathBuf {
@@ -80,7 +80,7 @@ pub fn check() -> Result<()> {
     let all_present = OBJECTS.iter().all(|object| folder().join(object.file).exists());
     ensure!(
         all_present && recorded.trim() == sources::hash()?,
-        "the BPF objects in profiler-user/bpf do not match their sources\n  try: cargo xtask bpf"
+        "the BPF objects in profiler-user/crates/capture/bpf do not match their sources\n  try: cargo xtask bpf"
     );
     Ok(())
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use pilotlight::profile::{Profile, Value};
-use pilotlight::store::Limits;
+use agent::Limits;
+use model::{Profile, Value};
 
 use crate::support::agent::Agent;
 use crate::support::history::{MIDNIGHT, ROOMY, open, query, rows, total, window};

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use pilotlight::profile::{Event, FrameKind, Profile, SampleKey, Span, Value};
-use pilotlight::store::{Limits, Store};
+use agent::{Limits, Store};
+use model::{Event, FrameKind, Profile, SampleKey, Span, Value};
 
 use super::host::pilotlight;
 use super::process::{Finished, run};

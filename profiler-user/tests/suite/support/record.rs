@@ -79,7 +79,7 @@ impl Recorded {
 
     fn samples_from(&self, is_wanted_root: impl Fn(Option<&str>) -> bool) -> u64 {
         let bytes = fs::read(self.files.path("profile.pb.gz")).unwrap();
-        let profile = pilotlight::format::input::parse(&bytes).unwrap();
+        let profile = formats::input::parse(&bytes).unwrap();
         let root = |stack| Some(profile.string(profile.frame(*profile.stack(stack).first()?).name));
         let wanted = profile.samples().filter(|(key, _)| is_wanted_root(root(key.stack)));
         wanted.map(|(_, value)| value.samples).sum()

@@ -4,6 +4,7 @@
 //! takes two to five more, as nothing counts the code objects that were replaced.
 
 mod code;
+mod state;
 mod thread;
 mod window;
 
@@ -11,8 +12,9 @@ use pilotlight_ebpf::runtime::MAX_WORDS;
 use pilotlight_ebpf::runtime::python::{ABSENT, Settings};
 use pilotlight_ebpf::table::{opaque, turns};
 
-use super::push;
+use super::words::push;
 use crate::scratch::{Scratch, barrier};
+use state::State;
 
 /// The last place in a sample is for the frame that says that more was left.
 const MAX_FRAMES: u64 = MAX_WORDS as u64 / 2 - 1;
@@ -20,20 +22,9 @@ const MAX_FRAMES: u64 = MAX_WORDS as u64 / 2 - 1;
 const FRAMES_PER_CALL: u64 = 3;
 const _: () = assert!(MAX_FRAMES.is_multiple_of(FRAMES_PER_CALL));
 
-#[repr(C)]
-pub struct State {
-    /// A copy, which saves each step a hash lookup.
-    settings: Settings,
-    /// The next to read.
-    frame: u64,
-    search: thread::Search,
-    code: code::Last,
-    window: window::Window,
-}
-
 #[inline(always)]
 pub fn walk(scratch: &mut Scratch, settings: &Settings) {
-    scratch.runtime.python.settings = *settings;
+    scratch.runtime.of::<State>().settings = *settings;
     let area = scratch.area();
     if thread::find_python_thread(area) != 0 {
         walk_python_frames(area);
@@ -44,7 +35,7 @@ pub fn walk(scratch: &mut Scratch, settings: &Settings) {
 #[unsafe(no_mangle)]
 extern "C" fn walk_python_frames(area: u32) -> i32 {
     let Some(scratch) = Scratch::held(area) else { return 0 };
-    scratch.runtime.python.window.clear();
+    scratch.runtime.of::<State>().window.clear();
     code::begin(scratch);
     for _ in turns(MAX_FRAMES / FRAMES_PER_CALL) {
         if read_python_frames(area) == 0 {
@@ -52,7 +43,7 @@ extern "C" fn walk_python_frames(area: u32) -> i32 {
         }
     }
     barrier();
-    opaque((scratch.runtime.python.frame != 0 && push(scratch, [0, 0])).into()) as i32
+    opaque((scratch.runtime.of::<State>().frame != 0 && push(scratch, [0, 0])).into()) as i32
 }
 
 /// Returns whether there is a caller to read.
@@ -76,7 +67,7 @@ fn read_frame(scratch: &mut Scratch) -> bool {
         frame,
         window,
         ..
-    } = &mut scratch.runtime.python;
+    } = scratch.runtime.of::<State>();
     let Some(words) = window.read(*frame, *frame_bytes) else { return false };
     let at = |offset: u16| words[opaque(u64::from(offset) / 8) as usize % words.len()];
     // Since 3.14, the low bits of a reference are flags.
@@ -90,5 +81,5 @@ fn read_frame(scratch: &mut Scratch) -> bool {
     let has_code = mark < u64::from(*first_empty_mark);
     let fingerprint = if has_code { code::fingerprint(scratch, code) } else { 0 };
     push(scratch, [code << 8 >> 8 | mark << 56, instruction | u64::from(fingerprint) << 32])
-        && scratch.runtime.python.frame != 0
+        && scratch.runtime.of::<State>().frame != 0
 }

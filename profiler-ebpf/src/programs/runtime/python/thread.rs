@@ -6,10 +6,10 @@ use aya_ebpf::maps::Array;
 use pilotlight_ebpf::runtime::python::{ABSENT, THREAD_BYTES};
 use pilotlight_ebpf::table::{opaque, turns};
 
-use super::State;
+use super::state::State;
 use crate::scratch::{Scratch, barrier};
-use crate::snapshot::{read_user, read_word};
 use crate::task::Task;
+use crate::user_memory::{read_user, read_word};
 
 /// Threads and interpreters that one sample looks through.
 const MAX_SEARCH: u64 = 1024;
@@ -23,15 +23,6 @@ const OWN_WORDS: u64 = 512;
 /// Where each thread's state was last found. It is checked before it is used.
 #[map]
 static PYTHON_THREADS: Array<u64> = Array::with_max_entries(KNOWN_SLOTS, 0);
-
-#[repr(C)]
-pub struct Search {
-    thread_pointer: u64,
-    pub interpreter: u64,
-    thread: u64,
-    /// The next of the thread's own words.
-    own_word: u64,
-}
 
 #[inline(always)]
 fn field(base: u64, offset: u16) -> u64 {
@@ -72,7 +63,7 @@ pub extern "C" fn find_python_thread(area: u32) -> i32 {
     let Some(known) = PYTHON_THREADS.get_ptr_mut(scratch.header.tid % KNOWN_SLOTS) else {
         return 0;
     };
-    let state = &mut scratch.runtime.python;
+    let state = scratch.runtime.of::<State>();
     state.search.thread_pointer = Task::current().thread_pointer();
     // SAFETY: the slot is a word of a map, and any value in it is harmless.
     state.search.thread = unsafe { *known };
@@ -102,7 +93,7 @@ pub extern "C" fn find_python_thread(area: u32) -> i32 {
 #[unsafe(no_mangle)]
 extern "C" fn try_python_thread(area: u32) -> i32 {
     let Some(scratch) = Scratch::held(area) else { return 0 };
-    let state = &mut scratch.runtime.python;
+    let state = scratch.runtime.of::<State>();
     if state.search.thread == 0 {
         let (search, offsets) = (&mut state.search, &state.settings.offsets);
         search.interpreter = field(search.interpreter, offsets.interpreter_next);
@@ -116,7 +107,7 @@ extern "C" fn try_python_thread(area: u32) -> i32 {
 #[unsafe(no_mangle)]
 extern "C" fn search_python_keys(area: u32) -> i32 {
     let Some(scratch) = Scratch::held(area) else { return 0 };
-    let search = &mut scratch.runtime.python.search;
+    let search = &mut scratch.runtime.of::<State>().search;
     search.own_word = search.thread_pointer.wrapping_sub(8 * OWN_WORDS / 2);
     for _ in turns(OWN_WORDS) {
         if try_python_key(area) == 0 {
@@ -132,7 +123,7 @@ extern "C" fn search_python_keys(area: u32) -> i32 {
 #[unsafe(no_mangle)]
 extern "C" fn try_python_key(area: u32) -> i32 {
     let Some(scratch) = Scratch::held(area) else { return 0 };
-    let state = &mut scratch.runtime.python;
+    let state = scratch.runtime.of::<State>();
     let search = &mut state.search;
     search.thread = read_word(search.own_word);
     search.own_word = search.own_word.wrapping_add(8);

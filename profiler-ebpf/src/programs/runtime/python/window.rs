@@ -5,7 +5,7 @@ use pilotlight_ebpf::record::PAGE_BYTES;
 use pilotlight_ebpf::runtime::python::{MAX_FRAME_BYTES, THREAD_BYTES};
 use pilotlight_ebpf::table::opaque;
 
-use crate::snapshot::read_user;
+use crate::user_memory::read_user;
 
 const WINDOW_BYTES: u64 = 1024;
 

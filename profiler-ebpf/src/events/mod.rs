@@ -1,0 +1,3 @@
+//! What the two halves of a kind of event agree on.
+
+pub mod off_cpu;

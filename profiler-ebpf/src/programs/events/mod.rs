@@ -1,0 +1,4 @@
+//! The kinds of event, one folder each, with their entry programs.
+
+mod counters;
+mod off_cpu;

@@ -1,0 +1,122 @@
+//! Says why an answer holds less than was asked for, and what does exist.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use model::text::{grouped, nearest};
+use model::{Event, Profile, Span, Value, label};
+
+use super::selection::Selection;
+
+const MAX_LISTED: usize = 12;
+
+pub fn no_history(selection: &Selection, extent: Option<Span>) -> String {
+    let exists = match extent {
+        Some(_) if selection.filter.needs_task_labels() => {
+            "pid and thread are kept only for the newest windows".to_owned()
+        }
+        Some(extent) => format!("history covers {extent}"),
+        None => "no window has been stored yet".to_owned(),
+    };
+    format!("no samples from {}; {exists}", selection.range)
+}
+
+pub fn short_coverage(selection: &Selection, covered: Span, sampled_ns: i64) -> Option<String> {
+    const SLACK_NS: i64 = 2_000_000_000;
+    let asked =
+        Span { end_ns: selection.range.end_ns.min(host::clock::unix_ns()), ..selection.range };
+    let is_short = sampled_ns < asked.length_ns() - (asked.length_ns() / 50).max(SLACK_NS);
+    let reason = if selection.filter.needs_task_labels() {
+        "; pid and thread are kept only for the newest windows"
+    } else {
+        ""
+    };
+    let [had, wanted] =
+        [sampled_ns, asked.length_ns()].map(|ns| model::text::seconds(ns as f64 / 1e9));
+    is_short.then(|| {
+        format!("history covers only {had} of the {wanted} that were asked for: {covered}{reason}")
+    })
+}
+
+pub fn thinned(event: &Event, total: Value) -> Option<String> {
+    event.thinned_period(total).map(|_| {
+        format!(
+            "this rests on {} samples of {}: the agent was over its budget, or set to another rate; totals hold, and are noisier",
+            grouped(total.samples),
+            event.title(total)
+        )
+    })
+}
+
+pub fn pruned(share: f64) -> Option<String> {
+    const LEAST_SHARE: f64 = 0.01;
+    (share >= LEAST_SHARE).then(|| {
+        format!(
+            "{:.0}% is in rare stacks that history has cut at [pruned], so a function may have had more than is shown",
+            100.0 * share
+        )
+    })
+}
+
+/// Windows that are too large for their share of the disk keep only their heaviest tasks' labels.
+pub fn without_task_labels(everything: &Profile) -> Option<String> {
+    let samples =
+        everything.samples().filter(|(key, _)| everything.label(key.labels, label::PID).is_none());
+    let samples = samples.map(|(_, value)| value).sum::<Value>().samples;
+    (samples > 0).then(|| {
+        format!(
+            "{} samples of the lightest tasks were stored without pid and thread, to fit --max-disk; select by comm or service_name to count them",
+            grouped(samples)
+        )
+    })
+}
+
+/// `everything` is the summary of the same range with no filter.
+pub fn nothing_matches(selection: &Selection, everything: &Profile) -> String {
+    if everything.is_empty() {
+        return "no samples fell in this range: the profiled processes were idle".into();
+    }
+    let events: Vec<_> = everything.events().map(|(_, event)| &*event.name).collect();
+    if let Some(event) = selection.filter.event.as_deref().filter(|event| !events.contains(event)) {
+        return format!("no samples of the event `{event}`; {}", offer(event, "events", events));
+    }
+    let labels = label_values(everything);
+    let hints =
+        selection.filter.matchers.comparisons().map(|(name, value)| match labels.get(name) {
+            Some(values) => offer(value, &format!("values of {name}"), values.iter().copied()),
+            None => format!(
+                "no sample has the label `{name}`; {}",
+                offer(name, "labels", labels.keys().copied())
+            ),
+        });
+    format!(
+        "no samples match {}; {}",
+        selection.filter.matchers.text(),
+        hints.collect::<Vec<_>>().join("; ")
+    )
+}
+
+fn offer<'a>(given: &str, what: &str, known: impl IntoIterator<Item = &'a str> + Clone) -> String {
+    let mut listed: Vec<_> = known
+        .clone()
+        .into_iter()
+        .take(MAX_LISTED + 1)
+        .map(|name| model::text::shortened(name, 80))
+        .collect();
+    if let Some(excess) = listed.get_mut(MAX_LISTED) {
+        *excess = "…".into();
+    }
+    let guess = nearest(given, known)
+        .first()
+        .filter(|near| **near != given)
+        .map(|near| format!("did you mean `{near}`? "));
+    format!("{}the {what} are {}", guess.unwrap_or_default(), listed.join(", "))
+}
+
+/// The values of each label that has samples.
+pub fn label_values(summary: &Profile) -> BTreeMap<&str, BTreeSet<&str>> {
+    let mut values: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+    for (name, value) in summary.samples().flat_map(|(key, _)| summary.labels(key.labels)) {
+        values.entry(name).or_default().insert(value);
+    }
+    values
+}

@@ -1,0 +1,231 @@
+//! Answers questions about the past. A [`Selection`] comes in; a profile, a timeline or labels go
+//! out, from a store, from the windows that an agent has not stored yet, or from files.
+
+mod apart;
+mod archive;
+mod explain;
+mod files;
+mod selection;
+mod sources;
+mod timeline;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use model::{Extent, Filter, Profile, Span, causes, usage};
+
+pub use apart::kept_apart;
+pub use archive::Archive;
+pub use explain::label_values;
+pub use files::Files;
+pub use selection::{Moment, Selection, parse_range};
+pub use timeline::Timeline;
+
+use crate::pipeline::Viewer;
+use crate::store::{Part, Reader, Resolution, is_damage};
+use sources::Sources;
+
+/// Past this, an answer's rare stacks are folded into their callers.
+const MAX_ANSWER_BYTES: usize = 96 << 20;
+const MAX_AGENT_QUERY_TIME: Duration = Duration::from_secs(30);
+const OPEN_WINDOW_PATIENCE: Duration = Duration::from_secs(5);
+
+pub enum History {
+    Folder(PathBuf),
+    Agent { archive: Arc<Archive>, viewer: Viewer },
+    Files(Arc<Files>),
+}
+
+pub struct Answer {
+    /// Its span is the range that is really covered.
+    pub profile: Profile,
+    /// For how much of that range the agent was running.
+    pub sampled_ns: i64,
+    pub warnings: Vec<String>,
+}
+
+impl Answer {
+    /// Of a range of history, as opposed to files.
+    pub fn of_range(mut profile: Profile, sampled_ns: i64, warnings: Vec<String>) -> Self {
+        profile.extent = Extent::Time { sampled_ns };
+        profile.warnings.clone_from(&warnings);
+        profile.tell_namesakes_apart();
+        Self { profile, sampled_ns, warnings }
+    }
+}
+
+impl History {
+    fn sources(&self, range: Span, resolution: Resolution) -> Result<Sources> {
+        let stored = |folder| {
+            Reader::open(folder)
+                .and_then(|reader| Ok((reader.blocks(range, resolution)?, Some(reader))))
+        };
+        let (mut windows, mut warnings, mut deadline) = (Vec::new(), Vec::new(), None);
+        let (blocks, reader) = match self {
+            Self::Folder(folder) => stored(folder)?,
+            Self::Files(_) => return Err(usage("files have no timeline", "ask an agent for one")),
+            Self::Agent { archive, viewer } => {
+                deadline = Some(Instant::now() + MAX_AGENT_QUERY_TIME);
+                let open = viewer.open_window(OPEN_WINDOW_PATIENCE);
+                warnings.extend(open.is_none().then(|| {
+                    "the open window is left out, as naming its frames has fallen behind".to_owned()
+                }));
+                let result;
+                (windows, result) = archive.consistently(open, || stored(archive.folder()));
+                result
+                    .inspect_err(|error| warnings.push(self.note_failure(error)))
+                    .unwrap_or_default()
+            }
+        };
+        windows.retain(|window| window.span.is_some_and(|span| span.overlaps(range)));
+        Ok(Sources { reader, blocks, windows, warnings, deadline })
+    }
+
+    fn note_failure(&self, error: &anyhow::Error) -> String {
+        if let (Self::Agent { archive, .. }, true) = (self, is_damage(error)) {
+            archive.report_damage();
+        }
+        causes(error)
+    }
+
+    /// Merges each source into `into`, and then calls `after_each` with its span and sampled time.
+    fn read(
+        &self,
+        sources: &mut Sources,
+        part: Part,
+        filter: &Filter,
+        into: &mut Profile,
+        mut after_each: impl FnMut(&mut Profile, Span, i64),
+    ) -> Result<()> {
+        for (row, reader) in sources.blocks.iter().zip(sources.reader.iter().cycle()) {
+            if sources.deadline.is_some_and(|deadline| Instant::now() > deadline) {
+                return Err(usage(
+                    "the query took more than 30 seconds",
+                    "ask for a shorter range",
+                ));
+            }
+            match reader.merge_into(row, part, filter, into) {
+                Ok(true) => after_each(into, row.span, row.sampled_ns),
+                Ok(false) => {}
+                Err(error) => sources.warnings.push(self.note_failure(&error)),
+            }
+        }
+        for (window, span) in
+            sources.windows.iter().filter_map(|window| Some((window, window.span?)))
+        {
+            match part {
+                Part::Summary => into.merge_filtered(&window.summary(), filter),
+                Part::Stacks => into.merge_filtered(window, filter),
+            }
+            after_each(into, span, span.length_ns());
+        }
+        sources.warnings.truncate(8);
+        if let Some(reader) = &sources.reader {
+            sources.warnings.splice(..0, reader.losses());
+            if let (Self::Agent { archive, .. }, true) = (self, reader.has_met_damage()) {
+                archive.report_damage();
+            }
+        }
+        Ok(())
+    }
+
+    pub fn profile(&self, selection: &Selection) -> Result<Answer> {
+        if let Self::Files(files) = self {
+            let profile = files.merged(&selection.filter);
+            let everything = || {
+                self.summary(
+                    &Selection { filter: Filter::default(), ..selection.clone() },
+                    Resolution::Coarsest,
+                )
+            };
+            let warnings = match profile.is_empty() {
+                true => vec![explain::nothing_matches(selection, &everything()?)],
+                false => profile.warnings.clone(),
+            };
+            return Ok(Answer {
+                sampled_ns: profile.span.map_or(0, Span::length_ns),
+                profile,
+                warnings,
+            });
+        }
+        let mut sources =
+            self.sources(selection.range, selection.resolution(Resolution::Coarsest))?;
+        if let Self::Agent { archive, viewer } = self {
+            let max_bytes = viewer.memory_budget() / 32;
+            archive.glimpses.repeat_or_keep(selection.range, &mut sources, max_bytes);
+        }
+        let max_bytes = match self {
+            Self::Agent { viewer, .. } => MAX_ANSWER_BYTES.min(viewer.memory_budget() / 8 * 3),
+            _ => MAX_ANSWER_BYTES,
+        };
+        let (mut profile, mut sampled_ns, mut is_pruned) = (Profile::default(), 0, false);
+        self.read(
+            &mut sources,
+            Part::Stacks,
+            &selection.filter,
+            &mut profile,
+            |profile, _, sampled| {
+                sampled_ns += sampled;
+                is_pruned |= profile.shrink_to(max_bytes);
+            },
+        )?;
+        let mut warnings = std::mem::take(&mut sources.warnings);
+        warnings.extend(is_pruned.then(|| "rare stacks were folded into [pruned] to bound memory; a narrower selection shows them".to_owned()));
+        if let Some(event) = profile.main_event() {
+            warnings.extend(explain::thinned(profile.event(event), profile.total(event)));
+            if !is_pruned {
+                warnings.extend(explain::pruned(profile.pruned_share(event)));
+            }
+        }
+        warnings.extend(self.explain(
+            selection,
+            &sources,
+            profile.span,
+            sampled_ns,
+            profile.is_empty(),
+        )?);
+        Ok(Answer::of_range(profile, sampled_ns, warnings))
+    }
+
+    /// The totals of each event and label set.
+    pub fn summary(&self, selection: &Selection, resolution: Resolution) -> Result<Profile> {
+        if let Self::Files(files) = self {
+            return Ok(files.summary(&selection.filter));
+        }
+        let (mut summary, mut sources) =
+            (Profile::default(), self.sources(selection.range, resolution)?);
+        self.read(&mut sources, Part::Summary, &selection.filter, &mut summary, |_, _, _| {})?;
+        summary.warnings = sources.warnings;
+        Ok(summary)
+    }
+
+    fn explain(
+        &self,
+        selection: &Selection,
+        sources: &Sources,
+        covered: Option<Span>,
+        sampled_ns: i64,
+        is_empty: bool,
+    ) -> Result<Vec<String>> {
+        let extent = sources.reader.as_ref().and_then(|reader| reader.extent().ok()?);
+        let Some(covered) = covered else {
+            return Ok(vec![explain::no_history(selection, extent)]);
+        };
+        let mut warnings = Vec::from_iter(explain::short_coverage(selection, covered, sampled_ns));
+        let needs_task_labels = selection.filter.needs_task_labels();
+        if is_empty || needs_task_labels {
+            let everything = Selection { filter: Filter::default(), ..selection.clone() };
+            let everything =
+                self.summary(&everything, selection.resolution(Resolution::Coarsest))?;
+            if needs_task_labels {
+                warnings.extend(explain::without_task_labels(&everything));
+            }
+            if is_empty {
+                warnings.push(explain::nothing_matches(selection, &everything));
+            }
+        }
+        Ok(warnings)
+    }
+}

@@ -1,0 +1,162 @@
+//! Totals over time, by the values of one label.
+
+use anyhow::Result;
+use foldhash::HashMap;
+use model::{Profile, Span, Value};
+use serde::{Deserialize, Serialize};
+
+use super::History;
+use super::selection::Selection;
+use crate::store::{Part, Resolution};
+
+const SECOND_NS: i64 = 1_000_000_000;
+const STEP_SECONDS: [i64; 12] = [1, 2, 5, 10, 30, 60, 300, 600, 1800, 3600, 21_600, 86_400];
+const MAX_SERIES: usize = 12;
+const MAX_TRACKED_SERIES: usize = 2000;
+const OTHER: &str = "[other]";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Timeline {
+    pub event: String,
+    pub unit: String,
+    /// Unix time of the first step.
+    pub start_ms: i64,
+    pub step_ms: i64,
+    /// For how long in each step the agent was running.
+    pub sampled_ms: Vec<f64>,
+    /// Largest first.
+    pub series: Vec<Series>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Series {
+    /// The label's value; empty for samples that lack it.
+    pub name: String,
+    /// The weight in each step.
+    pub values: Vec<f64>,
+}
+
+impl History {
+    /// At most about `points` steps. With a `focus`, only stacks that hold a matching function count.
+    pub fn timeline(
+        &self,
+        selection: &Selection,
+        group_by: &str,
+        points: usize,
+        focus: Option<&regex::Regex>,
+    ) -> Result<Timeline> {
+        let least_ns = selection.range.length_ns() / points.max(1) as i64;
+        let step_ns = STEP_SECONDS
+            .map(|seconds| seconds * SECOND_NS)
+            .into_iter()
+            .find(|&step| step >= least_ns)
+            .unwrap_or(least_ns);
+        let start_ns = selection.range.start_ns.div_euclid(step_ns) * step_ns;
+        let steps = (selection.range.end_ns.saturating_sub(start_ns) as u64)
+            .div_ceil(step_ns as u64) as usize;
+        // A block's samples are spread evenly over the steps that it touches.
+        let spread = |values: &mut [f64], span: Span, amount: f64| {
+            let first = (span.start_ns.saturating_sub(start_ns) / step_ns).max(0) as usize;
+            for (index, value) in values.iter_mut().enumerate().skip(first) {
+                let step_start = start_ns + index as i64 * step_ns;
+                let overlap = span.end_ns.min(step_start.saturating_add(step_ns))
+                    - span.start_ns.max(step_start);
+                if overlap <= 0 {
+                    break;
+                }
+                *value += amount * overlap as f64 / span.length_ns() as f64;
+            }
+        };
+
+        let mut sources =
+            self.sources(selection.range, selection.resolution(Resolution::Within(step_ns)))?;
+        let (mut sampled_ms, mut by_name) =
+            (vec![0.0; steps], HashMap::<String, Vec<f64>>::default());
+        let (mut event, mut covered, mut sampled_ns) = (None, None::<Span>, 0);
+        let mut total = Value::default();
+        let part = if focus.is_some() { Part::Stacks } else { Part::Summary };
+        self.read(
+            &mut sources,
+            part,
+            &selection.filter,
+            &mut Profile::default(),
+            |block, span, sampled| {
+                let block = std::mem::take(block);
+                (covered, sampled_ns) = (
+                    Some(covered.map_or(span, |covered| covered.union(span))),
+                    sampled_ns + sampled,
+                );
+                spread(&mut sampled_ms, span, sampled as f64 / 1e6);
+                let Some(id) = block.main_event() else { return };
+                if event.get_or_insert_with(|| block.event(id).clone()).name != block.event(id).name
+                {
+                    return;
+                }
+                let is_focused = focus.map(|focus| block.stacks_matching(focus));
+                for (key, value) in block.samples_of(id).filter(|(key, _)| {
+                    is_focused.as_ref().is_none_or(|is_focused| is_focused[key.stack.index()])
+                }) {
+                    total += value;
+                    let name = block.label(key.labels, group_by).unwrap_or_default();
+                    let name = if by_name.len() < MAX_TRACKED_SERIES || by_name.contains_key(name) {
+                        name
+                    } else {
+                        OTHER
+                    };
+                    spread(
+                        by_name.entry(name.into()).or_insert_with(|| vec![0.0; steps]),
+                        span,
+                        value.weight as f64,
+                    );
+                }
+            },
+        )?;
+
+        let mut warnings = std::mem::take(&mut sources.warnings);
+        warnings.extend(self.explain(
+            selection,
+            &sources,
+            covered,
+            sampled_ns,
+            by_name.is_empty() && focus.is_none(),
+        )?);
+        let event = event.unwrap_or_else(|| model::Event::cpu(0));
+        warnings.extend(super::explain::thinned(&event, total));
+        let (start_ms, step_ms) = (start_ns / 1_000_000, step_ns / 1_000_000);
+        Ok(Timeline {
+            event: event.name,
+            unit: event.unit.name().into(),
+            start_ms,
+            step_ms,
+            sampled_ms,
+            series: largest(by_name),
+            warnings,
+        })
+    }
+}
+
+/// The largest series, then the sum of the rest.
+fn largest(by_name: HashMap<String, Vec<f64>>) -> Vec<Series> {
+    let mut series: Vec<_> =
+        by_name.into_iter().map(|(name, values)| Series { name, values }).collect();
+    series.sort_by_cached_key(|series| {
+        (
+            series.name == OTHER,
+            std::cmp::Reverse(series.values.iter().sum::<f64>() as u64),
+            series.name.clone(),
+        )
+    });
+    if series.len() > MAX_SERIES {
+        let rest = series.drain(MAX_SERIES - 1..).map(|series| series.values);
+        let values = rest
+            .reduce(|sum, values| std::iter::zip(sum, values).map(|(a, b)| a + b).collect())
+            .unwrap_or_default();
+        series.push(Series { name: OTHER.into(), values });
+    }
+    series
+        .iter_mut()
+        .flat_map(|series| &mut series.values)
+        .for_each(|value| *value = value.round());
+    series
+}

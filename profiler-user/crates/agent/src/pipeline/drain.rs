@@ -1,0 +1,116 @@
+//! The first thread: empties the kernel's rings, and never waits for anything else.
+
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use capture::Capture;
+use engine::Batch;
+use host::clock::monotonic_ns;
+use model::{Body, Counts, Ending, Every, Loss, Record, StackMemory};
+
+use super::governing::Governing;
+use super::pace::Pace;
+use super::queue::Sender;
+use crate::config::Config;
+
+const CPU_CHECK_NS: u64 = 1_000_000_000;
+const COUNTER_UPDATE_NS: u64 = 250_000_000;
+
+/// Ends the drain at once, however long its timer is.
+pub struct Stop {
+    is_requested: AtomicBool,
+    bell: OwnedFd,
+}
+
+impl Stop {
+    pub fn new(capture: &Capture) -> anyhow::Result<Self> {
+        let bell = rustix::event::eventfd(0, rustix::event::EventfdFlags::CLOEXEC)?;
+        capture.wake_on(&bell)?;
+        Ok(Self { is_requested: false.into(), bell })
+    }
+
+    pub fn request(&self) {
+        self.is_requested.store(true, Ordering::SeqCst);
+        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+    }
+}
+
+pub fn run(
+    mut capture: Capture,
+    config: &Config,
+    stop: &Stop,
+    next: &Sender<Batch>,
+    counts: &Counts,
+) {
+    let frequency = capture.settings().frequency();
+    let mut governing = config.budget.map(|budget| Governing::new(budget, frequency, counts));
+    let (mut pace, mut has_gap) = (Pace::new(config.poll()), false);
+    let (mut updates, mut cpu_checks) = (Every::new(COUNTER_UPDATE_NS), Every::new(CPU_CHECK_NS));
+    loop {
+        capture.wait(pace.timeout());
+        let is_last = stop.is_requested.load(Ordering::SeqCst);
+        if is_last {
+            capture.stop();
+        } else {
+            let promptness = governing.as_ref().map_or(1.0, Governing::promptness);
+            std::thread::sleep(pace.pause(monotonic_ns(), promptness));
+        }
+        let (now_ns, mut records) = (monotonic_ns(), Vec::new());
+        capture.drain(&mut records);
+        if is_last || updates.is_due(now_ns) {
+            capture.update_counts();
+            if let Some(governing) = &mut governing {
+                governing.govern(now_ns, &mut capture, counts);
+            }
+        }
+        if !is_last && cpu_checks.is_due(now_ns) {
+            capture.follow_cpus();
+        }
+        shed(&mut records, next.fullness(), &mut has_gap, counts);
+
+        let urgent = records.iter().filter(|record| is_urgent(record));
+        let urgent_ns = urgent.map(|record| record.time_ns).max();
+        if pace.round(now_ns, !records.is_empty(), urgent_ns) || is_last {
+            let complete_until_ns = if is_last { monotonic_ns() } else { pace.complete_until_ns() };
+            let bytes = records.iter().map(Record::heap_bytes).sum();
+            next.send(Batch { records, complete_until_ns }, bytes);
+        }
+        if is_last {
+            return;
+        }
+    }
+}
+
+/// Whether a record that is too young for this round must not wait for the next poll.
+fn is_urgent(record: &Record) -> bool {
+    match &record.body {
+        // The kernel walks replaced code with its old rules until the new mapping has had its turn.
+        Body::Mapped { .. } => true,
+        Body::Sample(sample) => sample.is_urgent,
+        _ => false,
+    }
+}
+
+/// As the queue fills, gives up snapshots, then samples, then records about processes.
+fn shed(records: &mut Vec<Record>, fullness: f64, has_gap: &mut bool, counts: &Counts) {
+    if fullness < 1.0 && std::mem::take(has_gap) {
+        records.push(Record { time_ns: 0, body: Body::Gap });
+    }
+    records.retain_mut(|record| match &mut record.body {
+        Body::Sample(_) if fullness >= 0.9 => {
+            counts.lost(Loss::UnwindBacklog).add(1);
+            false
+        }
+        Body::Sample(sample) => {
+            if let (Ending::Resume { snapshot_refused, .. }, 0.7..) = (&mut sample.ending, fullness)
+            {
+                (*snapshot_refused, sample.stack) = (true, StackMemory::default());
+            }
+            true
+        }
+        _ => {
+            *has_gap |= fullness >= 1.0;
+            fullness < 1.0
+        }
+    });
+}

@@ -1,0 +1,301 @@
+//! The routes that read history. docs/api.md describes them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Bytes;
+use axum::extract::{Path, State};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use formats::{Difference, Format, View, without_kernel};
+use model::{KeptLabels, Profile, label, rfc3339};
+use serde_json::json;
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::parameters::Parameters;
+use super::refusal::Refusal;
+use super::shared::{Served, Shared};
+use crate::history::{Answer, History, Selection, kept_apart, label_values as values_of};
+use crate::store::Resolution;
+
+const QUEUE_TIME: Duration = Duration::from_secs(20);
+/// An answer larger than this keeps its place among the queries until the client has taken it.
+const LARGE_ANSWER_BYTES: usize = 4 << 20;
+const MAX_LABEL_VALUES: usize = 10_000;
+
+/// What an answer says about itself, whatever its format.
+pub mod answer_header {
+    pub const SINCE: &str = "pilotlight-since";
+    pub const UNTIL: &str = "pilotlight-until";
+    pub const SAMPLED_SECONDS: &str = "pilotlight-sampled-seconds";
+    pub const SAMPLING: &str = "pilotlight-sampling";
+    pub const WARNING: &str = "pilotlight-warning";
+}
+
+pub struct Reply {
+    content_type: &'static str,
+    headers: Vec<(&'static str, String)>,
+    body: Vec<u8>,
+}
+
+impl Reply {
+    pub(super) fn json(value: impl serde::Serialize) -> Result<Self, Refusal> {
+        Self::written("application/json", |out| Ok(serde_json::to_writer(out, &value)?))
+    }
+
+    pub(super) fn written(
+        content_type: &'static str,
+        write: impl FnOnce(&mut dyn std::io::Write) -> std::io::Result<()>,
+    ) -> Result<Self, Refusal> {
+        let mut body = Vec::new();
+        write(&mut body).map_err(anyhow::Error::from)?;
+        Ok(Self { content_type, headers: Vec::new(), body })
+    }
+}
+
+fn headers_of(answer: &Answer) -> Vec<(&'static str, String)> {
+    let range = answer.profile.span.into_iter().flat_map(|span| {
+        [
+            (answer_header::SINCE, rfc3339(span.start_ns)),
+            (answer_header::UNTIL, rfc3339(span.end_ns)),
+        ]
+    });
+    let sampled = (answer_header::SAMPLED_SECONDS, (answer.sampled_ns as f64 / 1e9).to_string());
+    let event = answer.profile.main_event().filter(|_| !answer.profile.is_empty());
+    let sampling = event.map(|event| (answer_header::SAMPLING, answer.profile.event_title(event)));
+    range
+        .chain([sampled])
+        .chain(sampling)
+        .chain(answer.warnings.iter().map(|warning| (answer_header::WARNING, warning.clone())))
+        .collect()
+}
+
+struct HeldBody(
+    Vec<u8>,
+    #[expect(dead_code, reason = "held until it is dropped")] Option<OwnedSemaphorePermit>,
+);
+
+impl AsRef<[u8]> for HeldBody {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// Runs a query off the server's thread, a few at a time.
+pub async fn answer(
+    shared: Arc<Shared>,
+    work: impl FnOnce(&Shared) -> Result<Reply, Refusal> + Send + 'static,
+) -> Result<Response, Refusal> {
+    let permit = tokio::time::timeout(QUEUE_TIME, shared.queries.clone().acquire_owned())
+        .await
+        .ok()
+        .and_then(Result::ok);
+    let permit = permit.ok_or_else(|| {
+        Refusal::new(
+            StatusCode::TOO_MANY_REQUESTS,
+            "other queries are still running; try again shortly",
+        )
+    })?;
+    let query = tokio::task::spawn_blocking(move || {
+        let reply = work(&shared);
+        host::memory::release_free_pages();
+        reply.map(|reply| (reply, permit))
+    });
+    let (Reply { content_type, headers, body }, permit) =
+        query.await.map_err(anyhow::Error::from)??;
+    let permit = (body.len() > LARGE_ANSWER_BYTES).then_some(permit);
+    let mut response = (
+        [(axum::http::header::CONTENT_TYPE, content_type)],
+        Bytes::from_owner(HeldBody(body, permit)),
+    )
+        .into_response();
+    for (name, text) in headers {
+        if let Ok(value) = HeaderValue::from_bytes(
+            model::text::printable(&model::text::shortened(&text, 2000)).as_bytes(),
+        ) {
+            response.headers_mut().append(name, value);
+        }
+    }
+    Ok(response)
+}
+
+pub fn title(shared: &Shared, parameters: &Parameters) -> String {
+    match (parameters.get("match"), &shared.history) {
+        (Some(matchers), _) => matchers.into(),
+        (None, History::Files(files)) => {
+            model::text::shortened(&files.names().join(", "), 100).into()
+        }
+        (None, _) => "all processes".into(),
+    }
+}
+
+/// The selection's samples in focus, with the labels that the view, or a format that keeps all, needs.
+pub fn select(
+    shared: &Shared,
+    parameters: &Parameters,
+    keeps_labels: bool,
+) -> Result<(Answer, View), Refusal> {
+    let group_by = [parameters.group_by()?, shared.group_by.clone()].concat();
+    let selection = parameters.selection("", View::kept_labels(keeps_labels, &group_by))?;
+    let focus = parameters.focus()?;
+    let mut answer = shared.history.profile(&selection)?;
+    if let Some(focus) = focus {
+        answer.profile = answer.profile.focused(&focus);
+    }
+    let view = View::of(&answer.profile, title(shared, parameters), &group_by);
+    Ok((answer, view))
+}
+
+fn profile_reply(
+    shared: &Shared,
+    parameters: &Parameters,
+    format: Format,
+) -> Result<Reply, Refusal> {
+    let (answer, view) = select(shared, parameters, format.keeps_labels())?;
+    let (headers, view) = (headers_of(&answer), View { shape: parameters.shape()?, ..view });
+    let profile = view.shaped(wanted_frames(answer.profile, parameters)?, format);
+    let reply = Reply::written(format.content_type(), |out| format.write(&profile, &view, out))?;
+    Ok(Reply { headers, ..reply })
+}
+
+fn wanted_frames(profile: Profile, parameters: &Parameters) -> Result<Profile, Refusal> {
+    Ok(if parameters.is_on("hide_kernel")? { without_kernel(&profile) } else { profile })
+}
+
+/// The selection against its baseline. The answer describes the later side, and has no samples.
+pub fn compare(
+    shared: &Shared,
+    parameters: &Parameters,
+) -> Result<(Difference, Answer, View), Refusal> {
+    let (group_by, focus) = (parameters.group_by()?, parameters.focus()?);
+    let normalization = parameters.choice("normalize")?.unwrap_or_default();
+    let [before, after] = ["baseline_", ""]
+        .map(|prefix| parameters.selection(prefix, Difference::kept_labels(&group_by)));
+    let ask = |[before, after]: [&Selection; 2]| {
+        Ok([shared.history.profile(before)?, shared.history.profile(after)?])
+    };
+    let [before, after] = match shared.history {
+        History::Files(_) => ask([&before?, &after?]),
+        _ => kept_apart([&before?, &after?], ask),
+    }?;
+    // A baseline that was sampled and has no match is an answer: all is new.
+    let is_unknown =
+        before.profile.events().len() == 0 && !matches!(shared.history, History::Files(_));
+    if after.profile.is_empty() || is_unknown {
+        let empty = if after.profile.is_empty() { &after } else { &before };
+        return Err(Refusal::new(StatusCode::NOT_FOUND, empty.warnings.join("; ")));
+    }
+    let of_baseline = before.warnings.iter().map(|warning| format!("baseline: {warning}"));
+    let outline = Answer {
+        profile: after.profile.emptied(),
+        sampled_ns: after.sampled_ns,
+        warnings: after.warnings.iter().cloned().chain(of_baseline).collect(),
+    };
+    let sides =
+        [wanted_frames(before.profile, parameters)?, wanted_frames(after.profile, parameters)?];
+    let difference = Difference::new(sides, None, focus.as_ref(), normalization)?;
+    Ok((difference, outline, View::of(&Profile::default(), title(shared, parameters), &group_by)))
+}
+
+/// JSON when there is no `format`.
+fn diff_reply(
+    shared: &Shared,
+    parameters: &Parameters,
+    format: Option<Format>,
+) -> Result<Reply, Refusal> {
+    if !parameters.has_baseline() {
+        return Err(Refusal::bad_request(
+            "a diff needs baseline_since, baseline_until or baseline_match",
+        ));
+    }
+    if format.is_some_and(|format| !Difference::supports(format)) {
+        return Err(Refusal::bad_request(
+            "format: a diff comes as json, svg, html, pprof or folded",
+        ));
+    }
+    let (difference, outline, view) = compare(shared, parameters)?;
+    let reply = match format {
+        Some(format) => {
+            let view = View { shape: parameters.shape()?, ..view };
+            let difference = difference.shaped(&view, format);
+            Reply::written(format.content_type(), |out| difference.write(format, &view, out))?
+        }
+        None => Reply::json(&difference.comparison)?,
+    };
+    Ok(Reply { headers: headers_of(&outline), ..reply })
+}
+
+pub(super) async fn profile(
+    State(shared): Served,
+    parameters: Parameters,
+) -> Result<Response, Refusal> {
+    let format = parameters.choice("format")?.unwrap_or(Format::Folded);
+    if format.is_streamed() {
+        return Err(Refusal::bad_request(
+            "format: the agent keeps no single samples; ask for folded, svg, html, pprof or speedscope",
+        ));
+    }
+    answer(shared, move |shared| profile_reply(shared, &parameters, format)).await
+}
+
+pub(super) async fn diff(
+    State(shared): Served,
+    parameters: Parameters,
+) -> Result<Response, Refusal> {
+    let format = if parameters.get("format") == Some("json") {
+        None
+    } else {
+        parameters.choice("format")?
+    };
+    answer(shared, move |shared| diff_reply(shared, &parameters, format)).await
+}
+
+pub(super) async fn timeline(
+    State(shared): Served,
+    parameters: Parameters,
+) -> Result<Response, Refusal> {
+    let group_by = parameters.group_by()?.pop().unwrap_or(label::SERVICE_NAME.into());
+    let selection = parameters.selection("", KeptLabels::Only(vec![group_by.clone()]))?;
+    let (points, focus) =
+        (parameters.number("points", 1..=1000)?.unwrap_or(240) as usize, parameters.focus()?);
+    answer(shared, move |shared| {
+        Reply::json(shared.history.timeline(&selection, &group_by, points, focus.as_ref())?)
+    })
+    .await
+}
+
+pub(super) async fn labels(
+    State(shared): Served,
+    parameters: Parameters,
+) -> Result<Response, Refusal> {
+    let selection = parameters.selection("", KeptLabels::All)?;
+    answer(shared, move |shared| {
+        let summary =
+            shared.history.summary(&selection, selection.resolution(Resolution::Coarsest))?;
+        let events: Vec<_> = summary.events().map(|(_, event)| &event.name).collect();
+        let labels: Vec<_> = values_of(&summary).into_keys().collect();
+        Reply::json(json!({ "labels": labels, "events": events, "warnings": summary.warnings }))
+    })
+    .await
+}
+
+pub(super) async fn label_values(
+    State(shared): Served,
+    name: Result<Path<String>, axum::extract::rejection::PathRejection>,
+    parameters: Parameters,
+) -> Result<Response, Refusal> {
+    let Path(name) = name.map_err(|error| Refusal::bad_request(error.body_text()))?;
+    let selection = parameters.selection("", KeptLabels::Only(vec![name.clone()]))?;
+    answer(shared, move |shared| {
+        let summary =
+            shared.history.summary(&selection, selection.resolution(Resolution::Coarsest))?;
+        let mut values = Vec::from_iter(values_of(&summary).remove(&*name).unwrap_or_default());
+        let mut warnings = summary.warnings.clone();
+        if values.len() > MAX_LABEL_VALUES {
+            let more = values.split_off(MAX_LABEL_VALUES).len();
+            warnings.push(format!("{more} more values are left out; narrow the selection"));
+        }
+        Reply::json(json!({ "values": values, "warnings": warnings }))
+    })
+    .await
+}

@@ -1,0 +1,146 @@
+//! HTTP: requests come in; profiles and metrics go out, to those who may see them.
+
+mod access;
+mod api;
+mod connection;
+mod guards;
+mod live;
+mod page;
+mod parameters;
+mod peer;
+mod refusal;
+mod shared;
+mod upload;
+
+use std::sync::Arc;
+
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::Response;
+use axum::routing::{get, post};
+use axum::{Extension, Router, middleware};
+use host::random;
+use tokio::sync::Semaphore;
+
+pub use access::{Access, read_token};
+pub use api::answer_header;
+pub use connection::{bind, serve};
+pub use live::Live;
+
+use crate::export::{Functions, Metrics};
+use crate::history::{Files, History};
+use refusal::Refusal;
+use shared::Shared;
+
+/// A random number for each run of an agent, by which a client knows it under another name.
+pub const IDENTITY_HEADER: &str = "pilotlight-agent";
+
+/// Queries that run at once. Each can hold a large answer in memory.
+const MAX_QUERIES: usize = 2;
+
+pub struct Agent {
+    pub history: History,
+    pub metrics: Arc<Metrics>,
+    pub live: Live,
+    pub access: Access,
+    /// Labels that every answer is grouped by.
+    pub group_by: Vec<String>,
+}
+
+/// What `view` serves.
+pub struct Viewing {
+    pub files: Arc<Files>,
+    pub access: Access,
+}
+
+type Routes = Router<Arc<Shared>>;
+
+impl Shared {
+    fn new(history: History, access: Access, group_by: Vec<String>) -> Arc<Self> {
+        Arc::new(Self { history, access, group_by, queries: Arc::new(Semaphore::new(MAX_QUERIES)) })
+    }
+
+    /// Adds what every server has. `guarded` routes show profiles.
+    fn routes(self: Arc<Self>, guarded: Routes, others: Routes) -> Router {
+        guarded
+            .route("/", get(page::page))
+            .route("/api/v1/about", get(page::about))
+            .route("/api/v1/tree", get(page::tree))
+            .route("/api/v1/profile", get(api::profile))
+            .route("/api/v1/diff", get(api::diff))
+            .route("/api/v1/timeline", get(api::timeline))
+            .route("/api/v1/labels", get(api::labels))
+            .route("/api/v1/label/{name}/values", get(api::label_values))
+            .route_layer(middleware::from_fn_with_state(self.clone(), guards::guard_profiles))
+            .merge(others)
+            .route("/healthz", get("ok\n"))
+            .fallback(async || {
+                Refusal::new(
+                    StatusCode::NOT_FOUND,
+                    "there is no such route; try / or /api/v1/profile",
+                )
+            })
+            .method_not_allowed_fallback(async || {
+                Refusal::new(
+                    StatusCode::METHOD_NOT_ALLOWED,
+                    "this route takes another method; all but /api/v1/files take only GET",
+                )
+            })
+            .layer(middleware::map_response(with_safety_headers))
+            .with_state(self)
+    }
+}
+
+impl Agent {
+    pub fn routes(self) -> Router {
+        let shared = Shared::new(self.history, self.access, self.group_by);
+        let live = Extension(Arc::new(self.live));
+        let metrics = get(metrics)
+            .route_layer(Extension(self.metrics))
+            .route_layer(middleware::from_fn_with_state(shared.clone(), guards::guard_metrics));
+        let routes = shared.routes(
+            Router::new().route("/debug/pprof/profile", get(live::profile).layer(live.clone())),
+            Router::new().route("/metrics", metrics).route("/readyz", get(ready).layer(live)),
+        );
+        let identity = HeaderValue::from(u64::from_ne_bytes(random::bytes()));
+        routes.layer(middleware::map_response(move |response: Response| {
+            std::future::ready(([(IDENTITY_HEADER, identity.clone())], response))
+        }))
+    }
+}
+
+impl Viewing {
+    pub fn routes(self) -> Router {
+        let upload = post(upload::add_file).layer(Extension(self.files.clone()));
+        let shared = Shared::new(History::Files(self.files), self.access, Vec::new());
+        shared.routes(Router::new().route("/api/v1/files", upload), Router::new())
+    }
+}
+
+async fn metrics(
+    Extension(metrics): Extension<Arc<Metrics>>,
+    Extension(functions): Extension<Functions>,
+) -> Result<([(header::HeaderName, &'static str); 1], String), Refusal> {
+    Ok((
+        [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
+        metrics.render(functions)?,
+    ))
+}
+
+async fn ready(Extension(live): Extension<Arc<Live>>) -> Result<&'static str, Refusal> {
+    live.is_sampling().then_some("ok\n").ok_or_else(|| {
+        Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "sampling has stopped or fallen behind")
+    })
+}
+
+async fn with_safety_headers(mut response: Response) -> Response {
+    // A flame graph carries its own script, which the sandbox keeps away from this origin.
+    const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; frame-ancestors 'none'; sandbox allow-scripts allow-modals";
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}

@@ -1,0 +1,93 @@
+//! The web page, and the routes that only it needs.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::header;
+use axum::response::{Html, IntoResponse, Response};
+use formats::html::Page;
+use formats::{CallsOf, Lens, Tree, View};
+use model::{End, KeptLabels, user_regex};
+
+use super::api::{Reply, answer, compare, select, title};
+use super::parameters::Parameters;
+use super::refusal::Refusal;
+use super::shared::{Served, Shared};
+use crate::history::{Answer, History};
+
+const DEFAULT_NODES: u64 = 50_000;
+const MAX_NODES: u64 = 500_000;
+const MAX_THROUGH: usize = 64;
+
+pub async fn page() -> Result<Response, Refusal> {
+    let Page { html, policy } = Page::bare().map_err(anyhow::Error::from)?;
+    let policy = format!("{policy}; frame-ancestors 'none'");
+    let headers =
+        [(header::CONTENT_SECURITY_POLICY, &*policy), (header::REFERRER_POLICY, "no-referrer")];
+    Ok((headers, Html(html)).into_response())
+}
+
+pub(super) async fn about(State(shared): Served) -> Json<serde_json::Value> {
+    let (mode, files) = match &shared.history {
+        History::Files(files) => ("view", files.events()),
+        _ => ("agent", Vec::new()),
+    };
+    let (files, file_events): (Vec<_>, Vec<_>) = files.into_iter().unzip();
+    let (version, host) = (env!("CARGO_PKG_VERSION"), host::procfs::host_name());
+    Json(
+        serde_json::json!({ "mode": mode, "version": version, "host": host, "files": files, "file_events": file_events }),
+    )
+}
+
+pub(super) async fn tree(
+    State(shared): Served,
+    parameters: Parameters,
+) -> Result<Response, Refusal> {
+    let lens = Lens {
+        max_nodes: parameters.number("max_nodes", 1..=MAX_NODES)?.unwrap_or(DEFAULT_NODES) as usize,
+        cut: if parameters.is_on("inverted")? { End::Root } else { End::Leaf },
+        hides_kernel: parameters.is_on("hide_kernel")?,
+        through: parameters.all("through").map(Into::into).collect(),
+        search: parameters.parsed("search", |pattern| user_regex(&format!("(?i){pattern}")))?,
+        calls: parameters.get("function").map_or(CallsOf::None, |it| CallsOf::Function(it.into())),
+        ..Lens::default()
+    };
+    if lens.through.len() > MAX_THROUGH {
+        return Err(Refusal::bad_request("through: give at most 64 functions"));
+    }
+    answer(shared, move |shared| tree_reply(shared, &parameters, lens)).await
+}
+
+fn tree_reply(shared: &Shared, parameters: &Parameters, lens: Lens) -> Result<Reply, Refusal> {
+    let described = |mut tree: Tree, answer: &Answer| {
+        (tree.warnings, tree.sampled_seconds) =
+            (answer.warnings.clone(), answer.sampled_ns as f64 / 1e9);
+        Reply::json(tree)
+    };
+    if parameters.has_baseline() {
+        let (difference, outline, view) = compare(shared, parameters)?;
+        let mut both = difference.with_base();
+        both.span = outline.profile.span;
+        let mut tree = Tree::of(&both, &view, &lens, Some(&difference.comparison));
+        let baseline = difference.sides()[0].span;
+        tree.baseline_since_ms = baseline.map(|span| span.start_ns / 1_000_000);
+        tree.baseline_until_ms = baseline.map(|span| span.end_ns / 1_000_000);
+        return described(tree, &outline);
+    }
+    // One file is read where it lies: a copy of a large one would slow every zoom.
+    let filter = parameters.selection("", KeptLabels::All)?.filter;
+    if let (History::Files(files), None) = (&shared.history, parameters.get("focus"))
+        && let [(_, file)] = &files.matching(&filter.matchers)[..]
+        && let Some(event) = filter.event.map_or(file.main_event(), |name| file.event_named(&name))
+    {
+        let view =
+            View { event, ..View::of(file, title(shared, parameters), &parameters.group_by()?) };
+        return Reply::json(Tree::of(
+            file,
+            &view,
+            &Lens { matchers: filter.matchers, ..lens },
+            None,
+        ));
+    }
+    let (answer, view) = select(shared, parameters, false)?;
+    described(Tree::of(&answer.profile, &view, &lens, None), &answer)
+}

@@ -1,0 +1,157 @@
+//! The query parameters of the API.
+
+use axum::extract::{FromRequestParts, Query};
+use axum::http::request::Parts;
+use clap::ValueEnum;
+use formats::{Shape, parse_step};
+use model::{Filter, KeptLabels, is_label_name, user_regex};
+
+use super::refusal::Refusal;
+use crate::history::Selection;
+
+const KNOWN: [&str; 24] = [
+    "since",
+    "until",
+    "match",
+    "event",
+    "group_by",
+    "format",
+    "baseline_since",
+    "baseline_until",
+    "baseline_match",
+    "focus",
+    "normalize",
+    "points",
+    "seconds",
+    "debug",
+    "max_nodes",
+    "inverted",
+    "hide_kernel",
+    "through",
+    "search",
+    "name",
+    "modified",
+    "function",
+    "collapse",
+    "zoom",
+];
+
+/// An empty value counts as absent.
+pub struct Parameters(Vec<(String, String)>);
+
+impl<S: Sync> FromRequestParts<S> for Parameters {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
+        let Query(mut pairs) = Query::<Vec<(String, String)>>::try_from_uri(&parts.uri)
+            .map_err(|error| Refusal::bad_request(error.body_text()))?;
+        pairs.retain(|(_, value)| !value.is_empty());
+        // Scrapers add parameters of their own, but a misspelt one must not be ignored in silence.
+        for (name, _) in pairs.iter().filter(|(name, _)| !KNOWN.contains(&name.as_str())) {
+            let is_slip =
+                |near: &&&str| strsim::damerau_levenshtein(&name.to_lowercase(), near) <= 2;
+            if let Some(near) = model::text::nearest(name, KNOWN).iter().find(is_slip) {
+                return Err(Refusal::bad_request(format!(
+                    "there is no parameter `{name}`; did you mean `{near}`?"
+                )));
+            }
+        }
+        Ok(Self(pairs))
+    }
+}
+
+impl Parameters {
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.iter().rfind(|(known, _)| known == name).map(|(_, value)| &**value)
+    }
+
+    pub fn all(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(move |(known, _)| known == name).map(|(_, value)| &**value)
+    }
+
+    pub fn parsed<T>(
+        &self,
+        name: &str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, Refusal> {
+        self.get(name)
+            .map(parse)
+            .transpose()
+            .map_err(|cause| Refusal::bad_request(format!("{name}: {cause}")))
+    }
+
+    pub fn choice<T: ValueEnum>(&self, name: &str) -> Result<Option<T>, Refusal> {
+        self.parsed(name, |text| {
+            T::from_str(text, true).map_err(|_| {
+                let known: Vec<_> = T::value_variants()
+                    .iter()
+                    .filter_map(|value| Some(value.to_possible_value()?.get_name().to_owned()))
+                    .collect();
+                format!("`{text}` is not one of {}", known.join(", "))
+            })
+        })
+    }
+
+    pub fn number(
+        &self,
+        name: &str,
+        allowed: std::ops::RangeInclusive<u64>,
+    ) -> Result<Option<u64>, Refusal> {
+        let refusal = |text: &str| {
+            format!("`{text}` is not a whole number from {} to {}", allowed.start(), allowed.end())
+        };
+        self.parsed(name, |text| {
+            text.parse().ok().filter(|number| allowed.contains(number)).ok_or_else(|| refusal(text))
+        })
+    }
+
+    pub fn is_on(&self, name: &str) -> Result<bool, Refusal> {
+        Ok(self.number(name, 0..=1)? == Some(1))
+    }
+
+    pub fn shape(&self) -> Result<Shape, Refusal> {
+        let zoom = self.all("zoom").map(parse_step).collect::<Option<_>>();
+        let refusal = "zoom: write a frame kind's number, a dot and a name, as in 0.main";
+        Ok(Shape {
+            collapses: self.is_on("collapse")?,
+            is_inverted: self.is_on("inverted")?,
+            zoom: zoom.ok_or_else(|| Refusal::bad_request(refusal))?,
+            search: self.get("search").unwrap_or_default().into(),
+        })
+    }
+
+    pub fn focus(&self) -> Result<Option<regex::Regex>, Refusal> {
+        self.parsed("focus", user_regex)
+    }
+
+    pub fn group_by(&self) -> Result<Vec<String>, Refusal> {
+        let names = self.all("group_by").flat_map(|value| value.split(','));
+        let checked = |name: &str| {
+            is_label_name(name).then(|| name.to_owned()).ok_or_else(|| {
+                Refusal::bad_request(format!("group_by: `{name}` is not a label's name"))
+            })
+        };
+        names.take(16).map(str::trim).map(checked).collect()
+    }
+
+    /// With `prefix` `baseline_`, the other side of a diff, which shares what it does not override.
+    pub fn selection(&self, prefix: &str, labels: KeptLabels) -> Result<Selection, Refusal> {
+        let is_set = |name| self.get(&format!("{prefix}{name}")).is_some();
+        let time_prefix = if is_set("since") || is_set("until") { prefix } else { "" };
+        let [since, until] =
+            ["since", "until"].map(|name| self.parsed(&format!("{time_prefix}{name}"), str::parse));
+        let matchers = self
+            .parsed(&format!("{}match", if is_set("match") { prefix } else { "" }), str::parse)?
+            .unwrap_or_default();
+        Selection::new(
+            since?,
+            until?,
+            Filter { matchers, event: self.get("event").map(Into::into), labels },
+        )
+        .map_err(Refusal::bad_request)
+    }
+
+    pub fn has_baseline(&self) -> bool {
+        self.0.iter().any(|(name, _)| name.starts_with("baseline_"))
+    }
+}

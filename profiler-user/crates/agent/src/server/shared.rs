@@ -1,0 +1,18 @@
+//! What every route is given.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use tokio::sync::Semaphore;
+
+use super::access::Access;
+use crate::history::History;
+
+pub struct Shared {
+    pub history: History,
+    pub access: Access,
+    pub group_by: Vec<String>,
+    pub queries: Arc<Semaphore>,
+}
+
+pub type Served = State<Arc<Shared>>;

@@ -1,0 +1,73 @@
+//! A block's two profiles, as they are stored.
+
+use anyhow::Result;
+use model::Profile;
+
+use super::block;
+use super::tier::{TIERS, WINDOWS};
+
+/// Which of a block's two profiles to read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    /// The totals of each label set.
+    Summary,
+    Stacks,
+}
+
+/// Of each [`Part`].
+pub type Checksums = [u32; 2];
+
+pub struct Encoded {
+    pub summary: Vec<u8>,
+    pub stacks: Vec<u8>,
+}
+
+impl Encoded {
+    /// Prunes until the block suits its tier, and takes at most `max_bytes`.
+    pub fn within(profile: &Profile, tier: usize, max_bytes: i64) -> Result<Self> {
+        let mut nodes = TIERS[tier].max_nodes;
+        let mut pruned = (tier != WINDOWS).then(|| profile.pruned(nodes));
+        loop {
+            let current = pruned.as_ref().unwrap_or(profile);
+            let encoded = Self {
+                summary: block::encode(&current.summary())?,
+                stacks: block::encode(current)?,
+            };
+            // Each label set repeats its stacks, so nodes alone do not bound a query's time.
+            let is_quick = current.samples().len() / 2 <= TIERS[tier].max_nodes;
+            if (encoded.bytes_on_disk() <= max_bytes && is_quick) || nodes == 0 {
+                return Ok(encoded);
+            }
+            nodes = nodes.min(4 * current.stack_count()) / 2;
+            pruned = Some(current.reduced(nodes));
+        }
+    }
+
+    /// With its rows, and the part of a page that it may leave empty.
+    pub fn bytes_on_disk(&self) -> i64 {
+        const ROW_BYTES: usize = 288;
+        let length = self.summary.len() + self.stacks.len();
+        (length + length.min(PAGE_BYTES) + ROW_BYTES) as i64
+    }
+
+    pub fn checksums(&self) -> Checksums {
+        [checksum_of(&self.summary), checksum_of(&self.stacks)]
+    }
+}
+
+/// A zstd frame ends in the checksum of what it holds.
+pub fn checksum_of(packed: &[u8]) -> u32 {
+    packed.last_chunk().copied().map_or(0, u32::from_le_bytes)
+}
+
+/// Whether these are the bytes that were stored, as far as `checksums` are known.
+pub fn is_whole(packed: &[u8], part: Part, checksums: Option<Checksums>) -> bool {
+    is_expected(packed, part, checksums) && block::unpack(packed).is_ok()
+}
+
+/// Whether it claims to be that part of that block. Unpacking it proves the claim.
+pub fn is_expected(packed: &[u8], part: Part, checksums: Option<Checksums>) -> bool {
+    checksums.is_none_or(|checksums| checksums[part as usize] == checksum_of(packed))
+}
+
+pub const PAGE_BYTES: usize = 4096;

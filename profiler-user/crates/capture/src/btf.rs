@@ -1,0 +1,144 @@
+//! Finds fields of kernel structures in the kernel's own type information.
+//! Rust BPF has no relocations for that, and aya does not expose members.
+
+use anyhow::{Context, Result};
+use model::{in_words, problem};
+use pilotlight_ebpf::config::KernelOffsets;
+
+use crate::native;
+
+pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
+const MAGIC: u16 = 0xeb9f;
+const STRUCT: u32 = 4;
+const UNION: u32 = 5;
+/// A type starts with three words: name, kind with member count, and size or target.
+const TYPE_WORDS: usize = 3;
+
+/// Since Linux 6.16 it can be mapped, which spares copying megabytes.
+fn contents() -> std::io::Result<Box<dyn AsRef<[u8]>>> {
+    // SAFETY: the kernel's description of itself never changes.
+    match unsafe { memmap2::MmapOptions::new().map_copy_read_only(&std::fs::File::open(BTF_PATH)?) }
+    {
+        Ok(map) if !map.is_empty() => Ok(Box::new(map)),
+        _ => Ok(Box::new(std::fs::read(BTF_PATH)?)),
+    }
+}
+
+pub fn kernel_offsets() -> Result<KernelOffsets> {
+    let bytes = contents().map_err(|error| {
+        problem(
+            format!("cannot read {BTF_PATH}: {}", in_words(&error)),
+            "use a kernel built with CONFIG_DEBUG_INFO_BTF, as distributions ship",
+        )
+    })?;
+    let types = Types::parse((*bytes).as_ref())
+        .with_context(|| format!("{BTF_PATH} is in a format that this version does not know"))?;
+    let [task, memory, pid, namespace] =
+        ["task_struct", "mm_struct", "pid", "pid_namespace"].map(|name| types.structure(name));
+    let offset = |structure: Option<usize>, path: &str| {
+        let found = structure.and_then(|id| {
+            path.split('.').try_fold((id, 0), |(id, base), name| types.member(id, name, base))
+        });
+        found
+            .map(|(_, bits)| bits / 8)
+            .with_context(|| format!("this kernel's structures have no field `{path}`"))
+    };
+    // They are at the top of the kernel's stack, which is 16 KiB or else one page.
+    let stack_bytes = rustix::param::page_size().max(16 << 10) as u32;
+    let registers_bytes =
+        types.structure("pt_regs").and_then(|id| types.word(types.starts[id] as usize + 2));
+    Ok(KernelOffsets {
+        task_comm: offset(task, "comm")?,
+        task_exec_id: offset(task, "self_exec_id")?,
+        task_flags: offset(task, "flags")?,
+        task_leader: offset(task, "group_leader")?,
+        task_mm: offset(task, "mm")?,
+        task_pid: offset(task, "pid")?,
+        task_stack: offset(task, "stack")?,
+        stack_registers: stack_bytes.saturating_sub(registers_bytes.unwrap_or(0)),
+        task_state: offset(task, "__state").or_else(|_| offset(task, "state"))?,
+        task_tgid: offset(task, "tgid")?,
+        task_thread_pid: offset(task, "thread_pid")?,
+        task_thread_pointer: offset(task, native::THREAD_POINTER_FIELD)?,
+        mm_start_code: offset(memory, "start_code")?,
+        mm_start_stack: offset(memory, "start_stack")?,
+        pid_level: offset(pid, "level")?,
+        pid_numbers: offset(pid, "numbers")?,
+        namespace_inode: offset(namespace, "ns.inum")?,
+    })
+}
+
+struct Types<'a> {
+    words: &'a [[u8; 4]],
+    strings: &'a [u8],
+    /// Where each type starts in `words`. Type 0 is `void`.
+    starts: Vec<u32>,
+}
+
+impl<'a> Types<'a> {
+    fn parse(bytes: &'a [u8]) -> Option<Self> {
+        if !bytes.starts_with(&MAGIC.to_ne_bytes()) {
+            return None;
+        }
+        let header = bytes.as_chunks::<4>().0.get(..6)?;
+        let [_, header_bytes, types_at, types_bytes, strings_at, strings_bytes] =
+            std::array::from_fn(|index| u32::from_ne_bytes(header[index]) as usize);
+        let section = |at, length| bytes.get(header_bytes + at..header_bytes + at + length);
+        let mut types = Self {
+            words: section(types_at, types_bytes)?.as_chunks().0,
+            strings: section(strings_at, strings_bytes)?,
+            starts: vec![u32::MAX],
+        };
+        let mut at = 0;
+        while at < types.words.len() {
+            types.starts.push(at as u32);
+            let (kind, members) = types.kind_and_members(at)?;
+            // What follows each kind, as in the kernel's Documentation/bpf/btf.rst.
+            at += TYPE_WORDS
+                + match kind {
+                    1 | 14 | 17 => 1,
+                    3 => 3,
+                    STRUCT | UNION | 15 | 19 => 3 * members,
+                    6 | 13 => 2 * members,
+                    2 | 7..=12 | 16 | 18 => 0,
+                    // A newer kind has an unknown size, but those come after the structures that we need.
+                    _ => break,
+                };
+        }
+        Some(types)
+    }
+
+    fn word(&self, at: usize) -> Option<u32> {
+        self.words.get(at).copied().map(u32::from_ne_bytes)
+    }
+
+    fn kind_and_members(&self, at: usize) -> Option<(u32, usize)> {
+        self.word(at + 1).map(|info| (info >> 24 & 0x7f, info as usize & 0xff_ffff))
+    }
+
+    fn is_named(&self, at: usize, name: &str) -> bool {
+        let text = self.word(at).and_then(|offset| self.strings.get(offset as usize..));
+        text.and_then(|text| text.strip_prefix(name.as_bytes()))
+            .is_some_and(|rest| rest.first() == Some(&0))
+    }
+
+    fn structure(&self, name: &str) -> Option<usize> {
+        self.starts.iter().map(|&at| at as usize).position(|at| {
+            matches!(self.kind_and_members(at), Some((STRUCT, 1..))) && self.is_named(at, name)
+        })
+    }
+
+    /// A member's type and its offset in bits from `base`. Looks inside anonymous members too.
+    fn member(&self, id: usize, name: &str, base: u32) -> Option<(usize, u32)> {
+        let at = *self.starts.get(id)? as usize;
+        let (STRUCT | UNION, members) = self.kind_and_members(at)? else { return None };
+        (0..members).map(|index| at + TYPE_WORDS + 3 * index).find_map(|member| {
+            let (id, bits) =
+                (self.word(member + 1)? as usize, base + (self.word(member + 2)? & 0xff_ffff));
+            if self.is_named(member, name) {
+                return Some((id, bits));
+            }
+            self.is_named(member, "").then(|| self.member(id, name, bits))?
+        })
+    }
+}

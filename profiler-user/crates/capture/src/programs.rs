@@ -1,0 +1,319 @@
+//! Loads the BPF object that suits this kernel.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+
+use anyhow::{Context, Result};
+use aya::maps::{Array, CgroupArray, Map, MapData, PerCpuArray};
+use aya::programs::raw_trace_point::RawTracePointLinkId;
+use aya::programs::{KProbe, PerfEvent, ProgramError, ProgramType, RawTracePoint, TracePoint};
+use aya::sys::{BpfHelper, is_helper_supported};
+use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
+use aya_log::EbpfLogger;
+use engine::{Program, Source, event_programs};
+use host::procfs::sysctl;
+use model::{SECOND_NS, causes, problem};
+use pilotlight_ebpf::config::{Config, THINNING_SCALE, target, unwind};
+use pilotlight_ebpf::record::{MAX_USER_FRAMES, PAGE_BYTES, area};
+use pilotlight_ebpf::table::Block;
+
+use crate::settings::{Settings, Unwind};
+use crate::table_maps::{Plain, TableMaps};
+use crate::target::{Marks, Target};
+use crate::{btf, native};
+
+/// `PROC_PID_INIT_INO`.
+const ROOT_PID_NAMESPACE: u32 = 0xefff_fffc;
+
+pub struct Programs {
+    object: Ebpf,
+    counters: PerCpuArray<MapData, u64>,
+    logger: Option<EbpfLogger<&'static dyn log::Log>>,
+    uses_tables: bool,
+    /// The program of each event.
+    samplers: Vec<String>,
+    /// Of the events' own programs.
+    links: Vec<(&'static str, RawTracePointLinkId)>,
+}
+
+/// Whether this kernel can run the table walk.
+pub fn kernel_can_walk() -> bool {
+    [BpfHelper::BPF_FUNC_loop, BpfHelper::BPF_FUNC_task_pt_regs]
+        .into_iter()
+        .all(|helper| is_helper_supported(ProgramType::PerfEvent, helper).unwrap_or(false))
+}
+
+impl Programs {
+    pub fn load(settings: &Settings, cgroup: Option<&OwnedFd>) -> Result<Self> {
+        let can_walk = kernel_can_walk();
+        let uses_tables = can_walk && settings.unwind == Unwind::Auto;
+        if settings.unwind == Unwind::Auto && !can_walk {
+            log::info!(
+                "this kernel cannot walk stacks in BPF (that takes Linux 5.17); unwinding from snapshots"
+            );
+        }
+        let config = Plain(config(settings, uses_tables)?);
+        let blocks = if uses_tables {
+            (settings.table_bytes / size_of::<Block>() as u64).clamp(1, u16::MAX.into()) as u32
+        } else {
+            1
+        };
+        let is_logging = log::log_enabled!(target: "programs", log::Level::Debug);
+        let log_level = if is_logging { aya_log::Level::Debug as u8 } else { 0 };
+        let globals: Vec<_> = settings
+            .programs()
+            .map(|(event, Program { settings: (name, bytes), .. })| {
+                (name, bytes(event, settings.tuning))
+            })
+            .collect();
+        let mut loader = loader_without_btf();
+        for (name, bytes) in &globals {
+            loader.override_global(name, &bytes[..], true);
+        }
+        loader
+            .btf(None)
+            .verifier_log_level(if is_logging {
+                VerifierLogLevel::DEBUG
+            } else {
+                VerifierLogLevel::STATS
+            })
+            .override_global("CONFIG", &config, true)
+            .override_global(aya_log::LEVEL, &log_level, true)
+            .map_max_entries("SAMPLES", config.0.ring_bytes)
+            .map_max_entries(
+                "SCRATCH",
+                settings
+                    .events
+                    .iter()
+                    .map(|event| scratch_area(&event.source) + 1)
+                    .max()
+                    .unwrap_or(1),
+            )
+            .map_max_entries("PIECES", blocks)
+            .map_max_entries("BLOCKS", blocks);
+        for (map, is_used) in [
+            ("AYA_LOGS", is_logging),
+            ("PROCESSES", uses_tables),
+            ("VERDICTS", settings.has_gate),
+            ("TARGETS", settings.target != Target::All),
+        ] {
+            if !is_used {
+                loader.map_max_entries(map, 1);
+            }
+        }
+        for (program, _) in event_programs() {
+            if settings.programs().all(|(_, used)| used.name != program.name) {
+                program.maps.iter().for_each(|map| _ = loader.map_max_entries(map, 1));
+            }
+        }
+        let mut object = loader
+            .load(if can_walk { native::WALKING_OBJECT } else { native::COPYING_OBJECT })
+            .map_err(refusal)?;
+
+        let logger = is_logging.then(|| EbpfLogger::init(&mut object)).transpose()?;
+        if let Some(cgroup) = cgroup {
+            CgroupArray::try_from(object.map_mut("CGROUP").context("no cgroup map")?)?.set(
+                0,
+                cgroup.as_fd(),
+                0,
+            )?;
+        }
+        let samplers = settings
+            .events
+            .iter()
+            .enumerate()
+            .map(|(index, event)| load_sampler(&mut object, index, &event.source))
+            .collect::<Result<_>>()?;
+        let counters = object.take_map("COUNTERS").context("no counters")?.try_into()?;
+        Ok(Self { object, counters, logger, uses_tables, samplers, links: Vec::new() })
+    }
+
+    pub fn take_map(&mut self, name: &str) -> Result<Map> {
+        self.object.take_map(name).with_context(|| format!("the BPF object has no map {name}"))
+    }
+
+    pub fn take_tables(&mut self) -> Result<Option<TableMaps>> {
+        if !self.uses_tables {
+            return Ok(None);
+        }
+        TableMaps::new(
+            self.take_map("PROCESSES")?,
+            self.take_map("PIECES")?,
+            self.take_map("BLOCKS")?,
+        )
+        .map(Some)
+    }
+
+    /// From now on a process passes its runtime, and its mark if it has one, to its children.
+    pub fn follow_forks(&mut self, target: &Target) -> Result<Option<Marks>> {
+        let for_cgroup =
+            matches!(target, Target::Cgroup(_)).then_some(("on_rename", "task_rename"));
+        for (name, tracepoint) in [("on_fork", "sched_process_fork")].into_iter().chain(for_cgroup)
+        {
+            let program = program::<RawTracePoint>(&mut self.object, name)?;
+            program.load().and_then(|()| program.attach(tracepoint)).map_err(refusal)?;
+        }
+        (*target != Target::All).then(|| self.marks("TARGETS")).transpose()
+    }
+
+    pub fn follow(&mut self, own: &Program) -> Result<()> {
+        let link = program::<RawTracePoint>(&mut self.object, own.name)?.attach(own.tracepoint);
+        self.links.push((own.name, link.map_err(refusal)?));
+        Ok(())
+    }
+
+    pub fn stop_following(&mut self) {
+        for (name, link) in self.links.drain(..) {
+            let _ = program::<RawTracePoint>(&mut self.object, name).map(|it| it.detach(link));
+        }
+    }
+
+    pub fn marks(&self, name: &str) -> Result<Marks> {
+        let Some(Map::Array(bits)) = self.object.map(name) else {
+            anyhow::bail!("the BPF object has no map {name}")
+        };
+        Ok(Marks::map(bits.fd())?)
+    }
+
+    pub fn sampler(&self, event: usize) -> Result<BorrowedFd<'_>> {
+        Ok(self.object.program(&self.samplers[event]).context("no sampler")?.fd()?.as_fd())
+    }
+
+    pub fn thin_to(&mut self, share: f64) {
+        let passed_over = ((1.0 - share) * THINNING_SCALE as f64) as u64;
+        if let Some(Ok(mut thinning)) = self.object.map_mut("THINNING").map(Array::try_from) {
+            let _ = thinning.set(0, passed_over.min(THINNING_SCALE - 1), 0);
+        }
+    }
+
+    pub fn counter(&self, index: u32) -> u64 {
+        self.counters.get(&index, 0).map_or(0, |by_cpu| by_cpu.iter().sum())
+    }
+
+    pub fn flush_log(&mut self) {
+        if let Some(logger) = &mut self.logger {
+            logger.flush();
+        }
+    }
+}
+
+/// aya's constructor parses the kernel's BTF, which we have no use for and which takes as long as
+/// all the rest of start-up. So it runs on a thread whose root has no such file, where that is allowed.
+fn loader_without_btf<'a>() -> EbpfLoader<'a> {
+    let construct = || {
+        // SAFETY: neither call takes more than a valid string, and the second changes only this thread.
+        let _ = unsafe {
+            libc::unshare(libc::CLONE_FS) == 0 && libc::chroot(c"/proc/self/ns".as_ptr()) == 0
+        };
+        EbpfLoader::new()
+    };
+    std::thread::scope(|scope| scope.spawn(construct).join()).unwrap_or_default()
+}
+
+fn scratch_area(source: &Source) -> u32 {
+    match source {
+        Source::Counter(_) => area::OVERFLOW,
+        Source::Program(program) => program.scratch_area,
+        Source::Tracepoint { .. } => area::TRACEPOINT,
+        Source::Uprobe { .. } | Source::Kprobe { .. } => area::PROBE,
+    }
+}
+
+/// Returns the program's name.
+fn load_sampler(object: &mut Ebpf, index: usize, source: &Source) -> Result<String> {
+    let name = match source {
+        Source::Counter(_) => format!("on_overflow_{index}"),
+        Source::Program(program) => program.name.into(),
+        Source::Tracepoint { .. } => format!("on_tracepoint_{index}"),
+        Source::Uprobe { .. } | Source::Kprobe { .. } => format!("on_probe_{index}"),
+    };
+    let loaded = match source {
+        Source::Counter(_) => program::<PerfEvent>(object, &name)?.load(),
+        Source::Program(_) => program::<RawTracePoint>(object, &name)?.load(),
+        Source::Tracepoint { .. } => program::<TracePoint>(object, &name)?.load(),
+        Source::Uprobe { .. } | Source::Kprobe { .. } => program::<KProbe>(object, &name)?.load(),
+    };
+    loaded.map(|()| name).map_err(refusal)
+}
+
+fn program<'a, Kind>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut Kind>
+where
+    &'a mut Kind: TryFrom<&'a mut aya::programs::Program, Error = ProgramError>,
+{
+    Ok(object
+        .program_mut(name)
+        .with_context(|| format!("the BPF object has no program {name}"))?
+        .try_into()?)
+}
+
+fn config(settings: &Settings, uses_tables: bool) -> Result<Config> {
+    let namespace = std::fs::metadata("/proc/self/ns/pid")
+        .map_or(ROOT_PID_NAMESPACE, |status| status.ino() as u32);
+    if std::fs::read_link("/proc/self")
+        .ok()
+        .is_none_or(|pid| pid.as_os_str() != std::process::id().to_string().as_str())
+    {
+        return Err(problem(
+            "/proc does not show this PID namespace",
+            "mount a new /proc, as `unshare --mount-proc` does",
+        ));
+    }
+    let max_frames =
+        sysctl("kernel.perf_event_max_stack").unwrap_or(127).clamp(1, MAX_USER_FRAMES as i64);
+    Ok(Config {
+        offsets: btf::kernel_offsets()?,
+        target: match settings.target {
+            Target::All => target::ALL,
+            Target::Command(_) | Target::Processes(_) => target::PROCESSES,
+            Target::Cgroup(_) => target::CGROUP,
+        },
+        has_gate: settings.has_gate.into(),
+        has_budget: settings.has_budget.into(),
+        unwind: match settings.unwind {
+            _ if uses_tables => unwind::TABLES,
+            Unwind::Fp => unwind::FRAME_POINTERS,
+            _ => unwind::SNAPSHOT,
+        },
+        pid_namespace: if namespace == ROOT_PID_NAMESPACE { 0 } else { namespace },
+        page_cost_ns: (PAGE_BYTES as u64 * SECOND_NS / settings.snapshot_bytes_per_second.max(1))
+            .try_into()
+            .unwrap_or(u32::MAX),
+        address_bits: native::address_bits(),
+        ring_bytes: settings
+            .ring_bytes
+            .clamp(rustix::param::page_size() as u64, 1 << 30)
+            .next_power_of_two() as u32,
+        frame_pointer_bytes: 8 * max_frames as u32,
+        interrupted_registers: settings.events.iter().rev().fold(0, |bits, event| {
+            let has_them =
+                matches!(event.source, Source::Counter(counter) if counter.has_real_registers());
+            bits << 1 | u32::from(has_them && settings.extras.interrupted_registers)
+        }),
+        user_registers: (settings.extras.user_registers || settings.extras.stack_bytes > 0).into(),
+        stack_bytes: settings.extras.stack_bytes,
+        every: std::array::from_fn(|index| {
+            settings.events.get(index).map_or(1, |event| event.hits_per_sample() as u32)
+        }),
+    })
+}
+
+/// One line for the user; the verifier's own account goes to `-v`.
+fn refusal(error: impl Into<anyhow::Error>) -> anyhow::Error {
+    let error = error.into();
+    causes(&error).lines().for_each(|line| log::info!("{line}"));
+    let system_error = error.chain().find_map(|cause| cause.downcast_ref::<std::io::Error>());
+    let locked_limit = rustix::process::getrlimit(rustix::process::Resource::Memlock).current;
+    let advice = match (system_error.and_then(std::io::Error::raw_os_error), locked_limit) {
+        (Some(libc::EPERM), Some(_)) => {
+            "raise the limit on locked memory (RLIMIT_MEMLOCK: `ulimit -l unlimited`), and run `pilotlight doctor`"
+        }
+        (Some(libc::ENOMEM), _) => {
+            "lower --table-size or --ring-size, or raise the cgroup's memory limit"
+        }
+        _ => {
+            "run `pilotlight doctor`; pilotlight needs Linux 5.10 or later, and -vv shows the kernel's reasons"
+        }
+    };
+    let cause = system_error.map_or_else(|| "it was not understood".to_owned(), model::in_words);
+    problem(format!("the kernel refused pilotlight's BPF program: {cause}"), advice)
+}

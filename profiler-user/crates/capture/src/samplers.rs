@@ -1,0 +1,171 @@
+//! Ties each event to its BPF program.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use engine::{Counter, EventSpec, Program, Source};
+use model::{Pid, Record, problem};
+
+use crate::breakpoints::Breakpoints;
+use crate::cpus;
+use crate::perf_event::{self, Scope, explained};
+use crate::probes::Probe;
+use crate::programs::Programs;
+use crate::target::Marks;
+use crate::tracefs::Tracefs;
+
+/// What each event needs, found before any BPF is loaded so that a wrong name fails at once.
+pub enum Resolved {
+    /// With the precision that the hardware granted.
+    Counter(Counter),
+    Tracepoint(u64),
+    Uprobe(Probe),
+    Kprobe(Probe),
+    Program(&'static Program),
+}
+
+pub fn resolve(events: &[EventSpec]) -> Result<Vec<Resolved>> {
+    let mut opened: Option<Arc<Tracefs>> = None;
+    let mut tracefs = || -> Result<_> {
+        Ok(opened.insert(opened.clone().map_or_else(|| Tracefs::open().map(Arc::new), Ok)?).clone())
+    };
+    let mut resolve = |(index, event): (usize, &EventSpec)| -> Result<_> {
+        Ok(match &event.source {
+            Source::Counter(counter) => Resolved::Counter(granted(event, *counter)?),
+            Source::Tracepoint { group, name } => Resolved::Tracepoint(tracefs()?.id(group, name)?),
+            Source::Uprobe { path, symbol } => {
+                Resolved::Uprobe(Probe::on_function(tracefs()?, index, path, symbol)?)
+            }
+            Source::Kprobe { symbol } => {
+                Resolved::Kprobe(Probe::in_kernel(tracefs()?, index, symbol)?)
+            }
+            Source::Program(program) => Resolved::Program(program),
+        })
+    };
+    events.iter().enumerate().map(&mut resolve).collect()
+}
+
+/// Lowers the precision until the hardware accepts it.
+fn granted(event: &EventSpec, asked: Counter) -> Result<Counter> {
+    if asked.is_software() {
+        if asked.precise > 0 {
+            log::warn!(
+                "{} is a software event, so --precise does not apply: precise_ip is 0",
+                event.name
+            );
+        }
+        return Ok(Counter { precise: 0, ..asked });
+    }
+    let mut counter = asked;
+    loop {
+        match perf_event::open_counter(&event.name, counter, event.rate, Scope::OwnThread) {
+            Ok(_) => break,
+            Err(_) if counter.precise > 0 => counter.precise -= 1,
+            Err(error)
+                if matches!(
+                    error.raw_os_error(),
+                    Some(libc::ENOENT | libc::ENODEV | libc::EOPNOTSUPP | libc::EINVAL)
+                ) =>
+            {
+                let cause = format!(
+                    "this host's hardware cannot sample `{}`; virtual machines often have no counters",
+                    event.name
+                );
+                return Err(problem(cause, "-e cpu-clock, or see `pilotlight events`"));
+            }
+            Err(error) => return Err(explained(error)),
+        }
+    }
+    if asked.precise > 0 {
+        log::warn!(
+            "{}: the hardware granted precise_ip {} of the {} asked for",
+            event.name,
+            counter.precise,
+            asked.precise
+        );
+    }
+    Ok(counter)
+}
+
+/// Starts the counters of one CPU.
+pub fn start_counters(
+    cpu: u32,
+    events: &[EventSpec],
+    resolved: &[Resolved],
+    programs: &Programs,
+) -> Result<Vec<OwnedFd>> {
+    let counters =
+        std::iter::zip(events, resolved).enumerate().filter_map(|(index, (event, resolved))| {
+            match resolved {
+                Resolved::Counter(counter) => Some((index, event, *counter)),
+                _ => None,
+            }
+        });
+    let start = |(index, event, counter): (usize, &EventSpec, Counter)| {
+        let program = programs.sampler(index)?;
+        let started = perf_event::open_counter(&event.name, counter, event.rate, Scope::Cpu(cpu))
+            .and_then(|opened| {
+                perf_event::attach(&opened, program)
+                    .and_then(|()| perf_event::enable(&opened))
+                    .map(|()| opened)
+            });
+        started.map_err(explained).with_context(|| format!("cannot sample {}", event.name))
+    };
+    counters.map(start).collect()
+}
+
+/// The events that are not tied to a CPU.
+#[derive(Default)]
+pub struct Hooks {
+    events: Vec<OwnedFd>,
+    breakpoints: Option<Arc<Breakpoints>>,
+}
+
+impl Hooks {
+    /// With a `family`, uprobes trap only in its running processes and in those that are started for
+    /// it. Without one, any process may become a target, so all that run the file trap.
+    pub fn start(
+        resolved: &[Resolved],
+        programs: &mut Programs,
+        family: Option<(&Marks, &[Pid])>,
+    ) -> Result<Self> {
+        let any_cpu = cpus::online_cpus()?.first().copied().unwrap_or(0);
+        let (mut hooks, mut uprobes) = (Self::default(), Vec::new());
+        for (index, event) in resolved.iter().enumerate() {
+            let opened = match event {
+                Resolved::Counter(_) => continue,
+                Resolved::Program(program) => {
+                    programs.follow(program)?;
+                    continue;
+                }
+                Resolved::Uprobe(probe) if family.is_some() => {
+                    uprobes.push(probe.id);
+                    perf_event::open_idle_probe(probe.id)
+                }
+                Resolved::Uprobe(Probe { id, .. })
+                | Resolved::Kprobe(Probe { id, .. })
+                | Resolved::Tracepoint(id) => perf_event::open_tracepoint(*id, any_cpu),
+            };
+            let program = programs.sampler(index)?;
+            let hook = opened.and_then(|hook| perf_event::attach(&hook, program).map(|()| hook));
+            hooks.events.push(hook.map_err(explained).context("cannot arm the event")?);
+        }
+        if let Some((marks, running)) = family
+            && !uprobes.is_empty()
+        {
+            let breakpoints = hooks.breakpoints.insert(Arc::new(Breakpoints::new(uprobes)));
+            marks.breakpoints.get_or_init(|| Arc::downgrade(breakpoints));
+            let planted = running.iter().try_for_each(|&pid| breakpoints.plant_in(pid));
+            planted.map_err(explained).context("cannot arm the event")?;
+        }
+        Ok(hooks)
+    }
+
+    /// Takes the records of the target's processes.
+    pub fn follow(&self, records: &[Record]) {
+        if let Some(breakpoints) = &self.breakpoints {
+            breakpoints.follow(records);
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! What to sample, and how.
+
+use anyhow::Result;
+use engine::{EventSpec, Program, Rate, Source, Tuning};
+use model::Extras;
+
+use crate::target::Target;
+use crate::{perf_event, privilege};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Unwind {
+    /// In the kernel where it knows the code, otherwise from a copy of the stack
+    Auto,
+    /// By frame pointers alone
+    Fp,
+    /// Always from a copy of the stack
+    Snapshot,
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub target: Target,
+    pub events: Vec<EventSpec>,
+    pub extras: Extras,
+    pub tuning: Tuning,
+    /// Whether stacks are read only where user space has allowed it.
+    pub has_gate: bool,
+    /// Whether the rate may be lowered later.
+    pub has_budget: bool,
+    pub unwind: Unwind,
+    pub table_bytes: u64,
+    /// For each CPU.
+    pub snapshot_bytes_per_second: u64,
+    pub ring_bytes: u64,
+}
+
+impl Settings {
+    pub fn check(&self) -> Result<()> {
+        self.target.check()?;
+        perf_event::check_frequency(self.frequency())?;
+        privilege::check(&self.target)
+    }
+
+    /// 0 when no event has one.
+    pub fn frequency(&self) -> u64 {
+        self.events
+            .iter()
+            .find_map(|event| {
+                if let Rate::Frequency(frequency) = event.rate { Some(frequency) } else { None }
+            })
+            .unwrap_or(0)
+    }
+
+    /// Of the events that have one, each with the event's index.
+    pub fn programs(&self) -> impl Iterator<Item = (u8, &'static Program)> {
+        (0..).zip(&self.events).filter_map(|(index, event)| match event.source {
+            Source::Program(program) => Some((index, program)),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,80 @@
+//! The kernel's tracing file system, which names tracepoints and defines probes.
+
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use engine::{event_programs, named_counters};
+use host::descriptor_path;
+use model::{in_words, problem};
+use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
+
+pub struct Tracefs {
+    root: PathBuf,
+    /// A mount that is attached nowhere, and ends with this descriptor.
+    _private: Option<OwnedFd>,
+}
+
+impl Tracefs {
+    /// Uses the host's mount if there is one, and never adds to the host's mounts.
+    pub fn open() -> Result<Self> {
+        if let Some(root) =
+            host::mounts::find("tracefs").filter(|root| root.join("events").exists())
+        {
+            return Ok(Self { root, _private: None });
+        }
+        let mount = || {
+            let context = fsopen("tracefs", FsOpenFlags::FSOPEN_CLOEXEC)?;
+            fsconfig_create(&context)?;
+            fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())
+        };
+        let private = mount().map_err(|error| {
+            problem(
+                format!("tracefs is out of reach: {}", in_words(&error.into())),
+                "run as root, or `mount -t tracefs none /sys/kernel/tracing`",
+            )
+        })?;
+        Ok(Self { root: descriptor_path(&private), _private: Some(private) })
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.root.join(name)
+    }
+
+    /// Each as `group:name`, sorted.
+    pub fn tracepoints(&self) -> Vec<String> {
+        let list = std::fs::read_to_string(self.path("available_events")).unwrap_or_default();
+        let mut names: Vec<String> = list.lines().map(Into::into).collect();
+        names.sort();
+        names
+    }
+
+    /// perf's `config` for a tracepoint.
+    pub fn id(&self, group: &str, name: &str) -> Result<u64> {
+        let id = std::fs::read_to_string(self.path(&format!("events/{group}/{name}/id")))
+            .ok()
+            .and_then(|id| id.trim().parse().ok());
+        id.ok_or_else(|| unknown_event(&format!("{group}:{name}"), self.tracepoints()))
+    }
+}
+
+pub fn unknown_event(name: &str, tracepoints: Vec<String>) -> anyhow::Error {
+    let known: Vec<String> = named_counters()
+        .map(|(name, ..)| name)
+        .chain(event_programs().map(|(_, [name, _])| name.into()))
+        .chain(tracepoints)
+        .collect();
+    let with_group = known
+        .iter()
+        .map(String::as_str)
+        .filter(|known| known.split_once(':').is_some_and(|(_, event)| event == name));
+    let near: Vec<_> = with_group
+        .chain(model::text::nearest(name, known.iter().map(String::as_str)))
+        .take(3)
+        .collect();
+    let advice = if near.is_empty() { String::new() } else { format!("{}; ", near.join(", ")) };
+    model::usage(
+        format!("there is no event `{name}`"),
+        advice + "`pilotlight events` lists them all",
+    )
+}

@@ -1,0 +1,27 @@
+//! Kinds of event, one folder each. What follows `-e` comes in; how to attach it, and how to weigh,
+//! pair and label its samples, goes out.
+
+mod counters;
+mod hooks;
+mod kind;
+mod off_cpu;
+mod source;
+
+pub use counters::{counter_event, named_counters};
+pub use kind::{Asked, EventSpec, Pairing};
+pub use source::{Counter, Program, Rate, Source, Tuning};
+
+use kind::Kind;
+
+/// The first that knows a name has it.
+const KINDS: &[&dyn Kind] = &[&counters::Counters, &off_cpu::OffCpu, &hooks::Hooks];
+
+/// Gives nothing for a name that has none of the known forms.
+pub fn parse_event(text: &str, asked: Asked) -> Option<EventSpec> {
+    KINDS.iter().find_map(|kind| kind.parse(text, asked))
+}
+
+/// Of all kinds, as [`Kind::program`] gives them.
+pub fn event_programs() -> impl Iterator<Item = (&'static Program, [&'static str; 2])> {
+    KINDS.iter().filter_map(|kind| kind.program())
+}

@@ -1,0 +1,31 @@
+//! Records come in; profiles of named stacks go out. It all happens on the caller's thread.
+//!
+//! [`Unwinding`] replays the records in time order and completes each stack, and [`Windows`] names the
+//! stacks and adds them up. A live run gives each a thread, and [`Engine`] is the two together. One
+//! [`Config`] describes both.
+
+mod arch;
+mod binary;
+mod events;
+mod ledger;
+mod process;
+mod runtime;
+mod stages;
+mod symbolize;
+mod unwind;
+
+pub use arch::{Abi, NATIVE, PROCESSORS, Processor};
+pub use binary::{Binary, FrameTable, Search, VDSO, find_debug_file, guarded};
+pub use events::{
+    Asked, Counter, EventSpec, Program, Rate, Source, Tuning, counter_event, event_programs,
+    named_counters, parse_event,
+};
+pub use ledger::LEDGER;
+pub use process::{AddressSpace, Code, Facts, MAX_CONTAINERS, Mapping, Pods, Processes, Scope};
+pub use runtime::{Suspect, may_hold_runtime, recognize_runtime};
+pub use stages::{
+    Batch, Config, Detail, Engine, Feed, Item, KernelMaps, Outlets, RawParts, SampleWriter,
+    StreamedSample, Unwinding, UnwoundBatch, Walk, Windows,
+};
+pub use symbolize::{RecordedKernel, running_kernel};
+pub use unwind::TableWriter;

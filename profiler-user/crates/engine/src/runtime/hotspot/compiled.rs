@@ -1,0 +1,196 @@
+//! A compiled method, or nmethod: which methods are active at each of its addresses.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use model::{ChainEntry, FrameKind};
+
+use super::landmarks::{Landmarks, Surroundings};
+use super::machine_code::MachineCode;
+use super::methods::Methods;
+use super::peek::Object;
+use super::reader::Reader;
+use super::streams::Scope;
+use crate::runtime::frame::RuntimeFrame;
+
+const MAX_INLINING_DEPTH: usize = 128;
+const SITE_BYTES: usize = 96;
+/// A frame may outlive the cache of methods that made it, so each use counts.
+const FRAME_BYTES: usize = 48;
+
+pub struct Compiled {
+    method: u64,
+    code_start: u64,
+    /// Where it starts to build its frame. Only a check of the receiver's class comes before.
+    pub entry: u64,
+    /// Then its entry may lie anywhere in its code.
+    pub replaces_a_running_frame: bool,
+    /// Trampolines follow the method's own code.
+    pub stubs_start: u64,
+    deopt_handlers: [u64; 2],
+    /// From the stack pointer: where a deoptimized frame keeps its true return address.
+    original_pc_offset: u64,
+    metadata: Range<u64>,
+    scopes: Range<u64>,
+    pc_descs: Range<u64>,
+    /// By chain entry.
+    sites: HashMap<u64, Site>,
+}
+
+struct Site {
+    /// Whether the compiler described exactly this address.
+    is_exact: bool,
+    frames: Box<[Arc<RuntimeFrame>]>,
+}
+
+impl Compiled {
+    pub fn new(
+        extent: Range<u64>,
+        header: &Object,
+        Reader { offsets, .. }: Reader,
+    ) -> Option<Self> {
+        let part = |field| {
+            let address = extent.start.checked_add(header.u32(field)?.into())?;
+            (address <= extent.end).then_some(address)
+        };
+        let (scopes, pc_descs) =
+            (header.u64(offsets.nmethod_scopes)?, part(offsets.nmethod_pc_descs)?);
+        let replaces_a_running_frame = header.u32(offsets.nmethod_osr_bytecode)?.cast_signed() >= 0;
+        Some(Self {
+            method: header.u64(offsets.nmethod_method)?,
+            code_start: header.u64(offsets.blob_code_start)?,
+            entry: header.u64(if replaces_a_running_frame {
+                offsets.nmethod_osr_entry
+            } else {
+                offsets.nmethod_verified_entry
+            })?,
+            replaces_a_running_frame,
+            stubs_start: part(offsets.nmethod_stubs)?,
+            deopt_handlers: [
+                header.u64(offsets.nmethod_deopt_handler)?,
+                header.u64(offsets.nmethod_deopt_method_handle_handler)?,
+            ],
+            original_pc_offset: header.u32(offsets.nmethod_original_pc)?.into(),
+            metadata: part(offsets.nmethod_metadata)?..scopes,
+            scopes: scopes..pc_descs,
+            pc_descs: pc_descs..part(offsets.nmethod_dependencies)?,
+            sites: HashMap::default(),
+        })
+    }
+
+    /// Wrappers of native methods describe no address.
+    pub fn is_wrapper(&self) -> bool {
+        self.pc_descs.is_empty()
+    }
+
+    /// If `return_address` was patched to deoptimize the frame at `sp`, where the true one is.
+    pub fn original_pc_at(&self, return_address: u64, sp: u64) -> Option<u64> {
+        self.deopt_handlers
+            .contains(&return_address)
+            .then(|| sp.wrapping_add(self.original_pc_offset))
+    }
+
+    /// The method itself, at its first line.
+    pub fn own_frame(&self, methods: &mut Methods, reader: Reader) -> Option<Arc<RuntimeFrame>> {
+        methods.frame(self.method, 0, FrameKind::Jit, reader)
+    }
+
+    pub fn describes_exactly(&self, address: u64, reader: Reader) -> bool {
+        match self.sites.get(&ChainEntry::returning_to(address).0) {
+            Some(site) => site.is_exact,
+            None => self.landmarks(reader).is_some_and(|all| all.at(address).is_some()),
+        }
+    }
+
+    /// Leaf first.
+    pub fn frames(
+        &mut self,
+        site: ChainEntry,
+        code: &mut MachineCode,
+        methods: &mut Methods,
+        cache_bytes: &mut usize,
+        reader: Reader,
+    ) -> Option<Vec<Arc<RuntimeFrame>>> {
+        if let Some(Site { frames, .. }) = self.sites.get(&site.0) {
+            return Some(frames.to_vec());
+        }
+        let landmarks = self.landmarks(reader)?;
+        let exact = if site.is_interrupted() { None } else { landmarks.at(site.address().0) };
+        let scopes = match exact {
+            Some(scope) => self.scopes(scope, reader)?,
+            None => self.undescribed(site, &landmarks, code, reader)?,
+        };
+        let mut frames = Vec::new();
+        for (index, scope) in scopes.iter().enumerate().rev() {
+            let method = self.method_of(scope, reader)?;
+            (index > 0 || method == self.method).then_some(())?;
+            let kind = if index == 0 { FrameKind::Jit } else { FrameKind::Inlined };
+            frames.push(methods.frame(method, scope.bytecode_index, kind, reader)?);
+        }
+        if frames.is_empty() {
+            frames.push(self.own_frame(methods, reader)?);
+        }
+        *cache_bytes += SITE_BYTES + FRAME_BYTES * frames.len();
+        self.sites
+            .insert(site.0, Site { is_exact: exact.is_some(), frames: frames.as_slice().into() });
+        Some(frames)
+    }
+
+    /// Outermost first: the scopes that an instruction with no description of its own is sure to be in.
+    fn undescribed(
+        &self,
+        site: ChainEntry,
+        landmarks: &Landmarks,
+        code: &mut MachineCode,
+        reader: Reader,
+    ) -> Option<Vec<Scope>> {
+        // With `-XX:+DebugNonSafepoints`, a description covers all the code since the last.
+        if let Some(scope) = landmarks.first_after(site.instruction().0) {
+            let scopes = self.scopes(scope, reader)?;
+            if !scopes.iter().any(|scope| scope.has_values) {
+                return Some(scopes);
+            }
+        }
+        match landmarks.around(site.address().0, self.entry, code) {
+            Some(Surroundings::Loop(scope)) => self.scopes(scope, reader),
+            Some(Surroundings::Between(before, after)) => {
+                Some(Scope::shared(&self.scopes(before, reader)?, self.scopes(after, reader)?))
+            }
+            None => Some(Vec::new()),
+        }
+    }
+
+    fn landmarks(&self, Reader { peek, offsets, .. }: Reader) -> Option<Landmarks> {
+        let length = self.pc_descs.end.checked_sub(self.pc_descs.start)?;
+        let (table, stride) = (peek.object(self.pc_descs.start, length)?, offsets.pc_desc_bytes);
+        let description = |index| {
+            let offset = table.u32(index * stride + offsets.pc_desc_pc)?.cast_signed();
+            let scope = table.u32(index * stride + offsets.pc_desc_scope)?;
+            Some((self.code_start.wrapping_add_signed(offset.into()), scope))
+        };
+        (0..length.checked_div(stride)?).map(description).collect::<Option<_>>().map(Landmarks)
+    }
+
+    /// Outermost first.
+    fn scopes(&self, mut offset: u32, reader: Reader) -> Option<Vec<Scope>> {
+        let mut scopes = Vec::new();
+        while offset != 0 {
+            let at = self.scopes.start.checked_add(offset.into())?;
+            (self.scopes.contains(&at) && scopes.len() < MAX_INLINING_DEPTH).then_some(())?;
+            let scope =
+                Scope::decode(&reader.peek.at_most(at, Scope::MAX_BYTES)?, reader.build.coding)?;
+            offset = scope.caller;
+            scopes.push(scope);
+        }
+        scopes.reverse();
+        Some(scopes)
+    }
+
+    fn method_of(&self, scope: &Scope, reader: Reader) -> Option<u64> {
+        let index = u64::from(scope.method_number.checked_sub(1)?);
+        let slot = self.metadata.start.checked_add(8 * index)?;
+        self.metadata.contains(&slot).then_some(())?;
+        reader.peek.u64(slot, 0)
+    }
+}

@@ -1,0 +1,76 @@
+//! The readers of the JVM's structures, on memory that holds anything.
+
+use std::cell::Cell;
+use std::sync::Once;
+
+use model::{ChainEntry, FrameKind, StackMemory};
+use proptest::prelude::*;
+
+use super::compiled::Compiled;
+use super::interpreter::Interpreter;
+use super::machine_code::MachineCode;
+use super::methods::Methods;
+use super::streams::Coding;
+use super::*;
+
+const WORDS: u64 = 128;
+const MAX_READS: usize = 50_000;
+
+/// Mostly pointers back into it, so that chains of them go far and run in circles.
+fn memory() -> impl Strategy<Value = Vec<u64>> {
+    let word = prop_oneof![
+        12 => (0..WORDS).prop_map(|index| 8 * index),
+        4 => 0..4u64,
+        1 => any::<u64>(),
+        1 => (0..64u64).prop_map(|under| u64::MAX - under),
+    ];
+    prop::collection::vec(word, WORDS as usize)
+}
+
+proptest! {
+    #[test]
+    fn garbage_takes_bounded_work_and_gives_no_empty_name(
+        words in memory(),
+        fields in prop::collection::vec(0..8u64, 64),
+    ) {
+        let (bytes, reads): (&[u8], _) = (bytemuck::cast_slice(&words), Cell::new(0));
+        let read = |address: u64, into: &mut [u8]| {
+            reads.set(reads.get() + 1);
+            let part = bytes.get(address as usize..).and_then(|rest| rest.get(..into.len()));
+            part.map(|part| into.copy_from_slice(part)).is_some()
+        };
+        let mut fields = fields.iter().cycle().map(|field| 8 * field);
+        let mut offsets = Offsets::from_fn(|| fields.next().unwrap());
+        (offsets.body_bytes, offsets.pool_bytes, offsets.blob_bytes) = (64, 64, 64);
+        let exports = std::array::from_fn(|index| 8 * index as u64);
+        let (coding, notice) = (Coding::WithZeros, Once::new());
+        let build = HotSpot { major: 17, coding, has_sweeper: true, exports, stub_list: None, notice };
+        let (peek, collections) = (Peek(&read), &Collections::default());
+        let (sampled_ns, started_ns, lull) = (u64::MAX, u64::MAX, Lull::default());
+        let reader = Reader { peek, build: &build, offsets: &offsets, collections, sampled_ns, started_ns, lull };
+
+        let structs = Structs::read(&exports, peek);
+        prop_assert!(structs.is_none_or(|structs| Offsets::new(&structs).is_err()));
+        prop_assert!(Interpreter::read(reader).is_none());
+        let mut walker = CodeCache::read(&offsets, peek).map(|code| Walker::new(code, StubNames::new(Some(0))));
+        let (mut methods, mut stack) = (Methods::default(), StackMemory::default());
+        stack.push(0, bytes.to_vec());
+        for &address in &words {
+            reads.set(0);
+            let mut frames = Vec::from_iter(methods.frame(address, 0, FrameKind::Jit, reader));
+            let header = peek.object(address, 64);
+            let compiled = header.and_then(|header| Compiled::new(0..u64::MAX, &header, reader));
+            if let Some(mut compiled) = compiled {
+                let (site, mut code) = (ChainEntry::interrupted(address), MachineCode::new(0..8 * WORDS, peek));
+                frames.extend(compiled.frames(site, &mut code, &mut methods, &mut 0, reader).into_iter().flatten());
+            }
+            frames.extend(StubNames::new(Some(address)).find(address, peek));
+            let registers = [Some(address); 17];
+            let frame = Frame::new(address, true, &registers, &stack).unwrap();
+            let walked = walker.as_mut().and_then(|walker| walker.step(frame, reader));
+            frames.extend(walked.into_iter().flat_map(|walked| walked.frames));
+            prop_assert!(reads.get() <= MAX_READS);
+            prop_assert!(frames.iter().all(|frame| !frame.name.is_empty()));
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! Names one frame in the code cache, and steps out of it to a caller that has been checked.
+
+use std::sync::Arc;
+
+use model::ChainEntry;
+
+use super::attempts::Attempts;
+use super::code_cache::{CodeCache, Contents};
+use super::compiled::Compiled;
+use super::frame::{Caller, Frame, R13, RAX, Shape, Slot, Stuck};
+use super::interpreter::{Interpreter, Running};
+use super::machine_code::MachineCode;
+use super::methods::Methods;
+use super::reader::Reader;
+use super::stub_exit;
+use super::stub_names::StubNames;
+use crate::runtime::frame::RuntimeFrame;
+
+pub struct Walker {
+    code_cache: CodeCache,
+    methods: Methods,
+    stub_names: StubNames,
+    /// Read when it first runs, as the JVM makes it after other code.
+    interpreter: Option<Interpreter>,
+    interpreter_attempts: Attempts,
+    /// Where Java returns to the stub through which C++ calls it; 0 until that exists.
+    call_stub_return: u64,
+    call_stub: Arc<RuntimeFrame>,
+    between_methods: Arc<RuntimeFrame>,
+}
+
+pub struct Walked {
+    /// Leaf first.
+    pub frames: Vec<Arc<RuntimeFrame>>,
+    pub caller: Result<Caller, Stuck>,
+}
+
+impl Walker {
+    pub fn new(code_cache: CodeCache, stub_names: StubNames) -> Self {
+        Self {
+            code_cache,
+            methods: Methods::default(),
+            stub_names,
+            interpreter: None,
+            interpreter_attempts: Attempts::default(),
+            call_stub_return: 0,
+            call_stub: RuntimeFrame::stub("call_stub"),
+            between_methods: RuntimeFrame::stub("Interpreter"),
+        }
+    }
+
+    pub fn cached_bytes(&self) -> usize {
+        self.code_cache.cached_bytes() + self.methods.cached_bytes()
+    }
+
+    /// Nothing for code that the JVM did not make.
+    pub fn step(&mut self, frame: Frame, reader: Reader) -> Option<Walked> {
+        self.code_cache.contains(frame.instruction()).then_some(())?;
+        if self.call_stub_return == 0 {
+            let address = reader.peek.u64(reader.offsets.call_stub_return_at, 0);
+            self.call_stub_return = address.unwrap_or(0);
+        }
+        let (frames, caller, is_method) = self.leave(frame, reader);
+        let caller = caller.and_then(|caller| {
+            let is_sound =
+                caller.sp >= frame.sp && self.may_return_to(caller.pc, is_method, reader);
+            is_sound.then_some(caller).ok_or(Stuck::Unsure)
+        });
+        Some(Walked { frames: frames.unwrap_or_else(|| vec![RuntimeFrame::unknown()]), caller })
+    }
+
+    /// The frames, the caller, and whether this is a Java method.
+    fn leave(
+        &mut self,
+        frame: Frame,
+        reader: Reader,
+    ) -> (Option<Vec<Arc<RuntimeFrame>>>, Result<Caller, Stuck>, bool) {
+        let one = |frame: &Arc<RuntimeFrame>| Some(vec![frame.clone()]);
+        if frame.pc == self.call_stub_return {
+            return (one(&self.call_stub), frame.caller(Shape::CHAINED), false);
+        }
+        let Some((blob, cache_bytes)) = self.code_cache.find(frame.instruction(), reader) else {
+            return (None, Err(Stuck::Unsure), false);
+        };
+        let mut code = MachineCode::new(blob.code.clone(), reader.peek);
+        match &mut blob.contents {
+            Contents::Interpreter => {
+                if self.interpreter.is_none() && self.interpreter_attempts.is_due(reader.sampled_ns)
+                {
+                    self.interpreter = read_interpreter(reader);
+                }
+                let Some(interpreter) = &self.interpreter else {
+                    return (None, Err(Stuck::Unsure), true);
+                };
+                let (running, caller) = interpreter.step(frame, &mut self.methods, reader);
+                let frames = match running {
+                    Running::Method(method) => Some(vec![method]),
+                    Running::Nothing => one(&self.between_methods),
+                    Running::Unknown => None,
+                };
+                (frames, caller, true)
+            }
+            Contents::Compiled(compiled)
+                if frame.is_interrupted
+                    && code.in_overwritten_prologue(compiled.entry, frame.pc) =>
+            {
+                let own = compiled.own_frame(&mut self.methods, reader);
+                (own.map(|own| vec![own]), Err(Stuck::Unsure), true)
+            }
+            Contents::Compiled(compiled) => {
+                let whole = Shape::whole(blob.frame_bytes);
+                let shape = partial_shape(compiled, blob.frame_bytes, frame, &mut code);
+                let frames = if shape.is_some_and(|shape| shape != whole) {
+                    compiled.own_frame(&mut self.methods, reader).map(|own| vec![own])
+                } else {
+                    site(compiled, frame).and_then(|site| {
+                        compiled.frames(site, &mut code, &mut self.methods, cache_bytes, reader)
+                    })
+                };
+                let is_stub = frame.is_interrupted && frame.pc >= compiled.stubs_start;
+                (frames, frame.caller(shape.unwrap_or(whole)), !is_stub)
+            }
+            Contents::Adapter(name) => (one(name), adapter_caller(frame, &mut code), true),
+            Contents::Stub(name) => {
+                let caller = if blob.frame_bytes > 0 && !frame.is_interrupted {
+                    frame.caller(Shape::whole(blob.frame_bytes))
+                } else {
+                    stub_exit::caller(frame, &mut code)
+                };
+                let own_name = self.stub_names.find(frame.instruction(), reader.peek);
+                (one(own_name.as_ref().unwrap_or(name)), caller, false)
+            }
+        }
+    }
+
+    fn may_return_to(&mut self, pc: u64, is_from_method: bool, reader: Reader) -> bool {
+        let call = pc.wrapping_sub(1);
+        if !self.code_cache.contains(call) {
+            // C++ calls stubs, and never a method.
+            return !is_from_method && pc != 0;
+        }
+        if pc == self.call_stub_return {
+            return true;
+        }
+        let Some((blob, _)) = self.code_cache.find(call, reader) else { return false };
+        let follows_a_call = || MachineCode::new(blob.code.clone(), reader.peek).follows_a_call(pc);
+        match &blob.contents {
+            // It pushes its return addresses itself.
+            Contents::Interpreter => true,
+            Contents::Compiled(compiled) if compiled.is_wrapper() => follows_a_call(),
+            // Only calls that cannot stop for the collector go undescribed.
+            Contents::Compiled(compiled) => {
+                compiled.original_pc_at(pc, 0).is_some()
+                    || compiled.describes_exactly(pc, reader)
+                    || (!is_from_method && follows_a_call())
+            }
+            Contents::Adapter(_) | Contents::Stub(_) => follows_a_call(),
+        }
+    }
+}
+
+fn read_interpreter(reader: Reader) -> Option<Interpreter> {
+    let interpreter = Interpreter::read(reader);
+    let is_alive = || reader.peek.u64(reader.offsets.interpreter_at, 0).is_some();
+    if interpreter.is_none() && is_alive() {
+        reader.build.give_notice("its interpreter is not the usual one");
+    }
+    interpreter
+}
+
+fn adapter_caller(frame: Frame, code: &mut MachineCode) -> Result<Caller, Stuck> {
+    let mut caller = if frame.is_interrupted && code.has_yet_to_store_return_address(frame.pc) {
+        Caller { pc: frame.register(RAX)?, sp: frame.sp, bp: frame.bp, ..Caller::default() }
+    } else {
+        frame.caller(Shape::FRAMELESS)?
+    };
+    // From the interpreter, `r13` is also the caller's stack pointer.
+    if !code.has_yet_to_note_sp(frame.pc) {
+        caller.sp = frame.register(R13)?;
+    }
+    Ok(caller)
+}
+
+/// The shape of a compiled method's frame, wherever it may not be whole.
+fn partial_shape(
+    compiled: &Compiled,
+    frame_bytes: u64,
+    frame: Frame,
+    code: &mut MachineCode,
+) -> Option<Shape> {
+    // The intrinsics of method handles only jump on.
+    if frame_bytes == 0 {
+        return Some(Shape::FRAMELESS);
+    }
+    frame.is_interrupted.then_some(())?;
+    let is_in_stubs = frame.pc >= compiled.stubs_start && !compiled.is_wrapper();
+    if is_in_stubs || (frame.pc < compiled.entry && !compiled.replaces_a_running_frame) {
+        return Some(Shape::FRAMELESS);
+    }
+    code.in_prologue(compiled.entry, frame.pc, frame_bytes)
+        .or_else(|| code.in_epilogue(frame.pc))
+        .filter(|shape| matches!(shape.return_address, Slot::FromSp(_)))
+}
+
+fn site(compiled: &Compiled, frame: Frame) -> Option<ChainEntry> {
+    if frame.is_interrupted {
+        return Some(ChainEntry::interrupted(frame.pc));
+    }
+    let original = compiled.original_pc_at(frame.pc, frame.sp);
+    original.map_or(Some(frame.pc), |at| frame.stack.word(at)).map(ChainEntry::returning_to)
+}

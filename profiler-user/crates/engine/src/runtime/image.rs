@@ -1,0 +1,67 @@
+//! A file, as a runtime looks at it to know itself.
+
+use std::ops::Range;
+
+use model::ElfAddress;
+use object::read::elf::{ElfFile64, GnuHashTable, Sym, SymbolTable, VersionTable};
+use object::{Endianness, elf};
+
+use crate::binary::{BinaryId, Contents, Layout};
+
+type Header = elf::FileHeader64<Endianness>;
+
+pub struct Image<'a> {
+    pub id: BinaryId,
+    pub contents: &'a Contents,
+    pub layout: &'a Layout,
+    pub elf: ElfFile64<'a, Endianness>,
+    hashes: Option<GnuHashTable<'a, Header>>,
+}
+
+impl<'a> Image<'a> {
+    pub(super) fn new(id: BinaryId, contents: &'a Contents, layout: &'a Layout) -> Option<Self> {
+        let elf = ElfFile64::<Endianness>::parse(contents.bytes()).ok()?;
+        let hashes =
+            elf.elf_section_table().gnu_hash(elf.endian(), contents.bytes()).ok().flatten();
+        Some(Self { id, contents, layout, elf, hashes: hashes.map(|(table, _)| table) })
+    }
+
+    /// Where an exported symbol is. A static program exports nothing, so its full table is searched.
+    pub fn symbol(&self, name: &str) -> Option<Range<ElfAddress>> {
+        let exports = self.elf.elf_dynamic_symbol_table();
+        if exports.len() <= 1 {
+            return self.local_symbol(name);
+        }
+        let Some(hashes) = &self.hashes else { return self.search(exports, name) };
+        let (endian, name, versions) =
+            (self.elf.endian(), name.as_bytes(), VersionTable::default());
+        self.extent(hashes.find(endian, name, elf::gnu_hash(name), None, exports, &versions)?.1)
+    }
+
+    /// From the full table, which stripping removes.
+    pub fn local_symbol(&self, name: &str) -> Option<Range<ElfAddress>> {
+        self.search(self.elf.elf_symbol_table(), name)
+    }
+
+    fn search(&self, table: &SymbolTable<'a, Header>, name: &str) -> Option<Range<ElfAddress>> {
+        const MAX_SEARCHED: usize = 100_000;
+        let is_it = |symbol: &elf::Sym64<Endianness>| {
+            table.symbol_name(self.elf.endian(), symbol) == Ok(name.as_bytes())
+        };
+        self.extent(table.iter().take(MAX_SEARCHED).find(|symbol| is_it(symbol))?)
+    }
+
+    fn extent(&self, symbol: &elf::Sym64<Endianness>) -> Option<Range<ElfAddress>> {
+        let endian = self.elf.endian();
+        if symbol.is_undefined(endian) {
+            return None;
+        }
+        let start = symbol.st_value(endian);
+        Some(ElfAddress(start)..ElfAddress(start.checked_add(symbol.st_size(endian))?))
+    }
+
+    /// What the file has at an address, up to the end of its segment.
+    pub fn bytes_from(&self, address: ElfAddress) -> Option<&'a [u8]> {
+        self.layout.bytes_from(self.contents.bytes(), address)
+    }
+}

@@ -1,0 +1,51 @@
+//! What each runtime must provide.
+
+use std::sync::Arc;
+
+use host::Memory;
+use model::Sample;
+use pilotlight_ebpf::runtime::RuntimeSettings;
+
+use super::frame::Overlay;
+use super::image::Image;
+use crate::unwind::{Place, Stepper};
+
+/// A build that we can read, or else why not.
+pub type Recognized = Result<Arc<dyn Build>, String>;
+
+pub struct Kind {
+    /// By a file's name: whether to look inside. A process's own executable is always looked at.
+    pub is_likely: fn(&str) -> bool,
+    /// Absent when the file is not this runtime.
+    pub recognize: fn(&Image) -> Option<Recognized>,
+}
+
+/// One file that holds a runtime.
+pub trait Build: Send + Sync {
+    /// What it is, and what its frames will show.
+    fn describe(&self) -> String;
+
+    /// For a process in which the file's addresses are moved by `bias`.
+    fn attach(self: Arc<Self>, bias: u64) -> Box<dyn Runtime>;
+}
+
+/// A runtime in one process.
+pub trait Runtime: Send {
+    fn walk_settings(&self) -> RuntimeSettings;
+
+    fn cached_bytes(&self) -> usize;
+
+    /// Present when its generated code keeps no frame pointers.
+    fn stepper(&mut self, _memory: Memory) -> Option<Box<dyn Stepper + '_>> {
+        None
+    }
+
+    /// In the order of `places`, which are leaf first and reach the thread's root if `is_whole`.
+    fn overlays(
+        &mut self,
+        sample: &Sample,
+        places: &[Place],
+        is_whole: bool,
+        memory: Memory,
+    ) -> Vec<Overlay>;
+}

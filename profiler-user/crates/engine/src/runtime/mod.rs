@@ -1,0 +1,37 @@
+//! Language runtimes, one folder each. A process's files come in, and BPF is told how to read its
+//! frames; a sample comes in, and the program's own functions go out, in the places of native ones.
+//! The process is only ever read.
+
+mod attached;
+mod frame;
+mod hotspot;
+mod image;
+mod kind;
+mod python;
+mod stalls;
+mod v8;
+
+pub use attached::{Loan, Runtimes, SettingsWriter};
+pub use frame::{Overlay, RuntimeFrame};
+pub use stalls::Suspect;
+
+use crate::binary::{Binary, guarded};
+use image::Image;
+use kind::{Kind, Recognized};
+
+const KINDS: &[Kind] = &[python::KIND, hotspot::KIND, v8::KIND];
+
+pub fn may_hold_runtime(binary: &Binary) -> bool {
+    let name = binary.file_name();
+    KINDS.iter().any(|kind| (kind.is_likely)(&name))
+}
+
+/// Absent when the file holds no runtime.
+pub fn recognize_runtime(binary: &Binary) -> Option<Recognized> {
+    let (contents, layout) =
+        (binary.contents()?, binary.layout().filter(|layout| layout.is_64_bit)?);
+    guarded(&contents, || {
+        let image = Image::new(binary.id, &contents, layout)?;
+        KINDS.iter().find_map(|kind| (kind.recognize)(&image))
+    })?
+}

@@ -1,0 +1,167 @@
+//! Knows a CPython by its exported symbols, which stripping leaves in place.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use gimli::{CfaRule, UnwindContext};
+use model::ElfAddress;
+use pilotlight_ebpf::runtime::python::{ABSENT, MAX_FRAME_BYTES, Offsets, Settings, THREAD_BYTES};
+
+use super::changes;
+use super::layouts::{LAYOUTS, Layout};
+use crate::arch::NATIVE;
+use crate::binary::{BinaryId, Description, FrameTable};
+use crate::runtime::image::Image;
+use crate::runtime::kind::Recognized;
+use crate::unwind::Place;
+
+/// `_Py_DebugOffsets` starts with this, the version, and whether the build has no GIL.
+const COOKIE: &[u8] = b"xdebugpy";
+const FREE_THREADED: usize = 16;
+
+pub struct Python {
+    pub minor: u8,
+    /// With addresses as they are in the file.
+    pub settings: Settings,
+    file: BinaryId,
+    /// The interpreter's loop, with the parts that were moved away as cold.
+    interpreter: Vec<Range<ElfAddress>>,
+}
+
+impl Python {
+    pub fn is_interpreter(&self, place: Place) -> bool {
+        let Place::InElf(file, address) = place else { return false };
+        file == self.file && self.interpreter.iter().any(|code| code.contains(&address))
+    }
+}
+
+/// How much of a frame BPF must read.
+fn frame_bytes(offsets: &Offsets) -> u64 {
+    let Offsets { frame_previous, frame_code, frame_instruction, frame_mark, .. } = *offsets;
+    let used = [frame_previous, frame_code, frame_instruction, frame_mark].into_iter();
+    used.filter(|&offset| offset != ABSENT)
+        .map(|offset| u64::from(offset | 7) + 1)
+        .max()
+        .unwrap_or(0)
+}
+
+/// Whether all is where BPF's few reads will find it.
+fn is_readable(offsets: &Offsets) -> bool {
+    let of_frame = [offsets.frame_previous, offsets.frame_code, offsets.frame_instruction];
+    let of_thread =
+        [offsets.thread_next, offsets.thread_interpreter, offsets.thread_id, offsets.thread_frame];
+    frame_bytes(offsets) <= MAX_FRAME_BYTES as u64
+        && of_thread.iter().all(|&offset| usize::from(offset) < THREAD_BYTES)
+        && of_thread.iter().chain(&of_frame).all(|offset| offset.is_multiple_of(8))
+        && Some(offsets.code_name) == offsets.code_file.checked_add(8)
+}
+
+pub fn recognize(image: &Image) -> Option<Recognized> {
+    let interpreter =
+        image.symbol("_PyEval_EvalFrameDefault").or(image.symbol("PyEval_EvalFrameEx"))?;
+    Some(examine(image, interpreter).map(|python| Arc::new(python) as _))
+}
+
+fn minor_version(image: &Image) -> Option<u8> {
+    let has = |name| image.symbol(name).is_some();
+    match image.symbol("Py_Version") {
+        Some(version) => match *image.bytes_from(version.start)?.first_chunk()? {
+            [_, _, minor, 3] => Some(minor),
+            _ => None,
+        },
+        // Before 3.11 there is no number, but each version added functions.
+        None => [("PyIter_Send", 10), ("PyFrame_GetBack", 9)]
+            .into_iter()
+            .find(|(name, _)| has(name))
+            .map(|(_, minor)| minor),
+    }
+}
+
+fn examine(image: &Image, interpreter: Range<ElfAddress>) -> Result<Python, String> {
+    let minor = minor_version(image);
+    let layout = LAYOUTS.iter().find(|layout| Some(layout.minor) == minor).ok_or_else(|| {
+        let version = minor.map_or("older than 3.9".into(), |minor| format!("3.{minor}"));
+        format!("it is CPython {version}, and pilotlight reads 3.9 to 3.14")
+    })?;
+    let odd = |what: &str| format!("it is a build of CPython 3.{} {what}", layout.minor);
+    let runtime =
+        image.symbol("_PyRuntime").ok_or_else(|| odd("that does not export _PyRuntime"))?.start;
+    if ["_Py_RefTotal", "_Py_NegativeRefcount"].iter().any(|name| image.symbol(name).is_some()) {
+        return Err(odd("for debugging"));
+    }
+    let offsets = match layout.debug_places {
+        Some(_) => {
+            published_offsets(layout, image.bytes_from(runtime).unwrap_or_default()).map_err(odd)?
+        }
+        None => layout.offsets,
+    };
+    if !is_readable(&offsets) {
+        return Err(odd("whose structures differ from the usual"));
+    }
+    let settings = Settings {
+        runtime: runtime.0,
+        changes: changes::find(image, layout.minor, &offsets),
+        first_empty_mark: if layout.minor >= 12 { OWNED_BY_C.into() } else { ABSENT.into() },
+        offsets,
+        frame_bytes: frame_bytes(&offsets),
+    };
+    let interpreter = [moved_parts(image, &interpreter), vec![interpreter]].concat();
+    Ok(Python { minor: layout.minor, settings, file: image.id, interpreter })
+}
+
+/// What the build says of itself, in the table with which `_PyRuntime` starts.
+fn published_offsets(layout: &Layout, table: &[u8]) -> Result<Offsets, &'static str> {
+    let word = |place: usize| table.get(place..)?.first_chunk().copied().map(u64::from_le_bytes);
+    if !table.starts_with(COOKIE) {
+        return Err("that has no table of offsets");
+    } else if word(FREE_THREADED) != Some(0) {
+        return Err("without the GIL");
+    }
+    let (mut offsets, places) = (layout.offsets, layout.debug_places.unwrap_or_default());
+    let fields: &mut [u16] = bytemuck::cast_slice_mut(std::slice::from_mut(&mut offsets));
+    for (field, &place) in fields.iter_mut().zip(bytemuck::cast_slice::<_, u16>(&[places])) {
+        if place != ABSENT {
+            *field = word(place.into())
+                .and_then(|offset| offset.try_into().ok())
+                .ok_or("whose table of offsets is damaged")?;
+        }
+    }
+    Ok(offsets)
+}
+
+/// The pieces that an optimizer moved out of `hot`. A stripped file has no names for them, but
+/// `hot` jumps into them with its frame still on the stack, which no tail call does.
+fn moved_parts(image: &Image, hot: &Range<ElfAddress>) -> Vec<Range<ElfAddress>> {
+    const MAX_HOT_BYTES: u64 = 1 << 20;
+    const MAX_FUNCTIONS: usize = 32;
+    let is_small = hot.end.0 - hot.start.0 < MAX_HOT_BYTES;
+    let code = image.layout.code_of(image.contents.bytes(), hot);
+    let targets = match code {
+        Some(code) if is_small => NATIVE.jump_targets(code),
+        _ => Vec::new(),
+    };
+    let targets = targets.into_iter().map(ElfAddress);
+    let table = FrameTable::new(image.contents, image.layout);
+    let (mut seen, mut parts) = (vec![hot.clone()], Vec::new());
+    for target in targets {
+        if seen.len() < MAX_FUNCTIONS
+            && !seen.iter().any(|function| function.contains(&target))
+            && let Some(function) = table.function_at(target)
+        {
+            seen.push(function.range());
+            parts.extend(has_frame_at(&function, target).then(|| function.range()));
+        }
+    }
+    parts
+}
+
+fn has_frame_at(function: &Description, address: ElfAddress) -> bool {
+    let has_frame = |row: &gimli::UnwindTableRow<usize>| {
+        matches!(*row.cfa(), CfaRule::RegisterAndOffset { register, offset }
+            if register.0 != u16::from(NATIVE.abi().sp) || offset > 16)
+    };
+    function.with_row_at(address, &mut UnwindContext::new(), has_frame) == Some(true)
+}
+
+/// Since 3.12, a frame with this owner or a later one only marks where C called the interpreter.
+pub const OWNED_BY_C: u8 = 3;

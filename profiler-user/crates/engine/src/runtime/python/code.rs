@@ -1,0 +1,153 @@
+//! Reads code objects, each once, and only if they are still those that BPF saw.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use host::Memory;
+use model::FrameKind;
+use model::text::shortened;
+use pilotlight_ebpf::runtime::python::identity::{FileName, Identity, STRING_LENGTH, form};
+use pilotlight_ebpf::runtime::python::{ABSENT, Frame, Offsets, Settings};
+
+use super::build::Python;
+use super::lines;
+use crate::runtime::frame::RuntimeFrame;
+
+/// The cache starts over when it holds this much.
+const MAX_CACHE_BYTES: usize = 3 << 20;
+const MAX_TABLE_BYTES: u64 = 256 << 10;
+const MAX_CHARACTERS: u64 = 512;
+/// Where bytes keep their length, in every version.
+const BYTES_LENGTH: u64 = 16;
+
+struct Code {
+    name: Arc<str>,
+    file: Arc<str>,
+    first_line: i32,
+    line_table: Vec<u8>,
+    /// By the frame's instruction field.
+    frames: HashMap<u32, Arc<RuntimeFrame>>,
+}
+
+#[derive(Default)]
+pub struct CodeCache {
+    /// By address and fingerprint.
+    codes: HashMap<(u64, u32), Code>,
+    bytes: usize,
+}
+
+impl CodeCache {
+    pub fn cached_bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Absent for a frame that Python itself hides.
+    pub fn frame(
+        &mut self,
+        address: u64,
+        frame: &Frame,
+        python: &Python,
+        memory: Memory,
+    ) -> Option<Arc<RuntimeFrame>> {
+        const ENTRY_BYTES: usize = 200;
+        if self.bytes > MAX_CACHE_BYTES {
+            *self = Self::default();
+        }
+        let code = match self.codes.entry((address, frame.fingerprint)) {
+            std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
+            std::collections::hash_map::Entry::Vacant(slot) => {
+                let read =
+                    |memory| Code::read(address, frame.fingerprint, &python.settings, memory);
+                let Some(code) = read(memory).or_else(|| read(memory.of_parent()?)) else {
+                    return Some(RuntimeFrame::unknown());
+                };
+                self.bytes +=
+                    2 * ENTRY_BYTES + code.name.len() + code.file.len() + code.line_table.len();
+                slot.insert(code)
+            }
+        };
+        // Since 3.13, a stub of this name checks what a class's own `__init__` returned.
+        if &*code.file == "__init__" {
+            return None;
+        }
+        let Code { name, file, first_line, line_table, frames } = code;
+        let at_instruction = || {
+            self.bytes += ENTRY_BYTES;
+            let offset = match python.minor {
+                ..=9 => frame.instruction,
+                10 => frame.instruction.wrapping_mul(2),
+                _ => frame
+                    .instruction
+                    .wrapping_sub(address as u32)
+                    .wrapping_sub(python.settings.offsets.code_instructions.into()),
+            };
+            let line = lines::line_at(python.minor, line_table, *first_line, offset as i32);
+            Arc::new(RuntimeFrame {
+                name: name.clone(),
+                file: file.clone(),
+                line,
+                kind: FrameKind::Interpreted,
+                is_stub: false,
+            })
+        };
+        Some(frames.entry(frame.instruction).or_insert_with(at_instruction).clone())
+    }
+}
+
+impl Code {
+    fn read(address: u64, expected: u32, settings: &Settings, memory: Memory) -> Option<Self> {
+        let offsets = &settings.offsets;
+        let at = |offset: u16| address.wrapping_add(offset.into());
+        let is_the_same = || {
+            // An allocator links a freed block through the word that was its count of references.
+            let references = memory.value::<u64>(address)? & ((1 << 48) - 1);
+            let identity: Identity = memory.value(Identity::address(address, offsets))?;
+            let read = |address| memory.value(address).unwrap_or_default();
+            let found = identity.fingerprint(offsets, &mut FileName::default(), read);
+            ((1..1 << 33).contains(&references) && found == expected).then_some(())
+        };
+        is_the_same()?;
+        let text = |offset| read_string(memory.value(at(offset))?, offsets, memory);
+        let name = text(if offsets.code_qualified_name == ABSENT {
+            offsets.code_name
+        } else {
+            offsets.code_qualified_name
+        })?;
+        let (file, table) =
+            (text(offsets.code_file)?, memory.value::<u64>(at(offsets.code_lines))?);
+        let table_bytes =
+            memory.value::<u64>(table.wrapping_add(BYTES_LENGTH))?.min(MAX_TABLE_BYTES);
+        let code = Self {
+            name: format!(
+                "{name} ({})",
+                shortened(file.rsplit('/').next().unwrap_or_default(), 256)
+            )
+            .into(),
+            file: file.into(),
+            first_line: memory.value(at(offsets.code_first_line))?,
+            line_table: memory
+                .bytes(table.wrapping_add(offsets.bytes_data.into()), table_bytes as usize)?,
+            frames: HashMap::default(),
+        };
+        is_the_same().map(|()| code)
+    }
+}
+
+/// Only the compact form, which is what the compiler makes.
+fn read_string(address: u64, offsets: &Offsets, memory: Memory) -> Option<String> {
+    let [length, _hash, form]: [u64; 3] = memory.value(address.wrapping_add(STRING_LENGTH))?;
+    let (length, width) = (length.min(MAX_CHARACTERS), form::character_bytes(form) as usize);
+    if form & form::COMPACT == 0 || ![1, 2, 4].contains(&width) {
+        return None;
+    }
+    let start = if form & form::ASCII != 0 { offsets.ascii_text } else { offsets.compact_text };
+    let units = memory.bytes(address.wrapping_add(start.into()), length as usize * width)?;
+    let numbers = units
+        .chunks(width)
+        .map(|unit| unit.iter().rev().fold(0, |number, &byte| number << 8 | u32::from(byte)));
+    Some(
+        numbers
+            .map(|number| char::from_u32(number).unwrap_or(char::REPLACEMENT_CHARACTER))
+            .collect(),
+    )
+}

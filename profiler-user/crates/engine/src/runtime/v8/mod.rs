@@ -1,0 +1,81 @@
+//! V8, as Node builds it. BPF sends each JavaScript frame's function and where that had come to;
+//! here those get their names, lines and inlined functions, and take the places of native frames.
+
+mod build;
+mod builtins;
+mod code;
+mod deoptimization;
+mod frames;
+mod functions;
+mod heap;
+mod positions;
+mod script;
+mod stack;
+mod strings;
+
+use std::sync::Arc;
+
+use host::Memory;
+use model::Sample;
+use pilotlight_ebpf::runtime::{RuntimeSettings, kind};
+
+use super::frame::Overlay;
+use super::kind::{Build, Kind, Runtime};
+use crate::unwind::Place;
+use build::V8;
+use frames::FrameCache;
+use functions::Isolate;
+use heap::Heap;
+use stack::Stack;
+
+#[cfg(test)]
+mod tests;
+
+pub const KIND: Kind = Kind {
+    is_likely: |name| matches!(name, "node" | "nodejs") || name.starts_with("libnode.so"),
+    recognize: build::recognize,
+};
+
+impl Build for V8 {
+    fn describe(&self) -> String {
+        let (major, minor) = self.version;
+        format!(
+            "V8 {major}.{minor}: JavaScript functions, inlined ones too, with scripts and lines"
+        )
+    }
+
+    fn attach(self: Arc<Self>, _bias: u64) -> Box<dyn Runtime> {
+        Box::new(Running { build: self, cache: FrameCache::default() })
+    }
+}
+
+struct Running {
+    build: Arc<V8>,
+    cache: FrameCache,
+}
+
+impl Runtime for Running {
+    fn walk_settings(&self) -> RuntimeSettings {
+        RuntimeSettings::new(kind::V8, self.build.settings())
+    }
+
+    fn cached_bytes(&self) -> usize {
+        self.cache.cached_bytes()
+    }
+
+    fn overlays(
+        &mut self,
+        sample: &Sample,
+        places: &[Place],
+        _is_whole: bool,
+        memory: Memory,
+    ) -> Vec<Overlay> {
+        self.cache.keep_within_bounds();
+        // Node forks only to start a program, so its child has no code that the parent lacks.
+        let memory = memory.of_parent().unwrap_or(memory);
+        let heap = Heap(&|address, into| memory.read(address, into));
+        let isolate = Isolate { build: &self.build, heap, thread: sample.subject.tid };
+        let stack = Stack { isolate, cache: &mut self.cache, chain: &sample.user, places };
+        stack.overlays(&sample.runtime).unwrap_or_default()
+    }
+}

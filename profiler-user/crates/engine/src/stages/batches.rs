@@ -1,0 +1,73 @@
+//! What comes into each stage.
+
+use std::sync::Arc;
+
+use model::{ChainEntry, KernelAddress, KernelChange, Record, Registers, StackMemory, Subject};
+
+use crate::process::{AddressSpace, Labels};
+use crate::runtime::Overlay;
+use crate::unwind::{BinarySet, UserStack};
+
+/// A whole stack that has no names yet.
+#[derive(Clone)]
+pub struct Unwound {
+    pub time_ns: u64,
+    pub subject: Subject,
+    pub labels: Arc<Labels>,
+    /// Leaf first.
+    pub kernel: Vec<KernelAddress>,
+    pub foreign: Vec<model::ForeignFrame>,
+    pub user: UserStack,
+    pub overlays: Vec<Overlay>,
+    pub jit_file: Option<Arc<crate::process::JitFile>>,
+    /// Present when samples are streamed.
+    pub raw: Option<Box<RawParts>>,
+}
+
+pub enum Item {
+    Sample(Unwound),
+    Kernel(KernelChange),
+}
+
+#[derive(Default)]
+pub struct UnwoundBatch {
+    /// In time order.
+    pub items: Vec<Item>,
+    pub binaries: BinarySet,
+    pub complete_until_ns: u64,
+}
+
+impl UnwoundBatch {
+    pub fn bytes(&self) -> usize {
+        let bytes = |item: &Item| match item {
+            Item::Sample(sample) => {
+                let raw = sample.raw.as_ref().map_or(0, |raw| 512 + raw.stack.bytes());
+                let overlays: usize = sample.overlays.iter().map(Overlay::bytes).sum();
+                raw + overlays + 16 * (sample.kernel.len() + sample.user.places.len())
+            }
+            Item::Kernel(_) => 0,
+        };
+        self.items.iter().map(|item| size_of::<Item>() + bytes(item)).sum()
+    }
+}
+
+/// The parts of a sample that a profile has no room for.
+#[derive(Clone, Debug, Default)]
+pub struct RawParts {
+    /// Leaf first.
+    pub user: Vec<ChainEntry>,
+    /// The process's executable mappings at the time.
+    pub space: AddressSpace,
+    /// Absent for an event that is no interrupt.
+    pub interrupted_registers: Option<Box<Registers>>,
+    /// Absent for a kernel thread. Present with a stack, even if not asked for.
+    pub user_registers: Option<Box<Registers>>,
+    pub stack: StackMemory,
+}
+
+pub struct Batch {
+    /// In no particular order.
+    pub records: Vec<Record>,
+    /// No later batch holds a record from before this time.
+    pub complete_until_ns: u64,
+}

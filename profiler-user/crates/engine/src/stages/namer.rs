@@ -1,0 +1,360 @@
+//! Names the frames of unwound samples, and adds them up in a profile.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use model::{
+    Counts, EventId, Frame, FrameId, FrameKind, KernelAddress, KernelChange, LabelsId, Module,
+    ModuleId, Profile, SampleKey, TRUNCATED, TaskName, Value, label,
+};
+
+use super::batches::Unwound;
+use super::config::{Config, Detail, Feed};
+use super::stream::{SampleWriter, StreamedSample};
+use crate::binary::BinaryId;
+use crate::process::Labels;
+use crate::runtime::RuntimeFrame;
+use crate::symbolize::{KernelSymbols, Symbol, Symbolizer};
+use crate::unwind::{BinarySet, Place};
+
+const DOWNLOAD_PATIENCE: Duration = Duration::from_secs(60);
+
+/// What has been interned in the open profile.
+#[derive(Default)]
+struct Interned {
+    /// Into `frames`, outermost first.
+    places: HashMap<Place, Range<u32>>,
+    frames: Vec<FrameId>,
+    kernel: HashMap<KernelAddress, FrameId>,
+    modules: HashMap<BinaryId, ModuleId>,
+    /// By the frame's address, which the entry keeps alive.
+    of_runtimes: HashMap<usize, (FrameId, Arc<RuntimeFrame>)>,
+    /// By the address of the process's labels, which the entry keeps alive.
+    labels: HashMap<(usize, TaskName, &'static str), (LabelsId, Arc<Labels>)>,
+}
+
+pub struct Namer {
+    symbolizer: Symbolizer,
+    config: Config,
+    profile: Profile,
+    interned: Interned,
+    stack: Vec<FrameId>,
+    sheddings: u64,
+    released: Instant,
+    streams: Vec<Box<dyn SampleWriter>>,
+    counts: Arc<Counts>,
+}
+
+impl Namer {
+    pub fn new(config: Config, streams: Vec<Box<dyn SampleWriter>>, counts: Arc<Counts>) -> Self {
+        let symbolizer = match &config.feed {
+            Feed::Recording { kernel, .. } => {
+                Symbolizer::new(config.symbols, KernelSymbols::recorded((**kernel).clone()))
+            }
+            Feed::Live(_) => {
+                // One profile has only one chance to name a frame. With windows, a later one does.
+                let patience =
+                    if config.window.is_some() { Duration::ZERO } else { DOWNLOAD_PATIENCE };
+                let mut symbolizer = Symbolizer::new(config.symbols, KernelSymbols::live());
+                symbolizer.use_debuginfod(patience);
+                symbolizer
+            }
+        };
+        let (profile, interned, stack) = Default::default();
+        let mut namer = Self {
+            symbolizer,
+            config,
+            profile,
+            interned,
+            stack,
+            sheddings: 0,
+            released: Instant::now(),
+            streams,
+            counts,
+        };
+        namer.take_profile();
+        namer
+    }
+
+    pub fn finish_streams(&mut self) {
+        self.streams.drain(..).for_each(|mut stream| drop(stream.finish(self.counts.total_lost())));
+    }
+
+    fn stream(&mut self, sample: &Unwound, kernel: &[KernelAddress], binaries: &BinarySet) {
+        let Some(raw) = sample.raw.as_deref() else { return };
+        let (mut kernel_names, mut user_names) = (Vec::new(), Vec::new());
+        if self.streams.iter().any(|stream| stream.wants_names()) {
+            kernel_names.extend(
+                call_sites(kernel).map(|address| self.symbolizer.kernel(address).to_owned()),
+            );
+            user_names.extend(sample.user.places.iter().map(|&place| {
+                let generated = self
+                    .symbolizer
+                    .generated(place, sample.jit_file.as_ref(), sample.time_ns)
+                    .map(|name| [Symbol::bare(name, FrameKind::Jit)].into());
+                generated.unwrap_or_else(|| self.symbolizer.user(place, binaries))
+            }));
+        }
+        let is_truncated = sample.user.truncation.is_some();
+        let streamed = StreamedSample {
+            time_ns: sample.time_ns,
+            subject: &sample.subject,
+            processor: self.config.processor(),
+            kernel,
+            is_truncated,
+            raw,
+            foreign: &sample.foreign,
+            kernel_names: &kernel_names,
+            user_names: &user_names,
+            overlays: &sample.overlays,
+        };
+        self.streams.retain_mut(|stream| stream.write(&streamed).is_ok());
+    }
+
+    /// A chain that starts inside our own program, from where `leaf` has called that.
+    fn without_own_frames<'a>(
+        &mut self,
+        kernel: &'a [KernelAddress],
+        leaf: &str,
+    ) -> &'a [KernelAddress] {
+        const MAX_OWN_FRAMES: usize = 10;
+        let is_leaf = |address| self.symbolizer.kernel(address).starts_with(leaf);
+        &kernel[call_sites(kernel).take(MAX_OWN_FRAMES).position(is_leaf).unwrap_or(0)..]
+    }
+
+    pub fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    /// Adds the labels that can be known only after a sample.
+    pub fn labelled(&self, profile: Profile) -> Profile {
+        match &self.config.scope {
+            Some(scope) => scope.label(profile, &self.config.fixed_labels),
+            None => profile,
+        }
+    }
+
+    /// Returns the profile so far, and starts an empty one.
+    pub fn take_profile(&mut self) -> Profile {
+        let mut empty = Profile::default();
+        for event in &self.config.events {
+            empty.intern_event(&event.event());
+        }
+        self.interned = Interned::default();
+        let profile = std::mem::replace(&mut self.profile, empty);
+        self.labelled(profile)
+    }
+
+    pub fn kernel_changed(&mut self, change: KernelChange) {
+        self.symbolizer.kernel_changed(change);
+        self.interned.kernel.clear();
+    }
+
+    /// Gives later samples the next number as their label `run`, if the fixed labels have one.
+    pub fn count_run(&mut self) {
+        if let Some((_, run)) = self.config.fixed_labels.iter_mut().find(|it| it.0 == label::RUN) {
+            *run = (run.parse().unwrap_or(0u32) + 1).to_string();
+            self.interned.labels.clear();
+        }
+    }
+
+    fn room(&self) -> usize {
+        self.config.max_profile_bytes
+            / if self.counts.budget.is_short_of_memory.get() != 0 { 4 } else { 1 }
+    }
+
+    /// Whether [`Self::tidy`] would prune the profile.
+    pub fn is_full(&self) -> bool {
+        self.profile.heap_bytes() > self.room()
+    }
+
+    /// Frees what is no longer needed, and holds the profile to its size.
+    pub fn tidy(&mut self) {
+        const PLACE_BYTES: usize = 40;
+        if self.symbolizer.sweep() {
+            self.interned = Interned::default();
+        }
+        // A module may have been replaced at the same address.
+        self.interned.kernel.clear();
+        let is_short_of_memory = self.counts.budget.is_short_of_memory.get() != 0;
+        if self.counts.budget.memory_bytes.get() != 0 {
+            self.keep_to_budget(is_short_of_memory);
+        }
+        let is_pruned = self.profile.shrink_to(self.room());
+        self.counts.prunings.add(is_pruned.into());
+        if is_pruned
+            || (self.interned.places.len()
+                + self.interned.labels.len()
+                + 3 * self.interned.of_runtimes.len())
+                * PLACE_BYTES
+                > self.config.max_profile_bytes / 2
+        {
+            self.interned = Interned::default();
+        }
+    }
+
+    fn keep_to_budget(&mut self, is_short_of_memory: bool) {
+        /// Pages that are given up must be faulted in again.
+        const RELEASE_PAUSE: Duration = Duration::from_secs(2);
+        self.symbolizer.spare_memory(is_short_of_memory);
+        self.symbolizer.drop_idle_files();
+        let sheds_caches = self.counts.budget.sheddings.has_changed(&mut self.sheddings);
+        if sheds_caches {
+            self.symbolizer.drop_caches();
+            self.interned = Interned::default();
+            host::memory::release_free_pages();
+        }
+        let is_due = is_short_of_memory || self.released.elapsed() > RELEASE_PAUSE;
+        if sheds_caches || (is_due && self.symbolizer.has_read_files()) {
+            // SAFETY: only the agent has a budget, and only this thread of it names frames.
+            unsafe { host::memory::release_mapped_pages() };
+            self.released = Instant::now();
+        }
+    }
+
+    pub fn add(&mut self, sample: &Unwound, binaries: &BinarySet) -> (SampleKey, Value) {
+        self.symbolizer.work_for(sample.subject.pid);
+        if let budget @ 1.. = self.counts.budget.memory_bytes.get() {
+            self.symbolizer.limit_generated(budget as usize / 8);
+        }
+        self.stack.clear();
+        if sample.user.truncation.is_some() {
+            self.stack.push(self.profile.named_frame(TRUNCATED, FrameKind::Marker));
+        }
+        let mut overlays = sample.overlays.iter().rev().peekable();
+        for (index, &place) in sample.user.places.iter().enumerate().rev() {
+            if let Some(overlay) = overlays.next_if(|overlay| overlay.at == index) {
+                overlay.frames.iter().rev().for_each(|frame| self.push_runtime_frame(frame));
+                continue;
+            }
+            if let Some(name) =
+                self.symbolizer.generated(place, sample.jit_file.as_ref(), sample.time_ns)
+            {
+                self.stack.push(self.profile.named_frame(name, FrameKind::Jit));
+                continue;
+            }
+            match self.interned.places.get(&place) {
+                Some(frames) => self.stack.extend_from_slice(
+                    &self.interned.frames[frames.start as usize..frames.end as usize],
+                ),
+                None => self.push_new_place(place, binaries),
+            }
+        }
+        let event = self.config.events.get(usize::from(sample.subject.event));
+        let state = event.and_then(|event| event.state(&sample.subject));
+        let kernel = match event.and_then(|event| event.kind.kernel_leaf()) {
+            Some(leaf) => self.without_own_frames(&sample.kernel, leaf),
+            None => &sample.kernel,
+        };
+        self.stream(sample, kernel, binaries);
+        for address in call_sites(kernel).rev() {
+            let name =
+                || self.profile.named_frame(self.symbolizer.kernel(address), FrameKind::Kernel);
+            self.stack.push(*self.interned.kernel.entry(address).or_insert_with(name));
+        }
+        for frame in sample.foreign.iter().rev() {
+            self.stack.push(self.profile.named_frame(&frame.name(), FrameKind::Kernel));
+        }
+        if let Some(leaf) = state.and_then(|state| state.leaf) {
+            self.stack.push(self.profile.named_frame(leaf, FrameKind::Kernel));
+        }
+        let key = SampleKey {
+            event: EventId(sample.subject.event.into()),
+            labels: self.labels_of(sample, state.map_or("", |state| state.name)),
+            stack: self.profile.intern_stack(&self.stack),
+        };
+        let value = Value { samples: 1, weight: sample.subject.period };
+        self.profile.add(key, value);
+        (key, value)
+    }
+
+    fn labels_of(&mut self, sample: &Unwound, state: &'static str) -> LabelsId {
+        let thread = sample.subject.thread_name;
+        let intern = || {
+            let fixed = self.config.fixed_labels.iter().map(|(name, value)| (&**name, &**value));
+            let of_process = sample.labels.0.iter().map(|(name, value)| (&**name, &**value));
+            let thread = thread.text();
+            let all =
+                fixed.chain(of_process).chain([(label::THREAD, &*thread), (label::STATE, state)]);
+            (self.profile.intern_labels(all), sample.labels.clone())
+        };
+        let key = (Arc::as_ptr(&sample.labels).addr(), thread, state);
+        self.interned.labels.entry(key).or_insert_with(intern).0
+    }
+
+    fn push_runtime_frame(&mut self, frame: &Arc<RuntimeFrame>) {
+        let intern = || {
+            let (name, file) = (self.profile.intern(&frame.name), self.profile.intern(&frame.file));
+            let named = Frame {
+                name,
+                file,
+                line: frame.line,
+                kind: frame.kind,
+                is_of_runtime: frame.is_stub,
+                ..Frame::default()
+            };
+            (self.profile.intern_frame(named), frame.clone())
+        };
+        self.stack.push(
+            self.interned.of_runtimes.entry(Arc::as_ptr(frame).addr()).or_insert_with(intern).0,
+        );
+    }
+
+    fn push_new_place(&mut self, place: Place, binaries: &BinarySet) {
+        let Self { profile, interned, .. } = self;
+        let (binary, address) = match place {
+            Place::InElf(id, address) => (Some(&binaries[&id]), address.0),
+            Place::InFile(id, _) => (Some(&binaries[&id]), 0),
+            Place::Anonymous(_) => (None, 0),
+        };
+        let module = binary.map_or_else(ModuleId::default, |binary| {
+            *interned.modules.entry(binary.id).or_insert_with(|| {
+                let build_id = binary
+                    .layout()
+                    .map(|layout| model::text::hex(&layout.build_id))
+                    .unwrap_or_default();
+                let module = Module {
+                    path: profile.intern(&binary.path.to_string_lossy()),
+                    build_id: profile.intern(&build_id),
+                };
+                profile.intern_module(module)
+            })
+        });
+        let address = if self.config.detail == Detail::Addresses { address } else { 0 };
+        let is_of_runtime =
+            binary.is_some_and(|binary| binary.holds_runtime.load(Ordering::Relaxed));
+        let start = interned.frames.len() as u32;
+        for symbol in self.symbolizer.user(place, binaries).iter() {
+            let (name, file) = (
+                profile.intern(&symbol.name),
+                profile.intern(symbol.file.as_deref().unwrap_or_default()),
+            );
+            interned.frames.push(profile.intern_frame(Frame {
+                name,
+                kind: symbol.kind,
+                is_of_runtime,
+                file,
+                line: symbol.line,
+                module,
+                address,
+            }));
+        }
+        self.stack.extend_from_slice(&interned.frames[start as usize..]);
+        if self.symbolizer.is_settled(place) {
+            interned.places.insert(place, start..interned.frames.len() as u32);
+        } else {
+            interned.frames.truncate(start as usize);
+        }
+    }
+}
+
+/// All entries of a kernel chain but the leaf are return addresses, which lie just past their calls.
+fn call_sites(chain: &[KernelAddress]) -> impl DoubleEndedIterator<Item = KernelAddress> {
+    chain
+        .iter()
+        .enumerate()
+        .map(|(index, address)| KernelAddress(address.0.wrapping_sub((index > 0).into())))
+}

@@ -1,0 +1,61 @@
+//! The part of unwinding a sample that reads its process's memory, and so may never return. It owns
+//! all that it needs, so that the stage can go on without it.
+
+use std::sync::Arc;
+
+use model::{Sample, Truncation};
+
+use crate::ledger::Bill;
+use crate::process::{AddressSpace, Labels};
+use crate::runtime::{Loan, Overlay};
+use crate::unwind::{BinarySet, SpaceAt, Unwinder, UserStack};
+
+pub struct Walk {
+    pub sample: Sample,
+    pub time_ns: u64,
+    /// Absent when the mappings of the sample's time are not known.
+    pub space: Option<AddressSpace>,
+    /// Present for a process that may not be read.
+    pub withheld: Option<Arc<Labels>>,
+    pub unwinder: Box<Unwinder>,
+    pub loan: Option<Loan>,
+    /// Runs until the sample has been concluded, on the same thread.
+    pub bill: Option<Bill>,
+    pub is_over_budget: bool,
+}
+
+pub struct Walked {
+    pub walk: Walk,
+    pub user: UserStack,
+    pub overlays: Vec<Overlay>,
+    pub binaries: BinarySet,
+    pub has_stepper: bool,
+}
+
+impl Walk {
+    pub fn run(mut self) -> Walked {
+        let unknown;
+        let space = match &self.space {
+            Some(space) => space,
+            None => {
+                unknown = AddressSpace::default();
+                &unknown
+            }
+        };
+        let (space, mut binaries) =
+            (SpaceAt { space, time_ns: self.time_ns }, BinarySet::default());
+        let mut stepper = self.loan.as_mut().and_then(|loan| loan.runtime.stepper(loan.memory));
+        let has_stepper = stepper.is_some();
+        let borrowed = stepper.as_mut().map(|stepper| &mut **stepper as _);
+        let mut user = self.unwinder.unwind(&mut self.sample, space, borrowed, &mut binaries);
+        drop(stepper);
+        if self.is_over_budget {
+            user.truncation = Some(Truncation::OverBudget);
+        }
+        let overlays =
+            self.loan.as_mut().map_or_else(Vec::new, |Loan { runtime, memory, .. }| {
+                runtime.overlays(&self.sample, &user.places, user.truncation.is_none(), *memory)
+            });
+        Walked { walk: self, user, overlays, binaries, has_stepper }
+    }
+}

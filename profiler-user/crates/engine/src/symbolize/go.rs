@@ -1,0 +1,30 @@
+//! Names from Go's own table, which are the same whether or not the program was stripped.
+
+use model::{ElfAddress, FrameKind};
+
+use super::symbol::{Symbol, Texts};
+use crate::binary::GoFunction;
+
+/// The function, then those inlined into it at `address`.
+pub fn symbols(
+    function: &GoFunction,
+    address: ElfAddress,
+    inlined_frames: bool,
+    texts: &mut Texts,
+) -> Option<Vec<Symbol>> {
+    let mut symbol = |name: &str, kind, address| {
+        let (file, line) =
+            function.source_at(address).map(|(file, line)| (texts.share(&file), line)).unzip();
+        Symbol { name: texts.share(name), kind, file, line: line.unwrap_or(0) }
+    };
+    let (mut symbols, mut address) = (Vec::new(), address);
+    for call in function.inlined_at(address) {
+        if inlined_frames {
+            symbols.push(symbol(&call.name, FrameKind::Inlined, address));
+        }
+        address = call.site;
+    }
+    symbols.push(symbol(&function.name()?, FrameKind::Native, address));
+    symbols.reverse();
+    Some(symbols)
+}

@@ -1,0 +1,89 @@
+//! The formats that are written, and how to tell them by name.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use model::Profile;
+
+use crate::view::View;
+use crate::{folded, html, pprof, speedscope, svg};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// Folded stacks (.folded, .txt)
+    Folded,
+    /// A flame graph with zoom and search (.svg)
+    Svg,
+    /// The web page with the profile inside, working offline (.html)
+    Html,
+    /// Gzipped pprof (.pb.gz, .pprof)
+    Pprof,
+    /// speedscope (.speedscope.json)
+    Speedscope,
+    /// perf.data, from `record` (.data)
+    Perf,
+    /// One JSON object a sample, from `record` or a perf.data file (.jsonl)
+    Samples,
+}
+
+impl Format {
+    /// Whether it holds single samples, not their sums.
+    pub fn is_streamed(self) -> bool {
+        matches!(self, Self::Perf | Self::Samples)
+    }
+
+    /// Whether it has room for every label.
+    pub fn keeps_labels(self) -> bool {
+        matches!(self, Self::Pprof | Self::Html)
+    }
+
+    pub const ENDINGS: [(&str, Self); 9] = [
+        (".folded", Self::Folded),
+        (".txt", Self::Folded),
+        (".svg", Self::Svg),
+        (".html", Self::Html),
+        (".pb.gz", Self::Pprof),
+        (".pprof", Self::Pprof),
+        (".speedscope.json", Self::Speedscope),
+        (".data", Self::Perf),
+        (".jsonl", Self::Samples),
+    ];
+
+    pub fn of_path(path: &Path) -> Option<Self> {
+        let name = path.file_name()?.to_string_lossy().to_lowercase();
+        Self::ENDINGS
+            .into_iter()
+            .find(|(ending, _)| name.ends_with(ending))
+            .map(|(_, format)| format)
+    }
+
+    pub fn ending(self) -> &'static str {
+        Self::ENDINGS
+            .into_iter()
+            .find(|(_, format)| *format == self)
+            .map_or("", |(ending, _)| ending)
+    }
+
+    pub fn content_type(self) -> &'static str {
+        match self {
+            Self::Folded => "text/plain; charset=utf-8",
+            Self::Svg => "image/svg+xml",
+            Self::Html => "text/html; charset=utf-8",
+            Self::Pprof | Self::Perf | Self::Samples => "application/octet-stream",
+            Self::Speedscope => "application/json",
+        }
+    }
+
+    pub fn write(self, profile: &Profile, view: &View, out: &mut dyn Write) -> io::Result<()> {
+        match self {
+            Self::Folded => folded::write(profile, view, out),
+            Self::Svg => svg::write(profile, view, out),
+            Self::Html => html::write(profile, view, None, out),
+            Self::Pprof => pprof::write(profile, view, out),
+            Self::Speedscope => speedscope::write(profile, view, out),
+            Self::Perf | Self::Samples => Err(io::Error::other(
+                "this format holds single samples, which a profile no longer has",
+            )),
+        }
+    }
+}

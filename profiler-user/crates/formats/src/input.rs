@@ -1,0 +1,104 @@
+//! Reads a profile from a file of any format that we know, told apart by its contents.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use anyhow::Result;
+use model::{Profile, in_words, problem};
+
+use crate::allowance::Allowance;
+use crate::folded::{self, FORMATS};
+use crate::{html, pprof};
+
+/// Packed or unpacked.
+pub const MAX_INPUT_BYTES: u64 = 256 << 20;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+/// `-` is standard input.
+pub fn open(path: &Path) -> Result<File> {
+    // Opening it again by name would need the permission of whoever made the pipe.
+    let standard_input = || std::io::stdin().as_fd().try_clone_to_owned().map(File::from);
+    if path == "-" { standard_input() } else { File::open(path) }.map_err(unreadable)
+}
+
+pub fn unreadable(error: std::io::Error) -> anyhow::Error {
+    problem(in_words(&error), "check the path, and that you may read it")
+}
+
+/// `start` is what has been read of `file`.
+pub fn read(start: &[u8], file: File) -> Result<Profile> {
+    if file.metadata()?.len() > MAX_INPUT_BYTES {
+        return Err(too_large());
+    }
+    parse(&read_within_limit(start.chain(file)).map_err(unreadable)?.ok_or_else(too_large)?)
+}
+
+fn read_within_limit(source: impl Read) -> std::io::Result<Option<Vec<u8>>> {
+    let mut bytes = Vec::new();
+    source.take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes)?;
+    Ok((bytes.len() as u64 <= MAX_INPUT_BYTES).then_some(bytes))
+}
+
+fn too_large() -> anyhow::Error {
+    problem(
+        "it is larger than the limit of 256 MiB, packed or unpacked",
+        "split it, or record a shorter time",
+    )
+}
+
+pub fn parse(bytes: &[u8]) -> Result<Profile> {
+    let allowance = Allowance::for_file(bytes.len());
+    if !bytes.starts_with(&GZIP_MAGIC) {
+        return parse_unpacked(bytes, allowance);
+    }
+    parse_unpacked(&unpacked(bytes)?, allowance)
+}
+
+fn unpacked(bytes: &[u8]) -> Result<Vec<u8>> {
+    let unpacked = read_within_limit(flate2::read::MultiGzDecoder::new(bytes));
+    let unpacked = unpacked.map_err(|error| {
+        problem(format!("its gzip data is damaged or cut off: {error}"), "copy or record it again")
+    })?;
+    unpacked.ok_or_else(too_large)
+}
+
+fn parse_unpacked(bytes: &[u8], mut allowance: Allowance) -> Result<Profile> {
+    // They are held, and gone through several times.
+    allowance.spend(2 * bytes.len())?;
+    if pprof::is_pprof(bytes) {
+        return pprof::read(bytes, allowance);
+    }
+    let text = model::text::decode(bytes);
+    if text.contains('\0') {
+        return Err(problem(
+            "it is not a profile, or is a damaged one, or is UTF-16 with no byte-order mark",
+            FORMATS,
+        ));
+    }
+    let start = text.trim_start().chars().take(16).collect::<String>().to_lowercase();
+    let kind = if start.starts_with("<?xml") || start.starts_with("<svg ") {
+        "a picture or other XML, which holds no whole stacks"
+    } else if start.starts_with("{\"") {
+        "JSON, which pilotlight writes and does not read"
+    } else if !start.starts_with("<!doctype html") {
+        return folded::read(&text, allowance);
+    } else if let Some(packed) = html::packed_profile(&text) {
+        return pprof::read(&unpacked(&packed)?, allowance);
+    } else {
+        "a web page with none of our profiles inside"
+    };
+    Err(problem(format!("it is {kind}"), FORMATS))
+}
+
+/// Merges profiles from files. Folded stacks say nothing of their event, so they stay one of their own.
+pub fn merge(profiles: Vec<Profile>) -> Profile {
+    let sum = profiles.into_iter().reduce(|mut merged, profile| {
+        merged.merge(&profile);
+        merged
+    });
+    let mut merged = sum.unwrap_or_default();
+    merged.tell_namesakes_apart();
+    merged
+}

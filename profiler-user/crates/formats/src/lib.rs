@@ -1,0 +1,25 @@
+//! File formats, one module each: a profile comes in and bytes go out, or the reverse. A perf.data
+//! file is one more source of records, which [`replay`] takes through the engine.
+
+mod allowance;
+mod diff;
+mod folded;
+mod format;
+pub mod html;
+pub mod input;
+pub mod jsonl;
+pub mod perf;
+pub mod pprof;
+pub mod replay;
+mod shape;
+mod speedscope;
+mod svg;
+mod tree;
+mod view;
+
+pub use diff::{Difference, growth};
+pub use folded::FORMATS;
+pub use format::Format;
+pub use shape::{parse_step, without_kernel};
+pub use tree::{CallsOf, Lens, Tree};
+pub use view::{Shape, View};

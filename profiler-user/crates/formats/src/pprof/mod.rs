@@ -1,0 +1,36 @@
+//! pprof, the format of Go's profiler and of most back ends.
+
+mod census;
+mod proto;
+mod read;
+mod write;
+
+use model::{Event, FrameKind};
+
+pub use read::{is_pprof, read};
+pub use write::{BASE_LABEL, encode, write, write_difference};
+
+/// The mapping of kernel frames, as perf and its converters name it.
+const KERNEL_FILE: &str = "[kernel.kallsyms]";
+/// pprof has no field for a frame's kind, so these kinds get a mapping of their own.
+const PSEUDO_FILES: [(FrameKind, &str); 4] = [
+    (FrameKind::Kernel, KERNEL_FILE),
+    (FrameKind::Jit, "[jit]"),
+    (FrameKind::Interpreted, "[interpreted]"),
+    (FrameKind::Marker, "[marker]"),
+];
+/// Followed by the sample type, its measure and the event's own name.
+const EVENT_COMMENT: &str = "event: ";
+const LOST_COMMENT: &str = "lost samples: ";
+const WORK_COMMENT: &str = "extent: a command, run to its end";
+/// Followed by nanoseconds.
+const TIME_COMMENT: &str = "extent: sampled for ";
+
+/// An event's name as a sample type. Back ends accept only letters, digits and `_` there.
+pub fn sample_type(event: &Event) -> String {
+    if event.is_cpu() {
+        "cpu".into()
+    } else {
+        event.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+    }
+}

@@ -1,0 +1,55 @@
+//! How to show a profile.
+
+use model::{EventId, FrameKind, KeptLabels, Profile, label};
+
+#[derive(Clone, Debug, Default)]
+pub struct View {
+    pub title: String,
+    /// Labels whose values become the first frames of each stack.
+    pub root_labels: Vec<String>,
+    /// The event to show in formats that hold only one.
+    pub event: EventId,
+    pub shape: Shape,
+}
+
+impl View {
+    /// The labels in `group_by`, then the process's name, then the thread's if it is asked for.
+    pub fn root_labels(group_by: &[String]) -> Vec<String> {
+        let (inner, outer): (Vec<_>, Vec<_>) = group_by
+            .iter()
+            .filter(|name| *name != label::COMM)
+            .cloned()
+            .partition(|name| name == label::THREAD);
+        [outer, vec![label::COMM.into()], inner].concat()
+    }
+
+    /// The labels that an answer needs, where one of its formats may have room for all.
+    pub fn kept_labels(has_room_for_all: bool, group_by: &[String]) -> KeptLabels {
+        let names_tasks = !group_by.iter().all(|name| label::survives_roll_ups(name));
+        if has_room_for_all && !names_tasks {
+            KeptLabels::NotOfTasks
+        } else {
+            KeptLabels::Only(Self::root_labels(group_by))
+        }
+    }
+
+    /// Shows the profile's main event.
+    pub fn of(profile: &Profile, title: String, group_by: &[String]) -> Self {
+        Self {
+            title,
+            root_labels: Self::root_labels(group_by),
+            event: profile.main_event().unwrap_or_default(),
+            shape: Default::default(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Shape {
+    /// A call to a function that is on the stack continues that frame.
+    pub collapses: bool,
+    pub is_inverted: bool,
+    /// The steps from the root to the box that is zoomed into.
+    pub zoom: Vec<(String, FrameKind)>,
+    pub search: String,
+}

@@ -1,0 +1,32 @@
+//! The values that the other crates pass to each other, and what can be worked out from them alone.
+//!
+//! A source of samples gives [`Record`]s, and the engine makes a [`Profile`] of them. Profiles come
+//! in; merged, pruned and compared ones go out. Nothing here does I/O.
+
+mod address;
+mod counts;
+pub mod label;
+mod problem;
+mod profile;
+mod raw;
+mod retry;
+pub mod side_band;
+pub mod text;
+mod time;
+
+pub use address::{ChainEntry, ElfAddress, FileOffset, KernelAddress, ProcessAddress, USER_END};
+pub use counts::{Count, Counts, Loss, Truncation};
+pub use problem::{causes, explain, find_problem, in_words, problem, usage};
+pub use profile::{
+    Accrual, CallTree, Change, Comparison, End, Event, EventId, Extent, Filter, Frame, FrameId,
+    FrameKind, Importer, KeptLabels, LabelsId, Matchers, Measure, Module, ModuleId, Normalization,
+    Owner, PRUNED, Path, Profile, SampleKey, Scale, Side, Span, StackId, StringId, TRUNCATED,
+    UNKNOWN, Unit, Value, is_label_name, tell_apart, user_regex,
+};
+pub use raw::{
+    Backing, Body, Ending, Extras, ForeignFrame, KernelChange, KernelImage, MappedFile, Pid,
+    ProcessKey, Record, Region, Registers, Sample, StackMemory, Subject, TaskName,
+    without_deletion_mark,
+};
+pub use retry::Retry;
+pub use time::{Every, SECOND_NS, rfc3339};

@@ -1,0 +1,76 @@
+//! Random profiles, for the property tests of everything that takes one.
+
+use std::collections::BTreeMap;
+
+use proptest::prelude::*;
+
+use super::Profile;
+use super::event::Event;
+use super::frame::{Frame, FrameKind};
+use super::sample::{SampleKey, Value};
+use crate::label;
+
+pub fn profile() -> impl Strategy<Value = Profile> {
+    let frame =
+        ("[ab]|[a-z;# <&\"\n\u{1b}é]{1,6}", prop::sample::select(&FrameKind::ALL[..5]), 0..3u32);
+    let sample = (prop::collection::vec(frame, 1..6), "[xy]", 1..1000u64, 0..3u64);
+    (prop::collection::vec(sample, 1..24), 0..5u64).prop_map(|(samples, lost)| {
+        let mut profile = Profile { lost, ..Profile::default() };
+        let event = profile.intern_event(&Event::cpu(100));
+        for (frames, process, samples, extra) in samples {
+            let mut frame = |(index, (name, kind, line)): (usize, &(String, FrameKind, u32))| {
+                let (name, file) = (profile.intern(name), profile.intern("a.c"));
+                let kind = if index == 0 && *kind == FrameKind::Inlined {
+                    FrameKind::Native
+                } else {
+                    *kind
+                };
+                profile.intern_frame(Frame { name, kind, file, line: *line, ..Frame::default() })
+            };
+            let frames: Vec<_> = frames.iter().enumerate().map(&mut frame).collect();
+            let (stack, labels) =
+                (profile.intern_stack(&frames), profile.intern_labels([(label::COMM, &*process)]));
+            profile.add(
+                SampleKey { event, labels, stack },
+                Value { samples, weight: samples * 10_000_000 + extra },
+            );
+        }
+        profile
+    })
+}
+
+/// What a profile says, whatever its IDs.
+pub fn contents(profile: &Profile) -> BTreeMap<String, (u64, u64)> {
+    let sample = |(key, value): (SampleKey, Value)| {
+        let frames = profile.stack(key.stack).iter().map(|&id| profile.frame(id));
+        let frames: Vec<_> = frames
+            .map(|frame| {
+                (profile.string(frame.name), frame.kind, profile.string(frame.file), frame.line)
+            })
+            .collect();
+        let labels: Vec<_> = profile.labels(key.labels).collect();
+        (
+            format!("{:?} {labels:?} {frames:?}", profile.event(key.event)),
+            (value.samples, value.weight),
+        )
+    };
+    profile.samples().map(sample).collect()
+}
+
+proptest! {
+    #[test]
+    fn pruning_and_merging_keep_totals(original in profile(), nodes in 0..40usize) {
+        let event = super::sample::EventId::default();
+        prop_assert_eq!(original.pruned(nodes).total(event), original.total(event));
+        prop_assert_eq!(contents(&original.pruned(usize::MAX)), contents(&original));
+        let in_kernel = |profile: &Profile| -> Value {
+            profile.stacks_of(event).filter(|(stack, _)| profile.user_part(stack).len() < stack.len()).map(|(_, value)| value).sum()
+        };
+        prop_assert_eq!(in_kernel(&original.reduced(nodes)), in_kernel(&original));
+        prop_assert_eq!(contents(&original.reduced(nodes).summary()), contents(&original.summary()));
+        let mut twice = original.clone();
+        twice.merge(&original);
+        let doubled: BTreeMap<_, _> = contents(&original).into_iter().map(|(key, (samples, weight))| (key, (2 * samples, 2 * weight))).collect();
+        prop_assert_eq!(contents(&twice), doubled);
+    }
+}

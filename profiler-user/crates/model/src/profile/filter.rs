@@ -1,0 +1,46 @@
+//! Which samples, and which of their labels, an answer keeps.
+
+use super::matcher::Matchers;
+use crate::label;
+
+#[derive(Clone, Debug, Default)]
+pub enum KeptLabels {
+    #[default]
+    All,
+    Only(Vec<String>),
+    /// All but those that name single processes and threads, which multiply the samples.
+    NotOfTasks,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    pub matchers: Matchers,
+    /// All events when absent.
+    pub event: Option<String>,
+    pub labels: KeptLabels,
+}
+
+impl Filter {
+    pub fn keeping(labels: KeptLabels) -> Self {
+        Self { labels, ..Self::default() }
+    }
+
+    pub fn keeps_event(&self, name: &str) -> bool {
+        self.event.as_ref().is_none_or(|wanted| wanted == name)
+    }
+
+    pub fn keeps_label(&self, name: &str) -> bool {
+        match &self.labels {
+            KeptLabels::All => true,
+            KeptLabels::Only(names) => names.iter().any(|kept| kept == name),
+            KeptLabels::NotOfTasks => label::survives_roll_ups(name),
+        }
+    }
+
+    /// Whether the answer depends on labels that roll-ups drop.
+    pub fn needs_task_labels(&self) -> bool {
+        let asked_for = if let KeptLabels::Only(names) = &self.labels { &names[..] } else { &[] };
+        let tested = self.matchers.comparisons().map(|(name, _)| name);
+        !tested.chain(asked_for.iter().map(String::as_str)).all(label::survives_roll_ups)
+    }
+}

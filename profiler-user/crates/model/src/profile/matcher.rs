@@ -1,0 +1,203 @@
+//! Prometheus's label matchers, such as `service_name="api",comm=~"worker.*"`.
+
+use std::str::FromStr;
+
+use regex::{Regex, RegexBuilder};
+
+const MAX_MATCHERS: usize = 32;
+const MAX_REGEX_BYTES: usize = 256 << 10;
+
+/// A pattern from a user, bounded in size. The error is one line.
+pub fn user_regex(pattern: &str) -> Result<Regex, String> {
+    RegexBuilder::new(pattern).size_limit(MAX_REGEX_BYTES).build().map_err(|error| {
+        let explanation = error.to_string();
+        let reason = explanation.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        format!("`{pattern}` is not a regular expression: {reason}")
+    })
+}
+
+#[derive(Clone, Debug)]
+struct Matcher {
+    name: String,
+    value: String,
+    regex: Option<Regex>,
+    is_negated: bool,
+}
+
+/// All must hold. A label that is absent counts as empty.
+#[derive(Clone, Debug, Default)]
+pub struct Matchers {
+    text: String,
+    all: Vec<Matcher>,
+}
+
+impl Matchers {
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Each label that is looked at, with the value or pattern that it is compared with.
+    pub fn comparisons(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.all.iter().map(|matcher| (&*matcher.name, &*matcher.value))
+    }
+
+    pub fn accept<'a>(&self, labels: impl Iterator<Item = (&'a str, &'a str)> + Clone) -> bool {
+        self.all.iter().all(|matcher| {
+            let value = labels
+                .clone()
+                .find(|(name, _)| *name == matcher.name)
+                .map_or("", |(_, value)| value);
+            matcher.regex.as_ref().map_or(value == matcher.value, |regex| regex.is_match(value))
+                != matcher.is_negated
+        })
+    }
+}
+
+impl FromStr for Matchers {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let refusal = |rest: &str, problem: &str| {
+            let column = text[..rest.as_ptr().addr() - text.as_ptr().addr()].chars().count() + 1;
+            format!("bad matcher `{text}` at column {column}: {problem}")
+        };
+        let mut rest = text.trim();
+        if let Some(inner) = rest.strip_prefix('{') {
+            rest = inner
+                .strip_suffix('}')
+                .ok_or_else(|| refusal(&inner[inner.len()..], "the closing } is missing"))?
+                .trim();
+        }
+        let mut all = Vec::new();
+        while !rest.is_empty() {
+            let (name, after) =
+                rest.split_at(rest.find(|c: char| !is_name_char(c)).unwrap_or(rest.len()));
+            if name.is_empty() || all.len() == MAX_MATCHERS {
+                return Err(refusal(
+                    rest,
+                    "expected a label's name, as in service_name=\"api\" (32 matchers at most)",
+                ));
+            }
+            let after = after.trim_start();
+            let (operator, after_operator) =
+                after.split_at(after.find(|c| !"=!~".contains(c)).unwrap_or(after.len()));
+            if !["=", "!=", "=~", "!~"].contains(&operator) {
+                let nearest = if operator.contains('~') { "=~" } else { "=" };
+                return Err(refusal(
+                    after,
+                    &format!("expected =, !=, =~ or !~, as in {name}{nearest}\"...\""),
+                ));
+            }
+            let quoted = after_operator.trim_start();
+            let (value, after) = take_value(quoted).ok_or_else(|| {
+                refusal(
+                    quoted,
+                    &format!("the closing quote is missing; write {name}{operator}\"...\""),
+                )
+            })?;
+            let whole = || user_regex(&value).and_then(|_| user_regex(&format!("^(?s:{value})$")));
+            let regex = operator
+                .ends_with('~')
+                .then(whole)
+                .transpose()
+                .map_err(|problem| refusal(quoted, &problem))?;
+            all.push(Matcher {
+                name: name.into(),
+                value,
+                regex,
+                is_negated: operator.starts_with('!'),
+            });
+            rest = match after.trim_start() {
+                "" => "",
+                after => after
+                    .strip_prefix(',')
+                    .ok_or_else(|| refusal(after, "expected a comma between matchers"))?
+                    .trim_start(),
+            };
+        }
+        Ok(Self { text: text.trim().into(), all })
+    }
+}
+
+fn is_name_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_'
+}
+
+pub fn is_label_name(name: &str) -> bool {
+    name.chars().all(is_name_char)
+        && name.starts_with(|c: char| !c.is_ascii_digit())
+        && !name.starts_with("__")
+}
+
+/// A value and what follows it. The quotes may be missing, as a shell takes them off.
+fn take_value(text: &str) -> Option<(String, &str)> {
+    let Some(quote) = text.chars().next().filter(|c| "\"'`".contains(*c)) else {
+        let (value, rest) = text.split_at(text.find([',', ' ', '"']).unwrap_or(text.len()));
+        return Some((value.into(), rest));
+    };
+    let (mut value, mut characters) = (String::new(), text[1..].chars());
+    loop {
+        match characters.next()? {
+            c if c == quote => return Some((value, characters.as_str())),
+            '\\' if quote != '`' => match characters.next()? {
+                'n' => value.push('\n'),
+                't' => value.push('\t'),
+                c @ ('\\' | '"' | '\'') => value.push(c),
+                // Such as the `\.` of a pattern.
+                c => value.extend(['\\', c]),
+            },
+            c => value.push(c),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn matchers_mean_what_they_mean_in_prometheus() {
+        let labels = [("comm", "worker-1"), ("service_name", "a\"pi")];
+        for (text, expected) in [
+            ("", true),
+            (r#"{ service_name = "a\"pi", comm=~'worker.*', }"#, true),
+            ("comm=worker-1", true),
+            (r#"comm=~"worker""#, false),
+            (r#"comm=~"x|worker-\d""#, true),
+            (r#"comm!~"w.*""#, false),
+            (r#"pod="""#, true),
+            (r#"pod!="""#, false),
+        ] {
+            assert_eq!(
+                text.parse::<Matchers>().unwrap().accept(labels.into_iter()),
+                expected,
+                "{text}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_bad_matcher_names_its_column() {
+        for (text, column) in [
+            (r#"comm=="a""#, 5),
+            (r#"comm="a"#, 6),
+            (r#"comm="a" pid="1""#, 10),
+            (r#"a=~"(""#, 4),
+            ("{a=b", 5),
+        ] {
+            let error = text.parse::<Matchers>().unwrap_err();
+            assert!(error.contains(&format!("column {column}:")), "{error}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn any_value_can_be_quoted_and_no_text_panics(value in "[\\\\\"'{},=~ é\\PC]{0,12}") {
+            let _ = value.parse::<Matchers>();
+            let matchers: Matchers = format!("a=\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"")).parse().unwrap();
+            prop_assert!(matchers.accept([("a", &*value)].into_iter()));
+        }
+    }
+}

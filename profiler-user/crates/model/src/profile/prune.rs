@@ -1,0 +1,122 @@
+//! Makes a profile smaller by folding rare stacks into their callers. Totals stay the same: of each
+//! label set, of user and kernel mode, and of truncated stacks.
+
+use foldhash::HashMap;
+
+use super::Profile;
+use super::frame::{FrameKind, PRUNED, TRUNCATED};
+use super::merge::Importer;
+use super::sample::{FrameId, SampleKey};
+use crate::label;
+
+impl Profile {
+    /// Keeps at most `max_nodes` of the call tree, the heaviest for their event.
+    /// What was below a cut is counted in a [`PRUNED`] leaf.
+    pub fn pruned(&self, max_nodes: usize) -> Profile {
+        let totals: Vec<f64> =
+            self.events().map(|(id, _)| self.total(id).weight.max(1) as f64).collect();
+        let mut stack_shares = vec![0f32; self.stack_count()];
+        for (key, value) in self.samples() {
+            stack_shares[key.stack.index()] +=
+                (value.weight as f64 / totals[key.event.index()]) as f32;
+        }
+
+        const ROOT: u32 = u32::MAX;
+        let mut nodes: HashMap<(u32, FrameId), u32> = HashMap::default();
+        let mut shares: Vec<f32> = Vec::new();
+        for (stack, share) in self.stacks.iter().zip(stack_shares) {
+            stack.iter().fold(ROOT, |parent, &frame| {
+                let node = *nodes.entry((parent, frame)).or_insert_with(|| {
+                    shares.push(0.0);
+                    shares.len() as u32 - 1
+                });
+                shares[node as usize] += share;
+                node
+            });
+        }
+        // A caller is at least as heavy as its callees and has a lower number, so it ranks first.
+        let mut ranking: Vec<u32> = (0..shares.len() as u32).collect();
+        let mut is_kept = vec![true; shares.len()];
+        if ranking.len() > max_nodes {
+            ranking.select_nth_unstable_by(max_nodes, |&a, &b| {
+                shares[b as usize].total_cmp(&shares[a as usize]).then(a.cmp(&b))
+            });
+            ranking[max_nodes..].iter().for_each(|&node| is_kept[node as usize] = false);
+        }
+
+        let mut pruned = self.emptied();
+        let mut importer = Importer::new(self);
+        let mut stacks = vec![None; self.stack_count()];
+        for (key, value) in self.samples() {
+            let stack = *stacks[key.stack.index()].get_or_insert_with(|| {
+                let (mut frames, mut node) = (Vec::new(), ROOT);
+                let whole = self.stack(key.stack);
+                for (depth, &frame) in whole.iter().enumerate() {
+                    node = nodes[&(node, frame)];
+                    let is_mark = depth == 0 && self.string(self.frame(frame).name) == TRUNCATED;
+                    if !is_kept[node as usize] && !is_mark {
+                        let user_frames = self.user_part(whole).len();
+                        if depth < user_frames {
+                            frames.push(pruned.named_frame(PRUNED, FrameKind::Marker));
+                        }
+                        if user_frames < whole.len() {
+                            frames.push(pruned.named_frame(PRUNED, FrameKind::Kernel));
+                        }
+                        break;
+                    }
+                    frames.push(importer.frame(&mut pruned, frame));
+                }
+                pruned.intern_stack(&frames)
+            });
+            let labels = importer.labels(&mut pruned, key.labels);
+            pruned.add(SampleKey { labels, stack, ..key }, value);
+        }
+        pruned
+    }
+
+    /// Prunes until the profile takes about half of `max_bytes`, if it takes more than all of it.
+    /// Returns whether it did.
+    pub fn shrink_to(&mut self, max_bytes: usize) -> bool {
+        if self.heap_bytes() <= max_bytes {
+            return false;
+        }
+        let mut nodes = self.stack_count() / 2;
+        loop {
+            *self = self.reduced(nodes);
+            if nodes == 0 || self.heap_bytes() <= max_bytes / 2 {
+                return true;
+            }
+            nodes /= 2;
+        }
+    }
+
+    /// As [`Self::pruned`]. Labels that name short-lived tasks can outweigh the stacks, so only as
+    /// many label sets keep them, the heaviest.
+    pub fn reduced(&self, max_nodes: usize) -> Profile {
+        const LEAST_TASKS: usize = 64;
+        let mut pruned = self.pruned(max_nodes);
+        let mut samples = vec![0u64; pruned.label_sets.len()];
+        pruned.samples().for_each(|(key, value)| samples[key.labels.index()] += value.samples);
+        let mut ranking: Vec<_> = pruned.label_sets().collect();
+        ranking.sort_by_key(|labels| std::cmp::Reverse(samples[labels.index()]));
+        let mut is_light = vec![false; samples.len()];
+        for labels in ranking.iter().skip(max_nodes.max(LEAST_TASKS)) {
+            is_light[labels.index()] = true;
+        }
+        if is_light.contains(&true) {
+            let all = std::mem::take(&mut pruned);
+            pruned.merge_where(&all, |key| !is_light[key.labels.index()], |_| true);
+            pruned.merge_where(&all, |key| is_light[key.labels.index()], label::survives_roll_ups);
+            (pruned.lost, pruned.extent) = (all.lost, all.extent);
+        }
+        pruned
+    }
+
+    /// The share of an event's weight whose stacks have been cut.
+    pub fn pruned_share(&self, event: super::sample::EventId) -> f64 {
+        let is_cut = |leaf: &FrameId| self.string(self.frame(*leaf).name) == PRUNED;
+        let cut = self.stacks_of(event).filter(|(stack, _)| stack.last().is_some_and(is_cut));
+        cut.map(|(_, value)| value.weight as f64).sum::<f64>()
+            / self.total(event).weight.max(1) as f64
+    }
+}

@@ -1,0 +1,25 @@
+//! When to try again what has failed. No failure is believed for ever.
+
+use crate::time::SECOND_NS;
+
+const FIRST_WAIT_NS: u64 = SECOND_NS;
+const LONGEST_WAIT_NS: u64 = 600 * SECOND_NS;
+
+/// Due at once, then after waits that double. So recovery takes about as long as the fault lasted,
+/// and a fault that stays costs little.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Retry {
+    due_ns: u64,
+    wait_ns: u64,
+}
+
+impl Retry {
+    pub fn is_due(&self, now_ns: u64) -> bool {
+        now_ns >= self.due_ns
+    }
+
+    pub fn put_off(&mut self, now_ns: u64) {
+        self.wait_ns = (2 * self.wait_ns).clamp(FIRST_WAIT_NS, LONGEST_WAIT_NS);
+        self.due_ns = now_ns + self.wait_ns;
+    }
+}

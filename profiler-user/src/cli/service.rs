@@ -1,0 +1,207 @@
+//! `pilotlight agent`
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use agent::{
+    Access, Backend, Config, CpuTotals, DEFAULT_ADDRESS, Limits, MIN_DISK_BYTES, Service, Watch,
+    block_on, read_token,
+};
+use anyhow::Result;
+use host::procfs::host_name;
+use host::{Account, http};
+use model::text::{parse_duration, parse_size};
+use model::{Extras, is_label_name, usage, user_regex};
+
+use super::budget_options::BudgetOptions;
+use super::logging::say;
+use super::sampling::Sampling;
+use super::scope_options::ScopeOptions;
+use super::{config, push_options};
+use crate::sudo;
+
+pub const DEFAULT_FOLDER: &str = "/var/lib/pilotlight";
+
+#[derive(clap::Args)]
+#[command(after_help = "With no target, the agent profiles the whole host.")]
+pub struct Arguments {
+    #[command(flatten)]
+    pub sampling: Sampling,
+
+    /// Where history is kept
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_FOLDER, help_heading = "History")]
+    data_dir: PathBuf,
+    /// How often samples are closed into a profile
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_window, help_heading = "History")]
+    window: Duration,
+    /// How long history is kept
+    #[arg(long, value_name = "TIME", default_value = "7d", value_parser = parse_duration, help_heading = "History")]
+    retention: Duration,
+    /// The most that history may take on disk
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = parse_disk, help_heading = "History")]
+    max_disk: u64,
+    /// A label for every sample. Repeatable
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_label, help_heading = "History")]
+    label: Vec<(String, String)>,
+
+    /// Export the CPU time of stacks that hold a matching function. Repeatable
+    #[arg(long, value_name = "NAME=REGEX", value_parser = parse_watch, help_heading = "Metrics")]
+    watch: Vec<Watch>,
+    /// Functions that get a series; the rest go to [other]
+    #[arg(long, value_name = "N", default_value = "100", help_heading = "Metrics")]
+    metrics_max_functions: u16,
+    /// Services that get a series; the rest go to [other]
+    #[arg(long, value_name = "N", default_value = "100", help_heading = "Metrics")]
+    metrics_max_services: u16,
+    /// Give the series of functions and watches to every client of /metrics, trusted or not
+    #[arg(long, help_heading = "Metrics")]
+    metrics_open_functions: bool,
+
+    /// Where to serve HTTP
+    #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_ADDRESS, help_heading = "Server")]
+    listen: String,
+    /// Where people reach this agent, for links in alerts and dashboards
+    #[arg(long, value_name = "URL", value_parser = agent::parse_url, help_heading = "Server")]
+    external_url: Option<String>,
+    /// A bearer token that gives access to profiles
+    #[arg(long, value_name = "FILE", help_heading = "Server")]
+    token_file: Option<PathBuf>,
+    /// A bearer token that gives all of /metrics, which is then closed to untrusted clients
+    #[arg(long, value_name = "FILE", help_heading = "Server")]
+    metrics_token_file: Option<PathBuf>,
+    /// Serve HTTPS with this PEM certificate chain
+    #[arg(long, value_name = "FILE", help_heading = "Server")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key
+    #[arg(long, value_name = "FILE", help_heading = "Server")]
+    tls_key: Option<PathBuf>,
+
+    #[command(flatten)]
+    push: Box<push_options::PushOptions>,
+    #[command(flatten)]
+    scope: Box<ScopeOptions>,
+    #[command(flatten)]
+    budget: BudgetOptions,
+
+    /// TOML with the long options as keys. Flags beat PILOTLIGHT_* variables, which beat the file
+    #[arg(long, value_name = "FILE", env = "PILOTLIGHT_CONFIG", help_heading = "Configuration")]
+    config: Option<PathBuf>,
+    /// Check the options, and exit
+    #[arg(long, help_heading = "Configuration")]
+    check_config: bool,
+}
+
+fn parse_window(text: &str) -> Result<Duration, String> {
+    let allowed = Duration::from_millis(100)..=Duration::from_secs(3600);
+    Some(parse_duration(text)?)
+        .filter(|window| allowed.contains(window))
+        .ok_or_else(|| "a window is between 100ms and 1h".into())
+}
+
+fn parse_disk(text: &str) -> Result<u64, String> {
+    Some(parse_size(text)?)
+        .filter(|&bytes| bytes >= MIN_DISK_BYTES)
+        .ok_or_else(|| "history needs at least 1MiB".into())
+}
+
+fn parse_label(text: &str) -> Result<(String, String), String> {
+    let (name, value) = text
+        .split_once('=')
+        .filter(|(name, _)| is_label_name(name))
+        .ok_or("write NAME=VALUE, with only letters, digits and _ in the name")?;
+    Ok((name.into(), value.into()))
+}
+
+fn parse_watch(text: &str) -> Result<Watch, String> {
+    let (name, pattern) = text
+        .split_once('=')
+        .filter(|(name, _)| !name.is_empty())
+        .ok_or("write NAME=REGEX, as in tls='^SSL_'")?;
+    Ok(Watch { name: name.into(), pattern: user_regex(pattern)? })
+}
+
+impl Arguments {
+    fn access(&self) -> Result<Access> {
+        let [token, metrics_token] = [&self.token_file, &self.metrics_token_file]
+            .map(|file| file.as_deref().map(read_token).transpose());
+        let users = [0, rustix::process::geteuid().as_raw()]
+            .into_iter()
+            .chain(Account::behind_sudo().map(|account| account.uid))
+            .collect();
+        let external = self
+            .external_url
+            .iter()
+            .filter_map(|url| Some(url.parse::<axum::http::Uri>().ok()?.host()?.to_owned()));
+        let host_names = external.chain([host_name()]).map(|name| name.to_lowercase()).collect();
+        Ok(Access {
+            token: token?,
+            metrics_token: metrics_token?,
+            opens_functions: self.metrics_open_functions,
+            users,
+            trusts_group: true,
+            host_names,
+        })
+    }
+
+    fn tls(&self) -> Result<Option<Arc<rustls::ServerConfig>>> {
+        match (&self.tls_cert, &self.tls_key) {
+            (Some(certificate), Some(key)) => http::load_tls(certificate, key).map(Some),
+            (None, None) => Ok(None),
+            _ => Err(usage(
+                "HTTPS needs a certificate and its key",
+                "give both --tls-cert and --tls-key",
+            )),
+        }
+    }
+}
+
+/// `root` is the definition of the whole command line.
+pub fn run(flags: Arguments, root: clap::Command) -> Result<u8> {
+    if flags.sampling.wants_sudo() {
+        return sudo::run_again();
+    }
+    let arguments = <Arguments as clap::FromArgMatches>::from_arg_matches(&config::layered(
+        root,
+        flags.config.as_deref(),
+    )?)?;
+    let (access, tls) = (arguments.access()?, arguments.tls()?);
+    if arguments.retention < arguments.window {
+        return Err(usage(
+            "--retention is shorter than one --window",
+            "give it a unit, as in --retention 7d",
+        ));
+    }
+    let (backends, scope) = (arguments.push.backends()?, arguments.scope.scope()?);
+    if arguments.check_config {
+        backends.iter().try_for_each(Backend::check_files)?;
+        say("the configuration is valid");
+        return Ok(0);
+    }
+    let mut sampling = arguments.sampling.over(Config::always_on(arguments.budget.budget()))?;
+    if sampling.extras != Extras::default() {
+        log::warn!("registers and stack snapshots are process memory, which only `record` keeps");
+    }
+    sampling.engine.scope = scope;
+    sampling.engine.fixed_labels = arguments.label;
+    sampling.engine.fixed_labels.extend(arguments.scope.host_label());
+    let service = Service {
+        sampling,
+        window: arguments.window,
+        data_dir: arguments.data_dir,
+        limits: Limits { retention: arguments.retention, max_bytes: arguments.max_disk },
+        totals: CpuTotals::new(
+            arguments.metrics_max_services.into(),
+            arguments.metrics_max_functions.into(),
+            arguments.watch,
+        ),
+        backends,
+        node: arguments.scope.node(),
+        listen: arguments.listen,
+        external_url: arguments.external_url,
+        access,
+        tls,
+        group_by: arguments.sampling.group_by(),
+    };
+    block_on(service.run(say))
+}
