@@ -118,7 +118,7 @@ impl Stepping for Aarch64 {
         if cfa < sp || (cfa == sp && link_at.is_some()) {
             return Step::Implausible;
         }
-        let bp_at = link_at.filter(|_| saves_bp).map(|link_at| link_at.wrapping_sub(8));
+        let bp_at = if saves_bp { link_at.map(|link_at| link_at.wrapping_sub(8)) } else { None };
         let Some(caller_bp) = bp_at.map_or(Some(bp), &mut read) else { return Step::Unreadable };
         let Some(return_address) = link_at.map_or(Some(link), &mut read) else {
             return Step::Unreadable;

@@ -42,23 +42,22 @@ pub fn build_pilotlight(profile: &str) -> Result<PathBuf> {
 #[derive(Clone, Copy, Debug)]
 pub enum Product {
     Binary,
-    UnitTests,
     Suite,
 }
 
-/// Runs a cargo command on the product, and returns the paths of these executables.
+/// Runs a cargo command, and returns the paths of these executables.
 pub fn executables<const N: usize>(
     cargo: &mut Command,
     wanted: [Product; N],
 ) -> Result<[PathBuf; N]> {
     let messages = cargo
-        .args(["--package", "pilotlight", "--message-format", "json-render-diagnostics"])
+        .args(["--message-format", "json-render-diagnostics"])
         .read()?;
     let mut paths = wanted.map(|_| PathBuf::new());
     for (path, product) in paths.iter_mut().zip(wanted) {
         let (kind, is_test) = match product {
             Product::Binary => ("bin", false),
-            Product::UnitTests => ("lib", true),
+            
             Product::Suite => ("test", true),
         };
         *path = messages

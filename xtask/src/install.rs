@@ -1,5 +1,7 @@
 //! Installing the tools that a task lacks, on Debian.
 
+use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -48,11 +50,11 @@ fn is_installed(package: &str) -> bool {
         .is_ok_and(|output| output.stdout.starts_with(b"installed"))
 }
 
-/// Returns a PATH that has prometheus and promtool. Installing them would start a service, so the
+/// Returns `path` with prometheus and promtool. Installing them would start a service, so the
 /// packages are only unpacked.
-pub fn prometheus() -> Result<String> {
+pub fn prometheus(path: &str) -> Result<String> {
     let folder = cargo::cache("prometheus")?;
-    let path = format!("{}:{}/usr/bin", std::env::var("PATH")?, folder.display());
+    let path = format!("{path}:{}/usr/bin", folder.display());
     // promtool has a package of its own since Debian 13. Before, the first package brings both.
     for program in ["prometheus", "promtool"] {
         if succeeds(Command::new(program).arg("--version").env("PATH", &path)) {
@@ -67,20 +69,27 @@ pub fn prometheus() -> Result<String> {
     Ok(path)
 }
 
+/// Installs packages from PyPI into a virtual environment of their own, and returns its folder.
+pub fn python_environment(name: &str, requirements: &[&str]) -> Result<PathBuf> {
+let folder = cargo::cache(name)?;
+let (wanted, installed) = (requirements.join("\n"), folder.join("requirements.txt"));
+if fs::read_to_string(&installed).ok().as_ref() != Some(&wanted) {
+packages(&["ca-certificates", "python3-venv"])?;
+Command::new("/usr/bin/python3").args(["-m", "venv", "--clear"]).arg(&folder).run()?;
+let quickly = ["install", "--quiet", "--no-compile", "--disable-pip-version-check"];
+Command::new(folder.join("bin/pip")).args(quickly).args(requirements).run()?;
+fs::write(installed, wanted)?;
+}
+Ok(folder)
+}
+
 /// Installs packages that Debian lacks into a folder of their own, and returns it.
-pub fn from_conda_forge(name: &str, packages: &[&str]) -> Result<std::path::PathBuf> {
+pub fn from_conda_forge(name: &str, packages: &[&str]) -> Result<PathBuf> {
     let folder = cargo::cache("conda")?.join(name);
     if !folder.join("conda-meta/history").exists() {
-        ensure!(
-            succeeds(Command::new("micromamba").arg("--version")),
-            "cannot install {name} from conda-forge without micromamba\n  try: https://mamba.readthedocs.io"
-        );
-        eprintln!("Installing {}", packages.join(", "));
-        let mut create = Command::new("micromamba");
-        create
-            .args(["create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix"])
-            .arg(&folder);
-        create.args(packages).run()?;
+        let installer = python_environment("installer", &["py-rattler>=0.15,<1"])?;
+eprintln!("Installing {}", packages.join(", "));
+Command::new(installer.join("bin/python")).args(["-c", include_str!("conda.py")]).arg(&folder).args(packages).run()?;
     }
     Ok(folder)
 }

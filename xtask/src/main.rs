@@ -4,6 +4,7 @@ mod arm64;
 mod bench;
 mod bpf;
 mod cargo;
+mod circles;
 mod command;
 mod debian;
 mod dist;

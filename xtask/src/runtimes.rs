@@ -5,8 +5,8 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::command::{Checked, succeeds};
-use crate::{cargo, install};
+use crate::command::succeeds;
+use crate::install;
 
 pub const PYTHONS: [&str; 6] = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"];
 /// conda-forge's build of it has nearly all of the interpreter's loop in a cold part.
@@ -22,15 +22,7 @@ pub fn python(version: &str) -> Result<PathBuf> {
 
 /// A folder with pytest's Python, and py-spy.
 pub fn python_tools() -> Result<PathBuf> {
-    let folder = cargo::cache("python-tools")?;
-    if !folder.join("bin/py-spy").exists() {
-        install::packages(&["python3-venv"])?;
-        Command::new("/usr/bin/python3").args(["-m", "venv", "--clear"]).arg(&folder).run()?;
-        Command::new(folder.join("bin/pip"))
-            .args(["install", "--quiet", "pytest", "py-spy"])
-            .run()?;
-    }
-    Ok(folder.join("bin"))
+    Ok(install::python_environment("python-tools", &["pytest", "py-spy"])?.join("bin"))
 }
 
 /// Installs them, and returns the variables that name them to the suite. Debian's Python, which

@@ -10,6 +10,7 @@ use crate::command::Checked;
 use crate::{cargo, install};
 
 const ENVIRONMENT: &str = "stand-in";
+const INSTALLER: &str = "../../../xtask/src/conda.py";
 
 fn sources() -> PathBuf {
     cargo::workspace().join("profiler-user/tests/stand_in")
@@ -22,21 +23,14 @@ fn python_module(name: &str) -> Result<Command> {
 }
 
 pub fn install() -> Result<()> {
-    let folder = cargo::cache(ENVIRONMENT)?;
-    let (wanted, installed) = (sources().join("requirements.txt"), folder.join("requirements.txt"));
-    if fs::read(&installed).ok() == Some(fs::read(&wanted)?) {
-        return Ok(());
-    }
-    install::packages(&["python3-venv"])?;
-    Command::new("/usr/bin/python3").args(["-m", "venv", "--clear"]).arg(folder).run()?;
-    let quickly = ["--quiet", "--no-compile", "--disable-pip-version-check"];
-    python_module("pip")?.arg("install").args(quickly).arg("-r").arg(&wanted).run()?;
-    Ok(fs::copy(wanted, installed).map(drop)?)
+    let wanted = fs::read_to_string(sources().join("requirements.txt"))?;
+let requirements: Vec<_> = wanted.lines().filter(|line| !line.starts_with('#')).collect();
+install::python_environment(ENVIRONMENT, &requirements).map(drop)
 }
 
 pub fn lint() -> Result<()> {
     for action in [&["format", "--check"][..], &["check"]] {
-        python_module("ruff")?.args(action).args(["--no-cache", ".", "../workloads"]).run()?;
+        python_module("ruff")?.args(action).args(["--no-cache", ".", "../workloads", INSTALLER]).run()?;
     }
     python_module("mypy")?.args([".", "--cache-dir"]).arg(cargo::cache("mypy")?).run()
 }

@@ -2,9 +2,9 @@
 
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use crate::command::{Checked, as_root, succeeds};
+use crate::command::{Checked, as_root};
 use crate::suite::Suite;
 use crate::{cargo, install};
 
@@ -15,25 +15,23 @@ pub enum Peers {
     Omitted,
 }
 
-pub fn command(program: &str) -> Command {
-    let mut command = Command::new(program);
-    command.current_dir(cargo::workspace().join("web-tests"));
-    command
+/// With a Node.js that is new enough, which Debian's is not, and with root's programs.
+pub fn path() -> Result<String> {
+let node = install::from_conda_forge("nodejs-20", &["nodejs=20"])?;
+Ok(format!("{}/bin:{}:/usr/sbin:/sbin", node.display(), std::env::var("PATH")?))
+}
+
+pub fn command(program: &str) -> Result<Command> {
+let mut command = Command::new(program);
+command.current_dir(cargo::workspace().join("web-tests")).env("PATH", path()?);
+Ok(command)
 }
 
 pub fn install(peers: Peers) -> Result<()> {
     install::packages(&["chromium", "firefox-esr", "fonts-dejavu-core"])?;
-    if !succeeds(command("npm").arg("--version")) {
-        install::packages(&["nodejs", "npm"])?;
-    }
-    ensure!(
-        succeeds(
-            command("node").args(["-e", "process.exit(parseInt(process.versions.node) < 20 | 0)"])
-        ),
-        "the page's tests need Node.js 20 or later\n  try: put a newer node first on PATH"
-    );
+    
     let omission = (peers == Peers::Omitted).then_some("--omit=optional");
-    command("npm")
+    command("npm")?
         .args(["ci", "--silent", "--no-audit", "--no-fund", "--ignore-scripts"])
         .args(omission)
         .run()
@@ -42,13 +40,13 @@ pub fn install(peers: Peers) -> Result<()> {
 pub fn lint() -> Result<()> {
     ["lint", "types"]
         .iter()
-        .try_for_each(|script| command("npm").args(["run", "--silent", script]).run())
+        .try_for_each(|script| command("npm")?.args(["run", "--silent", script]).run())
 }
 
 pub fn test(suite: &Suite) -> Result<()> {
     as_root("env")
         .current_dir(cargo::workspace().join("web-tests"))
-        .arg(format!("PATH={}", std::env::var("PATH")?))
+        .arg(format!("PATH={}", path()?))
         .arg(format!("PILOTLIGHT={}", suite.pilotlight.display()))
         .arg(format!("PILOTLIGHT_WORKLOADS={}", suite.workloads.display()))
         .args(["npm", "test", "--silent"])

@@ -80,8 +80,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     }
     if outputs.is_empty() && !profile.is_empty() {
         output::print(&tables(&profile, arguments))?;
-        summary::unnamed_files(&profile, profile.main_event().unwrap_or_default())
-            .inspect(|text| super::logging::say(text));
+        if let Some(text) = summary::unnamed_files(&profile, profile.main_event().unwrap_or_default()) { super::logging::say(&text); }
     }
     let title = Some(selection.filter.matchers.text())
         .filter(|text| !text.is_empty())

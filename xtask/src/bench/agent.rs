@@ -11,7 +11,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::process::Process;
-use super::{Bench, MEBIBYTE, fdinfo};
+use super::setup::{Bench, MEBIBYTE};
+use super::{fdinfo};
 
 pub const BUDGET_MEBIBYTES: f64 = 128.0;
 

@@ -9,7 +9,8 @@ use anyhow::Result;
 use super::agent::Agent;
 use super::report::Figure;
 use super::workloads::Workload;
-use super::{Bench, FramePointers, bpf_time};
+use super::setup::{Bench, FramePointers};
+use super::{bpf_time};
 
 const REPEATS: usize = 3;
 /// One window, so that each span holds the closing and storing of one.

@@ -10,7 +10,8 @@ use anyhow::{Result, ensure};
 
 use super::process::Process;
 use super::report::Figure;
-use super::{Bench, FramePointers, HERTZ, fdinfo};
+use super::setup::{Bench, FramePointers, HERTZ};
+use super::{fdinfo};
 
 const REPEATS: usize = 5;
 

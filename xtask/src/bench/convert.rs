@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 
 use super::process::Process;
 use super::report::Figure;
-use super::{Bench, FramePointers};
+use super::setup::{Bench, FramePointers};
 
 const REPEATS: usize = 3;
 const LARGE_BYTES: u64 = 400_000_000;

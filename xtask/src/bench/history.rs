@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::Bench;
+use super::setup::{Bench};
 use super::process::Process;
 use super::report::Figure;
 use crate::command::Checked;

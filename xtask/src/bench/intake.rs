@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::process::Process;
 use super::report::Figure;
 use super::workloads::Workload;
-use super::{Bench, FramePointers};
+use super::setup::{Bench, FramePointers};
 use crate::command::Checked;
 
 const REPEATS: usize = 3;

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::Bench;
+use super::setup::{Bench};
 use super::agent::{Agent, BUDGET_MEBIBYTES};
 use super::process::Process;
 use super::report::Figure;

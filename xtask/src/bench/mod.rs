@@ -15,20 +15,20 @@ mod process;
 mod push;
 mod python;
 mod report;
+mod setup;
 mod soak;
 mod table;
 mod workloads;
 
 use std::fs;
-use std::path::PathBuf;
-use std::process::Command;
+
 
 use anyhow::{Context, Result, ensure};
 
-use self::process::Process;
+use self::setup::Bench;
 use self::report::Figure;
 use crate::command::{Checked, as_root, is_root};
-use crate::{cargo, gcc, install};
+use crate::{cargo, install};
 
 type Benchmark = fn(&Bench) -> Result<Vec<Figure>>;
 
@@ -51,8 +51,6 @@ const BENCHMARKS: [(&str, Benchmark); 13] = [
 /// Takes half an hour, so it runs only when named.
 const LONG: &str = "soak";
 
-const HERTZ: u32 = 997;
-const MEBIBYTE: f64 = 1024.0 * 1024.0;
 
 /// Hands the binary to the run under sudo, which has no cargo.
 const BUILT_VARIABLE: &str = "XTASK_BENCH_PILOTLIGHT";
@@ -116,60 +114,7 @@ fn callers_tools() -> Result<Vec<String>> {
     Ok(own.into_iter().chain(rustup).collect())
 }
 
-/// What benchmarks share: the binary, and a folder that lasts for the run.
-struct Bench {
-    pilotlight: PathBuf,
-    folder: PathBuf,
-}
 
-#[derive(Clone, Copy)]
-enum FramePointers {
-    Kept,
-    Omitted,
-}
 
-impl Bench {
-    fn new(pilotlight: PathBuf) -> Result<Self> {
-        let folder = cargo::workspace().join(format!("target/bench-{}", std::process::id()));
-        fs::create_dir(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
-        Ok(Self { pilotlight, folder })
-    }
 
-    /// One of the tests' workloads.
-    fn compile(&self, name: &str, frame_pointers: FramePointers) -> Result<PathBuf> {
-        let flag = match frame_pointers {
-            FramePointers::Kept => "-fno-omit-frame-pointer",
-            FramePointers::Omitted => "-fomit-frame-pointer",
-        };
-        let program = self.folder.join(format!("{name}{flag}"));
-        if !program.exists() {
-            let source = format!("profiler-user/tests/workloads/{name}.c");
-            gcc::compile(&source, &[flag, "-pthread"], &program)?;
-        }
-        Ok(program)
-    }
 
-    /// Starts a program that burns CPU under 38 frames.
-    fn start_workload(&self, frame_pointers: FramePointers) -> Result<Process> {
-        // The other five are `_start`, two of libc, `main` and the leaf.
-        Process::spawn(Command::new(self.compile("deep", frame_pointers)?).args(["33", "600000"]))
-    }
-
-    /// `pilotlight record` on a running workload, writing folded text.
-    fn record(&self, workload: &Process, hertz: u32) -> Command {
-        let mut command = Command::new(&self.pilotlight);
-        command.env_remove("SUDO_UID").env_remove("SUDO_GID").current_dir(&self.folder);
-        command.args(["record", "-o", "profile.folded", "-F", &hertz.to_string()]);
-        command.args(["-p", &workload.pid().to_string()]);
-        command
-    }
-}
-
-impl Drop for Bench {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(workloads::database_folder());
-        if let Err(error) = fs::remove_dir_all(&self.folder) {
-            eprintln!("warning: cannot remove {}: {error}", self.folder.display());
-        }
-    }
-}

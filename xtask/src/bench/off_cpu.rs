@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::Bench;
+use super::setup::{Bench};
 use super::process::Process;
 use super::report::Figure;
 use crate::gcc;

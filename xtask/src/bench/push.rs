@@ -17,7 +17,7 @@ use serde_json::Value;
 use super::history::PROGRAMS;
 use super::process::Process;
 use super::report::Figure;
-use super::{Bench, HERTZ};
+use super::setup::{Bench, HERTZ};
 use crate::command::Checked;
 
 const BACKENDS: [&str; 2] = ["pyroscope", "otlp"];

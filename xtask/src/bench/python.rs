@@ -10,7 +10,8 @@ use anyhow::Result;
 
 use super::process::{Process, Usage};
 use super::report::Figure;
-use super::{Bench, FramePointers, HERTZ, MEBIBYTE, bpf_time};
+use super::setup::{Bench, FramePointers, HERTZ, MEBIBYTE};
+use super::{bpf_time};
 use crate::runtimes;
 
 const REPEATS: usize = 3;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::Bench;
+use super::setup::{Bench};
 use super::agent::{Agent, BUDGET_MEBIBYTES, Holdings};
 use super::process::Process;
 use super::report::Figure;

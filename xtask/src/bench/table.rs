@@ -14,7 +14,8 @@ use serde_json::Value;
 use super::process::Process;
 use super::report::Figure;
 use super::workloads::Workload;
-use super::{Bench, FramePointers, HERTZ, MEBIBYTE, bpf_time, fdinfo};
+use super::setup::{Bench, FramePointers, HERTZ, MEBIBYTE};
+use super::{bpf_time, fdinfo};
 
 const REPEATS: usize = 3;
 const ATTACH_TIME: Duration = Duration::from_millis(600);

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::{Bench, FramePointers};
+use super::setup::{Bench, FramePointers, database_folder};
 use crate::command::Checked;
 use crate::{cargo, install};
 
@@ -68,10 +68,6 @@ fn with_postgres(folder: &std::path::Path, client: &str) -> String {
     )
 }
 
-/// Outside the checkout, which only its owner may be able to reach.
-pub fn database_folder() -> PathBuf {
-    std::env::temp_dir().join(format!("pilotlight-bench-{}", std::process::id()))
-}
 
 fn database() -> Result<PathBuf> {
     let folder = database_folder();
@@ -85,3 +81,4 @@ fn database() -> Result<PathBuf> {
     }
     Ok(folder)
 }
+

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 
-use super::{CARGO_FLAGS, OBJECTS, PACKAGE, RUSTC_FLAGS};
+use super::objects::{CARGO_FLAGS, OBJECTS, PACKAGE, RUSTC_FLAGS};
 use crate::cargo;
 
 pub fn hash() -> Result<String> {

@@ -89,7 +89,8 @@ fn mode(context: *mut c_void) -> u8 {
 
 #[inline(always)]
 fn admitted(event: u8, period: u64) -> Option<u64> {
-    thinning::period_if_taken(event, period).filter(|_| sample::is_admitted())
+    let period = thinning::period_if_taken(event, period)?;
+sample::is_admitted().then_some(period)
 }
 
 /// A timer or counter overflowed.

@@ -135,7 +135,8 @@ fn send_stack(context: &RawTracePointContext, thread: &mut Thread, now: u64, wei
     let draw = |rate: &mut Rate| {
         rate.draw(now, u64::from(noise) << 32, setting!(OFF_CPU => exact_per_cpu), weight)
     };
-    let Some(period) = on_cpu.and_then(draw).filter(|_| sample::is_admitted()) else { return };
+    let Some(period) = on_cpu.and_then(draw) else { return };
+if !sample::is_admitted() { return; }
     Scratch::with(area::SCHEDULER, |scratch| {
         sample::begin(scratch, cause(thread, period), task, ids);
         sample::take_stacks(context, scratch);

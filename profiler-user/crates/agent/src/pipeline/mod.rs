@@ -121,12 +121,11 @@ impl Pipeline {
     /// Stops sampling, and returns the open window with every sample that was taken.
     pub fn finish(self) -> Result<Profile> {
         self.stop();
-        let failures =
-            self.threads.map(JoinHandle::join).iter().filter(|result| result.is_err()).count();
-        self.viewer.naming.send(Message::Finish, 0);
-        let profile = self.naming.join().ok().filter(|_| failures == 0);
-        profile.ok_or_else(|| {
-            anyhow!("a stage of the profiler failed; please report the message above as a bug")
-        })
+        let joined = self.threads.map(JoinHandle::join);
+self.viewer.naming.send(Message::Finish, 0);
+match (joined, self.naming.join()) {
+([Ok(()), Ok(())], Ok(profile)) => Ok(profile),
+_ => Err(anyhow!("a stage of the profiler failed; please report the message above as a bug")),
+}
     }
 }

@@ -61,7 +61,7 @@ fn headers_of(answer: &Answer) -> Vec<(&'static str, String)> {
         ]
     });
     let sampled = (answer_header::SAMPLED_SECONDS, (answer.sampled_ns as f64 / 1e9).to_string());
-    let event = answer.profile.main_event().filter(|_| !answer.profile.is_empty());
+    let event = if answer.profile.is_empty() { None } else { answer.profile.main_event() };
     let sampling = event.map(|event| (answer_header::SAMPLING, answer.profile.event_title(event)));
     range
         .chain([sampled])

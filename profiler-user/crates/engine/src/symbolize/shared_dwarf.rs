@@ -34,7 +34,7 @@ impl SharedDwarf {
         while let Some(header) = headers.next().ok()? {
             let (offset, unit) = (header.debug_info_offset()?, dwarf.unit(header).ok()?);
             let mut ranges = dwarf.unit_ranges(&unit).ok()?;
-            while let Some(range) = ranges.next().ok()?.filter(|_| units.len() < MAX_UNIT_RANGES) {
+            while let Some(range) = ranges.next().ok()? && units.len() < MAX_UNIT_RANGES {
                 units.push((range.begin..range.end, offset));
             }
         }
@@ -74,7 +74,7 @@ fn sections(file: &[u8]) -> Option<DwarfSections<Vec<u8>>> {
     let file = object::File::parse(file).ok()?;
     let load = |id: SectionId| {
         let is_needed = !["loc", "mac"].iter().any(|bulky| id.name().contains(bulky));
-        let section = file.section_by_name(id.name()).filter(|_| is_needed);
+        let section = if is_needed { file.section_by_name(id.name()) } else { None };
         section.map_or(Ok(Vec::new()), |section| section.uncompressed_data().map(Into::into))
     };
     DwarfSections::load(load).ok()

@@ -254,7 +254,7 @@ impl Source {
             .iter()
             .position(|columns| Some(columns.weight) == default)
             .or(all.len().checked_sub(1));
-        default.into_iter().for_each(|default| all[..=default].rotate_right(1));
+        if let Some(default) = default { all[..=default].rotate_right(1); }
         Ok(all)
     }
 

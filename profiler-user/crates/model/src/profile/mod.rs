@@ -276,8 +276,7 @@ impl Profile {
         };
         let new_ids: Vec<_> = old_ids.map(relabelled).collect();
         for (key, value) in std::mem::take(&mut self.samples) {
-            new_ids[key.labels.index()]
-                .inspect(|&labels| self.add(SampleKey { labels, ..key }, value));
+            if let Some(labels) = new_ids[key.labels.index()] { self.add(SampleKey { labels, ..key }, value); }
         }
     }
 

@@ -126,7 +126,7 @@ fn parse_header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), &'
         return Err("that header is set by the protocol");
     }
     let value = value.trim();
-    match value.parse().ok().filter(|_| value.is_ascii()) {
+    match value.is_ascii().then(|| value.parse().ok()).flatten() {
         _ if value.is_empty() => Err("the header has no value"),
         Some(value) => Ok((name, value)),
         None => Err("a header's value must be printable ASCII"),

@@ -112,7 +112,7 @@ impl State {
                 self.is_root = true
             }
             (mnemonic, ..) => {
-                let written = [target, source.filter(|_| mnemonic == Mnemonic::Xchg)]
+                let written = [target, if mnemonic == Mnemonic::Xchg { source } else { None }]
                     .map(|register| register.map(Register::full_register));
                 self.sp = pushed.filter(|_| {
                     !written.contains(&Some(Register::RSP))
@@ -233,7 +233,7 @@ fn follow(instructions: &[Instruction], first: State) -> Option<Vec<Option<State
         let Some((index, state)) = certain.pop().or_else(|| after_calls.pop()).or_else(case) else {
             return Some(states);
         };
-        let Some(instruction) = instructions.get(index).filter(|_| states[index].is_none()) else {
+        let (Some(instruction), Some(None)) = (instructions.get(index), states.get(index)) else {
             continue;
         };
         states[index] = Some(state);

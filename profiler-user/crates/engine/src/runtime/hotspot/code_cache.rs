@@ -158,7 +158,7 @@ impl Header {
             end: block
                 .checked_add(offsets.block_bytes + u64::from(blob.u32(offsets.blob_size)?))?,
             name_address: blob.u64(offsets.blob_name)?,
-            compile_id: blob.u32(offsets.nmethod_compile_id).filter(|_| is_compiled),
+            compile_id: if is_compiled { blob.u32(offsets.nmethod_compile_id) } else { None },
         };
         Some(Self { identity, blob })
     }

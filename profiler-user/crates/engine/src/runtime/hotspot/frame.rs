@@ -126,5 +126,5 @@ impl<'a> Frame<'a> {
 /// Of a whole general register.
 pub fn dwarf_number(register: Register) -> Option<u8> {
     const BY_ENCODING: [u8; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
-    BY_ENCODING.get(register.number()).copied().filter(|_| register.is_gpr64())
+    if register.is_gpr64() { BY_ENCODING.get(register.number()).copied() } else { None }
 }

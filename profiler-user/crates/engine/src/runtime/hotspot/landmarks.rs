@@ -69,7 +69,7 @@ impl Landmarks {
         }
         let mut detour = code.from(this.near_branch_target()).take(MAX_DETOUR_INSTRUCTIONS);
         let call = detour.find(|this| this.flow_control() != FlowControl::Next)?;
-        self.at(call.next_ip()).filter(|_| call.mnemonic() == Mnemonic::Call)
+        if call.mnemonic() == Mnemonic::Call { self.at(call.next_ip()) } else { None }
     }
 
     fn until_described(&self, path: impl Iterator<Item = Instruction>) -> Vec<Instruction> {

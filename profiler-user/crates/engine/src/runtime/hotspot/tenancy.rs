@@ -32,7 +32,7 @@ pub struct Tenancy {
     last_seen_ns: u64,
     last_seen_in: Option<u64>,
     /// It ran in that lull, so no collection has freed it while that lasts.
-    ran_in: Option<u64>,
+    has_run_then: bool,
     /// Nothing here was freed from then until it was first seen.
     undisturbed_since_ns: u64,
     previous_tenant_seen_ns: Option<u64>,
@@ -50,7 +50,7 @@ impl Tenancy {
             first_seen_ns: look.ended_ns,
             last_seen_ns: 0,
             last_seen_in: None,
-            ran_in: None,
+            has_run_then: false,
             undisturbed_since_ns: look.after.since_ns.max(unswept_since_ns),
             previous_tenant_seen_ns,
             may_be_swept,
@@ -62,7 +62,7 @@ impl Tenancy {
     /// One look serves all samples that were taken before it, and those of the lull in which it ran.
     pub fn needs_a_look(self, sampled_ns: u64, lull: Lull) -> bool {
         let is_held = !self.may_be_swept
-            && self.ran_in.is_some_and(|number| Some(number) == lull.number)
+            && self.has_run_then && self.last_seen_in.is_some_and(|number| Some(number) == lull.number)
             && sampled_ns.saturating_sub(self.last_seen_ns) < MAX_TRUST_NS;
         self.last_seen_ns < sampled_ns && !is_held
     }
@@ -70,7 +70,7 @@ impl Tenancy {
     /// For an object that was found again, and that nothing else can look like.
     pub fn renew(&mut self, sampled_ns: u64, seen_ns: u64, lull: Lull) {
         (self.last_seen_ns, self.last_seen_in) = (seen_ns, lull.number);
-        self.ran_in = lull.number.filter(|_| lull.since_ns <= sampled_ns);
+        self.has_run_then = lull.since_ns <= sampled_ns;
     }
 
     /// The same, for a method. Two collections are enough for its class to go, for another to come

@@ -85,9 +85,8 @@ impl Functions {
             return Some(known.clone());
         }
         let holds = || isolate.identity(shared) == Some(identity);
-        let Some(function) =
-            holds().then(|| self.read(isolate, shared)).flatten().filter(|_| holds())
-        else {
+        let function = if holds() { self.read(isolate, shared) } else { None };
+let (Some(function), true) = (function, holds()) else {
             return self.by_identity.get(&(isolate.thread, identity)).cloned();
         };
         self.bytes += ENTRY_BYTES;

@@ -16,7 +16,7 @@ impl Position {
     /// In UTF-16 units from the start of the script.
     pub fn script_offset(self) -> Option<u32> {
         let is_in_cpp = self.0 & 1 != 0;
-        (self.0 as u32 >> 1 & 0x3fff_ffff).checked_sub(1).filter(|_| !is_in_cpp)
+        if is_in_cpp { None } else { (self.0 as u32 >> 1 & 0x3fff_ffff).checked_sub(1) }
     }
 
     /// Which of the code's inlined calls it is in.

@@ -43,7 +43,7 @@ impl Script {
     pub fn base_name(&self) -> &str {
         // Node's own modules have names like `node:internal/fs/utils`, which say little when cut.
         let is_built_in = self.name.starts_with("node:");
-        self.name.rsplit('/').next().filter(|_| !is_built_in).unwrap_or(&self.name)
+        if is_built_in { &self.name } else { self.name.rsplit('/').next().unwrap_or_default() }
     }
 }
 

@@ -60,7 +60,7 @@ impl Stack<'_> {
             let spot = self.is_generated(1).then_some(caller);
             return Some(Overlay {
                 at: 1,
-                frames: self.named(newest.filter(|_| is_called)?, spot),
+                frames: self.named(is_called.then_some(newest?)?, spot),
             });
         }
         let is_generated = self.is_generated(0);

@@ -55,9 +55,7 @@ impl KernelSymbols {
             }
             KernelChange::Added { start, .. } | KernelChange::Removed { start } => {
                 self.announced.remove(&start.0);
-                self.table
-                    .iter_mut()
-                    .for_each(|table| table.others.retain(|range| range.start != start.0));
+                if let Some(table) = &mut self.table { table.others.retain(|range| range.start != start.0); }
             }
         }
     }
