@@ -1,9 +1,25 @@
 #!/bin/sh
-# usage: run-suite.sh SUITE [ARGUMENT...]
+# usage: run-suite.sh SUITE [--OPTION[=VALUE]...] [FILTER...]
 # The tests judge shares of real samples, which a stall of the machine can spoil. So those that fail
 # are named, and run once more, alone. A real fault fails both times.
 suite=$1
 shift
+
+# The suite itself passes when a filter matches nothing, as it does once a test has been renamed.
+options=
+for argument; do
+    case $argument in
+    -*) options="$options $argument" ;;
+    *)
+        # shellcheck disable=SC2086
+        if ! "$suite" --list $options "$argument" | grep ': test$' >/dev/null; then
+            echo "error: no test matches '$argument'" >&2
+            exit 1
+        fi
+        ;;
+    esac
+done
+
 log=$(mktemp)
 trap 'rm -f "$log"' EXIT
 
