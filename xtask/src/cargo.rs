@@ -50,14 +50,12 @@ pub fn executables<const N: usize>(
     cargo: &mut Command,
     wanted: [Product; N],
 ) -> Result<[PathBuf; N]> {
-    let messages = cargo
-        .args(["--message-format", "json-render-diagnostics"])
-        .read()?;
+    let messages = cargo.args(["--message-format", "json-render-diagnostics"]).read()?;
     let mut paths = wanted.map(|_| PathBuf::new());
     for (path, product) in paths.iter_mut().zip(wanted) {
         let (kind, is_test) = match product {
             Product::Binary => ("bin", false),
-            
+
             Product::Suite => ("test", true),
         };
         *path = messages

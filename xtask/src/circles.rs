@@ -54,11 +54,14 @@ fn circles(sources: BTreeMap<Segments, String>) -> Vec<String> {
     let reaches = |from: &Segments, goal: &Segments| {
         let (mut seen, mut next) = (BTreeSet::new(), vec![from]);
         while let Some(at) = next.pop() {
-            next.extend(imports.get(at).into_iter().flatten().map(|it| it.0).filter(|it| seen.insert(*it)));
+            next.extend(
+                imports.get(at).into_iter().flatten().map(|it| it.0).filter(|it| seen.insert(*it)),
+            );
         }
         seen.contains(goal)
     };
-    let edges = imports.iter().flat_map(|(from, to)| to.iter().map(move |(to, items)| (from, to, items)));
+    let edges =
+        imports.iter().flat_map(|(from, to)| to.iter().map(move |(to, items)| (from, to, items)));
     let line = |(from, to, items): (&Segments, &Segments, _)| {
         format!("crate::{} → crate::{}: {items:?}", from.join("::"), to.join("::"))
     };
@@ -109,7 +112,9 @@ impl Module {
             } else {
                 let paths = tree(&mut rest, Vec::new()).into_iter().map(|(_, path)| path);
                 // A lone word in lower case is mostly a variable.
-                module.paths.extend(paths.filter(|path| path.len() > 1 || first.starts_with(char::is_uppercase)));
+                module.paths.extend(
+                    paths.filter(|path| path.len() > 1 || first.starts_with(char::is_uppercase)),
+                );
             }
         }
         module

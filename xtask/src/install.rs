@@ -71,16 +71,16 @@ pub fn prometheus(path: &str) -> Result<String> {
 
 /// Installs packages from PyPI into a virtual environment of their own, and returns its folder.
 pub fn python_environment(name: &str, requirements: &[&str]) -> Result<PathBuf> {
-let folder = cargo::cache(name)?;
-let (wanted, installed) = (requirements.join("\n"), folder.join("requirements.txt"));
-if fs::read_to_string(&installed).ok().as_ref() != Some(&wanted) {
-packages(&["ca-certificates", "python3-venv"])?;
-Command::new("/usr/bin/python3").args(["-m", "venv", "--clear"]).arg(&folder).run()?;
-let quickly = ["install", "--quiet", "--no-compile", "--disable-pip-version-check"];
-Command::new(folder.join("bin/pip")).args(quickly).args(requirements).run()?;
-fs::write(installed, wanted)?;
-}
-Ok(folder)
+    let folder = cargo::cache(name)?;
+    let (wanted, installed) = (requirements.join("\n"), folder.join("requirements.txt"));
+    if fs::read_to_string(&installed).ok().as_ref() != Some(&wanted) {
+        packages(&["ca-certificates", "python3-venv"])?;
+        Command::new("/usr/bin/python3").args(["-m", "venv", "--clear"]).arg(&folder).run()?;
+        let quickly = ["install", "--quiet", "--no-compile", "--disable-pip-version-check"];
+        Command::new(folder.join("bin/pip")).args(quickly).args(requirements).run()?;
+        fs::write(installed, wanted)?;
+    }
+    Ok(folder)
 }
 
 /// Installs packages that Debian lacks into a folder of their own, and returns it.
@@ -88,8 +88,12 @@ pub fn from_conda_forge(name: &str, packages: &[&str]) -> Result<PathBuf> {
     let folder = cargo::cache("conda")?.join(name);
     if !folder.join("conda-meta/history").exists() {
         let installer = python_environment("installer", &["py-rattler>=0.15,<1"])?;
-eprintln!("Installing {}", packages.join(", "));
-Command::new(installer.join("bin/python")).args(["-c", include_str!("conda.py")]).arg(&folder).args(packages).run()?;
+        eprintln!("Installing {}", packages.join(", "));
+        Command::new(installer.join("bin/python"))
+            .args(["-c", include_str!("conda.py")])
+            .arg(&folder)
+            .args(packages)
+            .run()?;
     }
     Ok(folder)
 }

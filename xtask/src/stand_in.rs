@@ -24,13 +24,16 @@ fn python_module(name: &str) -> Result<Command> {
 
 pub fn install() -> Result<()> {
     let wanted = fs::read_to_string(sources().join("requirements.txt"))?;
-let requirements: Vec<_> = wanted.lines().filter(|line| !line.starts_with('#')).collect();
-install::python_environment(ENVIRONMENT, &requirements).map(drop)
+    let requirements: Vec<_> = wanted.lines().filter(|line| !line.starts_with('#')).collect();
+    install::python_environment(ENVIRONMENT, &requirements).map(drop)
 }
 
 pub fn lint() -> Result<()> {
     for action in [&["format", "--check"][..], &["check"]] {
-        python_module("ruff")?.args(action).args(["--no-cache", ".", "../workloads", INSTALLER]).run()?;
+        python_module("ruff")?
+            .args(action)
+            .args(["--no-cache", ".", "../workloads", INSTALLER])
+            .run()?;
     }
     python_module("mypy")?.args([".", "--cache-dir"]).arg(cargo::cache("mypy")?).run()
 }

@@ -19,19 +19,24 @@ pub struct Suite {
 /// `cargo test` on all crates of the product. clippy compiles them, and refuses any warning;
 /// `cargo clippy` would go through every library a second time.
 pub fn cargo_test() -> Command {
-let mut cargo = cargo::command();
-cargo.env("RUSTC_WORKSPACE_WRAPPER", "clippy-driver").env("CLIPPY_ARGS", "--deny=warnings");
-cargo.args(["test", "--workspace", "--exclude", "xtask"]);
-cargo
+    let mut cargo = cargo::command();
+    cargo.env("RUSTC_WORKSPACE_WRAPPER", "clippy-driver").env("CLIPPY_ARGS", "--deny=warnings");
+    cargo.args(["test", "--workspace", "--exclude", "xtask"]);
+    cargo
 }
 
 pub fn build() -> Result<Suite> {
-install::packages(&["binutils", "g++", "gcc", "libc6-dev"])?;
-let [executable, pilotlight] = cargo::executables(cargo_test().args(["--no-run", "--all-targets"]), [Product::Suite, Product::Binary])?;
-Ok(Suite { workloads: workloads(&mut Command::new(&executable))?, executable, pilotlight })
+    install::packages(&["binutils", "g++", "gcc", "libc6-dev"])?;
+    let [executable, pilotlight] = cargo::executables(
+        cargo_test().args(["--no-run", "--all-targets"]),
+        [Product::Suite, Product::Binary],
+    )?;
+    Ok(Suite { workloads: workloads(&mut Command::new(&executable))?, executable, pilotlight })
 }
 
-pub fn build_for_arm64() -> Result<Suite> { let (native, mut cargo) = (build()?, cargo::command()); cargo.args(["test", "--no-run", "--test", "suite"]).args(arm64::cargo_arguments()?);
+pub fn build_for_arm64() -> Result<Suite> {
+    let (native, mut cargo) = (build()?, cargo::command());
+    cargo.args(["test", "--no-run", "--test", "suite"]).args(arm64::cargo_arguments()?);
     let [executable, pilotlight] =
         cargo::executables(&mut cargo, [Product::Suite, Product::Binary])?;
     let workloads =

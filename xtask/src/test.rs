@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 
 use crate::command::{Checked, as_root};
-use crate::{bpf, cargo, install, runtimes, stand_in, suite, vm, web};
+use crate::{arm64, bpf, cargo, circles, install, runtimes, stand_in, suite, vm, web};
 
 /// What the tests profile, what reads their output, and the linters of scripts and units.
 const PACKAGES: [&str; 16] = [
@@ -44,19 +44,20 @@ pub fn main(arguments: &[String]) -> Result<()> {
     let is_all = arguments == ["--all-runtimes"];
     ensure!(is_all || arguments.is_empty(), "usage: cargo xtask test [--all-runtimes]");
     install::linters()?;
-    install::packages(&["binutils", "g++", "gcc", "libc6-dev"])?;
+
     step("format", || cargo::command().args(["fmt", "--all", "--check"]).run())?;
     step("BPF objects", bpf::check)?;
+    step("imports", check_imports)?;
     // Installing waits for the network, and building for the CPU.
     let (variables, built) = std::thread::scope(|scope| {
         let tools = scope.spawn(|| step("tools", || install_tools(is_all)));
-        let built = step("build, with clippy", suite::build_linted);
+        let built = step("build, with clippy", suite::build);
         (tools.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), built)
     });
-    let (variables, (suite, units)) = (variables?, built?);
+    let (variables, suite) = (variables?, built?);
     step("other lints", lint)?;
     step("unit tests", || {
-        Command::new(units).current_dir(cargo::workspace().join("profiler-user")).run()?;
+        suite::cargo_test().args(["--quiet", "--lib", "--bins"]).run()?;
         cargo::command().args(["test", "--package", "xtask"]).run()
     })?;
     let on_host = |arguments: &[&str]| {
@@ -83,7 +84,11 @@ fn install_tools(is_all: bool) -> Result<Vec<String>> {
     install::packages(&PACKAGES)?;
     // The package without a version would remove the cross compiler for arm64.
     let version = Command::new("gcc").arg("-dumpversion").read()?;
-    install::packages(&[&format!("gcc-{version}-multilib")])?;
+    install::packages(&[
+        &format!("gcc-{version}-multilib"),
+        &format!("gcc-{version}-{}", arm64::TOOLS),
+        "qemu-user",
+    ])?;
     install::rust_sources()?;
     stand_in::install()?;
     web::install(web::Peers::Omitted)?;
@@ -92,7 +97,8 @@ fn install_tools(is_all: bool) -> Result<Vec<String>> {
         "kubernetes",
         &["kubernetes-server", "kubernetes-client", "etcd"],
     )?;
-    let path = format!("PATH={}:{}", install::prometheus()?, cluster.join("bin").display());
+    let path =
+        format!("PATH={}:{}", install::prometheus(&web::path()?)?, cluster.join("bin").display());
     Ok([vec![path], runtimes::install(is_all)?].concat())
 }
 
@@ -104,9 +110,32 @@ fn step<T>(name: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
     Ok(result)
 }
 
+fn check_imports() -> Result<()> {
+    let workspace = cargo::workspace();
+    let crates = std::fs::read_dir(workspace.join("profiler-user/crates"))?;
+    let mut roots =
+        crates.map(|it| Ok(it?.path().join("src/lib.rs"))).collect::<Result<Vec<_>>>()?;
+    let others = [
+        "profiler-ebpf/src/lib.rs",
+        "profiler-ebpf/src/programs/main.rs",
+        "profiler-user/src/main.rs",
+        "xtask/src/main.rs",
+    ];
+    roots.extend(others.map(|path| workspace.join(path)));
+    for root in roots {
+        let found = circles::find(&root)?.join("\n  ");
+        ensure!(
+            found.is_empty(),
+            "under {}, files import each other in a circle:\n  {found}",
+            root.display()
+        );
+    }
+    Ok(())
+}
+
 fn lint() -> Result<()> {
     let strictly = ["--", "--deny", "warnings"];
-    let others = ["clippy", "--workspace", "--exclude", "pilotlight", "--all-targets"];
+    let others = ["clippy", "--package", "xtask", "--all-targets"];
     cargo::command().args(others).args(strictly).run()?;
     bpf::OBJECTS.iter().try_for_each(|object| object.cargo("clippy")?.args(strictly).run())?;
     Command::new("shellcheck").args(SCRIPTS).current_dir(cargo::workspace()).run()?;

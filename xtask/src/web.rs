@@ -17,19 +17,19 @@ pub enum Peers {
 
 /// With a Node.js that is new enough, which Debian's is not, and with root's programs.
 pub fn path() -> Result<String> {
-let node = install::from_conda_forge("nodejs-20", &["nodejs=20"])?;
-Ok(format!("{}/bin:{}:/usr/sbin:/sbin", node.display(), std::env::var("PATH")?))
+    let node = install::from_conda_forge("nodejs-20", &["nodejs=20"])?;
+    Ok(format!("{}/bin:{}:/usr/sbin:/sbin", node.display(), std::env::var("PATH")?))
 }
 
 pub fn command(program: &str) -> Result<Command> {
-let mut command = Command::new(program);
-command.current_dir(cargo::workspace().join("web-tests")).env("PATH", path()?);
-Ok(command)
+    let mut command = Command::new(program);
+    command.current_dir(cargo::workspace().join("web-tests")).env("PATH", path()?);
+    Ok(command)
 }
 
 pub fn install(peers: Peers) -> Result<()> {
     install::packages(&["chromium", "firefox-esr", "fonts-dejavu-core"])?;
-    
+
     let omission = (peers == Peers::Omitted).then_some("--omit=optional");
     command("npm")?
         .args(["ci", "--silent", "--no-audit", "--no-fund", "--ignore-scripts"])

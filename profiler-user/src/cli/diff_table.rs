@@ -36,9 +36,10 @@ pub fn table(difference: &Difference, rows: usize) -> String {
     let noise = functions().filter(|it| !it.significant && it.before_self + it.after_self > 0.0);
     let room = rows.saturating_sub(in_self.len() + in_callees.len());
     let noise: Vec<_> = noise.take(room).map(own).collect();
-    let noise_title = match functions().all(|it| it.sigmas.is_some()) {
-        true => "within noise:\n",
-        false => "under 1% of the whole; the files give no counts of samples to judge noise by:\n",
+    let noise_title = if functions().all(|it| it.sigmas.is_some()) {
+        "within noise:\n"
+    } else {
+        "under 1% of the whole; the files give no counts of samples to judge noise by:\n"
     };
 
     let mut text = format!("total: {}\n", difference.totals());

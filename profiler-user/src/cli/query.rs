@@ -63,9 +63,10 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         }
     }
     let has_room_for_all = outputs.iter().any(|output| output.format.keeps_labels());
-    let selection = selection(match outputs.is_empty() {
-        true => KeptLabels::Only(arguments.narrowing.group_by.clone()),
-        false => View::kept_labels(has_room_for_all, &arguments.narrowing.group_by),
+    let selection = selection(if outputs.is_empty() {
+        KeptLabels::Only(arguments.narrowing.group_by.clone())
+    } else {
+        View::kept_labels(has_room_for_all, &arguments.narrowing.group_by)
     })?;
     let profile = arguments.source.profile("", &selection, &arguments.narrowing.group_by)?;
     for name in arguments.narrowing.group_by.iter().filter(|name| {
@@ -80,7 +81,11 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     }
     if outputs.is_empty() && !profile.is_empty() {
         output::print(&tables(&profile, arguments))?;
-        if let Some(text) = summary::unnamed_files(&profile, profile.main_event().unwrap_or_default()) { super::logging::say(&text); }
+        if let Some(text) =
+            summary::unnamed_files(&profile, profile.main_event().unwrap_or_default())
+        {
+            super::logging::say(&text);
+        }
     }
     let title = Some(selection.filter.matchers.text())
         .filter(|text| !text.is_empty())

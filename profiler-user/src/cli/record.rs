@@ -128,7 +128,9 @@ fn report(profile: &Profile, counts: &Counts) {
         say(&format!("\n{}\n", summary::top_functions(profile, event, TOP_FUNCTIONS)));
     }
     say(&summary::counts_in_full(counts));
-    if let Some(text) = summary::unnamed_files(profile, profile.main_event().unwrap_or_default()) { say(&text); }
+    if let Some(text) = summary::unnamed_files(profile, profile.main_event().unwrap_or_default()) {
+        say(&text);
+    }
     if profile.is_empty() && counts.total_lost() == 0 {
         say(match profile.event_named(model::Event::CPU) {
             Some(_) => {

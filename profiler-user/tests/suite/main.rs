@@ -34,6 +34,7 @@ mod odd_names;
 mod off_cpu;
 mod overload;
 mod perf_data;
+mod processors;
 mod prometheus;
 mod push;
 mod python;

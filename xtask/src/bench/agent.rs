@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use super::fdinfo;
 use super::process::Process;
 use super::setup::{Bench, MEBIBYTE};
-use super::{fdinfo};
 
 pub const BUDGET_MEBIBYTES: f64 = 128.0;
 

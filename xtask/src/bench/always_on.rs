@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::agent::Agent;
+use super::bpf_time;
 use super::report::Figure;
-use super::workloads::Workload;
 use super::setup::{Bench, FramePointers};
-use super::{bpf_time};
+use super::workloads::Workload;
 
 const REPEATS: usize = 3;
 /// One window, so that each span holds the closing and storing of one.

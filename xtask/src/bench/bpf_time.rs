@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
+use super::fdinfo;
 use super::process::Process;
 use super::report::Figure;
 use super::setup::{Bench, FramePointers, HERTZ};
-use super::{fdinfo};
 
 const REPEATS: usize = 5;
 

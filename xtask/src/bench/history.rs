@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::setup::{Bench};
 use super::process::Process;
 use super::report::Figure;
+use super::setup::Bench;
 use crate::command::Checked;
 
 const REPEATS: usize = 9;

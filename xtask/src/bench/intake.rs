@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 
 use super::process::Process;
 use super::report::Figure;
-use super::workloads::Workload;
 use super::setup::{Bench, FramePointers};
+use super::workloads::Workload;
 use crate::command::Checked;
 
 const REPEATS: usize = 3;

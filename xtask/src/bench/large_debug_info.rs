@@ -6,10 +6,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::setup::{Bench};
 use super::agent::{Agent, BUDGET_MEBIBYTES};
 use super::process::Process;
 use super::report::Figure;
+use super::setup::Bench;
 use crate::gcc;
 
 const DEBUG_INFO_BYTES: u64 = 1 << 30;

@@ -22,11 +22,10 @@ mod workloads;
 
 use std::fs;
 
-
 use anyhow::{Context, Result, ensure};
 
-use self::setup::Bench;
 use self::report::Figure;
+use self::setup::Bench;
 use crate::command::{Checked, as_root, is_root};
 use crate::{cargo, install};
 
@@ -50,7 +49,6 @@ const BENCHMARKS: [(&str, Benchmark); 13] = [
 
 /// Takes half an hour, so it runs only when named.
 const LONG: &str = "soak";
-
 
 /// Hands the binary to the run under sudo, which has no cargo.
 const BUILT_VARIABLE: &str = "XTASK_BENCH_PILOTLIGHT";
@@ -113,8 +111,3 @@ fn callers_tools() -> Result<Vec<String>> {
     ];
     Ok(own.into_iter().chain(rustup).collect())
 }
-
-
-
-
-

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::setup::{Bench};
 use super::process::Process;
 use super::report::Figure;
+use super::setup::Bench;
 use crate::gcc;
 
 const REPEATS: usize = 11;

@@ -3,15 +3,16 @@
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::setup::{Bench};
 use super::report::Figure;
+use super::setup::Bench;
 use crate::command::Checked;
 use crate::web;
 
 pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     web::install(web::Peers::Included)?;
-    let times: Value =
-        serde_json::from_str(&web::command("node")?.arg("bench.js").arg(&bench.pilotlight).read()?)?;
+    let times: Value = serde_json::from_str(
+        &web::command("node")?.arg("bench.js").arg(&bench.pilotlight).read()?,
+    )?;
     let series = |key: &str| -> Result<Vec<f64>> {
         let values = times[key].as_array().with_context(|| format!("bench.js gave no {key}"))?;
         Ok(values.iter().filter_map(Value::as_f64).collect())

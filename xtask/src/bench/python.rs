@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::bpf_time;
 use super::process::{Process, Usage};
 use super::report::Figure;
 use super::setup::{Bench, FramePointers, HERTZ, MEBIBYTE};
-use super::{bpf_time};
 use crate::runtimes;
 
 const REPEATS: usize = 3;

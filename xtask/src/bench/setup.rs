@@ -74,4 +74,3 @@ impl Drop for Bench {
 pub fn database_folder() -> PathBuf {
     std::env::temp_dir().join(format!("pilotlight-bench-{}", std::process::id()))
 }
-

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::setup::{Bench};
 use super::agent::{Agent, BUDGET_MEBIBYTES, Holdings};
 use super::process::Process;
 use super::report::Figure;
+use super::setup::Bench;
 use crate::gcc;
 
 const MINUTES: usize = 30;

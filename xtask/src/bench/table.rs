@@ -13,8 +13,8 @@ use serde_json::Value;
 
 use super::process::Process;
 use super::report::Figure;
-use super::workloads::Workload;
 use super::setup::{Bench, FramePointers, HERTZ, MEBIBYTE};
+use super::workloads::Workload;
 use super::{bpf_time, fdinfo};
 
 const REPEATS: usize = 3;

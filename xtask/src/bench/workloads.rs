@@ -68,7 +68,6 @@ fn with_postgres(folder: &std::path::Path, client: &str) -> String {
     )
 }
 
-
 fn database() -> Result<PathBuf> {
     let folder = database_folder();
     if fs::create_dir(&folder).is_ok() {
@@ -81,4 +80,3 @@ fn database() -> Result<PathBuf> {
     }
     Ok(folder)
 }
-

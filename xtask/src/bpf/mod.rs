@@ -15,9 +15,6 @@ use self::objects::TARGET;
 use crate::command::Checked;
 use crate::{cargo, install};
 
-
-
-
 pub fn main(arguments: &[String]) -> Result<()> {
     match arguments {
         [] => build(),
@@ -71,7 +68,6 @@ pub fn check() -> Result<()> {
     Ok(())
 }
 
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -93,4 +89,3 @@ mod tests {
         }
     }
 }
-

@@ -56,4 +56,3 @@ impl Object {
         Ok(command)
     }
 }
-

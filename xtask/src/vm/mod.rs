@@ -3,16 +3,17 @@
 
 mod initramfs;
 mod kernel;
+mod options;
 mod qemu;
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use self::initramfs::Initramfs;
+use self::options::{DEFAULT_KERNEL, Options};
 use crate::suite::Suite;
 use crate::{arm64, cargo, install, suite};
 
@@ -36,55 +37,7 @@ const CORE_TESTS: [&str; 12] = [
     "unwinders::auto_and_snapshot",
 ];
 
-const DEFAULT_KERNEL: &str = "6.1";
 const PILOTLIGHT: &str = "/usr/bin/pilotlight";
-
-struct Options {
-    kernel: String,
-    cpus: u32,
-    timeout: Duration,
-    files: Vec<PathBuf>,
-    shell: Option<String>,
-    filters: Vec<String>,
-}
-
-impl Options {
-    fn parse(arguments: &[String]) -> Result<Self> {
-        let mut options = Self {
-            kernel: DEFAULT_KERNEL.to_owned(),
-            cpus: 2,
-            timeout: Duration::from_secs(900),
-            files: Vec::new(),
-            shell: None,
-            filters: Vec::new(),
-        };
-        let mut arguments = arguments.iter().cloned().peekable();
-        while let Some(argument) = arguments.next() {
-            let mut value =
-                || arguments.next().with_context(|| format!("{argument} needs a value"));
-            match argument.as_str() {
-                "--kernel" => options.kernel = value()?,
-                "--cpus" => options.cpus = value()?.parse().context("--cpus takes a number")?,
-                "--timeout" => {
-                    let seconds = value()?.parse().context("--timeout takes seconds")?;
-                    options.timeout = Duration::from_secs(seconds);
-                }
-                "--shell" => options.shell = Some(value()?),
-                "--file" => {
-                    options.files.push(value()?.into());
-                    while let Some(path) = arguments.next_if(|next| !next.starts_with("--")) {
-                        options.files.push(path.into());
-                    }
-                }
-                flag if flag.starts_with('-') => {
-                    bail!("vm has no option {flag}\n  try: cargo xtask help")
-                }
-                _ => options.filters.push(argument),
-            }
-        }
-        Ok(options)
-    }
-}
 
 pub fn main(arguments: &[String]) -> Result<ExitCode> {
     let options = Options::parse(arguments)?;
@@ -138,9 +91,11 @@ fn run(options: &Options, suite: &Suite) -> Result<u8> {
     }
     image.add_file(PILOTLIGHT, &suite.pilotlight)?;
     image.add_folder("/opt/workloads", &suite.workloads)?;
-    for library in ["ld-linux-aarch64.so.1", "libc.so.6"].iter().filter(|_| is_arm64) {
-        let host = Path::new("/usr").join(arm64::TOOLS).join("lib").join(library);
-        image.add_file(Path::new("/lib").join(library), &host)?;
+    if is_arm64 {
+        for library in ["ld-linux-aarch64.so.1", "libc.so.6"] {
+            let host = Path::new("/usr").join(arm64::TOOLS).join("lib").join(library);
+            image.add_file(Path::new("/lib").join(library), &host)?;
+        }
     }
     let job = match &options.shell {
         Some(command) => command.clone(),

@@ -7,7 +7,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail};
 
 use super::initramfs::Initramfs;
-use super::{Options, kernel};
+use super::kernel;
+use super::options::Options;
 
 /// Any fault of the kernel ends the guest at once.
 const KERNEL_ARGUMENTS: &str =

@@ -15,8 +15,10 @@ static NOTED: Array<u32> = Array::with_max_entries(NOTED_SLOTS, 0);
 /// Returns whether there was room.
 #[inline(always)]
 pub fn push<const N: usize>(scratch: &mut Scratch, words: [u64; N]) -> bool {
-    if usize::from(scratch.header.runtime_words) + N > MAX_WORDS { return false; }
-let Some(room) = scratch.room() else { return false };
+    if usize::from(scratch.header.runtime_words) + N > MAX_WORDS {
+        return false;
+    }
+    let Some(room) = scratch.room() else { return false };
     *room = words;
     scratch.length += N as u64;
     scratch.header.runtime_words += N as u16;

@@ -84,7 +84,7 @@ impl Cadence {
 mod tests {
     use proptest::prelude::*;
 
-    use super::{Cadence, Rng, stretch_ns};
+    use super::{Cadence, stretch_ns};
 
     const PERIOD_NS: u64 = 1_000_000_000 / 19;
 

@@ -29,3 +29,6 @@ pub use stages::{
 };
 pub use symbolize::{RecordedKernel, running_kernel};
 pub use unwind::TableWriter;
+
+#[cfg(test)]
+mod tests;

@@ -38,11 +38,10 @@ fn of_one_event(sides: [Profile; 2], name: Option<&str>) -> Result<[Profile; 2]>
             continue;
         }
         let has_folded = sides.iter().any(|side| side.events().any(|(_, event)| event.is_bare()));
-        let advice = match has_folded {
-            true => {
-                "folded text does not say what it counts; convert the other side to .folded too"
-            }
-            false => "choose ranges or files that hold samples of one event",
+        let advice = if has_folded {
+            "folded text does not say what it counts; convert the other side to .folded too"
+        } else {
+            "choose ranges or files that hold samples of one event"
         };
         return Err(problem(format!("the {which} profile has no samples of {name}"), advice));
     }

@@ -120,10 +120,10 @@ pub fn read(text: &str, mut allowance: Allowance) -> Result<Profile> {
 /// `42`, or `42.0` as scripts print it. `1.000` could be a thousand, so it is refused.
 fn parse_count(text: &str) -> Option<u64> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-    whole
-        .parse()
-        .ok()
-        .filter(|_| fraction.len() != 3 && fraction.bytes().all(|digit| digit == b'0'))
+    if fraction.len() == 3 || fraction.bytes().any(|digit| digit != b'0') {
+        return None;
+    }
+    whole.parse().ok()
 }
 
 pub const FORMATS: &str =

@@ -25,6 +25,7 @@ pub struct World {
     pub processes: HashMap<Pid, Option<Vec<Region>>>,
     /// Real files, by the inode number in their mappings.
     pub files: HashMap<u64, PathBuf>,
+    pub names: HashMap<Pid, TaskName>,
     pub process_reads: usize,
     pub file_searches: usize,
 }
@@ -65,8 +66,8 @@ impl Host for Fake {
         Some(Running { tid, status: Default::default(), executable: None, regions })
     }
 
-    fn name_of(&self, _: Pid) -> Option<TaskName> {
-        None
+    fn name_of(&self, pid: Pid) -> Option<TaskName> {
+        self.world().names.get(&pid).copied()
     }
 
     fn program_of(&self, _: Pid) -> Option<PathBuf> {

@@ -17,6 +17,8 @@ mod time;
 pub use address::{ChainEntry, ElfAddress, FileOffset, KernelAddress, ProcessAddress, USER_END};
 pub use counts::{Count, Counts, Loss, Truncation};
 pub use problem::{causes, explain, find_problem, in_words, problem, usage};
+#[cfg(any(test, feature = "testing"))]
+pub use profile::arbitrary;
 pub use profile::{
     Accrual, CallTree, Change, Comparison, End, Event, EventId, Extent, Filter, Frame, FrameId,
     FrameKind, Importer, KeptLabels, LabelsId, Matchers, Measure, Module, ModuleId, Normalization,

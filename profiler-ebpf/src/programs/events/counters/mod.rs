@@ -90,7 +90,7 @@ fn mode(context: *mut c_void) -> u8 {
 #[inline(always)]
 fn admitted(event: u8, period: u64) -> Option<u64> {
     let period = thinning::period_if_taken(event, period)?;
-sample::is_admitted().then_some(period)
+    sample::is_admitted().then_some(period)
 }
 
 /// A timer or counter overflowed.

@@ -136,7 +136,9 @@ fn send_stack(context: &RawTracePointContext, thread: &mut Thread, now: u64, wei
         rate.draw(now, u64::from(noise) << 32, setting!(OFF_CPU => exact_per_cpu), weight)
     };
     let Some(period) = on_cpu.and_then(draw) else { return };
-if !sample::is_admitted() { return; }
+    if !sample::is_admitted() {
+        return;
+    }
     Scratch::with(area::SCHEDULER, |scratch| {
         sample::begin(scratch, cause(thread, period), task, ids);
         sample::take_stacks(context, scratch);

@@ -60,7 +60,7 @@ impl Archive {
     /// Never waits for the disk. When too many windows wait, the oldest is dropped and counted.
     pub fn add(&self, window: Arc<Profile>) {
         self.announce(|waiting| {
-            waiting.closed_starts.truncate(7);
+            waiting.closed_starts.truncate(MAX_WAITING_WINDOWS);
             waiting.closed_starts.push_front(window.span.map_or(0, |span| span.start_ns));
             waiting.windows.push_back(window);
             let oldest = usize::from(waiting.is_writing);

@@ -140,9 +140,10 @@ impl History {
                     Resolution::Coarsest,
                 )
             };
-            let warnings = match profile.is_empty() {
-                true => vec![explain::nothing_matches(selection, &everything()?)],
-                false => profile.warnings.clone(),
+            let warnings = if profile.is_empty() {
+                vec![explain::nothing_matches(selection, &everything()?)]
+            } else {
+                profile.warnings.clone()
             };
             return Ok(Answer {
                 sampled_ns: profile.span.map_or(0, Span::length_ns),

@@ -111,7 +111,11 @@ impl FromStr for Moment {
                     .unwrap_or(text)
                     .trim_start_matches([' ', '-'])
                     .trim_end_matches(" ago");
-                let age = if age.ends_with(char::is_alphabetic) { parse_duration(age).ok() } else { None };
+                let age = if age.ends_with(char::is_alphabetic) {
+                    parse_duration(age).ok()
+                } else {
+                    None
+                };
                 // A `+` in a URL arrives as a space.
                 let offset_restored = || {
                     text.rsplit_once(' ')
@@ -127,8 +131,10 @@ impl FromStr for Moment {
 
 /// Reads `SINCE..UNTIL`, where either may be left out.
 pub fn parse_range(text: &str) -> Option<Result<[Option<Moment>; 2], String>> {
-    if text.contains('/') { return None; }
-let (since, until) = text.split_once("..")?;
+    if text.contains('/') {
+        return None;
+    }
+    let (since, until) = text.split_once("..")?;
     let moment = |text: &str| {
         Some(text).filter(|text| !text.is_empty()).map(Moment::on_command_line).transpose()
     };

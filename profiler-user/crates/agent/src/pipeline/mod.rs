@@ -122,10 +122,12 @@ impl Pipeline {
     pub fn finish(self) -> Result<Profile> {
         self.stop();
         let joined = self.threads.map(JoinHandle::join);
-self.viewer.naming.send(Message::Finish, 0);
-match (joined, self.naming.join()) {
-([Ok(()), Ok(())], Ok(profile)) => Ok(profile),
-_ => Err(anyhow!("a stage of the profiler failed; please report the message above as a bug")),
-}
+        self.viewer.naming.send(Message::Finish, 0);
+        match (joined, self.naming.join()) {
+            ([Ok(()), Ok(())], Ok(profile)) => Ok(profile),
+            _ => Err(anyhow!(
+                "a stage of the profiler failed; please report the message above as a bug"
+            )),
+        }
     }
 }

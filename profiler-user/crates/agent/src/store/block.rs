@@ -286,8 +286,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use model::arbitrary::contents;
-    use model::arbitrary::profile;
+    use model::arbitrary::{contents, profile};
 
     proptest! {
         #[test]

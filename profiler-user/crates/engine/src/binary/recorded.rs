@@ -10,6 +10,7 @@ use host::{Found, Whereabouts, descriptor_path, open_own, open_within};
 use model::MappedFile;
 use model::text::hex;
 
+use super::registry::VDSO;
 use super::{Binary, registry};
 
 const MAX_OPEN: usize = 200;

@@ -26,6 +26,7 @@ struct Seen {
     name: TaskName,
     program: String,
     time_ns: u64,
+    exec_ns: u64,
     /// With the scope's generation.
     verdict: Option<(Verdict, u64)>,
 }
@@ -79,7 +80,8 @@ impl Gate {
                 }
                 Body::Mapped { pid, .. } => (pid, self.includes(pid, *time_ns)),
                 Body::Exec { pid } => {
-                    self.processes.entry(pid).and_modify(|seen| seen.time_ns = 0);
+                    let seen = self.processes.entry(pid).or_default();
+                    (seen.time_ns, seen.exec_ns) = (0, *time_ns);
                     (pid, self.includes(pid, *time_ns))
                 }
                 Body::Forked { parent, child, .. } => {
@@ -103,6 +105,12 @@ impl Gate {
     fn admit(&mut self, sample: &mut Sample, time_ns: u64) -> bool {
         let Sample { subject, run, .. } = *sample;
         let verdict = self.judge(&subject, time_ns);
+        // A sample can come in the round after the `exec` that followed it. Its name is then stale.
+        if let Some(seen) = self.processes.get_mut(&subject.pid)
+            && time_ns < seen.exec_ns
+        {
+            seen.time_ns = 0;
+        }
         if !self.told.contains_key(&subject.cgroup_id) {
             // Without a path, only its processes can say where they are.
             match self.cgroups.with_id(subject.cgroup_id) {
@@ -154,9 +162,10 @@ impl Gate {
     }
 
     fn tell_of_cgroup(&mut self, id: u64, cgroup: Arc<Cgroup>) {
-        let verdict = match self.scope.needs_names(&cgroup) || cgroup.may_hide_containers() {
-            true => verdict::BY_PROCESS,
-            false => number(self.scope.judge(&cgroup, ["", ""]).0),
+        let verdict = if self.scope.needs_names(&cgroup) || cgroup.may_hide_containers() {
+            verdict::BY_PROCESS
+        } else {
+            number(self.scope.judge(&cgroup, ["", ""]).0)
         };
         self.tell(id, verdict, Some(cgroup));
     }
@@ -177,5 +186,28 @@ fn number(verdict: Verdict) -> u32 {
         Verdict::Open => verdict::OPEN,
         Verdict::Included => verdict::INCLUDED,
         Verdict::Excluded => verdict::EXCLUDED,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use host::fake::Fake;
+
+    use super::*;
+    use crate::tests::rig::{CPU, PID, mapped, record, sample_of, subject};
+
+    #[test]
+    fn late_sample_of_the_last_program_does_not_unhide_an_excluded_one() {
+        let (host, exclude) = (Fake::leaked(), vec!["comm=\"secret\"".parse().unwrap()]);
+        let mut gate =
+            Gate::new(host, Scope { exclude, ..Scope::default() }.into(), Box::new(|_, _| {}));
+        host.world().names.insert(PID, TaskName::new(b"secret"));
+        gate.filter(&mut vec![record(2, Body::Exec { pid: PID })]);
+        let shell =
+            Subject { process_name: TaskName::new(b"sh"), cgroup_id: 1, ..subject(PID, CPU, 1) };
+        let mut records = vec![sample_of(1, shell, 0), mapped(3, PID, 1)];
+        gate.filter(&mut records);
+        let bodies: Vec<_> = records.iter().map(|record| &record.body).collect();
+        assert!(matches!(bodies[..], [Body::Sample(_), Body::Hidden { .. }]), "{bodies:?}");
     }
 }

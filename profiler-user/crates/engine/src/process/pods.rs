@@ -53,7 +53,9 @@ impl Pods {
 
     pub fn update(&self, uid: String, mut facts: Facts, is_gone: bool) -> usize {
         self.change(|pods| {
-            if let Some(known) = pods.get(&uid) { facts.remember_containers_of(&known.facts); }
+            if let Some(known) = pods.get(&uid) {
+                facts.remember_containers_of(&known.facts);
+            }
             pods.insert(uid, Known { facts: facts.into(), gone_at_ns: is_gone.then(monotonic_ns) });
         })
     }

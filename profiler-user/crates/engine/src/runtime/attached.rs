@@ -209,8 +209,8 @@ impl Runtimes {
 
 #[cfg(test)]
 mod tests {
-    use super::frame::Overlay;
     use super::*;
+    use crate::runtime::Overlay;
     use crate::unwind::Place;
     use model::Sample;
 

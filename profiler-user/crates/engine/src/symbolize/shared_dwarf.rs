@@ -34,7 +34,9 @@ impl SharedDwarf {
         while let Some(header) = headers.next().ok()? {
             let (offset, unit) = (header.debug_info_offset()?, dwarf.unit(header).ok()?);
             let mut ranges = dwarf.unit_ranges(&unit).ok()?;
-            while let Some(range) = ranges.next().ok()? && units.len() < MAX_UNIT_RANGES {
+            while let Some(range) = ranges.next().ok()?
+                && units.len() < MAX_UNIT_RANGES
+            {
                 units.push((range.begin..range.end, offset));
             }
         }

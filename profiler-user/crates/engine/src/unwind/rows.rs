@@ -50,11 +50,13 @@ fn with_table<T>(
     guarded(&contents, || {
         let table = FrameTable::new(&contents, layout);
         // Where descriptions may be missing, a gap proves nothing.
-        let undescribed =
-            |gap: Range<ElfAddress>, wanted: &Range<ElfAddress>| match table.is_damaged {
-                true => vec![(gap.start, Rule::Unsupported)],
-                false => undescribed::rules(gap, wanted, &contents, layout),
-            };
+        let undescribed = |gap: Range<ElfAddress>, wanted: &Range<ElfAddress>| {
+            if table.is_damaged {
+                vec![(gap.start, Rule::Unsupported)]
+            } else {
+                undescribed::rules(gap, wanted, &contents, layout)
+            }
+        };
         work(&table, &undescribed, Fibers { binary, file: contents.bytes(), layout, table: &table })
     })
 }
@@ -82,9 +84,10 @@ pub fn way_out(
                 break;
             }
             let Some(description) = description else { return WayOut::Damaged };
-            let address = match description.range().end == address {
-                true => ElfAddress(address.0 - overhang(&description)),
-                false => address,
+            let address = if description.range().end == address {
+                ElfAddress(address.0 - overhang(&description))
+            } else {
+                address
             };
             if description.range().contains(&address) {
                 let recipe = description.with_row_at(address, context, |row| {

@@ -4,7 +4,8 @@ use std::io::{Read, Seek, Write};
 use std::sync::{Arc, LazyLock};
 
 use engine::{
-    Asked, Binary, Code, EventSpec, Mapping, NATIVE, RawParts, StreamedSample, parse_event,
+    Asked, Binary, Code, EventSpec, Mapping, NATIVE, RawParts, SampleWriter, StreamedSample,
+    parse_event,
 };
 use model::{
     Backing, Body, ChainEntry, Extras, FileOffset, KernelAddress, ProcessAddress, Region,
@@ -231,7 +232,7 @@ proptest! {
         misc in 0..8u32,
     ) {
         let (attribute, body) = (super::attribute::Attribute::parse(&layout), Bytes::default().words(&words).0);
-        if let Some((_, sample)) = super::sample::parse(&attribute, misc, model::side_band::Fields(&body), true) {
+        if let Some((_, sample)) = super::sample::parse(&attribute, misc, model::side_band::Fields(&body), Some(NATIVE)) {
             let frames = sample.kernel.len() + sample.user.len() + sample.foreign.len();
             prop_assert!(8 * frames + sample.stack.bytes() <= body.len());
         }

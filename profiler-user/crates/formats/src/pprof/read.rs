@@ -254,7 +254,9 @@ impl Source {
             .iter()
             .position(|columns| Some(columns.weight) == default)
             .or(all.len().checked_sub(1));
-        if let Some(default) = default { all[..=default].rotate_right(1); }
+        if let Some(default) = default {
+            all[..=default].rotate_right(1);
+        }
         Ok(all)
     }
 
@@ -386,11 +388,10 @@ fn unit_of(name: &str) -> (Unit, u64) {
 mod tests {
     use proptest::prelude::*;
 
-    use super::write::encode;
     use super::*;
+    use crate::pprof::encode;
     use crate::view::View;
-    use model::arbitrary::contents;
-    use model::arbitrary::profile;
+    use model::arbitrary::{contents, profile};
 
     proptest! {
         #[test]

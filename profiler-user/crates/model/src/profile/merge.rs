@@ -138,7 +138,9 @@ impl Profile {
         keeps_label: impl Fn(&str) -> bool,
     ) {
         self.extent = self.extent_with(other);
-        if let Some(span) = other.span { self.cover(span); }
+        if let Some(span) = other.span {
+            self.cover(span);
+        }
         self.lost = self.lost.saturating_add(other.lost);
         self.take_warnings_of(other);
         let events: Vec<_> = other

@@ -276,7 +276,9 @@ impl Profile {
         };
         let new_ids: Vec<_> = old_ids.map(relabelled).collect();
         for (key, value) in std::mem::take(&mut self.samples) {
-            if let Some(labels) = new_ids[key.labels.index()] { self.add(SampleKey { labels, ..key }, value); }
+            if let Some(labels) = new_ids[key.labels.index()] {
+                self.add(SampleKey { labels, ..key }, value);
+            }
         }
     }
 

@@ -108,10 +108,8 @@ pub fn tell_apart(profiles: &mut [Profile]) {
 
 #[cfg(test)]
 mod tests {
-    use super::event::Event;
-    use super::sample::SampleKey;
-    use super::sample::Value;
     use super::*;
+    use crate::{Event, SampleKey, Value};
 
     fn running(paths: &[&str]) -> Profile {
         let mut profile = Profile::default();

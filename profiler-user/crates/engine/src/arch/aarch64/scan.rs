@@ -402,7 +402,7 @@ mod tests {
         #[test]
         fn any_bytes_give_sorted_rules(bytes in prop::collection::vec(any::<u8>(), 0..400)) {
             let code = Code { address: 0x1000, bytes: &bytes };
-            let starts = (0x1000..0x1200).step_by(24).chain(plt_entries(code, true)).collect();
+            let starts = (0x1000..0x1200).step_by(24).chain(crate::arch::Processor::plt_entries(&Aarch64, code, true)).collect();
             prop_assert!(infer_rules(code, starts, Some(0x1004)).is_sorted_by(|a, b| a.0 < b.0));
             prop_assert!(plt_slot(code, 0x1008).is_none_or(|slot| slot % 8 == 0));
         }

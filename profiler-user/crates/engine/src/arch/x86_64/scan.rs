@@ -114,10 +114,9 @@ impl State {
             (mnemonic, ..) => {
                 let written = [target, if mnemonic == Mnemonic::Xchg { source } else { None }]
                     .map(|register| register.map(Register::full_register));
-                self.sp = pushed.filter(|_| {
-                    !written.contains(&Some(Register::RSP))
-                        && !matches!(mnemonic, Mnemonic::Leave | Mnemonic::Enter)
-                });
+                let moves_sp = written.contains(&Some(Register::RSP))
+                    || matches!(mnemonic, Mnemonic::Leave | Mnemonic::Enter);
+                self.sp = if moves_sp { None } else { pushed };
                 if written.contains(&Some(Register::RBP))
                     || matches!(mnemonic, Mnemonic::Leave | Mnemonic::Enter)
                 {

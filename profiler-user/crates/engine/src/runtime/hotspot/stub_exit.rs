@@ -191,9 +191,8 @@ fn moves_a_word(this: &Instruction) -> bool {
 mod tests {
     use proptest::prelude::*;
 
-    use super::machine_code::tests::START;
-    use super::machine_code::tests::with_code;
     use super::*;
+    use crate::runtime::hotspot::machine_code::tests::{START, with_code};
     use model::StackMemory;
 
     const CALLER: (u64, u64, u64) = (0xca11, 0x9000, 0xbbbb);
@@ -209,7 +208,7 @@ mod tests {
         for (address, word) in words {
             page[(address - 0x8000) as usize..][..8].copy_from_slice(&word.to_le_bytes());
         }
-        let (mut stack, mut registers) = (StackMemory::default(), [None; _]);
+        let (mut stack, mut registers) = (StackMemory::default(), [None; 33]);
         stack.push(0x8000, page);
         (registers[usize::from(SP)], registers[usize::from(BP)]) = (Some(sp), Some(bp));
         let frame = Frame::new(START + offset, true, &registers, &stack)?;

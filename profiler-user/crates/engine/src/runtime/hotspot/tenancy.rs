@@ -62,7 +62,8 @@ impl Tenancy {
     /// One look serves all samples that were taken before it, and those of the lull in which it ran.
     pub fn needs_a_look(self, sampled_ns: u64, lull: Lull) -> bool {
         let is_held = !self.may_be_swept
-            && self.has_run_then && self.last_seen_in.is_some_and(|number| Some(number) == lull.number)
+            && self.has_run_then
+            && self.last_seen_in.is_some_and(|number| Some(number) == lull.number)
             && sampled_ns.saturating_sub(self.last_seen_ns) < MAX_TRUST_NS;
         self.last_seen_ns < sampled_ns && !is_held
     }

@@ -111,7 +111,9 @@ fn operations(mut bytes: &[u8], earlier: &[Operation]) -> Option<Vec<Operation>>
         let mut first = [0; 2];
         for index in 0..usize::from(OPERANDS[usize::from(opcode)]) {
             let operand = number(&mut bytes)?;
-            if let Some(place) = first.get_mut(index) { *place = operand; }
+            if let Some(place) = first.get_mut(index) {
+                *place = operand;
+            }
         }
         all.push((opcode, first));
     }

@@ -86,7 +86,7 @@ impl Functions {
         }
         let holds = || isolate.identity(shared) == Some(identity);
         let function = if holds() { self.read(isolate, shared) } else { None };
-let (Some(function), true) = (function, holds()) else {
+        let (Some(function), true) = (function, holds()) else {
             return self.by_identity.get(&(isolate.thread, identity)).cloned();
         };
         self.bytes += ENTRY_BYTES;

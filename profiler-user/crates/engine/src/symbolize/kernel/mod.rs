@@ -55,7 +55,9 @@ impl KernelSymbols {
             }
             KernelChange::Added { start, .. } | KernelChange::Removed { start } => {
                 self.announced.remove(&start.0);
-                if let Some(table) = &mut self.table { table.others.retain(|range| range.start != start.0); }
+                if let Some(table) = &mut self.table {
+                    table.others.retain(|range| range.start != start.0);
+                }
             }
         }
     }

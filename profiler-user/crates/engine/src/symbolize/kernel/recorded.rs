@@ -91,7 +91,9 @@ fn unmoved_modules(kallsyms: &str, image: &KernelImage) -> Vec<Range<u64>> {
     let mut firsts = foldhash::HashMap::<&str, Vec<u64>>::default();
     if !image.modules.is_empty() {
         for (address, _, module) in symbols(kallsyms) {
-            if let Some(module) = module { firsts.entry(module).or_default().push(address); }
+            if let Some(module) = module {
+                firsts.entry(module).or_default().push(address);
+            }
         }
     }
     let is_unmoved = |(name, range): &&(String, Range<u64>)| {

@@ -56,9 +56,10 @@ impl Writer {
             .map(|(route, event)| (route, header::attribute(&event, extras)))
             .unzip();
         let mut out = BufWriter::with_capacity(2 * MAX_RECORD_BYTES, file);
-        out.write_all(&match is_pipe {
-            true => header::of_pipe(&attributes),
-            false => header::of_file(&attributes, 0, &Vec::new()),
+        out.write_all(&if is_pipe {
+            header::of_pipe(&attributes)
+        } else {
+            header::of_file(&attributes, 0, &Vec::new())
         })?;
         Ok(Self {
             out,
@@ -126,9 +127,10 @@ impl Writer {
         if self.extras.user_registers || has_stack {
             record = record.words(&registers::words(raw.user_registers.as_deref()));
         }
-        let interrupted = match self.extras.interrupted_registers {
-            true => registers::words(raw.interrupted_registers.as_deref()),
-            false => Vec::new(),
+        let interrupted = if self.extras.interrupted_registers {
+            registers::words(raw.interrupted_registers.as_deref())
+        } else {
+            Vec::new()
         };
         if has_stack {
             let room = MAX_RECORD_BYTES - record.0.len() - 8 * (interrupted.len() + 2);

@@ -53,9 +53,10 @@ impl Noise {
     pub fn sigmas(&self, pair: Pair, hidden: [f64; 2]) -> f64 {
         let values = pair.sums();
         let [before, after] = self.weights(values);
-        let change = match after > before {
-            true => (after - before - hidden[0]).max(0.0),
-            false => (after - before + hidden[1]).min(0.0),
+        let change = if after > before {
+            (after - before - hidden[0]).max(0.0)
+        } else {
+            (after - before + hidden[1]).min(0.0)
         };
         let sigmas = if self.is_one_time_each {
             change / self.sampling_variance(values).sqrt()

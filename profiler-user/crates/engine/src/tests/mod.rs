@@ -1,0 +1,8 @@
+//! The whole engine on a made-up host: no root, no threads and no sleep.
+
+mod files;
+mod ordering;
+mod recovery;
+pub mod rig;
+mod waits;
+mod windows;
