@@ -28,6 +28,10 @@ const PACKAGES: [&str; 16] = [
     "xz-utils",
 ];
 
+/// Every profiler on the host gets the records of these tests' mappings, and may lose others for
+/// them. So they run alone.
+const FLOODS: [&str; 3] = ["60_000_mappings", "mapping_storm", "while_records_were_lost"];
+
 const RUN_SUITE: &str = "xtask/src/run-suite.sh";
 
 const SCRIPTS: [&str; 7] = [
@@ -64,7 +68,11 @@ pub fn main(arguments: &[String]) -> Result<()> {
         command.args(&variables).args(["sh", RUN_SUITE]).arg(&suite.executable).args(arguments);
         command.current_dir(cargo::workspace()).run()
     };
-    step("tests on this host", || on_host(&["--test-threads=3"]))?;
+    step("tests on this host", || {
+        let skips = FLOODS.map(|filter| format!("--skip={filter}"));
+        on_host(&[&["--test-threads=3"], &skips.each_ref().map(String::as_str)[..]].concat())?;
+        on_host(&[&["--test-threads=1"], &FLOODS[..]].concat())
+    })?;
     step("tests in the browser", || web::test(&suite))?;
     step("tests in the guest", || vm::test(&suite))?;
     if is_all {
