@@ -9,6 +9,10 @@ use super::process::{Finished, Process};
 use super::scratch::Scratch;
 use super::wait;
 
+/// Options for a test that allows no lost sample or truncated stack. Until the agent has taught the
+/// kernel, each sample is a copy of the stack, and the defaults last only a fraction of a second.
+pub const ROOM: [&str; 2] = ["--snapshot-budget=64MiB", "--ring-size=16MiB"];
+
 pub struct Agent {
     pub process: Process,
     pub address: String,
@@ -73,6 +77,15 @@ impl Agent {
             let metrics = Metrics { text: self.get("/metrics").assert_status(200).text() };
             condition(&metrics).then_some(metrics)
         })
+    }
+
+    /// Waits until every sample of the past is in a closed window.
+    pub fn settled(&self) -> Metrics {
+        // The agent lets its windows drift from the wall clock by 50 ms.
+        let past = jiff::Timestamp::now().as_millisecond() as f64 / 1e3 + 0.1;
+        self.await_metrics(|it| it.sum("pilotlight_last_window_timestamp_seconds", &[]) > past);
+        // That scrape may have read its counters before the window closed.
+        self.await_metrics(|_| true)
     }
 }
 

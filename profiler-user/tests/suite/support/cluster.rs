@@ -10,6 +10,9 @@ use super::scratch::Scratch;
 use super::wait;
 use super::workload::build_in;
 
+/// No other test takes ports here, so ours stay free while their servers start or restart.
+const ADDRESS: &str = "127.0.0.2";
+
 pub struct Cluster {
     server: Option<Process>,
     _etcd: Process,
@@ -20,19 +23,19 @@ pub struct Cluster {
 impl Cluster {
     pub fn start() -> Self {
         let (files, listeners) =
-            (Scratch::new(), [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap()));
+            (Scratch::new(), [(); 3].map(|()| TcpListener::bind((ADDRESS, 0)).unwrap()));
         let ports @ [_, clients, peers] =
             listeners.map(|listener| listener.local_addr().unwrap().port());
         build_in(
             files.folder(),
-            "openssl req -x509 -nodes -newkey rsa:2048 -subj /CN=cluster \
-                -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE -out crt -keyout key
-            echo admin-token,admin,1,system:masters >tokens",
+            &format!("openssl req -x509 -nodes -newkey rsa:2048 -subj /CN=cluster \
+                -addext subjectAltName=IP:{ADDRESS} -addext basicConstraints=critical,CA:FALSE -out crt -keyout key
+            echo admin-token,admin,1,system:masters >tokens"),
         );
         let options = format!(
-            "--data-dir=etcd --listen-client-urls=http://127.0.0.1:{clients} --advertise-client-urls=http://127.0.0.1:{clients} \
-             --listen-peer-urls=http://127.0.0.1:{peers} --initial-advertise-peer-urls=http://127.0.0.1:{peers} \
-             --initial-cluster=default=http://127.0.0.1:{peers}"
+            "--data-dir=etcd --listen-client-urls=http://{ADDRESS}:{clients} --advertise-client-urls=http://{ADDRESS}:{clients} \
+             --listen-peer-urls=http://{ADDRESS}:{peers} --initial-advertise-peer-urls=http://{ADDRESS}:{peers} \
+             --initial-cluster=default=http://{ADDRESS}:{peers}"
         );
         let etcd = Process::spawn(
             Command::new("etcd").current_dir(files.folder()).args(options.split(' ')),
@@ -47,9 +50,9 @@ impl Cluster {
         let [port, etcd, _] = self.ports;
         // With no controllers, nothing makes the service accounts that admission would ask for.
         let options = format!(
-            "--etcd-servers=http://127.0.0.1:{etcd} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 \
+            "--etcd-servers=http://{ADDRESS}:{etcd} --bind-address={ADDRESS} --advertise-address={ADDRESS} \
              --secure-port={port} --endpoint-reconciler-type=none --tls-cert-file=crt --tls-private-key-file=key \
-             --token-auth-file=tokens --authorization-mode=RBAC --service-account-issuer=https://127.0.0.1 \
+             --token-auth-file=tokens --authorization-mode=RBAC --service-account-issuer=https://{ADDRESS} \
              --service-account-key-file=key --service-account-signing-key-file=key \
              --service-cluster-ip-range=10.0.0.0/24 --disable-admission-plugins=ServiceAccount"
         );
@@ -72,7 +75,7 @@ impl Cluster {
 
     /// Writes a file for `KUBECONFIG`, and returns its path.
     pub fn kubeconfig(&self, name: &str, token: &str) -> String {
-        let cluster = json!({ "server": format!("https://127.0.0.1:{}", self.ports[0]), "certificate-authority": self.files.path("crt") });
+        let cluster = json!({ "server": format!("https://{ADDRESS}:{}", self.ports[0]), "certificate-authority": self.files.path("crt") });
         let config = json!({
             "apiVersion": "v1",
             "kind": "Config",

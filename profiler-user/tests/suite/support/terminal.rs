@@ -1,5 +1,6 @@
 //! A real terminal: tmux, with a server of its own.
 
+use std::os::unix::net::UnixStream;
 use std::process::Command;
 
 use super::host::forget_sudo;
@@ -19,7 +20,10 @@ impl Terminal {
         let mut server = Command::new("tmux");
         forget_sudo(&mut server).args(["-u", "-f", "/dev/null", "-S", &files.path("socket"), "-D"]);
         let terminal = Self { _server: Process::spawn(&mut server), files };
-        wait::until("tmux to listen", || std::fs::exists(terminal.files.path("socket")).unwrap());
+        // A client that is refused starts another server, which would outlive the test.
+        wait::until("tmux to listen", || {
+            UnixStream::connect(terminal.files.path("socket")).is_ok()
+        });
         let script = terminal.files.write("script", format!("{script}\nread -r _"));
         terminal.ask(&["new-session", "-d", "-x", "110", "-y", "30", "sh", &script]);
         terminal
