@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
 
-use crate::support::agent::{Agent, Metrics, agent_command};
+use crate::support::agent::{Agent, Metrics, ROOM, agent_command};
 use crate::support::folded::Profile;
 use crate::support::host::{NOBODY, forget_sudo, pilotlight};
 use crate::support::http::{self, Response};
@@ -109,6 +109,7 @@ fn functions_and_watches_go_only_to_trusted_clients_unless_they_are_opened() {
     let start = |options: &[&str]| {
         let (agent, chain) = agent_on_chain(&[options, &["--watch", "work=^middle$"]].concat());
         agent.await_metrics(|metrics| metrics.sum(SERIES[0], &[r#""inner""#]) > 0.0);
+        chain.signal(libc::SIGSTOP);
         (agent, chain)
     };
     let files = Scratch::new();
@@ -130,6 +131,20 @@ fn functions_and_watches_go_only_to_trusted_clients_unless_they_are_opened() {
     assert_refused(&http::get_as(NOBODY, &agent.address, "/api/v1/profile"), "a profile");
 }
 
+fn has_answer(stream: &TcpStream) -> bool {
+    stream.set_nonblocking(true).unwrap();
+    let peeked = stream.peek(&mut [0]);
+    stream.set_nonblocking(false).unwrap();
+    peeked.is_ok()
+}
+
+#[track_caller]
+fn assert_answer(mut stream: TcpStream, start: &str) {
+    let mut answer = Vec::new();
+    stream.read_to_end(&mut answer).unwrap();
+    assert!(answer.starts_with(start.as_bytes()), "{}", String::from_utf8_lossy(&answer));
+}
+
 #[test]
 fn running_scrapes_outlast_a_crowd_of_idle_connections() {
     let files = Scratch::new();
@@ -143,17 +158,16 @@ fn running_scrapes_outlast_a_crowd_of_idle_connections() {
     let scrape = format!(
         "GET /debug/pprof/profile?seconds=5 HTTP/1.0\r\nAuthorization: Bearer {TOKEN}\r\n\r\n"
     );
-    let scrapes = [(); 4].map(|()| connect(&scrape));
-    // A fifth is turned away, which shows that all four run.
-    get_as_nobody(&agent, "/debug/pprof/profile?seconds=1", TOKEN).assert_status(429);
+    let mut scrapes = Vec::from([(); 5].map(|()| connect(&scrape)));
+    // Whichever comes fifth is turned away, which shows that the other four run.
+    let fifth = wait::until_some("a refusal", || scrapes.iter().position(has_answer));
+    assert_answer(scrapes.remove(fifth), "HTTP/1.0 429");
 
     let idle = ["", "GET /heal", "GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"];
     let _crowd: Vec<_> = idle.iter().cycle().take(200).map(|request| connect(request)).collect();
     agent.get("/metrics").assert_status(200);
-    for mut scrape in scrapes {
-        let mut answer = Vec::new();
-        scrape.read_to_end(&mut answer).unwrap();
-        assert!(answer.starts_with(b"HTTP/1.0 200"), "{}", String::from_utf8_lossy(&answer));
+    for scrape in scrapes {
+        assert_answer(scrape, "HTTP/1.0 200");
     }
 }
 
@@ -205,7 +219,8 @@ fn tls_serves_those_who_trust_the_certificate() {
     // As a Windows editor saves it.
     files.write("ours.crt", format!("\u{feff}{}", files.read("ours.crt").replace('\n', "\r\n")));
     let options = ["--tls-cert", &ours, "--tls-key", &key, "-F", "499", "-p", &chain.pid()];
-    let agent = Process::spawn(&mut agent_command(pilotlight(), &files.path("data"), &options));
+    let agent =
+        Process::spawn(agent_command(pilotlight(), &files.path("data"), &options).args(ROOM));
     let address = agent.await_output("stderr", "listening on https://");
     let address = address.split([' ', '/']).next().unwrap();
     let query = |scheme: &str, trust: &[&str]| {
@@ -229,7 +244,7 @@ fn tls_serves_those_who_trust_the_certificate() {
 
 #[test]
 fn slow_clients_are_dropped_and_cost_no_sample() {
-    let (agent, chain) = agent_on_chain(&[]);
+    let (agent, chain) = agent_on_chain(&ROOM);
     let before = agent.await_metrics(|_| true).samples();
     let stalled: Vec<TcpStream> = (0..20)
         .map(|_| {

@@ -4,18 +4,20 @@ use std::process::Command;
 
 use crate::formats::go_pprof;
 use crate::sudo::under_sudo;
-use crate::support::agent::Agent;
+use crate::support::agent::{Agent, ROOM};
 use crate::support::host::NOBODY;
 use crate::support::http;
 use crate::support::process::{Process, run};
 use crate::support::scratch::Scratch;
+use crate::support::wait;
 use crate::support::workload::{CHAIN, start_chain};
 
 const HERTZ: f64 = 499.0;
 
 fn agent_on_chain(window: &str) -> (Agent, Process) {
     let chain = start_chain("chain");
-    (Agent::start(&["-F", &HERTZ.to_string(), "--window", window, "-p", &chain.pid()]), chain)
+    let options = ["-F", &HERTZ.to_string(), "--window", window, "-p", &chain.pid()];
+    (Agent::start(&[&options[..], &ROOM].concat()), chain)
 }
 
 #[test]
@@ -64,14 +66,17 @@ fn bad_request_gets_a_4xx_and_a_json_error() {
 
 #[test]
 fn metrics_count_samples_and_cpu_time_and_pass_promtool() {
-    let (agent, _chain) = agent_on_chain("200ms");
+    let (agent, chain) = agent_on_chain("200ms");
     let cpu = "pilotlight_cpu_seconds_total";
     let labels = [r#"mode="user""#, "service_name="];
-    let metrics = agent.await_metrics(|metrics| metrics.sum(cpu, &labels) >= 1.0);
+    agent.await_metrics(|metrics| metrics.sum(cpu, &labels) >= 1.0);
+    // A sample is counted at once, and its time only when its window closes.
+    wait::until_stopped(&chain);
+    let metrics = agent.settled();
     let text = &metrics.text;
 
     let ratio = metrics.sum(cpu, &[]) * HERTZ / metrics.samples();
-    assert!((0.7..=1.05).contains(&ratio), "CPU time and samples disagree:\n{text}");
+    assert!((0.95..=1.05).contains(&ratio), "CPU time and samples disagree:\n{text}");
     assert_eq!(metrics.sum("pilotlight_build_info", &["version="]), 1.0, "{text}");
     assert!(metrics.sum("process_cpu_seconds_total", &[]).fract() > 0.0, "{text}");
     assert!(metrics.sum("process_resident_memory_bytes", &[]) > 0.0, "{text}");

@@ -24,6 +24,7 @@ fn flags_beat_variables_which_beat_the_file() {
         r#"
         listen = "127.0.0.1:0"
         frequency = 499
+        max-cpu = "100%"
         window = "200ms"
         data-dir = "{}"
         label = {{ team = "core" }}

@@ -206,7 +206,7 @@ fn removed_folder_gets_a_new_store_a_log_line_and_a_count() {
     let agent = agent_in(&data, &chain);
     await_new_windows(&data);
     // Stopped, so that it is removed once and not in parts.
-    agent.process.signal(libc::SIGSTOP);
+    wait::until_stopped(&agent.process);
     fs::remove_dir_all(data.folder()).unwrap();
     agent.process.signal(libc::SIGCONT);
     agent.process.await_output("stderr", "was removed");

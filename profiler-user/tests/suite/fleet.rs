@@ -1,12 +1,14 @@
 //! `query` and `diff` on several agents at once.
 
 use std::net::TcpListener;
+use std::process::Command;
 
 use crate::support::agent::Agent;
 use crate::support::history::{MIDNIGHT, MINUTE, ROOMY, open, window};
 use crate::support::host::pilotlight;
 use crate::support::process::{Finished, Process, run};
 use crate::support::scratch::Scratch;
+use crate::support::wait;
 use crate::support::workload::start_chain;
 
 struct Host {
@@ -28,14 +30,19 @@ fn host(minutes: &[&str]) -> Host {
     Host { agent, _target: target, _data: data }
 }
 
-fn ask(urls: &[&str], arguments: &[&str]) -> Finished {
-    let agents = urls.iter().flat_map(|url| ["--agent", url]);
-    run(pilotlight().env("TZ", "UTC").args(arguments).args(agents))
+fn command(urls: &[&str], arguments: &[&str]) -> Command {
+    let (mut command, agents) = (pilotlight(), urls.iter().flat_map(|url| ["--agent", url]));
+    command.env("TZ", "UTC").args(arguments).args(agents);
+    command
+}
+
+fn query_command(urls: &[&str], arguments: &[&str]) -> Command {
+    let [since, until] = [MIDNIGHT, MIDNIGHT + MINUTE].map(|time| time.to_string());
+    command(urls, &[&["query", "--since", &since, "--until", &until], arguments].concat())
 }
 
 fn query(urls: &[&str], arguments: &[&str]) -> Finished {
-    let [since, until] = [MIDNIGHT, MIDNIGHT + MINUTE].map(|time| time.to_string());
-    ask(urls, &[&["query", "--since", &since, "--until", &until], arguments].concat())
+    run(&mut query_command(urls, arguments))
 }
 
 #[test]
@@ -66,17 +73,30 @@ fn agents_that_do_not_reply_are_named_and_waited_for_together() {
     let silent = listeners.each_ref().map(|it| format!("http://{}", it.local_addr().unwrap()));
     let (silent, url) = (silent.each_ref().map(String::as_str), host.agent.url());
 
-    let start = std::time::Instant::now();
-    let partial = query(&[&silent[..], &[&url]].concat(), &["--timeout", "3s", "-o", "-"]);
-    assert!(start.elapsed().as_secs() < 3 * 12, "they were asked one by one");
+    let all = [&silent[..], &[&url]].concat();
+    let asking = Process::spawn(&mut query_command(&all, &["--timeout", "1h", "-o", "-"]));
+    // None is let go until all have been asked.
+    let requests = listeners.each_ref().map(|listener| {
+        listener.set_nonblocking(true).unwrap();
+        wait::until_some("all to be asked at once", || listener.accept().ok())
+    });
+    drop(requests);
+    let partial = asking.finish();
     assert_eq!(partial.assert_status(0).stdout, "api;main 5\n");
-    for words in silent.map(|url| format!("{url}: it did not answer")) {
+    for words in silent.map(|url| format!("cannot reach the agent at {url}: ")) {
         assert!(partial.stderr.contains(&words), "{}", partial.stderr);
     }
     assert!(partial.stderr.contains("only 1 of the 13 agents"), "{}", partial.stderr);
 
-    let nothing = query(&silent[..2], &["--timeout", "100ms"]);
-    assert!(nothing.assert_status(1).stderr.contains("none of the 2 agents"), "{}", nothing.stderr);
+    let nothing = query(&silent, &["--timeout", "100ms"]);
+    assert!(
+        nothing.assert_status(1).stderr.contains("none of the 12 agents"),
+        "{}",
+        nothing.stderr
+    );
+    for words in silent.map(|url| format!("{url}: it did not answer")) {
+        assert!(nothing.stderr.contains(&words), "{}", nothing.stderr);
+    }
 }
 
 #[test]
@@ -88,7 +108,7 @@ fn a_host_that_joined_is_no_regression_but_a_slower_function_is() {
         let [before, after] = [first, first + 1]
             .map(|minute| MIDNIGHT + minute * MINUTE)
             .map(|start| format!("{start}..{}", start + MINUTE));
-        ask(&[&a, &b], &["diff", &before, &after, "--fail-above", "10"])
+        run(&mut command(&[&a, &b], &["diff", &before, &after, "--fail-above", "10"]))
     };
     let joined = diff(0);
     assert!(joined.assert_status(0).stdout.contains("; +0.0% with"), "{}", joined.stdout);

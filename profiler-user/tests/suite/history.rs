@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use pilotlight::store::Limits;
 
 use crate::formats::go_pprof;
-use crate::support::agent::{Agent, agent_command};
+use crate::support::agent::{Agent, ROOM, agent_command};
 use crate::support::folded::Profile;
 use crate::support::history::{
     DAY, HOUR, MIDNIGHT, MINUTE, ROOMY, bytes_in, everything, folded, open, query, total, window,
@@ -40,7 +40,8 @@ fn distinct_stacks(seed: i64, count: u64) -> String {
 }
 
 fn agent_in(folder: &str, chain: &Process, window: &str) -> Agent {
-    Agent::start_in(folder, &["-F", "499", "--window", window, "-p", &chain.pid()])
+    let options = ["-F", "499", "--window", window, "-p", &chain.pid()];
+    Agent::start_in(folder, &[&options[..], &ROOM].concat())
 }
 
 fn stored(folder: &str) -> Profile {
@@ -337,7 +338,13 @@ fn full_disk_costs_counted_windows_but_no_sampling_and_writing_resumes() {
     fs::remove_file(&filler).unwrap();
     wait::until("writing to resume", || stored() > before);
     let said = agent.stop().stderr;
-    assert_eq!(said.matches("cannot write history").count(), 1, "{said}");
+    // A small write can still fit after a larger one has failed, so there may be several outages.
+    let notices = ["cannot write history", "history is being written again"];
+    let notice_in = |line: &str| notices.into_iter().find(|notice| line.contains(notice));
+    let given = Vec::from_iter(said.lines().filter_map(notice_in));
+    assert!(!given.is_empty() && given.chunks(2).all(|outage| outage == notices), "{said}");
+    let failures = full.sum("pilotlight_storage_write_failures_total", &[]) as usize;
+    assert!(given.len() / 2 < failures, "each of {failures} failures is logged:\n{said}");
 }
 
 #[test]

@@ -111,7 +111,8 @@ fn manifests_rights_suffice_to_label_pods_through_a_restart_of_the_server() {
             ["auth", "can-i", identity].into_iter().chain(action.split(' ')).collect();
         cluster.kubectl(&words).status.success()
     };
-    assert!(may("watch pods") && !may("get secrets") && !may("delete pods"));
+    wait::until("the role to take effect", || may("watch pods"));
+    assert!(!may("get secrets") && !may("delete pods"));
 
     let early = create_pod(&cluster, "api", "node-1", json!({}));
     let shy = create_pod(
@@ -128,6 +129,8 @@ fn manifests_rights_suffice_to_label_pods_through_a_restart_of_the_server() {
     let options = "--kubernetes --node-name node-1 --pod-label app.io/team --exclude pod_label_app_io_team=secret -F 199 --window 500ms --cgroup";
     let agent =
         Agent::start_with(command, &options.split(' ').chain([&*node.path]).collect::<Vec<_>>());
+    // The time of a pod that is not known yet is counted, whatever the rules will say of it.
+    agent.await_metrics(|metrics| metrics.sum("pilotlight_pods", &[]) == 3.0);
     let placed = [("first", early), ("shy", shy), ("vault", ruled_out)]
         .map(|(name, uid)| Placed::in_pod(name, &node, &uid));
 
@@ -212,13 +215,16 @@ fn kernel_copies_no_stack_of_an_excluded_program() {
             "snapshot",
             "-F",
             "499",
+            "--window",
+            "200ms",
             "--cgroup",
             &host.path,
         ]);
         let placed = Placed::start("db", &host, &["db.service".into()]);
         let copied = || {
-            placed.process.await_cpu_time(std::time::Duration::from_millis(600));
-            agent.await_metrics(|_| true).sum("pilotlight_snapshot_bytes_total", &[])
+            placed.process.await_cpu_time(std::time::Duration::from_millis(200));
+            // The shell that started it was no `db`, and its copies must all have been counted.
+            agent.settled().sum("pilotlight_snapshot_bytes_total", &[])
         };
         assert_eq!(copied(), copied(), "{rule}");
     }

@@ -40,7 +40,7 @@ impl Host {
 
     fn idle() -> Self {
         let host = Self::busy();
-        host.target.signal(libc::SIGSTOP);
+        wait::until_stopped(&host.target);
         host
     }
 
@@ -76,12 +76,16 @@ impl Host {
 
     /// Ends the agent once it has sent all.
     fn drain(&self, agent: Agent) -> String {
-        self.target.signal(libc::SIGSTOP);
-        let stopped = jiff::Timestamp::now().as_millisecond() as f64 / 1e3;
-        agent.await_metrics(|metrics| {
-            metrics.sum("pilotlight_last_window_timestamp_seconds", &[]) > stopped + 0.5
-                && metrics.sum(LAG, &[]) == 0.0
-        });
+        wait::until_stopped(&self.target);
+        let before = agent.settled();
+        let backends = [r#"backend="pyroscope""#, r#"backend="otlp""#];
+        for backend in backends.into_iter().filter(|backend| before.text.contains(backend)) {
+            // The lag is also 0 until a pusher has first looked at the store.
+            agent.await_metrics(|metrics| {
+                metrics.sum(DELIVERED, &[backend]) > before.sum(DELIVERED, &[backend])
+                    && metrics.sum(LAG, &[backend]) == 0.0
+            });
+        }
         agent.stop().stderr
     }
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use crate::support::agent::Agent;
+use crate::support::agent::{Agent, ROOM};
 use crate::support::folded::Profile;
 use crate::support::host::{self, NOBODY, forget_sudo, pilotlight};
 use crate::support::process::{Finished, Process, run};
@@ -64,6 +64,9 @@ fn units_capabilities_suffice_for_true_stacks_of_roots_processes() {
         .args(["--bounding-set", &capabilities("CapabilityBoundingSet")])
         .args([&home.copy_of_pilotlight(), "agent", "-F", "997", "-p", &chain.pid()])
         .args(["--config", &format!("{DEPLOY}/pilotlight.toml")])
+        // The default budget would thin the samples until none fell in the kernel.
+        .args(["--max-cpu", "100%"])
+        .args(ROOM)
         .args(["--listen", "127.0.0.1:0", "--data-dir", &home.path("history")]);
     let agent = Agent::launch(&mut command);
 

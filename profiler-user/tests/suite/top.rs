@@ -1,7 +1,7 @@
 //! `pilotlight top`, in a real terminal and in a pipe.
 
 use crate::odd_names::odd_chain;
-use crate::support::agent::Agent;
+use crate::support::agent::{Agent, ROOM};
 use crate::support::host::{binary, pilotlight};
 use crate::support::process::run;
 use crate::support::scratch::Scratch;
@@ -41,25 +41,29 @@ fn is_hottest(screen: &str, name: &str) -> bool {
 #[test]
 fn keys_lead_to_totals_callers_callees_and_processes() {
     let chain = start_chain("chain");
-    let terminal = top(&format!("-p {}", chain.pid()));
+    let terminal = top(&format!("{} -p {}", ROOM.join(" "), chain.pid()));
     let screen = terminal.await_screen(|screen| is_hottest(screen, "inner"));
     assert!(screen.lines().nth(4).unwrap().ends_with(" inner"));
 
+    // A screen can be caught half drawn, so each wait is for all that it must show.
     terminal.press(&["s"]);
-    let screen = terminal.await_screen(|screen| screen.contains("▼total"));
-    assert_eq!(shares(&screen, "outer"), Some([0.0, 100.0]));
+    terminal.await_screen(|screen| {
+        screen.contains("▼total") && shares(screen, "outer") == Some([0.0, 100.0])
+    });
 
     terminal.press(&["/", "m", "i", "d", "d", "l", "e", "Enter"]);
-    let screen =
-        terminal.await_screen(|screen| screen.contains("`middle`") && screen.contains("quit"));
-    assert!(shares(&screen, "middle").is_some() && shares(&screen, "inner").is_none());
+    terminal.await_screen(|screen| {
+        let is_filtered = shares(screen, "middle").is_some() && shares(screen, "inner").is_none();
+        is_filtered && screen.contains("`middle`") && screen.contains("quit")
+    });
     for (key, heading, neighbour) in
         [("Enter", "Callers of middle", "outer"), ("c", "Callees of middle", "inner")]
     {
         terminal.press(&[key]);
-        let screen =
-            terminal.await_screen(|screen| screen.contains(heading) && screen.contains(neighbour));
-        assert_eq!(shares(&screen, neighbour).unwrap()[1], 100.0);
+        terminal.await_screen(|screen| {
+            screen.contains(heading)
+                && shares(screen, neighbour).is_some_and(|[_, all]| all == 100.0)
+        });
         terminal.press(&["BSpace"]);
     }
 
@@ -142,6 +146,7 @@ fn escapes_in_names_stay_text() {
 fn agent_is_followed_and_its_end_is_shown() {
     let chain = start_chain("chain");
     let agent = Agent::start(&["-F", "199", "--window", "500ms", "-p", &chain.pid()]);
+    agent.await_profile(|profile| profile.total() >= 100);
     let terminal = top(&format!("--agent {}", agent.url()));
     terminal.await_screen(|screen| is_hottest(screen, "inner"));
     let piped = run(pilotlight().args(["top", "--agent", &agent.url()]));
