@@ -7,7 +7,7 @@ use std::process::Command;
 use regex::Regex;
 use serde_json::Value;
 
-use crate::support::agent::{Agent, Metrics};
+use crate::support::agent::{Agent, Metrics, ROOM};
 use crate::support::cgroup::Cgroup;
 use crate::support::host::NOBODY;
 use crate::support::http::{self, encoded};
@@ -234,44 +234,44 @@ fn promtool_fires_every_alert() {
     assert_eq!(found(r"- alert: (\w+)", &rules), fired);
 }
 
-fn run_in(cgroup: &Cgroup, name: &str, argument: &str) -> Finished {
+fn run_in(cgroup: &Cgroup, name: &str, arguments: &str) -> Finished {
     let script = r#"echo $$ > "$0/cgroup.procs" && exec "$@""#;
-    let finished =
-        run(Command::new("sh").args(["-c", script, &cgroup.path, &workload(name), argument]));
+    let finished = run(Command::new("sh")
+        .args(["-c", script, &cgroup.path, &workload(name)])
+        .args(arguments.split(' ')));
     finished.assert_status(0);
     finished
 }
 
-/// Waits until every sample of the past is in a closed window.
-fn settled(agent: &Agent) -> Metrics {
-    let past = jiff::Timestamp::now().as_millisecond() as f64 / 1e3;
-    agent.await_metrics(|metrics| {
-        metrics.sum("pilotlight_last_window_timestamp_seconds", &[]) > past + 0.5
-    })
-}
-
 #[test]
-fn counters_agree_with_the_cpu_time_that_the_kernel_charged() {
+fn counters_agree_with_the_time_that_the_workload_burnt() {
     let cgroup = Cgroup::new();
     let watches = ["--watch", "all=^main$", "--watch", "light=^light$"];
-    let sampling = ["-F", "997", "--window", "500ms", "--cgroup", &cgroup.path];
-    let agent = Agent::start(&[&sampling[..], &watches, &["--metrics-open-functions"]].concat());
+    let sampling = ["-F", "1999", "--window", "500ms", "--cgroup", &cgroup.path];
+    let agent =
+        Agent::start(&[&sampling[..], &watches, &ROOM, &["--metrics-open-functions"]].concat());
     let prometheus = Prometheus::scraping(&[&agent]);
     let steal = Steal::from_now();
-    let charged = run_in(&cgroup, "split", "30").stdout.trim().parse::<f64>().unwrap() / 1e9;
-    let closed = settled(&agent).sum("pilotlight_last_window_timestamp_seconds", &[]);
+    let burnt = run_in(&cgroup, "split", "20 1999").stdout.trim().parse::<f64>().unwrap() / 1e9;
+    let closed = agent.settled().sum("pilotlight_last_window_timestamp_seconds", &[]);
     prometheus.await_data(&format!("pilotlight_last_window_timestamp_seconds >= {closed}"));
 
+    // What the kernel does under a function is not its own time, and grows on a busy machine.
+    let profile = agent.await_profile(|_| true);
+    let own_part = |name| {
+        let stacks = profile.only(|stack| stack.has(name));
+        stacks.count(|stack| stack.kernel.is_empty()) as f64 / stacks.total() as f64
+    };
     for (metric, labels, share) in [
         (CPU, "", 1.0),
         (FUNCTIONS, "", 1.0),
-        (FUNCTIONS, r#"function="heavy""#, 0.75),
-        (FUNCTIONS, r#"function="light""#, 0.25),
+        (FUNCTIONS, r#"function="heavy""#, 0.75 * own_part("heavy")),
+        (FUNCTIONS, r#"function="light""#, 0.25 * own_part("light")),
         (WATCHED, r#"watch="all""#, 1.0),
         (WATCHED, r#"watch="light""#, 0.25),
     ] {
         let query = format!(r#"sum({metric}{{service_name="split",{labels}}})"#);
-        let (counted, truth) = (prometheus.await_data(&query)[0].1, charged * share);
+        let (counted, truth) = (prometheus.await_data(&query)[0].1, burnt * share);
         assert!(steal.agree(counted, truth), "{query} is {counted}, not {truth}");
     }
 }
@@ -297,7 +297,7 @@ fn counters_never_fall_and_stay_under_their_caps_as_the_hottest_change() {
         [("stages", "50"), ("split", "3"), ("chain", "400"), ("wide", "1"), ("stages", "500")]
     {
         run_in(&cgroup, name, argument);
-        let metrics = settled(&agent);
+        let metrics = agent.settled();
         let (now, text) = (profile_counters(&metrics), &metrics.text);
         for (series, earlier) in &before {
             // A series may hand its place on, but must not start again when it comes back.
@@ -314,7 +314,7 @@ fn counters_never_fall_and_stay_under_their_caps_as_the_hottest_change() {
         before.extend(now);
     }
 
-    let metrics = settled(&agent);
+    let metrics = agent.settled();
     for overflow in [r#"function="[other]""#, r#"service_name="[other]""#] {
         assert!(metrics.sum(FUNCTIONS, &[overflow]) > 0.0, "no {overflow}:\n{}", metrics.text);
     }
