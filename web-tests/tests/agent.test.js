@@ -25,13 +25,10 @@ async function quietTime() {
   return { since, until: Date.now() };
 }
 
-/** Lasts until the open window, which holds all before now, has been closed. */
+/** Lasts until the open window, which holds all before now, has been closed. Windows end on whole seconds. */
 async function windowEdge() {
-  const now = Date.now();
-  await until("a window closes", async () => {
-    const later = Date.now() - 2;
-    return (await (await fetch(`${agent.url}api/v1/tree?since=${later}`)).json()).since_ms > now + 100;
-  });
+  const edge = Math.ceil((Date.now() + 100) / 1000) * 1000;
+  await until("a window closes", async () => (await (await fetch(`${agent.url}api/v1/tree`)).json()).until_ms > edge + 100);
 }
 
 const quiet = await quietTime();

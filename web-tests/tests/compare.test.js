@@ -53,7 +53,9 @@ test("a diff up to now downloads with the page's numbers, after the clock and it
   const [seen, seenAt] = [await look(tab), Date.now()];
   service.child.stdin.write("400\n");
   await once(service.child.stdout, "data");
-  await until("the agent has those samples", async () => (await tree("since=3s")).until_ms > seenAt + 1000);
+  // The agent remembers only its last few profiles, and asking for more would push out the page's.
+  const labels = async () => (await (await fetch(`${agent.url}api/v1/labels?since=${seenAt + 1000}`)).json()).labels;
+  await until("the agent has those samples", async () => Date.now() > seenAt + 1000 && (await labels()).length > 0);
   const saved = scratchFile("diff.html", await tab.download(".html"));
   assert.deepEqual(await look(await openTab(t, `file://${saved}`)), seen);
 });

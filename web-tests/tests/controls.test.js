@@ -34,8 +34,8 @@ test("every control and every legend entry is in sight, from 360 px up", async (
   assert.deepEqual((await tab.texts("#legend button")).sort(), names);
   for (const width of [1280, 820, 700, 360]) {
     await tab.page.setViewportSize({ width, height: 800 });
+    await eventually(() => tab.page.evaluate(() => [innerWidth, document.documentElement.scrollWidth]), [width, width]);
     assert.deepEqual(await outOfReach(tab), [], `${width} px`);
-    assert.equal(await tab.page.evaluate(() => document.documentElement.scrollWidth), width);
   }
   for (const opener of ["#range", "#download", "#help"]) {
     await tab.click(opener);

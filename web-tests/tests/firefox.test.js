@@ -34,12 +34,16 @@ test("a spike is selected, zoomed into, searched, inspected, downloaded and comp
   const tree = async (since) => (await fetch(`${agent.url}api/v1/tree?since=${since}`)).json();
   await until("the quiet time has samples", async () => (await tree(quiet.since)).total.samples >= 100);
   quiet.until = Date.now();
-  await until("a whole window has passed", async () => (await tree(Date.now() - 2)).since_ms > quiet.until + 1000);
+  // Windows end on whole seconds.
+  const closed = (ms) => until("a window closes", async () => (await tree(quiet.since)).until_ms > Math.ceil(ms / 1000) * 1000);
+  await closed(quiet.until + 1000);
   const spike = { since: Date.now() };
   service.child.stdin.write("600\n");
   await once(service.child.stdout, "data");
   spike.until = Date.now();
   const shown = { since: Math.floor(quiet.since / 1000) * 1000, until: Math.ceil(spike.until / 1000) * 1000 };
+  // An open window would have grown by the time of the reload.
+  await closed(spike.until);
 
   const tab = await (await open(t, `${agent.url}?since=${shown.since}&until=${shown.until}`)).settled();
   assert.equal(await tab.text("#legend"), "spiky");
