@@ -56,7 +56,8 @@ fn sleeps_come_out_within_5_percent_with_whole_stacks() {
 fn preempted_time_is_told_from_blocked_time() {
     let files = Scratch::new();
     let pprof = files.path("profile.pb.gz");
-    let recorded = record_naps(&["-o", &pprof], "rival");
+    // On a busy machine, brief preemptions add up.
+    let recorded = record_naps(&["-o", &pprof, "--off-cpu-min", "1us"], "rival");
     assert_within_5_percent(&recorded, "toil");
     recorded.profile.only(|stack| stack.has("toil")).assert_share(95.0, is_preempted);
     let blocked = recorded.profile.count(|stack| stack.has("short_naps") && !is_preempted(stack));

@@ -22,7 +22,7 @@ FRAME void hold(int zeroes, long ms) {
     volatile char words[32];
     for (int index = 0; index < 32; index++)
         words[index] = "these words lie on the stack ..."[index];
-    FOR_CPU_MS(ms) {
+    FOR_CPU_MS_BRIEFLY(ms) {
         long call = SYS_read;
         if (zeroes < 0)
             __asm__ volatile(LOAD "mov $1000000, %%ecx; 1: dec %%ecx; jnz 1b;" UNLOAD

@@ -13,30 +13,34 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "workload.h"
+#include "sampled.h"
 
 #define SLEEP_US(us) SYSCALL(SYS_nanosleep, (&(struct timespec){0, (us) * 1000L}), 0, 0)
 
-#define OFF_CPU_NS()                                                \
-    ({                                                              \
-        struct timespec wall_;                                      \
-        SYSCALL(SYS_clock_gettime, CLOCK_MONOTONIC, &wall_, 0);     \
-        wall_.tv_sec * 1000000000L + wall_.tv_nsec - CPU_NS();      \
+#define WALL_NS()                                               \
+    ({                                                          \
+        struct timespec wall_;                                  \
+        SYSCALL(SYS_clock_gettime, CLOCK_MONOTONIC, &wall_, 0); \
+        wall_.tv_sec * 1000000000L + wall_.tv_nsec;             \
     })
 
 // The clocks are read inside the function, so that a preemption cannot fall between the two views.
-#define TIMED(name, work)                     \
-    FRAME long name(void) {                   \
-        long start = OFF_CPU_NS();            \
-        work;                                 \
-        return (OFF_CPU_NS() - start) / 1000; \
+// Reading CPU time invites one, so the wall clock comes first and last.
+#define TIMED(name, RUN_NS, work)                \
+    FRAME long name(void) {                      \
+        long start = WALL_NS();                  \
+        long ran = -RUN_NS();                    \
+        work;                                    \
+        ran += RUN_NS();                         \
+        return (WALL_NS() - start - ran) / 1000; \
     }
 #define REPORT(name) printf(#name " %ld\n", name())
 
-TIMED(long_nap, SLEEP_US(900000))
-TIMED(short_naps, for (int turn = 0; turn < 6; turn++) SLEEP_US(50000))
-TIMED(fidget, for (int turn = 0; turn < 2000; turn++) SLEEP_US(1))
-TIMED(toil, BURN(300))
+TIMED(long_nap, CPU_NS, SLEEP_US(900000))
+TIMED(short_naps, CPU_NS, for (int turn = 0; turn < 6; turn++) SLEEP_US(50000))
+TIMED(fidget, CPU_NS, for (int turn = 0; turn < 2000; turn++) SLEEP_US(1))
+// What a hypervisor steals from a running thread is no wait.
+TIMED(toil, TASK_NS, BURN(300))
 
 FRAME void hibernate(void) {
     for (;;)
@@ -71,6 +75,7 @@ int main(int, char **argv) {
             BURN(60000);
             _exit(0);
         }
+        start_clock(997);
         REPORT(toil);
         kill(rival, SIGKILL);
         REPORT(short_naps);

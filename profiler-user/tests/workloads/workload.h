@@ -41,9 +41,15 @@
 // Repeats a statement until this thread has used that much more CPU time.
 #define FOR_CPU_MS(ms) for (long end_ = CPU_NS() + (ms) * 1000000L; CPU_NS() < end_;)
 
+// The same for a brief statement. A stall of the machine can be charged as CPU time, but gives no
+// samples, so no turn counts for more than 5 ms.
+#define FOR_CPU_MS_BRIEFLY(ms)                                             \
+    for (long left_ = (ms) * 1000000L, last_ = CPU_NS(), took_; left_ > 0; \
+         took_ = CPU_NS() - last_, last_ += took_, left_ -= took_ < 5000000 ? took_ : 5000000)
+
 #define SPIN(turns) for (long turn_ = 0; turn_ < (turns); turn_++) __asm__ volatile("")
 
-#define BURN(ms) FOR_CPU_MS(ms) SPIN(100000)
+#define BURN(ms) FOR_CPU_MS_BRIEFLY(ms) SPIN(100000)
 
 #define SAY(text) SYSCALL(SYS_write, 1, text "\n", sizeof(text))
 

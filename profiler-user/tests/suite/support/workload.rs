@@ -87,7 +87,8 @@ pub fn workload(name: &str) -> String {
     compile.args(flags.split_whitespace()).args([&format!("{SOURCES}/{file}"), "-o", &path]);
 
     let mut inputs = DefaultHasher::new();
-    (format!("{compile:?}"), source(file), source("workload.h")).hash(&mut inputs);
+    (format!("{compile:?}"), source(file), ["workload.h", "sampled.h"].map(source))
+        .hash(&mut inputs);
     let inputs = inputs.finish().to_string();
 
     let stamp = format!("{}/stamps/{name}", cache());
