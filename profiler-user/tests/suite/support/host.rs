@@ -4,6 +4,8 @@ use std::fs;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+
 /// The user and group ID of `nobody`.
 pub const NOBODY: u32 = 65534;
 
@@ -53,6 +55,16 @@ pub fn without(capabilities: &'static [u64]) -> Command {
 
 pub fn forget_sudo(command: &mut Command) -> &mut Command {
     command.env_remove("SUDO_UID").env_remove("SUDO_GID").env_remove("SUDO_USER")
+}
+
+/// The processes that `start` starts all run on one CPU.
+pub fn on_one_cpu<T>(start: impl FnOnce() -> T) -> T {
+    let (allowed, mut only) = (sched_getaffinity(None).unwrap(), CpuSet::new());
+    only.set(sched_getcpu());
+    sched_setaffinity(None, &only).unwrap();
+    let started = start();
+    sched_setaffinity(None, &allowed).unwrap();
+    started
 }
 
 /// Older kernels lack `bpf_loop`, and send every stack to user space.

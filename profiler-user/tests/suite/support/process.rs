@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
@@ -73,6 +74,29 @@ impl Process {
             assert!(rest.is_some() || !ended, "no `{text}` came:\n{}", self.output.read("stderr"));
             rest.map(|(line, _)| line.to_owned())
         })
+    }
+
+    /// Waits until pilotlight samples, and has read the targets that were running before it did.
+    #[track_caller]
+    pub fn await_sampling(&self) {
+        self.await_entry("task", "the unwinding thread", |thread| {
+            fs::read_to_string(thread.join("comm")).is_ok_and(|name| name == "unwind\n")
+        });
+    }
+
+    /// Waits until it holds a file of that name open.
+    #[track_caller]
+    pub fn await_open(&self, name: &str) {
+        self.await_entry("fd", name, |link| fs::read_link(link).is_ok_and(|it| it.ends_with(name)));
+    }
+
+    #[track_caller]
+    fn await_entry(&self, folder: &str, what: &str, is_wanted: impl Fn(&Path) -> bool) {
+        wait::until(what, || {
+            assert!(!self.has_ended(), "it ended without {what}");
+            let entries = fs::read_dir(format!("/proc/{}/{folder}", self.pid())).unwrap();
+            entries.flatten().any(|entry| is_wanted(&entry.path()))
+        });
     }
 
     /// Waits until the process has used that much more CPU time.

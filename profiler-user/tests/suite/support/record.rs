@@ -5,13 +5,17 @@ use std::fs;
 use serde_json::Value;
 
 use super::folded::Profile;
-use super::host::{is_guest, pilotlight};
+use super::host::{on_one_cpu, pilotlight};
 use super::process::{Finished, Process};
+use super::runtime::{WITHOUT_PRIORITY, with_priority};
 use super::scratch::Scratch;
-use super::wait;
 
 /// `record`'s default frequency.
 pub const HERTZ: f64 = 997.0;
+
+/// The default ring holds a tenth of a second of copied stacks. A busy or emulated machine can keep
+/// the profiler from it for longer.
+pub const RING: &str = "--ring-size=32MiB";
 
 /// Runs `pilotlight record ARGUMENTS`, which must succeed.
 #[track_caller]
@@ -30,23 +34,23 @@ impl Recording {
         let [folded, pprof, stats] =
             ["profile.folded", "profile.pb.gz", "stats.json"].map(|name| files.path(name));
         let outputs = ["-o", &folded, "-o", &pprof, "--stats", &stats];
-        // An emulated CPU empties the ring many times slower, while the timer keeps its pace.
-        let needs_room = is_guest() && !arguments.contains(&"--ring-size");
-        let ring = needs_room.then_some("--ring-size=32MiB");
+        let has_ring = arguments.iter().any(|word| word.starts_with("--ring-size"));
+        let ring = (!has_ring).then_some(RING);
         let process =
             Process::spawn(pilotlight().arg("record").args(outputs).args(ring).args(arguments));
         Self { process, files }
     }
 
-    /// Waits until it has a perf event open, which is as near to "sampling" as can be seen.
+    /// For a command that the profiler must not fall behind, as one whose files soon go. They share
+    /// a CPU, so that they stall together, and the profiler comes first on it.
+    pub fn in_step(options: &[&str], command: &[&str]) -> Self {
+        let arguments = [options, &["--"], &WITHOUT_PRIORITY, command].concat();
+        on_one_cpu(|| with_priority(|| Self::start(&arguments)))
+    }
+
+    #[track_caller]
     pub fn await_sampling(&self) {
-        wait::until("record to open its events", || {
-            assert!(!self.process.has_ended(), "record ended early");
-            let descriptors = fs::read_dir(format!("/proc/{}/fd", self.process.pid())).unwrap();
-            descriptors
-                .filter_map(|descriptor| fs::read_link(descriptor.ok()?.path()).ok())
-                .any(|file| file.as_os_str() == "anon_inode:[perf_event]")
-        });
+        self.process.await_sampling();
     }
 
     #[track_caller]
@@ -54,7 +58,9 @@ impl Recording {
         let output = self.process.finish();
         output.assert_status(status);
         let folded = self.files.read("profile.folded");
-        let stats = serde_json::from_str(&self.files.read("stats.json")).unwrap();
+        let stats: Value = serde_json::from_str(&self.files.read("stats.json")).unwrap();
+        // Shown if the test fails: it has the reasons for lost samples and truncated stacks.
+        println!("{stats}");
         Recorded { profile: Profile::parse(&folded), folded, stats, output, files: self.files }
     }
 }

@@ -1,6 +1,7 @@
 //! A folder for one test's files.
 
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
+use std::io::Write;
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::process::Command;
 
@@ -41,8 +42,14 @@ impl Scratch {
     }
 
     pub fn write_executable(&self, name: &str, content: impl AsRef<[u8]>) -> String {
-        let path = self.write(name, content);
-        fs::set_permissions(&path, Permissions::from_mode(0o755)).unwrap();
+        let path = self.path(name);
+        let mut file = File::create(&path).unwrap();
+        file.write_all(content.as_ref()).unwrap();
+        file.set_permissions(Permissions::from_mode(0o755)).unwrap();
+        // It cannot run while another test's fork holds it open, and the lock lasts just as long.
+        file.lock().unwrap();
+        drop(file);
+        File::open(&path).unwrap().lock().unwrap();
         path
     }
 
