@@ -6,7 +6,7 @@ use std::process::Command;
 
 use crate::formats::go_pprof;
 use crate::registers::{names, record_samples};
-use crate::support::agent::Agent;
+use crate::support::agent::{Agent, ROOM};
 use crate::support::cgroup::Cgroup;
 use crate::support::folded::{Profile, Stack};
 use crate::support::history::query;
@@ -14,18 +14,35 @@ use crate::support::host::{binary, forget_sudo, pilotlight};
 use crate::support::process::{Finished, Process, run};
 use crate::support::record::{Recording, record};
 use crate::support::scratch::Scratch;
-use crate::support::workload::{start, workload};
+use crate::support::workload::workload;
 
 const GETPPID: &str = "syscalls:sys_enter_getppid";
 const OFTEN: &[&str] = &["main", "often", "knock"];
 const SELDOM: &[&str] = &["main", "seldom", "knock"];
 
-fn uprobe() -> String {
-    format!("uprobe:{}:knock", workload("calls"))
+/// A copy of `calls` that no other test probes: a breakpoint belongs to the file.
+pub struct Calls {
+    pub path: String,
+    pub uprobe: String,
+    _files: Scratch,
 }
 
-fn record_calls(options: &[&str], mode: &str) -> Profile {
-    record(&[options, &["--", &workload("calls"), mode]].concat()).profile
+impl Calls {
+    pub fn new() -> Self {
+        let files = Scratch::new();
+        let path = files.write_executable("calls", fs::read(workload("calls")).unwrap());
+        Self { uprobe: format!("uprobe:{path}:knock"), path, _files: files }
+    }
+
+    fn record(&self, event: &str, mode: &str) -> Profile {
+        record(&["-e", event, "--", &self.path, mode]).profile
+    }
+
+    fn start_waiting(&self) -> Process {
+        let process = Process::spawn(Command::new(&self.path).arg("wait"));
+        process.await_output("stdout", "ready");
+        process
+    }
 }
 
 #[track_caller]
@@ -47,7 +64,7 @@ fn listed(filter: &[&str]) -> Vec<String> {
 
 #[test]
 fn tracepoint_counts_exactly_with_kernel_and_user_stacks() {
-    let profile = record_calls(&["-e", GETPPID], "once");
+    let profile = Calls::new().record(GETPPID, "once");
     assert_700_and_300(&profile);
     profile.assert_share(100.0, |stack| {
         stack.kernel.first().is_some_and(|root| root.starts_with("entry_SYSCALL_64"))
@@ -57,15 +74,17 @@ fn tracepoint_counts_exactly_with_kernel_and_user_stacks() {
 
 #[test]
 fn uprobe_counts_exactly_with_no_kernel_frames() {
-    let profile = record_calls(&["-e", &uprobe()], "once");
+    let calls = Calls::new();
+    let profile = calls.record(&calls.uprobe, "once");
     assert_700_and_300(&profile);
     profile.assert_share(100.0, |stack| stack.kernel.is_empty());
 }
 
 #[test]
 fn children_and_threads_are_counted_exactly() {
-    for event in [GETPPID, &uprobe()] {
-        let profile = record_calls(&["-e", event], "family");
+    let calls = Calls::new();
+    for event in [GETPPID, &calls.uprobe] {
+        let profile = calls.record(event, "family");
         let in_thread = |stack: &Stack| !stack.truncated && stack.ends_with(&SELDOM[1..]);
         let counts = [profile.count(|stack| stack.is(OFTEN)), profile.count(in_thread)];
         assert_eq!((counts, profile.total()), ([700, 300], 1000), "{event}:\n{profile}");
@@ -74,19 +93,19 @@ fn children_and_threads_are_counted_exactly() {
 
 #[test]
 fn running_target_is_counted_exactly_and_its_twin_not_at_all() {
-    for (event, by_cgroup) in [(GETPPID, false), (&uprobe(), false), (&uprobe(), true)] {
+    let calls = Calls::new();
+    for (event, by_cgroup) in [(GETPPID, false), (&calls.uprobe, false), (&calls.uprobe, true)] {
         let cgroup = Cgroup::new();
-        let calls = start("calls", &["wait"]);
-        cgroup.add(&calls);
+        let waiting = calls.start_waiting();
+        cgroup.add(&waiting);
         let (option, target) =
-            if by_cgroup { ("--cgroup", cgroup.path.clone()) } else { ("-p", calls.pid()) };
+            if by_cgroup { ("--cgroup", cgroup.path.clone()) } else { ("-p", waiting.pid()) };
         let files = Scratch::new();
-        // The agent's own limits suit a trickle, not a burst in code that it has yet to see.
-        let limits = ["--snapshot-budget", "64MiB", "--ring-size", "16MiB"];
-        let options = [&limits[..], &["-e", event, option, &target]].concat();
+        let options = [&ROOM[..], &["-e", event, option, &target]].concat();
         let agent = Agent::start_in(files.folder(), &options);
-        run(Command::new(workload("calls")).arg("once")).assert_status(0);
-        calls.finish().assert_status(0);
+        agent.process.await_sampling();
+        run(Command::new(&calls.path).arg("once")).assert_status(0);
+        waiting.finish().assert_status(0);
         agent.stop();
         let stored = query(files.folder(), &["--event", event, "-o", "-"]);
         assert_700_and_300(&Profile::parse(&stored.assert_status(0).stdout));
@@ -102,20 +121,13 @@ fn has_breakpoint(process: &Process) -> bool {
 }
 
 fn assert_only_the_target_traps() {
-    // A file that no other test probes.
-    let files = Scratch::new();
-    let calls = files.path("calls");
-    run(Command::new("cp").args([&workload("calls"), &calls])).assert_status(0);
-    let start_waiting = || {
-        let process = Process::spawn(Command::new(&calls).arg("wait"));
-        process.await_output("stdout", "ready");
-        process
-    };
-    let (target, bystander) = (start_waiting(), start_waiting());
-    let uprobe = format!("uprobe:{calls}:knock");
-    let recording = Recording::start(&["-e", &uprobe, "-p", &target.pid()]);
-    crate::support::wait::until("the breakpoint", || has_breakpoint(&target));
-    let latecomer = start_waiting();
+    let calls = Calls::new();
+    let Calls { path, uprobe, .. } = &calls;
+    let (target, bystander) = (calls.start_waiting(), calls.start_waiting());
+    let recording = Recording::start(&["-e", uprobe, "-p", &target.pid()]);
+    recording.await_sampling();
+    assert!(has_breakpoint(&target));
+    let latecomer = calls.start_waiting();
     assert!(!has_breakpoint(&bystander) && !has_breakpoint(&latecomer));
     target.finish().assert_status(0);
     assert_700_and_300(&recording.finish(0).profile);
@@ -123,11 +135,12 @@ fn assert_only_the_target_traps() {
     // Three generations, each of which goes on after its children have ended.
     // Before Linux 6.12 a descendant is safe only once it has an event of its own.
     let pause = if crate::support::host::is_kernel_at_least([6, 12]) { ":" } else { "sleep 1" };
-    let family = format!("({pause}; exec {calls} family)");
+    let family = format!("({pause}; exec {path} family)");
     let script =
-        format!("echo started; read line; sh -c '{family}; {family}; :'; exec {calls} family");
-    let recording = Recording::start(&["-e", &uprobe, "--", "sh", "-c", &script]);
+        format!("echo started; read line; sh -c '{family}; {family}; :'; exec {path} family");
+    let recording = Recording::start(&["-e", uprobe, "--", "sh", "-c", &script]);
     recording.process.await_output("stdout", "started");
+    recording.await_sampling();
     assert!(!has_breakpoint(&bystander));
     recording.process.send_newline();
     assert_eq!(recording.finish(0).profile.total(), 3000);
@@ -141,8 +154,9 @@ fn uprobe_traps_only_in_the_target_and_its_children() {
 #[test]
 fn count_takes_every_nth_event_and_weighs_it() {
     let cpus = std::thread::available_parallelism().unwrap().get() as u64;
-    for event in [GETPPID, &uprobe()] {
-        let recorded = record(&["-e", event, "-c", "10", "--", &workload("calls"), "once"]);
+    let calls = Calls::new();
+    for event in [GETPPID, &calls.uprobe] {
+        let recorded = record(&["-e", event, "-c", "10", "--", &calls.path, "once"]);
         let (samples, profile) = (recorded.stat("samples"), &recorded.profile);
         // Each CPU that the workload ran on may be left with part of a period.
         assert!(samples.abs_diff(100) < cpus, "{samples} samples of {event}");
@@ -247,7 +261,8 @@ fn missing_tracefs_is_mounted_where_nobody_sees_it() {
 #[test]
 fn probe_is_defined_while_it_is_in_use_and_no_longer() {
     let (files, place) = (Scratch::new(), Scratch::new());
-    let (tracefs, calls) = (place.folder(), workload("calls"));
+    let own = Calls::new();
+    let (tracefs, calls) = (place.folder(), &own.path);
     // Its open file has no path in the list, so the probe is told from others by its offset.
     let lists = without_tracefs(&format!(
         "mount -t tracefs none {tracefs}
@@ -255,7 +270,7 @@ fn probe_is_defined_while_it_is_in_use_and_no_longer() {
          echo after; cat {tracefs}/uprobe_events",
         files.path("profile.folded"),
     ));
-    let symbols = run(Command::new("nm").arg(&calls)).stdout;
+    let symbols = run(Command::new("nm").arg(calls)).stdout;
     let main = symbols.lines().find_map(|line| line.strip_suffix(" T main")).unwrap();
     let (during, after) = lists.split_once("after\n").unwrap();
     let ours =
@@ -415,8 +430,9 @@ mod guest {
     #[ignore = "runs in the guest"]
     fn tracepoint_and_uprobe_count_exactly_on_this_kernel() {
         require_guest();
-        for event in [GETPPID, &uprobe()] {
-            assert_700_and_300(&record_calls(&["-e", event], "once"));
+        let calls = Calls::new();
+        for event in [GETPPID, &calls.uprobe] {
+            assert_700_and_300(&calls.record(event, "once"));
         }
     }
 }

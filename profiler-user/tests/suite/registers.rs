@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use base64::Engine;
 use serde_json::Value;
 
+use crate::events::Calls;
 use crate::support::host::pilotlight;
 use crate::support::process::run;
 use crate::support::record::{Recorded, Recording, record};
@@ -122,10 +123,10 @@ fn known_values_come_back_from_a_tracepoint() {
 
 #[test]
 fn events_that_are_not_interrupts_have_only_user_registers() {
-    let (calls, naps) = (workload("calls"), workload("naps"));
+    let (calls, naps) = (Calls::new(), workload("naps"));
     for (event, program, mode) in [
-        ("syscalls:sys_enter_getppid", &calls, "once"),
-        (&format!("uprobe:{calls}:knock"), &calls, "once"),
+        ("syscalls:sys_enter_getppid", &calls.path, "once"),
+        (&calls.uprobe, &calls.path, "once"),
         ("context-switches", &naps, "migrant"),
         ("cpu-migrations", &naps, "migrant"),
         ("off-cpu", &naps, "migrant"),
