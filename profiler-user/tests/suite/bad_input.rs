@@ -10,7 +10,7 @@ use crate::support::cgroup;
 use crate::support::folded::Profile;
 use crate::support::host::{NOBODY, forget_sudo, pilotlight, sysctl};
 use crate::support::process::{Finished, Process, run};
-use crate::support::record::record;
+use crate::support::record::{RING, record};
 use crate::support::scratch::Scratch;
 use crate::support::wait;
 use crate::support::workload::{CHAIN, ENDLESS, start_chain, workload};
@@ -106,7 +106,7 @@ fn file_is_replaced_only_by_a_complete_one() {
     let files = Scratch::new();
     let (path, chain) = (files.write("out.folded", "old"), workload("chain"));
     let start = |command: &[&str]| {
-        Process::spawn(pilotlight().args(["record", "-o", &path, "--"]).args(command))
+        Process::spawn(pilotlight().args(["record", RING, "-o", &path, "--"]).args(command))
     };
 
     start(&["no-such-command"]).finish().assert_status(127);

@@ -2,13 +2,13 @@
 
 use std::process::Command;
 
-use crate::support::agent::Agent;
+use crate::support::agent::{Agent, ROOM};
 use crate::support::colour::{assert_whole, copy};
 use crate::support::folded::Profile;
 use crate::support::host::{binary, forget_sudo};
 use crate::support::http::encoded;
 use crate::support::process::{Process, run};
-use crate::support::record::record;
+use crate::support::record::Recording;
 use crate::support::scratch::Scratch;
 use crate::support::wait;
 use crate::support::workload::{CHAIN, ENDLESS, workload};
@@ -16,7 +16,7 @@ use crate::support::workload::{CHAIN, ENDLESS, workload};
 /// Records a script in new mount and PID namespaces, in a tmpfs that hides `folder`.
 fn record_in_container(folder: &Scratch, script: &str) -> Profile {
     let script = format!("mount -t tmpfs tmpfs {0}; cd {0}; {script}", folder.folder());
-    record(&["--", "unshare", "-mpf", "sh", "-ec", &script]).profile
+    Recording::in_step(&[], &["unshare", "-mpf", "sh", "-ec", &script]).finish(0).profile
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn process_two_pid_namespaces_down_has_the_pid_that_the_profiler_one_down_sees()
         workload("red-program")
     );
     let options = ["-F", "499", "--window", "200ms", "--", "unshare", "-pf", "sh", "-c", &script];
-    let agent = Agent::start_with(one_down, &options);
+    let agent = Agent::start_with(one_down, &[&ROOM[..], &options].concat());
     let pid = agent.process.await_output("stdout", "inside 1 outside ");
 
     let profile = agent.await_profile(|profile| profile.count(|stack| stack.process == "red") > 99);
@@ -80,15 +80,22 @@ fn mount_whose_only_program_has_ended_can_be_unmounted_within_two_windows() {
     );
     let container = Process::spawn(Command::new("unshare").args(["-m", "sh", "-ec", &script]));
     container.await_output("stdout", "mounted");
-    let agent = Agent::start(&["-F", "499", "--window", "2s", "-p", &container.pid()]);
+    let options = ["-F", "499", "--window", "2s", "-p", &container.pid()];
+    let agent = Agent::start(&[&ROOM[..], &options].concat());
+    agent.process.await_sampling();
     container.send_newline();
     container.await_output("stdout", "ended");
-    let two_windows_later = std::time::Instant::now() + std::time::Duration::from_secs(4);
+    let last_window =
+        || agent.await_metrics(|_| true).sum("pilotlight_last_window_timestamp_seconds", &[]);
+    let mut window_ends = vec![last_window()];
     agent.await_profile(|profile| profile.count(|stack| stack.has("red_work")) >= 20);
 
     let unmount = ["-m", "-t", &container.pid(), "umount", folder.folder()];
     wait::until("the mount to be free", || {
-        let is_due = std::time::Instant::now() > two_windows_later;
+        window_ends.push(last_window());
+        window_ends.dedup();
+        // The last before the program ended, the one that it ended in, and two whole ones.
+        let is_due = window_ends.len() >= 4;
         let is_free = run(Command::new("nsenter").args(unmount)).status.success();
         assert!(is_free || !is_due, "the mount is still busy");
         is_free

@@ -4,7 +4,7 @@ use std::fs;
 use std::net::TcpListener;
 use std::process::Command;
 
-use crate::support::agent::Agent;
+use crate::support::agent::{Agent, ROOM};
 use crate::support::folded::{Profile, Stack};
 use crate::support::host::pilotlight;
 use crate::support::http;
@@ -193,7 +193,8 @@ fn debug_files_are_found_inside_a_container_and_links_stay_inside() {
         Process::spawn(unshare.current_dir(files.folder()).args(["--mount", "sh", "-ec", &script]))
     });
     let pids = programs.each_ref().map(Process::pid).join(",");
-    let agent = Agent::start(&["-F", "997", "--window", "200ms", "-p", &pids]);
+    let agent =
+        Agent::start(&[&ROOM[..], &["-F", "997", "--window", "200ms", "-p", &pids]].concat());
     let profile = agent.await_profile(|profile| {
         cases.iter().all(|(name, ..)| profile.count(|stack| stack.process == *name) >= 150)
     });

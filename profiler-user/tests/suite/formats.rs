@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use crate::support::folded::Profile;
 use crate::support::host::pilotlight;
 use crate::support::process::run;
-use crate::support::record::{HERTZ, record};
+use crate::support::record::{HERTZ, RING, record};
 use crate::support::scratch::Scratch;
 use crate::support::workload::{CHAIN, source, workload};
 
@@ -39,14 +39,15 @@ fn folded_lines_are_sorted_and_distinct() {
 
 #[test]
 fn dash_writes_folded_text_to_standard_output() {
-    let output = run(pilotlight().args(["record", "-o", "-", "--", &workload("chain"), "300"]));
+    let output =
+        run(pilotlight().args(["record", RING, "-o", "-", "--", &workload("chain"), "300"]));
     Profile::parse(&output.assert_status(0).stdout).assert_true_stack(CHAIN);
 }
 
 #[test]
 fn format_option_overrides_the_ending() {
     let files = Scratch::new();
-    let options = ["record", "--format", "folded", "-o", &files.path("profile.svg")];
+    let options = ["record", RING, "--format", "folded", "-o", &files.path("profile.svg")];
     run(pilotlight().args(options).args(["--", &workload("chain"), "300"])).assert_status(0);
     Profile::parse(&files.read("profile.svg")).assert_true_stack(CHAIN);
 }

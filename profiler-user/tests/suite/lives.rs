@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
-use crate::support::agent::Agent;
+use crate::support::agent::{Agent, ROOM};
 use crate::support::colour::{assert_never_wrong, assert_whole, copy, record_steps, steps};
 use crate::support::folded::{MOSTLY, Profile, Stack};
 use crate::support::host::{binary, forget_sudo};
 use crate::support::process::{Process, run};
-use crate::support::record::{Recording, record};
+use crate::support::record::{RING, Recording, record};
+use crate::support::runtime::with_priority;
 use crate::support::scratch::Scratch;
+use crate::support::wait;
 use crate::support::workload::{CHAIN, ENDLESS, start, workload};
 
 fn spawn_steps(program: &str, script: &str) -> Process {
@@ -25,7 +27,15 @@ fn start_steps(script: &str) -> Process {
 }
 
 fn watch(pids: &str) -> Agent {
-    Agent::start(&["-F", "997", "--window", "200ms", "--snapshot-budget", "64MiB", "-p", pids])
+    let options = ["-F", "997", "--window", "200ms", "-p", pids];
+    let agent = with_priority(|| Agent::start(&[&ROOM[..], &options].concat()));
+    agent.process.await_sampling();
+    agent
+}
+
+/// Records `steps` with a profiler that keeps up with it.
+fn follow_steps(options: &[&str], script: &str) -> Recording {
+    Recording::in_step(options, &steps(script).iter().map(String::as_str).collect::<Vec<_>>())
 }
 
 #[track_caller]
@@ -42,7 +52,7 @@ fn libraries_that_take_turns_at_one_address_never_lend_their_names() {
     for (ms, rounds) in [(2, 100), (150, 3)] {
         let script =
             format!("open @red.so burn {ms} close open @blue.so burn {ms} close again {rounds}");
-        assert_whole(&record_steps(&[], &script).finish(0).profile, &["red", "blue"], 90.0);
+        assert_whole(&follow_steps(&[], &script).finish(0).profile, &["red", "blue"], 90.0);
     }
 }
 
@@ -69,7 +79,7 @@ fn program_that_a_shell_becomes_is_named_from_its_first_sample() {
 fn programs_that_take_turns_at_one_pid_and_address_never_lend_their_names() {
     let files = Scratch::new();
     let mut command = Command::new("unshare");
-    command.args(["-pf", "--mount-proc", binary(), "record", "-o"]);
+    command.args(["-pf", "--mount-proc", binary(), "record", RING, "-o"]);
     command.args([&files.path("profile.folded"), "--"]);
     command.args(steps("spawn @red-program 10 spawn @blue-program 10 again 20"));
     run(forget_sudo(&mut command)).assert_status(0);
@@ -98,13 +108,13 @@ fn program_that_deletes_itself_at_once_keeps_its_names() {
     let program = files.path("program");
     copy("steps", &program);
     let library = workload("red.so");
-    let recorded = record(&["--", &program, "unlink", &program, "open", &library, "burn", "500"]);
-    assert_whole(&recorded.profile, &["red"], 100.0);
+    let command = [&program, "unlink", &program, "open", &library, "burn", "500"];
+    assert_whole(&Recording::in_step(&[], &command).finish(0).profile, &["red"], 100.0);
 }
 
 #[test]
 fn program_in_a_memfd_is_named() {
-    let profile = record_steps(&[], "memfd @red-program 500").finish(0).profile;
+    let profile = follow_steps(&[], "memfd @red-program 500").finish(0).profile;
     assert_whole(&profile, &["red"], 100.0);
 }
 
@@ -130,7 +140,7 @@ fn renamed_library_keeps_its_names() {
     let files = Scratch::new();
     let library = files.path("library.so");
     copy("red.so", &library);
-    let recording = record_steps(&[], &format!("open {library} pause start burn 300"));
+    let recording = follow_steps(&[], &format!("open {library} pause start burn 300"));
     recording.process.await_output("stdout", "at start");
     fs::rename(&library, files.path("moved.so")).unwrap();
     copy("blue.so", &library);
@@ -147,7 +157,7 @@ fn library_truncated_or_rewritten_after_we_opened_it_harms_no_other() {
         let second = if is_rewritten { &library } else { "@blue.so" };
         let script = format!("open {library} burn 200 close pause closed open {second} burn 200");
         // The kernel's tables would cut the first stacks at a reused address short.
-        let recording = record_steps(&["--unwind", "snapshot"], &script);
+        let recording = follow_steps(&["--unwind", "snapshot"], &script);
         recording.process.await_output("stdout", "at closed");
         fs::write(&library, "").unwrap();
         if is_rewritten {
@@ -171,7 +181,7 @@ fn what_takes_the_path_of_an_ended_program_is_not_taken_for_it() {
             format!("echo ready; read -r _; {path} 100; rm {path}; {usurp} {path}; echo done");
         let recording = Recording::start(&["--", "sh", "-ec", &script]);
         recording.process.await_output("stdout", "ready");
-        recording.process.signal(libc::SIGSTOP);
+        wait::until_stopped(&recording.process);
         recording.process.send_newline();
         recording.process.await_output("stdout", "done");
         recording.process.signal(libc::SIGCONT);

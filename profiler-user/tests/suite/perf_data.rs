@@ -8,7 +8,7 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::support::folded::{Profile, Stack};
-use crate::support::host::{NOBODY, binary, forget_sudo, pilotlight};
+use crate::support::host::{NOBODY, binary, forget_sudo, on_one_cpu, pilotlight};
 use crate::support::process::{Finished, run};
 use crate::support::record::record;
 use crate::support::scratch::Scratch;
@@ -18,7 +18,8 @@ use crate::support::workload::{CHAIN, start_chain, workload};
 /// page that was never touched.
 const DEEP: &[&str] = &["main", "descend", "descend", "bottom"];
 const DWARF: &str = "--call-graph=dwarf";
-const RECORD: &str = "perf record --quiet --no-bpf-event -e cpu-clock -F 997";
+/// Its ring holds a whole run, so that a perf that is kept waiting loses nothing.
+const RECORD: &str = "perf record --quiet --no-bpf-event -m 8M -e cpu-clock -F 997";
 
 /// Runs a line of shell in `files`, which is also the home of perf's cache.
 fn shell(files: &Scratch, line: &str) -> Finished {
@@ -288,7 +289,8 @@ fn kernel_names_come_only_from_the_recordings_kernel() {
 
 #[test]
 fn cut_off_recording_gives_its_whole_records_and_a_warning() {
-    let files = recorded_by_perf(&format!("{DWARF} {} 2 400", workload("deep")));
+    // perf writes one CPU's records after another's, and the mappings must come before the cut.
+    let files = on_one_cpu(|| recorded_by_perf(&format!("{DWARF} {} 2 400", workload("deep"))));
     let (whole, mut bytes) =
         (convert(&files, "perf.data").0, fs::read(files.path("perf.data")).unwrap());
     files.write("cut", &bytes[..bytes.len() * 3 / 4]);

@@ -4,14 +4,20 @@ use std::fs;
 use std::process::Command;
 use std::time::Duration;
 
-use crate::support::agent::Agent;
+use crate::support::agent::{Agent, ROOM};
 use crate::support::folded::{Profile, Stack};
 use crate::support::process::{Process, run};
 use crate::support::scratch::Scratch;
 use crate::support::workload::{CHAIN, ENDLESS, build_in, start_chain, workload};
 
+fn agent_with(target: &[&str]) -> Agent {
+    let agent = Agent::start(&[&ROOM[..], &["-F", "199", "--window", "200ms"], target].concat());
+    agent.process.await_sampling();
+    agent
+}
+
 fn agent_on(pids: &str) -> Agent {
-    Agent::start(&["-F", "199", "--window", "200ms", "-p", pids])
+    agent_with(&["-p", pids])
 }
 
 /// Runs `work` while the agent can open nothing.
@@ -56,9 +62,11 @@ fn service_that_starts_while_the_agent_has_no_descriptors_is_named_afterwards() 
         service.send_newline();
         service.await_cpu_time(Duration::from_secs(1));
     });
-    await_recovery(&agent, |stack| {
-        stack.is(CHAIN) && !stack.kernel.iter().any(|frame| frame == "[kernel]")
-    });
+    let is_named =
+        |stack: &Stack| stack.is(CHAIN) && !stack.kernel.iter().any(|frame| frame == "[kernel]");
+    // The kernel's names are tried again at times of their own, and few samples need them.
+    agent.await_profile(|profile| profile.count(|it| is_named(it) && !it.kernel.is_empty()) > 0);
+    await_recovery(&agent, is_named);
     let versions = agent.get("/api/v1/label/service_version/values").text();
     let notes = run(Command::new("readelf").args(["--notes", &workload("chain")])).stdout;
     let (_, build_id) = notes.split_once("Build ID: ").unwrap();
@@ -68,7 +76,7 @@ fn service_that_starts_while_the_agent_has_no_descriptors_is_named_afterwards() 
 #[test]
 fn process_that_is_first_seen_while_the_agent_has_no_descriptors_is_read_afterwards() {
     let (cgroup, service) = (crate::support::cgroup::Cgroup::new(), start_chain("chain"));
-    let agent = Agent::start(&["-F", "199", "--window", "200ms", "--cgroup", &cgroup.path]);
+    let agent = agent_with(&["--cgroup", &cgroup.path]);
     without_descriptors(&agent, || {
         cgroup.add(&service);
         service.await_cpu_time(Duration::from_secs(1));
@@ -109,7 +117,7 @@ mod guest {
     }
 
     fn slow_agent_on(pids: &str) -> Agent {
-        Agent::start(&["-F", "99", "--window", "500ms", "--snapshot-budget", "64MiB", "-p", pids])
+        Agent::start(&[&ROOM[..], &["-F", "99", "--window", "500ms", "-p", pids]].concat())
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use crate::support::folded::MOSTLY;
-use crate::support::record::record;
+use crate::support::record::{Recording, record};
 use crate::support::scratch::Scratch;
 use crate::support::workload::{CHAIN, workload};
 
@@ -57,7 +57,8 @@ fn function_without_a_symbol_is_one_box_named_by_file_and_offset() {
 fn program_that_ended_and_was_deleted_keeps_its_names() {
     let files = Scratch::new();
     let program = files.write_executable("fleeting", fs::read(workload("chain")).unwrap());
-    let profile = record(&["--", "sh", "-c", &format!("{program} 300; rm {program}")]).profile;
+    let script = format!("{program} 300; rm {program}");
+    let profile = Recording::in_step(&[], &["sh", "-c", &script]).finish(0).profile;
     profile.only(|stack| stack.process == "fleeting").assert_true_stack(CHAIN);
 }
 
@@ -68,7 +69,7 @@ fn program_that_replaces_another_at_its_path_never_borrows_its_names() {
     let script = format!(
         "cp {chain} {program}; {program} 300; rm {program}; cp {split} {program}; {program} 4"
     );
-    let profile = record(&["--", "sh", "-c", &script]).profile;
+    let profile = Recording::in_step(&[], &["sh", "-c", &script]).finish(0).profile;
     for names in [CHAIN, &["main", "heavy"]] {
         assert!(profile.count(|stack| stack.is(names)) >= 250, "{names:?}:\n{profile}");
     }
