@@ -6,12 +6,13 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use crate::doctor::{check, examine};
-use crate::support::agent::Agent;
+use crate::support::agent::{Agent, ROOM};
+use crate::support::cgroup::Cgroup;
 use crate::support::colour::{assert_whole, copy};
 use crate::support::folded::{MOSTLY, Profile, Stack};
 use crate::support::host::{CAPABILITIES, binary, is_guest, pilotlight, sysctl, without};
 use crate::support::process::{Finished, Process, run};
-use crate::support::record::{Recording, record};
+use crate::support::record::{RING, Recording, record};
 use crate::support::scratch::Scratch;
 use crate::support::workload::{CHAIN, ENDLESS, start, start_chain, workload};
 
@@ -29,6 +30,15 @@ fn shell(script: &str) {
 /// Another test may have loaded it.
 fn load_file_system(name: &str) {
     shell(&format!("grep -qw {name} /proc/filesystems || insmod /lib/modules/{name}.ko"));
+}
+
+/// Records a command that becomes `chain`, and keeps that alive until the profiler has its file.
+fn record_chain(command: &[&str]) -> Profile {
+    let recording = Recording::start(&[&["--"], command, &["1000", ENDLESS]].concat());
+    recording.process.await_output("stdout", "ready");
+    recording.process.await_open("chain");
+    recording.process.signal(libc::SIGTERM);
+    recording.finish(128 + libc::SIGTERM).profile
 }
 
 /// A kernel setting, changed until this is dropped.
@@ -61,7 +71,7 @@ fn all_takes_in_processes_old_and_new_and_no_idle_cpu() {
     let recording = Recording::start(&["-a", "-F", "199"]);
     recording.await_sampling();
     old.await_cpu_time(std::time::Duration::from_secs(1));
-    // It stays in /proc for as long as a slow start may take to read it.
+    // The profiler needs the CPU more.
     old.signal(libc::SIGSTOP);
     run(Command::new(workload("chain-static")).arg("1000")).assert_status(0);
     recording.process.signal(libc::SIGINT);
@@ -79,7 +89,7 @@ fn all_takes_in_processes_old_and_new_and_no_idle_cpu() {
 #[ignore = "runs in the guest"]
 fn agent_profiles_the_whole_host_by_default() {
     require_guest();
-    let agent = Agent::start(&[]);
+    let agent = Agent::start(&ROOM);
     let _chain = start_chain("chain");
     let profile = agent.await_profile(|profile| profile.count(|stack| stack.has("inner")) >= 30);
     profile.only(|stack| stack.has("inner")).assert_true_stack(CHAIN);
@@ -112,10 +122,10 @@ fn program_on_overlayfs_in_another_mount_namespace_is_named() {
     let script = format!(
         "cd {}; mkdir upper work root
          mount -t overlay -o lowerdir=/opt/workloads,upperdir=upper,workdir=work overlay root
-         root/chain 1500",
+         exec root/chain $1 $2",
         layers.folder()
     );
-    let profile = record(&["--", "unshare", "-m", "sh", "-ec", &script]).profile;
+    let profile = record_chain(&["unshare", "-m", "sh", "-ec", &script, "sh"]);
     profile.only(|stack| stack.process == "chain").assert_true_stack(CHAIN);
 }
 
@@ -135,8 +145,8 @@ fn program_on_an_overlay_that_renumbers_inodes_is_named() {
              {change}",
             layers.folder()
         ));
-        let profile = record(&["--", &layers.path("root/chain"), "1500"]).profile;
-        shell(&format!("umount {}", layers.path("root")));
+        let profile = record_chain(&[&layers.path("root/chain")]);
+        shell(&format!("umount -l {}", layers.path("root")));
         println!(
             "xino={xino}, {change}: {} of {} exact",
             profile.count(|stack| stack.is(CHAIN)),
@@ -210,15 +220,18 @@ fn cpu_that_comes_online_in_a_gap_is_sampled_like_the_others() {
     let _offline = Setting::change("/sys/devices/system/cpu/cpu1/online", "0");
     let _third = Setting::change("/sys/devices/system/cpu/cpu2/online", "1");
     let _fourth = Setting::change("/sys/devices/system/cpu/cpu3/online", "1");
-    // An emulated agent is slow to drain its ring, and would cut stacks short.
-    let room = ["--snapshot-budget", "64MiB", "--ring-size", "16MiB"];
-    let agent = Agent::start(&[&["-F", "199", "--window", "500ms"], &room[..]].concat());
+    // An emulated agent that also samples itself and this test falls behind, and cuts stacks short.
+    let cgroup = Cgroup::new();
+    let options = ["-F", "199", "--window", "500ms", "--cgroup", &cgroup.path];
+    let agent = Agent::start(&[&ROOM[..], &options].concat());
     let files = Scratch::new();
     let assert_sampled = |cpu: u32| {
         let name = format!("on-{cpu}");
         copy("chain", &files.path(&name));
-        let pinned = ["-c", &cpu.to_string(), &files.path(&name), ENDLESS];
-        let _chain = Process::spawn(Command::new("taskset").args(pinned));
+        let pinned = ["-c", &cpu.to_string(), &files.path(&name), "0", ENDLESS];
+        let chain = Process::spawn(Command::new("taskset").args(pinned));
+        chain.await_output("stdout", "ready");
+        cgroup.add(&chain);
         let burns = |stack: &Stack| stack.process == name && stack.has("inner");
         let profile = agent.await_profile(|profile| profile.count(burns) >= 30);
         profile.only(burns).assert_true_stack(CHAIN);
@@ -236,8 +249,11 @@ fn host_without_tracefs_modules_or_counters_gives_cpu_profiles() {
     assert!(!fs::exists("/sys/bus/event_source/devices/cpu").unwrap());
     // The second is what systemd's `ProcSubset=pid` does, which hides /proc/sys and kallsyms too.
     for hide in ["mount --bind /dev/null /proc/modules", "mount -t proc -o subset=pid proc /proc"] {
-        let script =
-            format!("{hide}; exec {} record -o - -- {} 700", binary(), workload("red-program"));
+        let script = format!(
+            "{hide}; exec {} record {RING} -o - -- {} 700",
+            binary(),
+            workload("red-program")
+        );
         let output = run(Command::new("unshare").args(["-m", "sh", "-ec", &script]));
         assert_whole(&Profile::parse(&output.assert_status(0).stdout), &["red"], 100.0);
     }
@@ -282,24 +298,16 @@ fn file_system_that_hangs_costs_only_its_own_programs() {
         let other = start_chain("chain");
 
         let pids = format!("{},{}", victim.pid(), other.pid());
-        let agent = Agent::start(&[
-            "-F",
-            "99",
-            "--window",
-            "500ms",
-            "--snapshot-budget",
-            "64MiB",
-            "-p",
-            &pids,
-        ]);
+        let options = ["-F", "99", "--window", "500ms", "-p", &pids];
+        let agent = Agent::start(&[&ROOM[..], &options].concat());
         let profile = agent.await_profile(|profile| {
             ["victim", "chain"]
                 .iter()
                 .all(|name| profile.count(|stack| stack.process == *name) >= 50)
         });
         profile.only(|stack| stack.process == "chain").assert_true_stack(CHAIN);
-        let said = agent.stop().stderr;
-        assert!(said.contains("does not answer"), "{said}");
+        agent.process.await_output("stderr", "does not answer");
+        agent.stop();
         drop((daemon, victim));
         if is_layer {
             shell(&format!("umount -l {}", other_layer.path("root")));
@@ -336,7 +344,7 @@ fn small_limit_on_locked_memory_is_raised_or_named() {
 }
 
 fn record_red(mut pilotlight: Command) -> Finished {
-    run(pilotlight.args(["record", "-o", "-", "--", &workload("red-program"), "400"]))
+    run(pilotlight.args(["record", RING, "-o", "-", "--", &workload("red-program"), "400"]))
 }
 
 #[track_caller]

@@ -35,12 +35,15 @@ fn code_without_cfi_unwinds_by_frame_pointers() {
 
 #[test]
 fn stack_of_600_frames_unwinds_to_start() {
-    record(&["--", &workload("deep"), "600", "1500"]).profile.assert_true_stack(&deep_stack(600));
+    // The ring holds a copy of every stack.
+    let recorded = record(&["--ring-size=64MiB", "--", &workload("deep"), "600", "1500"]);
+    recorded.profile.assert_true_stack(&deep_stack(600));
 }
 
 #[test]
 fn stack_beyond_1024_frames_keeps_its_leaf_end_and_is_marked() {
-    let recorded = record(&["--", &workload("deep"), "1100", "1000"]);
+    // The ring holds a copy of every stack.
+    let recorded = record(&["--ring-size=128MiB", "--", &workload("deep"), "1100", "1000"]);
     let at_bottom = recorded.profile.only(|stack| stack.has("bottom"));
     let leaf_end = [vec!["descend"; 1023], vec!["bottom"]].concat();
     at_bottom.assert_share(99.9, |stack| stack.truncated && stack.user == leaf_end);

@@ -46,10 +46,12 @@ fn command_includes_its_threads_and_children_and_no_bystander() {
 
 #[test]
 fn command_is_sampled_from_its_exec() {
-    let profile = record(&["--", &workload("chain"), "50"]).profile;
-    assert!(profile.count(|stack| stack.is(CHAIN)) >= 35, "50 ms gave too few samples:\n{profile}");
+    // A program's first instruction always faults.
+    let options = ["-e", "page-faults", "-c", "1", "--", &workload("chain-static"), "0"];
+    let profile = record(&options).profile;
+    assert!(profile.count(|stack| !stack.truncated && stack.user == ["_start"]) > 0, "{profile}");
     assert_eq!(
-        profile.count(|stack| stack.process != "chain" && !stack.user.is_empty()),
+        profile.count(|stack| stack.process != "chain-static" && !stack.user.is_empty()),
         0,
         "{profile}"
     );

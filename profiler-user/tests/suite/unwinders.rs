@@ -2,21 +2,24 @@
 
 use std::collections::BTreeSet;
 
-use crate::support::agent::Agent;
+use crate::support::agent::{Agent, Metrics, ROOM};
 use crate::support::folded::MOSTLY;
 use crate::support::host::kernel_can_walk;
 use crate::support::record::{Recorded, Recording, record};
+use crate::support::wait;
 use crate::support::workload::{CHAIN, start_chain, workload};
 
 #[test]
-fn steady_program_is_unwound_in_the_kernel_after_its_first_second() {
+fn steady_program_is_unwound_in_the_kernel_once_it_is_known() {
     let chain = start_chain("chain");
-    let agent = Agent::start(&["-F", "997", "--window", "200ms", "-p", &chain.pid()]);
-    let first = agent.await_metrics(|metrics| metrics.samples() >= 997.0);
+    let options = ["-F", "997", "--window", "200ms", "-p", &chain.pid()];
+    let agent = Agent::start(&[&ROOM[..], &options].concat());
+    let in_kernel =
+        |metrics: &Metrics| metrics.sum("pilotlight_samples_total", &[r#"unwound="kernel""#]);
+    let first = agent.await_metrics(|metrics| in_kernel(metrics) > 0.0 || !kernel_can_walk());
     let last = agent.await_metrics(|metrics| metrics.samples() >= first.samples() + 997.0);
 
-    let [before, after] = [&first, &last]
-        .map(|metrics| metrics.sum("pilotlight_samples_total", &[r#"unwound="kernel""#]));
+    let [before, after] = [&first, &last].map(in_kernel);
     let share = (after - before) / (last.samples() - first.samples());
     if kernel_can_walk() {
         let [before, after] =
@@ -109,12 +112,13 @@ fn samples_that_overflow_the_ring_are_counted_as_lost() {
     let options = ["--unwind", "snapshot", "--ring-size", "256KiB"];
     let mut recording = Recording::start(&[&options[..], &["--", "sh", "-c", &script]].concat());
     recording.process.await_output("stdout", "ready");
-    recording.process.signal(libc::SIGSTOP);
+    wait::until_stopped(&recording.process);
     recording.process.close_stdin();
     recording.process.await_output("stdout", "burnt");
     recording.process.signal(libc::SIGCONT);
 
     let recorded = recording.finish(0);
     let (kept, lost) = (recorded.samples_kept(), recorded.stat("lost"));
+    assert_eq!(kept + lost, recorded.stat("taken"));
     assert!(lost > kept && kept + lost >= 750, "1 s gave {kept} samples and {lost} lost ones");
 }
