@@ -196,8 +196,8 @@ fn awkward_window(start: i64) -> Profile {
     let odd = [("service_name", "odd\n\u{fffd}"), ("9 lives", &*long), ("__name__", "mine")];
     let extra = extra.iter().map(|name| (&**name, "v"));
     let labels = window.intern_labels(pod.into_iter().chain(odd).chain(extra));
-    let (name, unit, measure) = ("off-cpu".into(), Unit::Nanoseconds, Measure::Microseconds);
-    let event = window.intern_event(&Event { name, unit, measure, period: 0 });
+    let event =
+        window.intern_event(&Event::flow("off-cpu", Unit::Nanoseconds, Measure::Microseconds, 0));
     let frame = window.named_frame("\u{1b}[2J\0", FrameKind::Native);
     let stack = window.intern_stack(&[frame]);
     window.add(SampleKey { event, labels, stack }, Value { samples: 1, weight: 5000 });

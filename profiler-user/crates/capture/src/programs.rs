@@ -62,9 +62,7 @@ impl Programs {
         let log_level = if is_logging { aya_log::Level::Debug as u8 } else { 0 };
         let globals: Vec<_> = settings
             .programs()
-            .map(|(event, Program { settings: (name, bytes), .. })| {
-                (name, bytes(event, settings.tuning))
-            })
+            .map(|(event, program)| (program.global, (program.settings)(event, settings.tuning)))
             .collect();
         let mut loader = loader_without_btf();
         for (name, bytes) in &globals {

@@ -63,8 +63,9 @@ pub struct Program {
     pub scratch_area: u32,
     /// They take no room in a run without it.
     pub maps: &'static [&'static str],
-    /// Its global variable, and the bytes for that when it is the event with this index.
-    pub settings: (&'static str, fn(u8, Tuning) -> Vec<u8>),
+    pub global: &'static str,
+    /// The bytes of `global`, for the event with this index.
+    pub settings: fn(u8, Tuning) -> Vec<u8>,
     /// One of `maps`: a bit for each thread whose end of the event BPF reports.
     pub marks: &'static str,
     /// Samples of what began in these processes before we did.

@@ -347,10 +347,10 @@ impl Unwinding {
         {
             let process = self.processes.known_or_read(subject.pid, subject.tid);
             // Until now, the kernel may have been taught to follow frame pointers through its code.
-            if runtimes.sampled(subject.pid, process) {
-                if let Some(tables) = &mut self.tables {
-                    tables.forget_process(run);
-                }
+            if runtimes.sampled(subject.pid, process)
+                && let Some(tables) = &mut self.tables
+            {
+                tables.forget_process(run);
             }
             walk.loan = runtimes.lend(subject);
         }

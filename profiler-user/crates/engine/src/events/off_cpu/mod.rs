@@ -19,7 +19,8 @@ const PROGRAM: Program = Program {
     tracepoint: "sched_switch",
     scratch_area: area::SCHEDULER,
     maps: &["THREADS", "WAITING"],
-    settings: ("OFF_CPU", settings),
+    global: "OFF_CPU",
+    settings,
     marks: "WAITING",
     under_way: sleepers::samples,
 };
