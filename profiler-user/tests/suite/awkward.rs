@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use regex::Regex;
 
 use crate::support::folded::Stack;
-use crate::support::record::{Recorded, record};
+use crate::support::record::Recorded;
+use crate::support::runtime::record_promptly;
 use crate::support::scratch::Scratch;
 use crate::support::workload::build_in;
 
@@ -56,7 +57,8 @@ fn assert_sound(build: &str, cases: &[Case]) -> String {
     let script = format!("cd {}; {}", files.folder(), commands.collect::<Vec<_>>().join("; "));
     let (mut faults, mut all) = (Vec::new(), String::new());
     for unwind in ["auto", "snapshot"] {
-        let folded = record(&["--threads", "--unwind", unwind, "--", "sh", "-ec", &script]).folded;
+        let folded =
+            record_promptly(&["--threads", "--unwind", unwind], &["sh", "-ec", &script]).folded;
         for (name, _, pattern) in cases {
             let stacks = stacks_of(&folded, name);
             if !is_sound(&stacks, pattern) {
@@ -96,7 +98,8 @@ fn odd_frames_unwind_to_start() {
         ("realigned", "app realigned", "GLIBC;main;realigned;middle;leaf"),
         ("doomed", "app doomed", "GLIBC;main;doomed;last_words;leaf"),
     ];
-    assert_sound("$CC $SOURCES/awkward.c -o app", &cases);
+    // Binding at the start keeps the loader's resolver out of the stacks.
+    assert_sound("$CC -Wl,-z,now $SOURCES/awkward.c -o app", &cases);
 }
 
 #[test]
@@ -176,7 +179,7 @@ fn generated_code_keeps_its_caller_while_it_has_no_frame() {
     );
     for unwind in ["auto", "snapshot"] {
         let Recorded { profile, output, .. } =
-            record(&["--unwind", unwind, "--", "sh", "-ec", &script]);
+            record_promptly(&["--unwind", unwind], &["sh", "-ec", &script]);
         std::fs::remove_file(format!("/tmp/perf-{}.map", output.stdout.lines().next().unwrap()))
             .unwrap();
         let in_second = profile.only(|stack| stack.has("second_[j]"));

@@ -10,8 +10,8 @@ use crate::formats::go_pprof;
 
 use crate::support::folded::{MOSTLY, Profile, Stack};
 use crate::support::process::Process;
-use crate::support::record::{Recorded, Recording, record};
-use crate::support::runtime::assert_reaches_everything;
+use crate::support::record::Recorded;
+use crate::support::runtime::{assert_reaches_everything, attach, interrupt, record_promptly};
 use crate::support::scratch::Scratch;
 use crate::support::workload::{CHAIN, build_in, source, workload};
 
@@ -62,21 +62,21 @@ impl Jdk {
         java.args(options).args(["-cp", &self.classes, &format!("example.{class}")]);
         let java = Process::spawn(java.arg(format!("{}/bridge.so", self.classes)));
         java.await_output("stdout", "ready");
+        // The work changes here, so some of it is compiled again.
+        java.await_cpu_time(Duration::from_millis(100));
         java
     }
 
     fn record(&self, class: &str, options: &str, arguments: &[&str]) -> Recorded {
         let java = self.start(class, options);
-        record_while(&java, arguments, |_| java.await_cpu_time(Duration::from_millis(700)))
+        record_while(&java, arguments, |_| java.await_cpu_time(Duration::from_millis(600)))
     }
 }
 
 fn record_while(java: &Process, arguments: &[&str], work: impl FnOnce(&Process)) -> Recorded {
-    let recording = Recording::start(&[&["-p", &java.pid()], arguments].concat());
-    recording.await_sampling();
+    let recording = attach(java, arguments);
     work(&recording.process);
-    recording.process.signal(libc::SIGINT);
-    recording.finish(0)
+    interrupt(recording)
 }
 
 /// Lets the profiler run and stops it in turn, so that it reads the JVM long after its samples.
@@ -89,7 +89,7 @@ fn record_with_lag(java: &Process) -> Profile {
             profiler.signal(libc::SIGCONT);
         }
     };
-    record_while(java, &["-F", "199"], stall).profile
+    record_while(java, &[], stall).profile
 }
 
 /// The frames above the launcher's call of `main`, with no package, if the stack is whole.
@@ -209,8 +209,9 @@ fn each_stub_has_its_own_name_and_its_callers() {
     for jdk in &*JDKS {
         // The interpreter calls some stubs too, and builds no frame for that.
         let java = jdk.start("Intrinsics", "dontinline,example.*::* exclude,*::power");
-        let profile =
-            record_while(&java, &[], |_| java.await_cpu_time(Duration::from_secs(1))).profile;
+        // The least of the stubs has a twentieth of the time.
+        let work = |_: &Process| java.await_cpu_time(Duration::from_secs(1));
+        let profile = record_while(&java, &["-F", "3989"], work).profile;
         let working = profile.only(|stack| stack.truncated || stack.has("example.Intrinsics.main"));
         let is_exact = |stack: &Stack| {
             above_launcher(stack).is_some_and(|frames| {
@@ -337,7 +338,7 @@ fn an_unknown_jvm_gives_native_frames_and_one_notice() {
         files.write("jvm.c", format!(r#"void *gHotSpotVMStructs; const char line[] = "{line}";"#));
         build_in(files.folder(), "$CC -shared -fPIC jvm.c -o libjvm.so");
         let preload = format!("LD_PRELOAD={}", files.path("libjvm.so"));
-        let recorded = record(&["--", "env", &preload, &workload("chain"), "0", "200"]);
+        let recorded = record_promptly(&[], &["env", &preload, &workload("chain"), "0", "200"]);
         recorded.profile.assert_share(MOSTLY, |stack| stack.is(CHAIN));
         let said = &recorded.output.stderr;
         let notices: Vec<_> =
@@ -420,10 +421,8 @@ mod peers {
                  +jdk.ExecutionSample#enabled=true,+jdk.ExecutionSample#period=2ms"
             );
             let javac = format!("{home}/bin/javac");
-            let command = ["-F", "499", "--", &javac, &start]
-                .into_iter()
-                .chain(sources.iter().map(|path| &**path));
-            let profile = record(&Vec::from_iter(command)).profile;
+            let command = [&*javac, &start].into_iter().chain(sources.iter().map(|path| &**path));
+            let profile = record_promptly(&["-F", "499"], &Vec::from_iter(command)).profile;
             let in_java = profile.only(|stack| {
                 stack.user.iter().any(|frame| {
                     frame.ends_with("_[j]") || frame.starts_with("com.sun.") || frame == "[unknown]"

@@ -1,20 +1,29 @@
 //! Lost records, a full ring and full tables: stacks stay true or are marked, all recovers by
 //! itself, and every sample is accounted for.
 
+use std::fs;
+
 use crate::support::colour::{assert_never_wrong, assert_whole, record_steps};
 use crate::support::folded::MOSTLY;
 use crate::support::host::kernel_can_walk;
-use crate::support::record::{Recorded, Recording, record};
+use crate::support::record::{Recorded, Recording};
+use crate::support::runtime::{PROFILER_NICE, record_promptly, set_nice};
+use crate::support::wait;
 use crate::support::workload::workload;
 
-/// Holds pilotlight still while its workload goes from `pause stop` to `pause go`.
+/// Holds pilotlight still while its workload goes from `pause stop` to `pause go`. After that,
+/// no other test holds up its recovery.
 fn stall(recording: Recording) -> Recorded {
     let process = &recording.process;
-    for (pause, signal) in [("at stop", libc::SIGSTOP), ("at go", libc::SIGCONT)] {
-        process.await_output("stdout", pause);
-        process.signal(signal);
-        process.send_newline();
+    process.await_output("stdout", "at stop");
+    wait::until_stopped(process);
+    for thread in fs::read_dir(format!("/proc/{}/task", process.pid())).unwrap().flatten() {
+        set_nice(thread.file_name().to_str().unwrap().parse().unwrap(), PROFILER_NICE);
     }
+    process.send_newline();
+    process.await_output("stdout", "at go");
+    process.signal(libc::SIGCONT);
+    process.send_newline();
     recording.finish(0)
 }
 
@@ -86,7 +95,7 @@ fn tables_that_another_process_keeps_full_cost_no_stack() {
     let [wide, steps, red, blue] = ["wide", "steps", "red.so", "blue.so"].map(workload);
     let turns = format!("open {red} burn 100 close open {blue} burn 100 close again 3");
     let script = format!("{wide} 700 & {steps} {turns}; wait");
-    let recorded = record(&["--table-size", "16KiB", "--", "sh", "-ec", &script]);
+    let recorded = record_promptly(&["--table-size", "16KiB"], &["sh", "-ec", &script]);
     assert_eq!(recorded.stat("pieces_evicted") > 0, kernel_can_walk());
     assert_accounted_for(&recorded);
     assert_whole(&recorded.profile, &["red", "blue"], 90.0);

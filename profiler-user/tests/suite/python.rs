@@ -6,8 +6,10 @@ use regex::Regex;
 
 use crate::support::folded::{Profile, Stack};
 use crate::support::process::{Process, run};
-use crate::support::record::{Recording, record};
-use crate::support::runtime::{assert_reaches_everything, diagnosis};
+use crate::support::record::Recorded;
+use crate::support::runtime::{
+    assert_reaches_everything, attach, diagnosis, interrupt, record_promptly,
+};
 use crate::support::scratch::Scratch;
 use crate::support::workload::{build_in, source};
 
@@ -21,6 +23,18 @@ fn pythons() -> Vec<(String, u8)> {
         (path.to_owned(), said.assert_status(0).stdout.trim().parse().unwrap())
     };
     listed.split(':').map(with_version).collect()
+}
+
+/// The script starts on `shapes` once it has been read, and stays until its frames have their names.
+fn record_shapes(python: &str, shapes: &[&str], options: &[&str]) -> Recorded {
+    const WAIT: [&str; 2] = ["waiting", "0"];
+    let script =
+        Process::spawn(Command::new(python).arg(CHAINS).args([&WAIT, shapes, &WAIT].concat()));
+    script.await_output("stdout", "ready");
+    let recording = attach(&script, &[&["--threads"], options].concat());
+    script.send_newline();
+    script.await_output("stdout", "ready\nready");
+    interrupt(recording)
 }
 
 fn is_python(frame: &str) -> bool {
@@ -59,9 +73,7 @@ fn known_chains_are_exact_and_in_order_across_c() {
     ];
     for (python, minor) in pythons() {
         let shapes = cases.iter().flat_map(|(shape, _)| [shape, "250"]).chain(["squeeze", "250"]);
-        let command: Vec<_> =
-            ["--threads", "--", &python, CHAINS].into_iter().chain(shapes).collect();
-        let profile = record(&command).profile;
+        let profile = record_shapes(&python, &Vec::from_iter(shapes), &[]).profile;
         for (shape, chain) in cases {
             let expected = as_named_by(minor, chain);
             of_thread(&profile, shape).assert_share(98.0, |stack| {
@@ -80,7 +92,7 @@ fn known_chains_are_exact_and_in_order_across_c() {
 #[test]
 fn threads_have_their_own_frames_with_or_without_the_gil() {
     for (python, minor) in pythons() {
-        let profile = record(&["--threads", "--", &python, CHAINS, "threads", "400"]).profile;
+        let profile = record_shapes(&python, &["threads", "400"], &[]).profile;
         for (name, chain) in
             [("squeeze", "squeeze"), ("plain", "plain;Shop.sell;Shop.sell.<locals>.nested;burn")]
         {
@@ -103,7 +115,7 @@ fn assert_exact(profile: &Profile, is_exact: impl Fn(&Stack) -> bool) {
 #[test]
 fn oldest_of_1100_threads_have_their_frames() {
     for (python, minor) in pythons() {
-        let profile = record(&["--threads", "--", &python, CHAINS, "crowded", "200"]).profile;
+        let profile = record_shapes(&python, &["crowded", "200"], &[]).profile;
         for (name, chain) in
             [("crowded", "crowded.<locals>.<lambda>;burn"), ("eldest", "<module>;crowded;burn")]
         {
@@ -116,7 +128,7 @@ fn oldest_of_1100_threads_have_their_frames() {
 #[test]
 fn child_that_starts_a_program_at_once_has_its_python_frames() {
     for (python, _) in pythons() {
-        let profile = record(&["--threads", "--", &python, CHAINS, "spawning", "400"]).profile;
+        let profile = record_shapes(&python, &["spawning", "400"], &[]).profile;
         // In the middle of `exec`, a process has no user stack.
         let in_python = of_thread(&profile, "spawning").only(|stack| stack.user.len() > 1);
         assert_exact(&in_python, |stack| {
@@ -129,14 +141,13 @@ fn child_that_starts_a_program_at_once_has_its_python_frames() {
 fn greenlet_is_whole_to_its_own_entry_and_walked_in_the_kernel() {
     let listed = std::env::var("SUITE_GEVENT_PYTHONS").unwrap_or("/usr/bin/python3".into());
     for python in listed.split(':') {
-        let script = Process::spawn(
-            Command::new(python).args([CHAINS, "green", "40", "waiting", "0", "green", "1000"]),
-        );
+        let shapes = ["green", "40", "waiting", "0", "green", "1000", "waiting", "0"];
+        let script = Process::spawn(Command::new(python).arg(CHAINS).args(shapes));
         script.await_output("stdout", "ready");
-        let recording = Recording::start(&["--threads", "-p", &script.pid()]);
-        recording.await_sampling();
+        let recording = attach(&script, &["--threads"]);
         script.send_newline();
-        let recorded = recording.finish(0);
+        script.await_output("stdout", "ready\nready");
+        let recorded = interrupt(recording);
         assert_exact(&of_thread(&recorded.profile, "green"), |stack| {
             !stack.truncated
                 && stack.user[1].contains("greenlet")
@@ -156,7 +167,7 @@ fn lines_and_files_reach_pprof_and_single_samples() {
     for (python, _) in pythons() {
         let files = Scratch::new();
         let [pprof, samples] = ["a.pb.gz", "a.jsonl"].map(|name| files.path(name));
-        record(&["-o", &pprof, "-o", &samples, "--", &python, CHAINS, "plain", "300"]);
+        record_shapes(&python, &["plain", "300"], &["-o", &pprof, "-o", &samples]);
         let top = crate::formats::go_pprof(&pprof, &["-top", "-lines", "-cum", r"-show=sell|burn"]);
         for comment in ["# the call", "# the hot line"] {
             let row =
@@ -183,9 +194,7 @@ fn code_that_takes_the_place_of_freed_code_never_lends_or_borrows_a_name() {
     ];
     for (python, minor) in pythons() {
         let shapes = cases.iter().flat_map(|(shape, _)| [shape, "400"]);
-        let command: Vec<_> =
-            ["--threads", "--", &python, CHAINS].into_iter().chain(shapes).collect();
-        let profile = record(&command).profile;
+        let profile = record_shapes(&python, &Vec::from_iter(shapes), &[]).profile;
         for (shape, frame) in cases.into_iter().take(if minor < 11 { 4 } else { 5 }) {
             let frame = if minor < 11 { frame.trim_start_matches("TURN.") } else { frame };
             let caller = format!("{shape} (chains.py)");
@@ -212,7 +221,7 @@ fn doctor_names_each_version_and_finds_its_counter_of_changes() {
 #[test]
 fn stack_of_more_frames_than_are_read_keeps_its_leaf_end() {
     for (python, _) in pythons().into_iter().filter(|(_, minor)| *minor >= 11) {
-        let profile = record(&["--threads", "--", &python, CHAINS, "deep", "200"]).profile;
+        let profile = record_shapes(&python, &["deep", "200"], &[]).profile;
         let expected = format!("[unknown];{}burn", "deep;".repeat(254));
         of_thread(&profile, "deep").assert_share(98.0, |stack| outline(stack, &[]) == expected);
     }
@@ -222,7 +231,7 @@ fn stack_of_more_frames_than_are_read_keeps_its_leaf_end() {
 fn script_of_200_ms_is_named_in_a_container_too() {
     const SCRIPT: &str = "import time\nwhile time.process_time() < 0.2: sum(range(1000))";
     for (python, _) in pythons() {
-        let profile = record(&["--", "unshare", "-mpf", &python, "-c", SCRIPT]).profile;
+        let profile = record_promptly(&[], &["unshare", "-mpf", &python, "-c", SCRIPT]).profile;
         let own = profile.only(|stack| stack.process.starts_with("python"));
         own.assert_share(80.0, |stack| {
             stack.user.iter().any(|frame| is_python(frame) && frame != "[unknown]")
@@ -235,8 +244,7 @@ fn libpython_in_a_program_of_another_name_is_read() {
     let files = Scratch::new();
     files.write("main.c", "int Py_BytesMain(int, char **); int main(int count, char **words) { return Py_BytesMain(count, words); }");
     build_in(files.folder(), "$CC main.c -o host /usr/lib/*/libpython3.*.so.1.0");
-    let profile =
-        record(&["--threads", "--", &files.path("host"), CHAINS, "forked", "250"]).profile;
+    let profile = record_shapes(&files.path("host"), &["forked", "250"], &[]).profile;
     of_thread(&profile, "forked")
         .assert_share(98.0, |stack| outline(stack, &[]) == "<module>;forked;burn");
 }
@@ -258,7 +266,7 @@ fn unknown_version_gives_native_frames_and_one_notice() {
     files.write("more.c", "const unsigned long Py_Version = 0x036300f0; char _PyRuntime[4096]; void _PyEval_EvalFrameDefault(void) {}");
     build_in(files.folder(), "$CC -rdynamic $SOURCES/chain.c more.c -o python3.99");
     let recorded =
-        record(&["--", "sh", "-c", &format!("{0} 200; {0} 200", files.path("python3.99"))]);
+        record_promptly(&[], &["sh", "-c", &format!("{0} 200; {0} 200", files.path("python3.99"))]);
     assert_eq!(
         recorded.output.stderr.matches("it is CPython 3.99").count(),
         1,
@@ -304,7 +312,7 @@ def test_it(n):
         let (tests, theirs) = (files.write("test_it.py", TESTS), files.path("theirs"));
         let pytest =
             [&format!("{tools}/python"), "-m", "pytest", "-q", "-p", "no:cacheprovider", &tests];
-        let profile = record(&[&["--"], &pytest[..]].concat()).profile;
+        let profile = record_promptly(&[], &pytest).profile;
         let ours = shares(profile.stacks.iter().filter_map(|stack| {
             Some((stack.user.iter().rfind(|frame| is_python(frame))?.clone(), stack.count))
         }));

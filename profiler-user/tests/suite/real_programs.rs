@@ -1,11 +1,11 @@
 //! Debian's own programs, stripped as shipped, unwind to libc's entry point.
 
-use crate::support::record::record;
+use crate::support::runtime::record_promptly;
 use crate::support::scratch::Scratch;
 
 #[track_caller]
 fn assert_unwinds(command: &[&str]) {
-    let profile = record(&[&["--"], command].concat()).profile;
+    let profile = record_promptly(&[], command).profile;
     profile.assert_share(90.0, |stack| !stack.is_outside_program());
     profile
         .only(|stack| !stack.is_outside_program())

@@ -4,7 +4,8 @@ use std::process::Command;
 
 use crate::support::folded::{Profile, Stack};
 use crate::support::process::Process;
-use crate::support::record::{HERTZ, Recorded, Recording, record};
+use crate::support::record::{HERTZ, Recorded};
+use crate::support::runtime::{attach, interrupt, record_promptly};
 use crate::support::scratch::Scratch;
 use crate::support::workload::build_in;
 
@@ -26,16 +27,14 @@ fn record_beside_impostor(arguments: [&str; 2]) -> (Recorded, Profile) {
     impostor.await_output("stdout", "ready");
     service.await_output("stdout", "ready");
 
-    let recording = Recording::start(&["--threads", "-p", &service.pid(), "-p", &impostor.pid()]);
-    recording.await_sampling();
+    let recording = attach(&service, &["--threads", "-p", &impostor.pid()]);
     service.send_newline();
     service.await_output("stdout", "ready\nready");
     impostor.send_newline();
     impostor.await_output("stdout", "forked");
     service.send_newline();
     service.await_output("stdout", "ready\nready\nready");
-    recording.process.signal(libc::SIGINT);
-    let recorded = recording.finish(0);
+    let recorded = interrupt(recording);
     let of_service = recorded.profile.only(|stack| stack.has("generator"));
     assert!(of_service.total() as f64 > 0.8 * HERTZ * SERVICE_MS / 1000.0, "{of_service}");
     (recorded, of_service)
@@ -59,7 +58,7 @@ fn processes_that_stall_reads_of_their_memory_cost_a_service_nothing() {
 fn fiber_is_whole_to_its_own_entry_and_walked_in_the_kernel() {
     let files = Scratch::new();
     build_in(files.folder(), "$CC $SOURCES/fibers.c -o fibers");
-    let recorded = record(&["--", &files.path("fibers"), "1000"]);
+    let recorded = record_promptly(&[], &[&files.path("fibers"), "1000"]);
     recorded.profile.only(|stack| stack.has("work")).assert_share(99.0, |stack| {
         let is_entry = |name: &str| name == "__start_context" || name.starts_with("libc.so.6+0x");
         !stack.truncated && is_entry(&stack.user[0]) && stack.user[1..] == ["fiber", "work"]

@@ -22,11 +22,6 @@ def burn(shape, ms):
     prctl(PR_SET_NAME, b"done")
 
 
-def linger():
-    """Names are read from the live process, which on a busy machine takes a moment."""
-    time.sleep(0.3)
-
-
 class Shop:
     def sell(self, ms):
         def nested():
@@ -132,7 +127,6 @@ def green(ms):
 def forked(ms):
     if os.fork() == 0:
         burn(b"forked", ms)
-        linger()
         os._exit(0)
     os.wait()
 
@@ -183,7 +177,5 @@ def waiting(_):
     sys.stdin.readline()
 
 
-linger()
 for shape, ms in zip(sys.argv[1::2], sys.argv[2::2]):
     globals().get(shape, größe_計算)(int(ms))
-linger()

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::support::folded::{MOSTLY, Profile, Stack};
 use crate::support::process::Process;
-use crate::support::record::{Recording, record};
+use crate::support::runtime::{attach, interrupt, record_promptly};
 use crate::support::scratch::Scratch;
 use crate::support::workload::{ENDLESS, build_in};
 
@@ -30,7 +30,9 @@ fn code_copied_during_a_recording_keeps_its_stacks() {
     let files = Scratch::new();
     for program in programs(&files) {
         for way in WAYS {
-            let profile = record(&["--", &program, way, "100", "400"]).profile;
+            let profile = record_promptly(&[], &[&program, way, "100", "400"]).profile;
+            let profile =
+                profile.only(|stack| stack.process != "nice" && !stack.is_outside_program());
             assert_exact(&profile, &format!("{program} {way}"));
         }
     }
@@ -43,11 +45,9 @@ fn code_copied_before_a_recording_keeps_its_stacks() {
         for way in WAYS {
             let process = Process::spawn(Command::new(&program).args([way, "0", ENDLESS]));
             process.await_output("stdout", "ready");
-            let recording = Recording::start(&["-p", &process.pid()]);
-            recording.await_sampling();
+            let recording = attach(&process, &[]);
             process.await_cpu_time(Duration::from_millis(400));
-            recording.process.signal(libc::SIGINT);
-            assert_exact(&recording.finish(0).profile, &format!("{program} {way}"));
+            assert_exact(&interrupt(recording).profile, &format!("{program} {way}"));
         }
     }
 }
@@ -56,6 +56,6 @@ fn code_copied_before_a_recording_keeps_its_stacks() {
 fn other_code_in_the_place_of_a_file_s_does_not_get_its_names() {
     let files = Scratch::new();
     let [program, _] = programs(&files);
-    let profile = record(&["--", &program, "foreign", "0", "300"]).profile;
+    let profile = record_promptly(&[], &[&program, "foreign", "0", "300"]).profile;
     profile.assert_share(MOSTLY, |stack| stack.truncated && stack.user == ["[anonymous code]"]);
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use regex::Regex;
 
 use crate::support::folded::{Profile, Stack};
-use crate::support::record::record;
+use crate::support::runtime::record_promptly;
 use crate::support::scratch::Scratch;
 use crate::support::workload::build_in;
 
@@ -81,7 +81,7 @@ fn record_shapes(files: &Scratch, shapes: &[Shape], options: &[&str]) -> Profile
             script += &format!("; SHAPE={shape} ./{shape}");
         }
     }
-    record(&[options, &["-F", "1999", "--", "sh", "-ec", &script]].concat()).profile
+    record_promptly(&[options, &["-F", "1999"]].concat(), &["sh", "-ec", &script]).profile
 }
 
 /// Whether it is the whole stack of a thread's creation, or of one of the runtime's own goroutines.
