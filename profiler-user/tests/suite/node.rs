@@ -7,8 +7,7 @@ use serde_json::Value;
 
 use crate::support::folded::{Profile, Stack};
 use crate::support::process::{Process, run};
-use crate::support::record::{Recording, record};
-use crate::support::runtime::assert_reaches_everything;
+use crate::support::runtime::{assert_reaches_everything, attach, interrupt, record_promptly};
 use crate::support::scratch::Scratch;
 use crate::support::workload::{build_in, source};
 
@@ -34,29 +33,17 @@ fn profile(node: &str, flags: &str, script: &str, mode: &str) -> Run {
     command.arg("--single-threaded").args(flags.split_whitespace());
     let process = Process::spawn(command.arg(files.write(script, source(script))).arg(mode));
     process.await_output("stdout", "ready");
-    let path = files.path("samples.jsonl");
-    let recording =
-        with_priority(|| Recording::start(&["-F", "499", "-o", &path, "-p", &process.pid()]));
-    recording.await_sampling();
-    process.await_cpu_time(Duration::from_millis(750));
-    recording.process.signal(libc::SIGINT);
-    let all = recording.finish(0).profile;
+    // The endless loop that begins here is compiled anew.
+    process.await_cpu_time(Duration::from_millis(100));
+    let recording = attach(&process, &["-o", &files.path("samples.jsonl")]);
+    process.await_cpu_time(Duration::from_millis(650));
+    let all = interrupt(recording).profile;
     let samples = files.read("samples.jsonl");
     let stacks = samples.lines().map(|line| stack_of(&serde_json::from_str(line).unwrap()));
     // Node 26 collects on other threads all the same.
     let stacks = stacks.filter(|stack| !has_part(stack, "PlatformWorkerThread"));
     let settled = stacks.skip_while(|stack| !has_part(stack, script) || !is_whole(stack));
     Run { all, settled: Profile { stacks: settled.collect() } }
-}
-
-/// A profiler that other tests starve would come too late for what the collector moves.
-fn with_priority<T>(start: impl FnOnce() -> T) -> T {
-    // SAFETY: the call takes no pointers. It changes only this thread, and what that starts.
-    let set = |nice| unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, nice) };
-    set(-10);
-    let started = start();
-    set(0);
-    started
 }
 
 fn stack_of(sample: &Value) -> Stack {
@@ -82,6 +69,18 @@ fn is_whole(stack: &Stack) -> bool {
 
 fn has_chain(stack: &Stack) -> bool {
     is_whole(stack) && chain(stack).iter().map(|(name, _)| *name).eq(CHAIN)
+}
+
+/// Whether it names a function that was not there, or lacks a caller and does not say so.
+fn is_wrong(stack: &Stack) -> bool {
+    let frames = stack.user.iter().skip_while(|frame| !frame.contains(" (tiers.js):"));
+    let mut named = frames.filter(|frame| frame.contains(".js):") || frame.contains(" (node:"));
+    let mut truth = ["<anonymous>"].iter().chain(&CHAIN).map(|name| format!("{name} (tiers.js):"));
+    if is_whole(stack) {
+        !named.all(|frame| truth.next().is_some_and(|name| frame.starts_with(&name)))
+    } else {
+        !named.all(|frame| truth.any(|name| frame.starts_with(&name)))
+    }
 }
 
 fn has_part(stack: &Stack, part: &str) -> bool {
@@ -158,16 +157,21 @@ fn function_without_a_frame_yet_keeps_its_caller() {
 fn names_hold_while_the_collector_moves_functions_and_code() {
     // Maglev records no position for the slow path of an allocation.
     let flags = "--no-maglev --stress-compaction --gc-global --min-semi-space-size=64";
+    // V8 gets round to compiling the callers at some moment, and `inner` is not running then.
+    let running = |profile: &Profile| profile.only(|stack| !has_part(stack, "CompileOptimized"));
     for node in nodes() {
         let Run { settled, .. } = profile(&node, "--no-maglev", "tiers.js", "garbage");
-        assert_exact(&format!("{node}, garbage"), &settled, has_chain);
+        assert_exact(&format!("{node}, garbage"), &running(&settled), has_chain);
+        settled.assert_share(100.0, |stack| !is_wrong(stack));
         settled.assert_share(5.0, |stack| has_part(stack, "CollectGarbage"));
 
         let Run { settled, .. } = profile(&node, flags, "tiers.js", "garbage");
         // Code that moves before it is read gives a frame marked unknown, and never a wrong one.
         println!("{node}, compaction: {} of {} samples", settled.count(has_chain), settled.total());
         settled.assert_share(70.0, has_chain);
-        settled.only(is_whole).assert_share(95.0, has_chain);
+        settled.assert_share(100.0, |stack| !is_wrong(stack));
+        // The rest is the callers' own time, or `[anonymous code]` under the C library.
+        running(&settled).only(is_whole).assert_share(95.0, has_chain);
         settled.assert_share(5.0, |stack| has_part(stack, "MarkCompact"));
     }
 }
@@ -227,7 +231,7 @@ fn unknown_version_gives_native_frames_and_one_notice() {
     let files = Scratch::new();
     files.write("node.c", program);
     build_in(files.folder(), "$CC -rdynamic node.c -o node");
-    let recorded = record(&["--", &files.path("node")]);
+    let recorded = record_promptly(&[], &[&files.path("node")]);
     let notices = recorded.output.stderr.matches("V8 99.1 is not supported").count();
     assert_eq!(notices, 1, "{}", recorded.output.stderr);
     recorded.profile.assert_share(75.0, |stack| stack.has("main"));
@@ -329,14 +333,15 @@ mod peers {
         for node in nodes() {
             let files = Scratch::new();
             let folder = format!("--cpu-prof-dir={}", files.folder());
+            // The profile is flat, so it takes many samples to put its functions in order.
             let profiling =
-                ["--single-threaded", "--cpu-prof", &folder, "--cpu-prof-name=tsc.json"];
-            let recorded =
-                record(&[&["--", &node], &profiling[..], &[&tsc, "-p", PROJECT]].concat());
+                ["--cpu-prof", "--cpu-prof-interval=500", &folder, "--cpu-prof-name=tsc.json"];
+            let command = [&[&node, "--single-threaded"], &profiling[..], &[&tsc, "-p", PROJECT]];
+            let recorded = record_promptly(&["-F", "1999"], &command.concat());
             let ours = ours(&recorded.profile);
             let theirs = theirs(&serde_json::from_str(&files.read("tsc.json")).unwrap());
-            for (what, ours, theirs) in
-                [("own", ours.own, theirs.own), ("total", ours.total, theirs.total)]
+            for (what, least, ours, theirs) in
+                [("own", 7, ours.own, theirs.own), ("total", 8, ours.total, theirs.total)]
             {
                 let (our_top, their_top) = (hottest(&ours, 20), hottest(&theirs, 10));
                 let common = their_top.iter().filter(|name| our_top.contains(name)).count();
@@ -350,7 +355,7 @@ mod peers {
                      the largest difference is {gap:.1} points, for {name}"
                 );
                 println!("{summary}");
-                assert!(common >= 6 && gap <= 5.0, "{summary}\n{our_top:?}\n{their_top:?}");
+                assert!(common >= least && gap <= 5.0, "{summary}\n{our_top:?}\n{their_top:?}");
             }
         }
     }
