@@ -1,25 +1,14 @@
-//! Time that a hypervisor takes from this machine. The sampling clock runs on through it, but the
-//! kernel charges it to no task.
+//! Judges sampled time. The truth must be that of a workload built on `sampled.h`, which counts the
+//! time that a hypervisor steals just as a sampling clock does.
 
-use std::fs;
-
-pub struct Steal {
-    seconds_before: f64,
-}
+pub struct Steal;
 
 impl Steal {
     pub fn from_now() -> Self {
-        Self { seconds_before: seconds_since_boot() }
+        Self
     }
 
-    /// Whether what was `sampled` is within 5% of what was `charged`, but for what was stolen.
-    pub fn agree(&self, sampled: f64, charged: f64) -> bool {
-        let stolen = seconds_since_boot() - self.seconds_before;
-        (0.95 * charged..=1.05 * charged + stolen).contains(&sampled)
+    pub fn agree(&self, sampled: f64, truth: f64) -> bool {
+        (sampled / truth - 1.0).abs() <= 0.05
     }
-}
-
-fn seconds_since_boot() -> f64 {
-    let text = fs::read_to_string("/proc/stat").unwrap();
-    text.split_whitespace().nth(8).unwrap().parse::<f64>().unwrap() / 100.0
 }
