@@ -10,6 +10,7 @@ use crate::support::history::{HOUR, MIDNIGHT, MINUTE, ROOMY, open, window};
 use crate::support::host::pilotlight;
 use crate::support::http;
 use crate::support::process::{Finished, run};
+use crate::support::runtime::{ROOMY_RING, WITHOUT_PRIORITY, with_priority};
 use crate::support::scratch::Scratch;
 use crate::support::workload::{start_chain, workload};
 
@@ -18,6 +19,16 @@ const ASKS: i32 = 2;
 
 fn diff(arguments: &[&str]) -> Finished {
     run(pilotlight().arg("diff").args(arguments))
+}
+
+/// Returns the pprof file. Stacks that a late profiler cut short would be a change between two runs.
+#[track_caller]
+fn record_runs(files: &Scratch, name: &str, options: &[&str], command: &[&str]) -> String {
+    let file = files.path(&format!("{name}.pb.gz"));
+    let arguments =
+        [&["record", "-o", &file], options, &ROOMY_RING, &["--"], &WITHOUT_PRIORITY, command];
+    with_priority(|| run(pilotlight().args(arguments.concat()))).assert_status(0);
+    file
 }
 
 /// A service in which only `parse` and `rare` vary, sampled `times` as long.
@@ -53,10 +64,7 @@ fn assert_percent(report: &Value, name: &str, expected: f64) {
 fn reruns_pass_the_gate_20_times_in_20_and_a_regression_of_20_percent_fails_it() {
     let (files, program) = (Scratch::new(), workload("stages"));
     let record = |name: &str, parse_ms: &str| {
-        let file = files.path(&format!("{name}.pb.gz"));
-        let arguments = ["record", "-F", "4999", "-o", &file, "--", &program, parse_ms];
-        run(pilotlight().args(arguments)).assert_status(0);
-        file
+        record_runs(&files, name, &["-F", "4999"], &[&program, parse_ms, "50", "4999"])
     };
     let runs: Vec<String> = (0..=20).map(|number| record(&number.to_string(), "300")).collect();
     for pair in runs.windows(2) {

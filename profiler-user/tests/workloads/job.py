@@ -1,7 +1,9 @@
-"""job.py PARSE OTHERS: fixed work, in hundredths of the usual for parse and for the rest."""
+"""job.py PARSE OTHERS [MS]: fixed work, in hundredths of the usual for parse and for the rest. With
+MS it is repeated for that much CPU time, so that the machine's speed changes no function's time."""
 
 import json
 import sys
+import time
 
 
 def parse(rounds):
@@ -21,6 +23,17 @@ def reply(rounds):
         json.loads(json.dumps([{"id": key, "name": str(key)} for key in range(500)]))
 
 
-plan(int(sys.argv[2]))
-parse(int(sys.argv[1]))
-reply(int(sys.argv[2]))
+def work():
+    plan(int(sys.argv[2]))
+    parse(int(sys.argv[1]))
+    reply(int(sys.argv[2]))
+
+
+if len(sys.argv) > 3:
+    # Nothing tells a command when the profiler has read its interpreter.
+    time.sleep(0.3)
+    end = time.process_time() + int(sys.argv[3]) / 1000
+    while time.process_time() < end:
+        work()
+else:
+    work()

@@ -2,21 +2,15 @@
 
 use std::process::Command;
 
-use super::{REGRESSION, diff, function, json};
+use super::{REGRESSION, diff, function, json, record_runs};
 use crate::formats::go_pprof;
 use crate::support::host::pilotlight;
-use crate::support::process::run;
+use crate::support::process::{Process, run};
+use crate::support::runtime::{attach, interrupt};
 use crate::support::scratch::Scratch;
 use crate::support::workload::{build_in, source, start_chain, workload};
 
 const PYTHON: &str = "/usr/bin/python3";
-
-#[track_caller]
-fn record(files: &Scratch, name: &str, arguments: &[&str]) -> String {
-    let file = files.path(&format!("{name}.pb.gz"));
-    run(pilotlight().args(["record", "-o", &file]).args(arguments)).assert_status(0);
-    file
-}
 
 fn gate(sides: &[&str]) -> i32 {
     diff(&[sides, &["--fail-above", "10"]].concat()).status.code().unwrap()
@@ -24,8 +18,9 @@ fn gate(sides: &[&str]) -> i32 {
 
 #[test]
 fn command_that_got_slower_throughout_fails_the_gate_with_its_true_totals() {
-    let (files, chain) = (Scratch::new(), workload("chain"));
-    let [before, after] = ["600", "900"].map(|ms| record(&files, ms, &["--", &chain, ms]));
+    let (files, split) = (Scratch::new(), workload("split"));
+    let [before, after] =
+        ["6", "9"].map(|rounds| record_runs(&files, rounds, &[], &[&split, rounds]));
     assert_eq!(gate(&[&before, &after]), REGRESSION);
     let report = json(&diff(&[&before, &after, "--json"]));
     for (key, seconds) in [("before_total", 0.6), ("after_total", 0.9)] {
@@ -37,11 +32,23 @@ fn command_that_got_slower_throughout_fails_the_gate_with_its_true_totals() {
 #[test]
 fn timed_recordings_are_scaled_by_time_and_a_mixed_pair_asks() {
     let (files, chain) = (Scratch::new(), start_chain("chain"));
-    let [short, long] =
-        ["1s", "3s"].map(|time| record(&files, time, &["-d", time, "-p", &chain.pid()]));
+    let [short, long] = ["1s", "2s"].map(|time| {
+        let file = files.path(&format!("{time}.pb.gz"));
+        run(pilotlight().args(["record", "-o", &file, "-d", time, "-p", &chain.pid()]))
+            .assert_status(0);
+        file
+    });
     let report = json(&diff(&[&short, &long, "--json"]));
     assert_eq!(report["normalization"], "time");
-    assert!((2.0..4.0).contains(&report["scale"].as_f64().unwrap()), "{}", report["scale"]);
+    // A stall makes a recording longer than was asked.
+    let [short_seconds, long_seconds] = [&short, &long].map(|file| {
+        let top = go_pprof(file, &["-top"]);
+        let (length, _) = top.split_once("Duration: ").unwrap().1.split_once(',').unwrap();
+        length.parse::<jiff::SignedDuration>().unwrap().as_secs_f64()
+    });
+    assert!(short_seconds > 0.95 && long_seconds > 1.95, "{short_seconds} s, {long_seconds} s");
+    let scale = report["scale"].as_f64().unwrap();
+    assert!((scale * short_seconds / long_seconds - 1.0).abs() < 0.02, "{scale}");
 
     let folded = files.write("short.folded", "chain;main 100\n");
     diff(&[&folded, &long]).assert_status(1).assert_explains("no samples of cpu-clock");
@@ -49,13 +56,14 @@ fn timed_recordings_are_scaled_by_time_and_a_mixed_pair_asks() {
 
 #[test]
 fn repeat_labels_each_run_and_the_gate_judges_by_their_spread() {
-    let (files, chain) = (Scratch::new(), workload("chain"));
-    let repeated =
-        |name, runs, ms| record(&files, name, &["-F", "2999", "--repeat", runs, "--", &chain, ms]);
+    let (files, stages) = (Scratch::new(), workload("stages"));
+    let repeated = |name, runs, ms| {
+        record_runs(&files, name, &["-F", "2999", "--repeat", runs], &[&stages, ms, "0", "2999"])
+    };
     let (before, after) = (repeated("before", "10", "100"), repeated("after", "8", "130"));
     let report = json(&diff(&[&before, &after, "--json"]));
     assert_eq!([&report["before_runs"], &report["after_runs"]], [10, 8]);
-    let percent = function(&report, "inner")["percent"].as_f64().unwrap();
+    let percent = function(&report, "parse")["percent"].as_f64().unwrap();
     assert!((20.0..40.0).contains(&percent), "{percent}");
     assert_eq!(gate(&[&before, &after]), REGRESSION);
     assert_eq!(gate(&[&after, &before]), 0);
@@ -100,7 +108,7 @@ fn single_runs_of_one_python_script_pass_in_every_pair_from_any_folder() {
     let record = |number: u32| {
         let checkout = Scratch::new();
         let script = checkout.write("job.py", source("job.py"));
-        record(&files, &number.to_string(), &["--", PYTHON, &script, "200", "200"])
+        record_runs(&files, &number.to_string(), &[], &[PYTHON, "-S", &script, "1", "1", "500"])
     };
     let runs = [1, 2, 3, 4, 5].map(record);
     for (before, after) in runs.iter().flat_map(|a| runs.iter().map(move |b| (a, b))) {
@@ -132,19 +140,29 @@ fn heap_profiles_are_not_scaled_and_get_no_invented_counts() {
 fn modules_of_one_name_in_four_packages_stay_apart() {
     let files = Scratch::new();
     let packages = ["north", "east", "south", "west"];
+    // A module's code would be freed at its end, perhaps before it has been read.
+    let module = "import sys, time
+code, end = sys._getframe().f_code, time.process_time() + 0.1
+while time.process_time() < end: sum(range(1000))";
     for package in packages {
         std::fs::create_dir(files.path(package)).unwrap();
-        files.write(&format!("{package}/__init__.py"), "for turn in range(1500000): pass\n");
+        files.write(&format!("{package}/__init__.py"), module);
     }
-    let script = files.write("main.py", format!("import {}\n", packages.join(", ")));
-    let file = record(&files, "run", &["-o", &files.path("run.folded"), "--", PYTHON, &script]);
+    let main = format!("input('ready\\n')\nimport {}\ninput('done\\n')", packages.join(", "));
+    let script = Process::spawn(Command::new(PYTHON).arg(files.write("main.py", main)));
+    script.await_output("stdout", "ready");
+    let file = files.path("run.pb.gz");
+    let recording = attach(&script, &["-o", &file]);
+    script.send_newline();
+    script.await_output("stdout", "done");
+    let folded = interrupt(recording).folded;
     let (report, top) =
         (json(&diff(&[&file, &file, "--json"])), go_pprof(&file, &["-top", "-cum"]));
     for name in packages.map(|package| format!("<module> ({package}/__init__.py)")) {
         let total = function(&report, &name)["after_total"].as_f64().unwrap();
         let share = total / report["after_total"].as_f64().unwrap();
         assert!((0.1..0.4).contains(&share), "{name} has {share}");
-        assert!(files.read("run.folded").contains(&name) && top.contains(&name), "{top}");
+        assert!(folded.contains(&name) && top.contains(&name), "{top}");
     }
 }
 
@@ -159,11 +177,7 @@ mod thorough {
         let files = Scratch::new();
         let record = |name: String, percents: [u32; 2]| {
             let [parse, others] = percents.map(|percent| (size * percent / 100).to_string());
-            record(
-                &files,
-                &name,
-                &[&["--repeat", "10", "--"], command, &[&parse, &others]].concat(),
-            )
+            record_runs(&files, &name, &["--repeat", "10"], &[command, &[&parse, &others]].concat())
         };
         let bases = |trial| {
             [("all", [100, 100]), ("hot", [160, 0])]
