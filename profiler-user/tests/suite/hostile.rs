@@ -40,7 +40,16 @@ fn peak_mib(agent: &Agent, metrics: &Metrics) -> f64 {
 /// With that of its BPF programs.
 fn cpu_seconds(agent: &Agent) -> f64 {
     let metrics = agent.await_metrics(|_| true);
-    agent.process.cpu_time().as_secs_f64() + metrics.sum("pilotlight_bpf_seconds_total", &[])
+    // The ticks of /proc would be too coarse: the budget is only a few of them.
+    let (mut clock, mut used) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: each call writes only to the variable that it is given.
+    unsafe {
+        assert_eq!(libc::clock_getcpuclockid(agent.process.pid().parse().unwrap(), &mut clock), 0);
+        assert_eq!(libc::clock_gettime(clock, &mut used), 0);
+    }
+    used.tv_sec as f64
+        + used.tv_nsec as f64 / 1e9
+        + metrics.sum("pilotlight_bpf_seconds_total", &[])
 }
 
 #[track_caller]

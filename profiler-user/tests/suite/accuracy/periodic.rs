@@ -6,11 +6,9 @@ use crate::support::agent::Agent;
 use crate::support::folded::Profile;
 use crate::support::http::encoded;
 use crate::support::process::Process;
-use crate::support::record::record;
+use crate::support::runtime::record_promptly;
 use crate::support::wait;
 use crate::support::workload::{start, workload};
-
-const AGENT_HERTZ: f64 = 19.0;
 
 /// The scheduler's own count, which is exact.
 fn cpu_seconds(process: &Process) -> f64 {
@@ -19,12 +17,12 @@ fn cpu_seconds(process: &Process) -> f64 {
 }
 
 /// Each job is its period in nanoseconds and its work in microseconds. Returns by how many standard
-/// deviations the default agent is off for each.
-fn errors(jobs: &[[&str; 2]], length: Duration) -> Vec<f64> {
+/// deviations the agent is off for each.
+fn errors(jobs: &[[&str; 2]], hertz: f64, length: Duration) -> Vec<f64> {
     let processes: Vec<_> = jobs.iter().map(|job| start("periodic", job)).collect();
     processes.iter().for_each(|process| process.signal(libc::SIGSTOP));
     let pids: Vec<_> = processes.iter().map(Process::pid).collect();
-    let agent = Agent::start(&["-p", &pids.join(",")]);
+    let agent = Agent::start(&["-F", &hertz.to_string(), "-p", &pids.join(",")]);
     let before: Vec<_> = processes.iter().map(cpu_seconds).collect();
     processes.iter().for_each(|process| process.signal(libc::SIGCONT));
     std::thread::sleep(length);
@@ -38,7 +36,7 @@ fn errors(jobs: &[[&str; 2]], length: Duration) -> Vec<f64> {
         let matchers = encoded(&format!("pid=\"{}\"", process.pid()));
         let answer = agent.get(&format!("/api/v1/profile?match={matchers}"));
         let samples = Profile::parse(&answer.text()).total() as f64;
-        let expected = (cpu_seconds(process) - before) * AGENT_HERTZ;
+        let expected = (cpu_seconds(process) - before) * hertz;
         let error = (samples - expected) / expected.sqrt();
         println!("{job:?}: {samples} samples of {expected:.1}, {error:+.1} standard deviations");
         error
@@ -46,20 +44,23 @@ fn errors(jobs: &[[&str; 2]], length: Duration) -> Vec<f64> {
     processes.iter().zip(before).zip(jobs).map(error).collect()
 }
 
-/// A fixed timer gives this job no samples or five times too many: over six deviations either way.
+/// A fixed timer gives this job no samples or five times too many: 15 deviations or more. Hits come
+/// in bursts, so chance gives a fifth more spread than a Poisson count has. The bound is 42%.
 #[test]
 fn job_with_the_period_of_the_sampling_clock_gets_its_share() {
-    let errors = errors(&[["52631578", "10500"]], Duration::from_secs(12));
-    assert!(errors[0].abs() < 4.5, "{errors:?}");
+    let errors = errors(&[["5025125", "1000"]], 199.0, Duration::from_secs(6));
+    assert!(errors[0].abs() < 6.5, "{errors:?}");
 }
 
 #[test]
 fn every_tenth_event_is_not_always_the_same_of_two_that_take_turns() {
     for event in ["page-faults", "syscalls:sys_enter_madvise"] {
-        let profile = record(&["-e", event, "-c", "10", "--", &workload("turns"), "10000"]).profile;
+        let profile =
+            record_promptly(&["-e", event, "-c", "10"], &[&workload("turns"), "20000"]).profile;
         for name in ["first", "second"] {
             let events = profile.count(|stack| stack.has(name));
-            assert!((8800..11_200).contains(&events), "{event}: {name} has {events} of 10,000");
+            // The standard deviation is 424.
+            assert!((17_600..22_400).contains(&events), "{event}: {name} has {events} of 20,000");
         }
     }
 }
@@ -76,7 +77,7 @@ mod thorough {
             ["52631578", "1500"],
             ["1000000000", "12000"],
         ];
-        let errors = errors(&jobs, Duration::from_secs(120));
+        let errors = errors(&jobs, 19.0, Duration::from_secs(120));
         assert!(errors.iter().all(|error| error.abs() < 3.0), "{errors:?}");
     }
 }
