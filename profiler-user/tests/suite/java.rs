@@ -76,7 +76,18 @@ impl Jdk {
 fn record_while(java: &Process, arguments: &[&str], work: impl FnOnce(&Process)) -> Recorded {
     let recording = attach(java, arguments);
     work(&recording.process);
-    interrupt(recording)
+    let mut recorded = interrupt(recording);
+    // The JVM's own threads wake by the wall clock, so their share grows on a busy machine.
+    recorded.profile = recorded.profile.only(|stack| stack.truncated || !is_housekeeping(stack));
+    recorded
+}
+
+fn is_housekeeping(stack: &Stack) -> bool {
+    !stack.user.iter().any(|frame| is_launcher(frame) || frame.starts_with("example."))
+}
+
+fn is_launcher(frame: &str) -> bool {
+    frame.contains("JavaMain") || frame.starts_with("libjli.so")
 }
 
 /// Lets the profiler run and stops it in turn, so that it reads the JVM long after its samples.
@@ -95,9 +106,7 @@ fn record_with_lag(java: &Process) -> Profile {
 /// The frames above the launcher's call of `main`, with no package, if the stack is whole.
 fn above_launcher(stack: &Stack) -> Option<Vec<&str>> {
     let stub = stack.user.iter().position(|frame| frame == "call_stub_[j]")?;
-    let is_launched = stack.user[..stub]
-        .iter()
-        .any(|frame| frame.contains("JavaMain") || frame.starts_with("libjli.so"));
+    let is_launched = stack.user[..stub].iter().any(|frame| is_launcher(frame));
     let frames = stack.user[stub + 1..].iter().map(|frame| frame.trim_start_matches("example."));
     (!stack.truncated && is_launched).then(|| frames.collect())
 }
