@@ -14,7 +14,6 @@ use crate::support::http::{self, encoded};
 use crate::support::process::{Finished, Process, run};
 use crate::support::scratch::Scratch;
 use crate::support::stand_in::StandIn;
-use crate::support::steal::Steal;
 use crate::support::wait;
 use crate::support::workload::{start_chain, workload};
 
@@ -251,8 +250,7 @@ fn counters_agree_with_the_time_that_the_workload_burnt() {
     let agent =
         Agent::start(&[&sampling[..], &watches, &ROOM, &["--metrics-open-functions"]].concat());
     let prometheus = Prometheus::scraping(&[&agent]);
-    let steal = Steal::from_now();
-    let burnt = run_in(&cgroup, "split", "20 1999").stdout.trim().parse::<f64>().unwrap() / 1e9;
+    let burnt = run_in(&cgroup, "split", "40 1999").stdout.trim().parse::<f64>().unwrap() / 1e9;
     let closed = agent.settled().sum("pilotlight_last_window_timestamp_seconds", &[]);
     prometheus.await_data(&format!("pilotlight_last_window_timestamp_seconds >= {closed}"));
 
@@ -272,7 +270,7 @@ fn counters_agree_with_the_time_that_the_workload_burnt() {
     ] {
         let query = format!(r#"sum({metric}{{service_name="split",{labels}}})"#);
         let (counted, truth) = (prometheus.await_data(&query)[0].1, burnt * share);
-        assert!(steal.agree(counted, truth), "{query} is {counted}, not {truth}");
+        assert!((counted / truth - 1.0).abs() <= 0.05, "{query} is {counted}, not {truth}");
     }
 }
 

@@ -13,7 +13,6 @@ pub mod record;
 pub mod runtime;
 pub mod scratch;
 pub mod stand_in;
-pub mod steal;
 pub mod terminal;
 pub mod wait;
 pub mod workload;
