@@ -24,7 +24,8 @@ fn python_module(name: &str) -> Result<Command> {
 
 pub fn install() -> Result<()> {
     let wanted = fs::read_to_string(sources().join("requirements.txt"))?;
-    let requirements: Vec<_> = wanted.lines().filter(|line| !line.starts_with('#')).collect();
+    let requirements: Vec<_> =
+        wanted.lines().filter(|line| line.starts_with(char::is_alphabetic)).collect();
     install::python_environment(ENVIRONMENT, &requirements).map(drop)
 }
 

@@ -157,7 +157,7 @@ proptest! {
         let binary = Binary::open(file.path()).unwrap();
         let rows = rows_of_piece(&binary, 0, &mut UnwindContext::new());
         // A panic in our own code would be caught, and show here as no rows.
-        prop_assert_eq!(rows.is_some(), binary.layout().is_some_and(|layout| layout.is_64_bit));
+        prop_assert_eq!(rows.is_some(), binary.layout().is_some_and(|layout| layout.processor.is_some()));
         prop_assert!(rows.is_none_or(|rows| rows[0].0 == 0 && rows.is_sorted_by(|a, b| a.0 < b.0)));
     }
 
