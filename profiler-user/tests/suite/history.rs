@@ -315,7 +315,8 @@ fn max_disk_holds_with_the_log_and_old_totals_live_on_in_roll_ups() {
 fn full_disk_costs_counted_windows_but_no_sampling_and_writing_resumes() {
     let (chain, mount) = (start_chain("chain"), Scratch::new());
     let mut unshare = Command::new("unshare");
-    let script = r#"mount -t tmpfs -o size=4m tmpfs "$0" && exec "$@""#;
+    // More than the 4 MiB to which the log grows between checkpoints.
+    let script = r#"mount -t tmpfs -o size=16m tmpfs "$0" && exec "$@""#;
     forget_sudo(&mut unshare).args(["--mount", "sh", "-c", script, mount.folder(), binary()]);
     let options = ["-F", "499", "--window", "100ms", "-p", &chain.pid()];
     let agent = Agent::launch(&mut agent_command(unshare, &mount.path("data"), &options));
@@ -328,7 +329,7 @@ fn full_disk_costs_counted_windows_but_no_sampling_and_writing_resumes() {
     };
     wait::until("a window to be stored", || stored() > 0);
 
-    assert!(fs::write(&filler, vec![1; 4 << 20]).is_err());
+    assert!(fs::write(&filler, vec![1; 16 << 20]).is_err());
     let (lost, reason) = ("pilotlight_samples_lost_total", [r#"reason="storage""#]);
     let full = agent.await_metrics(|metrics| metrics.sum(lost, &reason) > 0.0);
     agent.await_metrics(|metrics| metrics.samples() > full.samples() + 50.0);

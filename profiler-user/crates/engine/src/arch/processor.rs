@@ -67,6 +67,10 @@ pub trait Processor: std::fmt::Debug + Sync {
     /// For a Go function with a frame of `frame_bytes`, which Go or else C calls.
     fn go_frame_rule(&self, frame_bytes: u32, is_called_by_c: bool) -> Rule;
 
+    /// Whether a Go function that has a frame, and stands before `code`, has yet to point the frame
+    /// pointer at it, or no longer does.
+    fn is_go_frame_unchained(&self, code: &[u8]) -> bool;
+
     fn is_padding(&self, bytes: &[u8]) -> bool;
 
     /// The rules of `code`, each from its address on. `starts` are functions, and `entry` is the program's.

@@ -11,7 +11,7 @@ use pilotlight_ebpf::rule::{Crossing, Cursor, Rule, Step};
 use super::place::{Locator, Place, SpaceAt, Stepper};
 use super::rows::{WayOut, way_out};
 use crate::arch::{Abi, Processor, RegisterFile};
-use crate::binary::BinaryId;
+use crate::binary::{BinaryId, guarded};
 
 /// About 4 MiB. The cache starts over when it is full.
 const MAX_CACHED_ADDRESSES: usize = 14_000;
@@ -19,12 +19,18 @@ const MAX_CACHED_ADDRESSES: usize = 14_000;
 pub struct Finisher {
     processor: &'static dyn Processor,
     ways_out: HashMap<(BinaryId, ElfAddress), WayOut>,
+    unchained: HashMap<(BinaryId, ElfAddress), bool>,
     context: UnwindContext<usize>,
 }
 
 impl Finisher {
     pub fn new(processor: &'static dyn Processor) -> Self {
-        Self { processor, ways_out: HashMap::default(), context: UnwindContext::new() }
+        Self {
+            processor,
+            ways_out: HashMap::default(),
+            unchained: HashMap::default(),
+            context: UnwindContext::new(),
+        }
     }
 
     fn way_out(&mut self, entry: ChainEntry, locator: &mut Locator) -> Result<&WayOut, Truncation> {
@@ -176,6 +182,35 @@ impl Finisher {
         }
     }
 
+    /// Go's tables give a frame its size some instructions before it is in the chain, and after.
+    fn is_unchained(&mut self, leaf: ChainEntry, locator: &mut Locator) -> bool {
+        let has_frame = matches!(
+            self.way_out(leaf, locator),
+            Ok(WayOut::Inferred(
+                Rule::FromSp { bp_slot: 2, .. } | Rule::Linked { saves_bp: true, .. }
+            ))
+        );
+        let (true, Some((mapping, Place::InElf(id, address)))) =
+            (has_frame, locator.locate(leaf.instruction()))
+        else {
+            return false;
+        };
+        if self.unchained.len() >= MAX_CACHED_ADDRESSES {
+            self.unchained.clear();
+        }
+        let look = || {
+            let binary = mapping.binary()?;
+            let (contents, layout) = (binary.contents()?, binary.layout()?);
+            guarded(&contents, || {
+                Some(
+                    self.processor
+                        .is_go_frame_unchained(layout.bytes_from(contents.bytes(), address)?),
+                )
+            })?
+        };
+        *self.unchained.entry((id, address)).or_insert_with(|| look().unwrap_or(true))
+    }
+
     /// Cuts a frame-pointer chain at the first entry that is not code, and tells whether what is
     /// left reaches a thread's entry point and skips no caller on the way.
     pub fn check_chain(&mut self, sample: &mut Sample, space: SpaceAt) -> Result<(), Truncation> {
@@ -200,6 +235,9 @@ impl Finisher {
             chain.first().and_then(|leaf| locator.locate(leaf.instruction())?.0.binary()?.layout());
         if first.is_some_and(|layout| !layout.is_64_bit) {
             return Err(Truncation::ThirtyTwoBit);
+        }
+        if !is_unwound && chain.first().is_some_and(|&leaf| self.is_unchained(leaf, &mut locator)) {
+            return Err(Truncation::FramePointers);
         }
         let mut has_let_go = false;
         for (index, &entry) in chain.iter().enumerate() {

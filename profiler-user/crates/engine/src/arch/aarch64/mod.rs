@@ -65,6 +65,12 @@ impl Processor for Aarch64 {
         step_as::<Self>(rule, cursor, thread, mask, stack)
     }
 
+    fn is_go_frame_unchained(&self, code: &[u8]) -> bool {
+        let word = |index: usize| code.as_chunks().0.get(index).copied().map(u32::from_le_bytes);
+        // `stur x29, [sp, #-8]` and `sub x29, sp, #8`; or the instruction before a `ret`.
+        matches!(word(0), Some(0xf81f_83fd | 0xd100_23fd)) || word(1) == Some(0xd65f_03c0)
+    }
+
     fn is_padding(&self, bytes: &[u8]) -> bool {
         scan::is_padding(bytes)
     }

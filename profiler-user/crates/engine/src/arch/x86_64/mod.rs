@@ -71,6 +71,15 @@ impl Processor for X86_64 {
         step_as::<Self>(rule, cursor, thread, mask, stack)
     }
 
+    fn is_go_frame_unchained(&self, bytes: &[u8]) -> bool {
+        let mut next = instructions(Code { address: 0, bytes });
+        let (first, second) = (next.next().unwrap_or_default(), next.next().unwrap_or_default());
+        let leaves = matches!(second.mnemonic(), Mnemonic::Ret | Mnemonic::Jmp);
+        // `mov %rsp,%rbp`; or before Go 1.21, `mov %rbp,N(%rsp)` and then `lea N(%rsp),%rbp`.
+        matches!(bytes, [0x48, 0x89, 0xe5, ..] | [0x48, 0x89 | 0x8d, 0x6c | 0xac, 0x24, ..])
+            || (first.op0_register() == Register::RSP && leaves)
+    }
+
     fn is_padding(&self, bytes: &[u8]) -> bool {
         scan::is_padding(bytes)
     }
