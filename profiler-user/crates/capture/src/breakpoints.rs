@@ -18,7 +18,7 @@ use foldhash::HashMap;
 use host::procfs;
 use model::{Body, Pid, Record};
 
-use crate::perf_event::{open_heritable_probe, open_private_probe};
+use crate::perf_event::{Scope, open_heritable_probe, open_tracepoint};
 
 /// Further processes rely on what they inherited.
 const MAX_PRIVATE: usize = 1024;
@@ -63,7 +63,7 @@ impl Breakpoints {
             events.private.retain(|&pid, _| !procfs::has_ended(pid));
         }
         if events.private.len() < MAX_PRIVATE {
-            let opened = self.probes.iter().map(|&probe| open_private_probe(probe, pid));
+            let opened = self.probes.iter().map(|&probe| open_tracepoint(probe, Scope::Task(pid)));
             if let Ok(opened) = opened.collect() {
                 events.private.insert(pid, opened);
             }

@@ -25,11 +25,9 @@ fn contents() -> std::io::Result<Box<dyn AsRef<[u8]>>> {
 }
 
 pub fn kernel_offsets() -> Result<KernelOffsets> {
+    let advice = "use a kernel built with CONFIG_DEBUG_INFO_BTF, as distributions ship";
     let bytes = contents().map_err(|error| {
-        problem(
-            format!("cannot read {BTF_PATH}: {}", in_words(&error)),
-            "use a kernel built with CONFIG_DEBUG_INFO_BTF, as distributions ship",
-        )
+        problem(format!("cannot read {BTF_PATH}: {}", in_words(&error)), advice)
     })?;
     let types = Types::parse((*bytes).as_ref())
         .with_context(|| format!("{BTF_PATH} is in a format that this version does not know"))?;
@@ -39,9 +37,8 @@ pub fn kernel_offsets() -> Result<KernelOffsets> {
         let found = structure.and_then(|id| {
             path.split('.').try_fold((id, 0), |(id, base), name| types.member(id, name, base))
         });
-        found
-            .map(|(_, bits)| bits / 8)
-            .with_context(|| format!("this kernel's structures have no field `{path}`"))
+        let missing = || format!("this kernel's structures have no field `{path}`");
+        found.map(|(_, bits)| bits / 8).with_context(missing)
     };
     // They are at the top of the kernel's stack, which is 16 KiB or else one page.
     let stack_bytes = rustix::param::page_size().max(16 << 10) as u32;
@@ -133,8 +130,8 @@ impl<'a> Types<'a> {
         let at = *self.starts.get(id)? as usize;
         let (STRUCT | UNION, members) = self.kind_and_members(at)? else { return None };
         (0..members).map(|index| at + TYPE_WORDS + 3 * index).find_map(|member| {
-            let (id, bits) =
-                (self.word(member + 1)? as usize, base + (self.word(member + 2)? & 0xff_ffff));
+            let id = self.word(member + 1)? as usize;
+            let bits = base + (self.word(member + 2)? & 0xff_ffff);
             if self.is_named(member, name) {
                 return Some((id, bits));
             }

@@ -27,7 +27,7 @@ use crate::{cpus, perf_event, table_maps};
 type MapWriter<Key, Value> = Box<dyn FnMut(Key, Option<Value>) + Send>;
 
 /// The events of one CPU.
-pub struct Cpu {
+struct Cpu {
     side_band: PerfRing,
     samplers: Vec<OwnedFd>,
     /// Of the first sampler, when it was last looked at.
@@ -102,11 +102,8 @@ impl Capture {
             for (event, program) in capture.settings.programs() {
                 let marks = capture.programs.marks(program.marks)?;
                 let mark = Arc::new(move |tid| marks.mark(tid));
-                capture.own_records.extend((program.under_way)(
-                    &capture.already_running,
-                    event,
-                    mark,
-                ));
+                let under_way = (program.under_way)(&capture.already_running, event, mark);
+                capture.own_records.extend(under_way);
             }
             capture.counts.taken_otherwise.add(capture.own_records.len() as u64);
         }
@@ -129,9 +126,8 @@ impl Capture {
         let Ok(online) = cpus::online_cpus() else { return };
         self.cpus.retain(|number, cpu| {
             let enabled_ns = cpu.samplers.first().and_then(perf_event::enabled_ns);
-            online.contains(number)
-                && (std::mem::replace(&mut cpu.enabled_ns, enabled_ns) != enabled_ns
-                    || enabled_ns.is_none())
+            let before_ns = std::mem::replace(&mut cpu.enabled_ns, enabled_ns);
+            online.contains(number) && (before_ns != enabled_ns || enabled_ns.is_none())
         });
         for cpu in online {
             if !self.cpus.contains_key(&cpu) && self.open_cpu(cpu).is_ok() {
@@ -166,19 +162,13 @@ impl Capture {
         name: &str,
     ) -> Result<MapWriter<Key, Value>> {
         let mut map = self.programs.take_map(name)?.try_into()?;
-        Ok(Box::new(move |key, value| {
-            table_maps::write(&mut map, key, value.as_ref());
-        }))
+        Ok(Box::new(move |key, value| _ = table_maps::write(&mut map, key, value.as_ref())))
     }
 
     /// Edge-triggered, so that data which asked for no wake-up waits for the timer.
     pub fn wake_on(&self, source: &impl AsFd) -> Result<()> {
-        Ok(epoll::add(
-            &self.wakeups,
-            source,
-            epoll::EventData::new_u64(0),
-            epoll::EventFlags::IN | epoll::EventFlags::ET,
-        )?)
+        let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
+        Ok(epoll::add(&self.wakeups, source, epoll::EventData::new_u64(0), flags)?)
     }
 
     /// Sleeps until a process does something, the sample ring fills, or `timeout` passes.
@@ -203,14 +193,11 @@ impl Capture {
         self.clocks.weigh(records);
         // A process that was moved into the cgroup makes itself known by a sample.
         if let (Some(marks), Some(_)) = (&self.marks, &self.cgroup) {
-            let sampled = records.iter().filter_map(|record| {
+            for record in &*records {
                 if let Body::Sample(sample) = &record.body {
-                    Some(sample.subject.pid)
-                } else {
-                    None
+                    marks.mark(sample.subject.pid);
                 }
-            });
-            sampled.for_each(|pid| marks.mark(pid));
+            }
         }
         let is_target = |pid| self.marks.as_ref().is_none_or(|marks| marks.contains(pid));
         for cpu in self.cpus.values_mut() {

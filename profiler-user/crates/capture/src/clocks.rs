@@ -21,9 +21,7 @@ struct Clock {
     by_cpu: BTreeMap<u32, Cadence>,
 }
 
-pub struct Clocks {
-    clocks: Vec<Clock>,
-}
+pub struct Clocks(Vec<Clock>);
 
 impl Clocks {
     pub fn of(events: &[EventSpec]) -> Self {
@@ -31,20 +29,20 @@ impl Clocks {
             Source::Counter(counter) => Some((index, event, counter.is_clock())),
             _ => None,
         });
-        let clocks = (counters.enumerate())
-            .filter(|(_, (.., is_clock))| *is_clock)
-            .map(|(counter, (event, spec, _))| {
+        let mut clocks = Vec::new();
+        for (counter, (event, spec, is_clock)) in counters.enumerate() {
+            if is_clock {
                 let period_ns = spec.event().period;
                 let due_ns = monotonic_ns() + cadence::stretch_ns(period_ns, random::fraction());
-                Clock { event, counter, period_ns, due_ns, by_cpu: BTreeMap::new() }
-            })
-            .collect();
-        Self { clocks }
+                clocks.push(Clock { event, counter, period_ns, due_ns, by_cpu: BTreeMap::new() });
+            }
+        }
+        Self(clocks)
     }
 
     /// Call it when a CPU's counters have just started.
     pub fn started_on(&mut self, cpu: u32) {
-        for clock in &mut self.clocks {
+        for clock in &mut self.0 {
             clock.by_cpu.insert(cpu, Cadence::new(clock.period_ns, monotonic_ns()));
         }
     }
@@ -52,13 +50,13 @@ impl Clocks {
     /// A timer that starts afresh takes no sample for one period. So only a timer of its own may
     /// bring that on, and never something that a process did.
     pub fn until_due(&self) -> Duration {
-        let due_ns = self.clocks.iter().map(|clock| clock.due_ns).min();
+        let due_ns = self.0.iter().map(|clock| clock.due_ns).min();
         due_ns.map_or(Duration::MAX, |ns| Duration::from_nanos(ns.saturating_sub(monotonic_ns())))
     }
 
     /// Changes the periods that are due. `counters` gives those of a CPU.
     pub fn vary<'a>(&mut self, counters: impl Fn(u32) -> Option<&'a [OwnedFd]>) {
-        for clock in self.clocks.iter_mut().filter(|clock| clock.due_ns <= monotonic_ns()) {
+        for clock in self.0.iter_mut().filter(|clock| clock.due_ns <= monotonic_ns()) {
             let stretch_ns = cadence::stretch_ns(clock.period_ns, random::fraction());
             clock.due_ns = monotonic_ns() + stretch_ns;
             for (&cpu, cadence) in &mut clock.by_cpu {
@@ -77,8 +75,7 @@ impl Clocks {
         for record in records {
             if let Body::Sample(sample) = &mut record.body
                 && let subject = &mut sample.subject
-                && let Some(clock) =
-                    self.clocks.iter().find(|it| it.event == usize::from(subject.event))
+                && let Some(clock) = self.0.iter().find(|it| it.event == usize::from(subject.event))
                 && let Some(cadence) = clock.by_cpu.get(&subject.cpu.into())
             {
                 subject.period = cadence.weight(record.time_ns, subject.period);

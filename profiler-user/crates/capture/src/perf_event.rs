@@ -8,7 +8,7 @@ use engine::{Counter, Rate};
 use host::procfs::sysctl;
 use model::{Pid, in_words, problem};
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
-use perf_event_open_sys::ioctls;
+use perf_event_open_sys::{ioctls, perf_event_open};
 
 use crate::perf_ring::PerfRing;
 
@@ -25,12 +25,8 @@ pub fn check_frequency(frequency: u64) -> Result<()> {
 }
 
 fn attributes(kind: u32, config: u64) -> perf_event_attr {
-    perf_event_attr {
-        type_: kind,
-        size: size_of::<perf_event_attr>() as u32,
-        config,
-        ..Default::default()
-    }
+    let size = size_of::<perf_event_attr>() as u32;
+    perf_event_attr { type_: kind, size, config, ..Default::default() }
 }
 
 #[derive(Clone, Copy)]
@@ -46,19 +42,13 @@ fn open(attributes: &mut perf_event_attr, scope: Scope) -> io::Result<OwnedFd> {
         Scope::OwnThread => (0, -1),
         Scope::Task(tid) => (tid as i32, -1),
     };
+    let flags = perf::PERF_FLAG_FD_CLOEXEC.into();
     // SAFETY: `attributes` is valid for the call, and a new descriptor is ours to own.
-    unsafe {
-        match perf_event_open_sys::perf_event_open(
-            attributes,
-            task,
-            cpu,
-            -1,
-            perf::PERF_FLAG_FD_CLOEXEC.into(),
-        ) {
-            ..0 => Err(io::Error::last_os_error()),
-            descriptor => Ok(OwnedFd::from_raw_fd(descriptor)),
-        }
-    }
+    unsafe { Ok(OwnedFd::from_raw_fd(checked(perf_event_open(attributes, task, cpu, -1, flags))?)) }
+}
+
+fn checked(result: i32) -> io::Result<i32> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
 pub fn explained(error: io::Error) -> anyhow::Error {
@@ -93,12 +83,8 @@ pub fn open_side_band(cpu: u32) -> Result<PerfRing> {
     attributes.wakeup_watermark = 1;
     // Of the whole CPU: beside an event of one cgroup, a CPU's clock event loses most samples.
     let event = open(&mut attributes, Scope::Cpu(cpu)).map_err(explained)?;
-    PerfRing::new(event).map_err(|error| {
-        problem(
-            in_words(&error),
-            "raise the limit on locked memory (ulimit -l), or grant CAP_IPC_LOCK",
-        )
-    })
+    let advice = "raise the limit on locked memory (ulimit -l), or grant CAP_IPC_LOCK";
+    PerfRing::new(event).map_err(|error| problem(in_words(&error), advice))
 }
 
 /// Opens a counter that is not running yet.
@@ -133,10 +119,11 @@ pub fn open_counter(name: &str, counter: Counter, rate: Rate, scope: Scope) -> i
 }
 
 /// Arms a tracepoint or probe. A program on one such event runs for all CPUs and tasks.
-pub fn open_tracepoint(id: u64, cpu: u32) -> io::Result<OwnedFd> {
+/// For a task, it plants a uprobe in that task's address space.
+pub fn open_tracepoint(id: u64, scope: Scope) -> io::Result<OwnedFd> {
     let mut attributes = attributes(perf::PERF_TYPE_TRACEPOINT, id);
     attributes.set_disabled(1);
-    open(&mut attributes, Scope::Cpu(cpu))
+    open(&mut attributes, scope)
 }
 
 /// An event of a uprobe that plants no breakpoint, as its thread has ended. It can hold the program.
@@ -150,14 +137,7 @@ pub fn open_idle_probe(id: u64) -> io::Result<OwnedFd> {
     opening?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-/// Plants a uprobe in a task's address space.
-pub fn open_private_probe(id: u64, tid: Pid) -> io::Result<OwnedFd> {
-    let mut attributes = attributes(perf::PERF_TYPE_TRACEPOINT, id);
-    attributes.set_disabled(1);
-    open(&mut attributes, Scope::Task(tid))
-}
-
-/// Plants it in those of the task's descendants too.
+/// Plants a uprobe in the address spaces of a task and its descendants.
 pub fn open_heritable_probe(id: u64, tid: Pid) -> io::Result<OwnedFd> {
     let open_with = |sample_type: u32| {
         let mut attributes = attributes(perf::PERF_TYPE_TRACEPOINT, id);
@@ -172,26 +152,19 @@ pub fn open_heritable_probe(id: u64, tid: Pid) -> io::Result<OwnedFd> {
 
 pub fn attach(event: &OwnedFd, program: BorrowedFd) -> io::Result<()> {
     // SAFETY: both descriptors are open, and the request takes a plain integer.
-    (unsafe { ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd() as u32) } >= 0)
-        .then_some(())
-        .ok_or_else(io::Error::last_os_error)
+    checked(unsafe { ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd() as u32) }).map(drop)
 }
 
 pub fn enable(event: &OwnedFd) -> io::Result<()> {
     // SAFETY: the descriptor is open, and the request takes a plain integer.
-    (unsafe { ioctls::ENABLE(event.as_raw_fd(), 0) } >= 0)
-        .then_some(())
-        .ok_or_else(io::Error::last_os_error)
+    checked(unsafe { ioctls::ENABLE(event.as_raw_fd(), 0) }).map(drop)
 }
 
 /// Starts a clock's timer afresh, with another period.
 pub fn set_period(clock: &OwnedFd, period_ns: u64) -> io::Result<()> {
+    let address = (&raw const period_ns).expose_provenance() as u64;
     // SAFETY: the descriptor is open, and the request reads one word at the address that it is given.
-    (unsafe {
-        ioctls::PERIOD(clock.as_raw_fd(), (&raw const period_ns).expose_provenance() as u64)
-    } >= 0)
-        .then_some(())
-        .ok_or_else(io::Error::last_os_error)
+    checked(unsafe { ioctls::PERIOD(clock.as_raw_fd(), address) }).map(drop)
 }
 
 /// For how long a counter has been enabled. This stops for good when its CPU goes offline.

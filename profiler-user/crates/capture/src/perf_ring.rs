@@ -51,14 +51,10 @@ impl PerfRing {
         let start = position as usize % DATA_BYTES;
         let before_wrap = length.min(DATA_BYTES - start);
         self.record.clear();
+        let ring = self.memory.as_ptr().wrapping_add(rustix::param::page_size());
         for (start, length) in [(start, before_wrap), (0, length - before_wrap)] {
             // SAFETY: the part lies in the ring, and the kernel leaves it alone until the tail passes it.
-            let part = unsafe {
-                std::slice::from_raw_parts(
-                    self.memory.as_ptr().add(rustix::param::page_size() + start),
-                    length,
-                )
-            };
+            let part = unsafe { std::slice::from_raw_parts(ring.add(start), length) };
             self.record.extend_from_slice(part);
         }
     }
@@ -66,14 +62,10 @@ impl PerfRing {
     /// Shows `visit` each waiting record. Returns whether some were passed over, or the ring got too
     /// full to take another.
     pub fn drain(&mut self, mut visit: impl FnMut(&[u8])) -> bool {
-        let (head_at, tail_at) = (
-            offset_of!(perf_event_mmap_page, data_head),
-            offset_of!(perf_event_mmap_page, data_tail),
-        );
-        let (head, first) = (
-            self.position(head_at).load(Ordering::Acquire),
-            self.position(tail_at).load(Ordering::Relaxed),
-        );
+        let head_at = offset_of!(perf_event_mmap_page, data_head);
+        let tail_at = offset_of!(perf_event_mmap_page, data_tail);
+        let head = self.position(head_at).load(Ordering::Acquire);
+        let first = self.position(tail_at).load(Ordering::Relaxed);
         if head == first {
             return false;
         }

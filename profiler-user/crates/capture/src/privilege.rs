@@ -3,23 +3,9 @@
 use anyhow::Result;
 use model::problem;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use rustix::thread::CapabilitySet;
+use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::target::Target;
-
-/// Whether we have a capability, or one that the kernel accepts in its place.
-fn has(capability: CapabilitySet) -> bool {
-    let effective =
-        rustix::thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
-    let stand_in = match capability {
-        CapabilitySet::BPF | CapabilitySet::PERFMON | CapabilitySet::CHECKPOINT_RESTORE => {
-            CapabilitySet::SYS_ADMIN
-        }
-        CapabilitySet::DAC_READ_SEARCH => CapabilitySet::DAC_OVERRIDE,
-        _ => capability,
-    };
-    effective.intersects(capability | stand_in)
-}
 
 pub struct Need {
     pub name: &'static str,
@@ -30,8 +16,16 @@ pub struct Need {
 }
 
 impl Need {
+    /// Whether we have the capability, or one that the kernel accepts in its place.
     pub fn is_met(&self) -> bool {
-        has(self.capability)
+        let stand_in = match self.capability {
+            CapabilitySet::BPF | CapabilitySet::PERFMON | CapabilitySet::CHECKPOINT_RESTORE => {
+                CapabilitySet::SYS_ADMIN
+            }
+            CapabilitySet::DAC_READ_SEARCH => CapabilitySet::DAC_OVERRIDE,
+            other => other,
+        };
+        capabilities(None).is_ok_and(|sets| sets.effective.intersects(self.capability | stand_in))
     }
 }
 
@@ -65,16 +59,10 @@ pub const NEEDS: [Need; 6] = {
 };
 
 pub fn check(target: &Target) -> Result<()> {
-    let essential: Vec<_> = NEEDS
-        .iter()
-        .filter(|need| need.is_essential && !need.is_met())
-        .map(|need| need.name)
-        .collect();
-    if !essential.is_empty() {
-        let cause = format!(
-            "cannot sample {target}: permission denied without root or {}",
-            essential.join(" and ")
-        );
+    let unmet = NEEDS.iter().filter(|need| need.is_essential && !need.is_met());
+    let names = unmet.map(|need| need.name).collect::<Vec<_>>().join(" and ");
+    if !names.is_empty() {
+        let cause = format!("cannot sample {target}: permission denied without root or {names}");
         return Err(problem(cause, "add --sudo, or run pilotlight with sudo"));
     }
     Ok(())

@@ -7,9 +7,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use engine::{Binary, guarded};
+use host::clock::monotonic_ns;
 use model::text::nearest;
 use model::{ElfAddress, FileOffset, in_words, problem, usage};
-use object::{Object, ObjectSymbol, SymbolKind};
+use object::elf::STT_GNU_IFUNC;
+use object::{Object, ObjectSymbol, Symbol, SymbolFlags, SymbolKind};
 
 use crate::tracefs::Tracefs;
 
@@ -34,12 +36,8 @@ impl Probe {
         let offset = function_offset(path, symbol)?;
         // The kernel splits the definition at spaces, which a path may hold.
         let file = std::fs::File::open(path)?;
-        Self::define(
-            tracefs,
-            "uprobe_events",
-            index,
-            &format!("/proc/self/fd/{}:{:#x}", file.as_raw_fd(), offset.0),
-        )
+        let place = format!("/proc/self/fd/{}:{:#x}", file.as_raw_fd(), offset.0);
+        Self::define(tracefs, "uprobe_events", index, &place)
     }
 
     pub fn in_kernel(tracefs: Arc<Tracefs>, index: usize, symbol: &str) -> Result<Self> {
@@ -52,11 +50,8 @@ impl Probe {
         Self::define(tracefs, "kprobe_events", index, symbol).map_err(|error| {
             let kallsyms = std::fs::read_to_string("/proc/kallsyms").unwrap_or_default();
             let names = kallsyms.lines().filter_map(|line| line.split_ascii_whitespace().nth(2));
-            if names.clone().any(|name| name == symbol) {
-                error
-            } else {
-                unknown_symbol("the kernel", symbol, names)
-            }
+            let is_known = names.clone().any(|name| name == symbol);
+            if is_known { error } else { unknown_symbol("the kernel", symbol, names) }
         })
     }
 
@@ -67,14 +62,12 @@ impl Probe {
         place: &str,
     ) -> Result<Self> {
         remove_abandoned(&tracefs, list);
-        let (group, event) =
-            (format!("{GROUP_PREFIX}{}", host::clock::monotonic_ns()), format!("probe_{index}"));
+        let group = format!("{GROUP_PREFIX}{}", monotonic_ns());
+        let event = format!("probe_{index}");
         let name = format!("{group}/{event}");
         command(&tracefs, list, &format!("p:{name} {place}")).map_err(|error| {
-            problem(
-                format!("the kernel refused the probe: {}", in_words(&error)),
-                "run as root, or probe another function",
-            )
+            let cause = format!("the kernel refused the probe: {}", in_words(&error));
+            problem(cause, "run as root, or probe another function")
         })?;
         let mut probe = Self { tracefs, list, name, id: 0 };
         probe.id = probe.tracefs.id(&group, &event)?;
@@ -90,10 +83,8 @@ impl Drop for Probe {
 
 fn command(tracefs: &Tracefs, list: &str, line: &str) -> std::io::Result<()> {
     // Opening without `append` would delete every probe on the host.
-    std::fs::OpenOptions::new()
-        .append(true)
-        .open(tracefs.path(list))?
-        .write_all(format!("{line}\n").as_bytes())
+    let mut file = std::fs::OpenOptions::new().append(true).open(tracefs.path(list))?;
+    file.write_all(format!("{line}\n").as_bytes())
 }
 
 /// Removes what a killed run left behind. The kernel refuses to remove a probe that is in use.
@@ -101,11 +92,9 @@ fn remove_abandoned(tracefs: &Tracefs, list: &str) {
     const SETUP_NS: u64 = 60 * model::SECOND_NS;
     let definitions = std::fs::read_to_string(tracefs.path(list)).unwrap_or_default();
     for name in definitions.lines().filter_map(|line| line.strip_prefix("p:")?.split(' ').next()) {
-        let made_ns = name
-            .strip_prefix(GROUP_PREFIX)
-            .and_then(|rest| rest.split('/').next()?.parse::<u64>().ok());
-        if made_ns
-            .is_some_and(|made_ns| made_ns.saturating_add(SETUP_NS) < host::clock::monotonic_ns())
+        if let Some(rest) = name.strip_prefix(GROUP_PREFIX)
+            && let Some(Ok(made_ns)) = rest.split('/').next().map(str::parse::<u64>)
+            && made_ns.saturating_add(SETUP_NS) < monotonic_ns()
         {
             let _ = command(tracefs, list, &format!("-:{name}"));
         }
@@ -126,40 +115,36 @@ fn unknown_symbol<'a>(
     problem(format!("{owner} has no function `{symbol}`"), advice)
 }
 
+fn is_resolver(symbol: &Symbol) -> bool {
+    matches!(symbol.flags(), SymbolFlags::Elf { st_info, .. } if st_info & 0xf == STT_GNU_IFUNC)
+}
+
 /// Only a symbol is accepted: a breakpoint in the middle of an instruction would crash the program.
 fn function_offset(path: &Path, symbol: &str) -> Result<FileOffset> {
     if symbol.is_empty() {
         let cause = format!("`uprobe:{}` needs both a file and a function", path.display());
         return Err(usage(cause, "write uprobe:PATH:SYMBOL"));
     }
-    let unreadable = |cause: &str| {
-        problem(
-            format!("cannot read {}: {cause}", path.display()),
-            "write uprobe:PATH:SYMBOL, with the path of a program or library",
-        )
-    };
+    let advice = "write uprobe:PATH:SYMBOL, with the path of a program or library";
+    let unreadable =
+        |cause: &str| problem(format!("cannot read {}: {cause}", path.display()), advice);
     let binary = Binary::open(path).map_err(|error| unreadable(&in_words(&error)))?;
-    let (contents, layout) = binary
-        .contents()
-        .zip(binary.layout())
-        .ok_or_else(|| unreadable("it is not an ELF file"))?;
+    let (Some(contents), Some(layout)) = (binary.contents(), binary.layout()) else {
+        return Err(unreadable("it is not an ELF file"));
+    };
     let debug_file = engine::find_debug_file(&binary).map(|(file, _)| file);
     let mut functions: Vec<(String, u64, bool)> = Vec::new();
     for file in [&*contents].into_iter().chain(&debug_file) {
         guarded(file, || {
             let file = object::File::parse(file.bytes()).ok()?;
-            let is_resolver = |flags| matches!(flags, object::SymbolFlags::Elf { st_info, .. } if st_info & 0xf == object::elf::STT_GNU_IFUNC);
-            let defined = file
-                .symbols()
-                .chain(file.dynamic_symbols())
-                .filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.address() != 0);
-            functions.extend(defined.filter_map(|symbol| {
-                Some((
-                    symbol.name().ok()?.to_owned(),
-                    symbol.address(),
-                    is_resolver(symbol.flags()),
-                ))
-            }));
+            for symbol in file.symbols().chain(file.dynamic_symbols()) {
+                if symbol.kind() == SymbolKind::Text
+                    && symbol.address() != 0
+                    && let Ok(name) = symbol.name()
+                {
+                    functions.push((name.to_owned(), symbol.address(), is_resolver(&symbol)));
+                }
+            }
             Some(())
         });
     }
@@ -168,12 +153,9 @@ fn function_offset(path: &Path, symbol: &str) -> Result<FileOffset> {
     let &(_, address, _) =
         *matches.peek().ok_or_else(|| unknown_symbol(&path.to_string_lossy(), symbol, names))?;
     if matches.any(|(.., is_resolver)| *is_resolver) {
-        return Err(problem(
-            format!("`{symbol}` only chooses an implementation when the program starts"),
-            "probe the one that a CPU profile shows",
-        ));
+        let cause = format!("`{symbol}` only chooses an implementation when the program starts");
+        return Err(problem(cause, "probe the one that a CPU profile shows"));
     }
-    layout
-        .offset_of(ElfAddress(address))
-        .with_context(|| format!("`{symbol}` is not in the file's code"))
+    let offset = layout.offset_of(ElfAddress(address));
+    offset.with_context(|| format!("`{symbol}` is not in the file's code"))
 }

@@ -53,40 +53,27 @@ impl Programs {
             );
         }
         let config = Plain(config(settings, uses_tables)?);
-        let blocks = if uses_tables {
-            (settings.table_bytes / size_of::<Block>() as u64).clamp(1, u16::MAX.into()) as u32
-        } else {
-            1
-        };
+        let table_bytes = if uses_tables { settings.table_bytes } else { 0 };
+        let blocks = (table_bytes / size_of::<Block>() as u64).clamp(1, u16::MAX.into()) as u32;
         let is_logging = log::log_enabled!(target: "programs", log::Level::Debug);
         let log_level = if is_logging { aya_log::Level::Debug as u8 } else { 0 };
         let globals: Vec<_> = settings
             .programs()
             .map(|(event, program)| (program.global, (program.settings)(event, settings.tuning)))
             .collect();
+        let verbosity = if is_logging { VerifierLogLevel::DEBUG } else { VerifierLogLevel::STATS };
+        let last_area = settings.events.iter().map(|event| scratch_area(&event.source)).max();
         let mut loader = loader_without_btf();
         for (name, bytes) in &globals {
             loader.override_global(name, &bytes[..], true);
         }
         loader
             .btf(None)
-            .verifier_log_level(if is_logging {
-                VerifierLogLevel::DEBUG
-            } else {
-                VerifierLogLevel::STATS
-            })
+            .verifier_log_level(verbosity)
             .override_global("CONFIG", &config, true)
             .override_global(aya_log::LEVEL, &log_level, true)
             .map_max_entries("SAMPLES", config.0.ring_bytes)
-            .map_max_entries(
-                "SCRATCH",
-                settings
-                    .events
-                    .iter()
-                    .map(|event| scratch_area(&event.source) + 1)
-                    .max()
-                    .unwrap_or(1),
-            )
+            .map_max_entries("SCRATCH", last_area.unwrap_or(0) + 1)
             .map_max_entries("PIECES", blocks)
             .map_max_entries("BLOCKS", blocks);
         for (map, is_used) in [
@@ -104,24 +91,18 @@ impl Programs {
                 program.maps.iter().for_each(|map| _ = loader.map_max_entries(map, 1));
             }
         }
-        let mut object = loader
-            .load(if can_walk { native::WALKING_OBJECT } else { native::COPYING_OBJECT })
-            .map_err(refusal)?;
+        let code = if can_walk { native::WALKING_OBJECT } else { native::COPYING_OBJECT };
+        let mut object = loader.load(code).map_err(refusal)?;
 
         let logger = is_logging.then(|| EbpfLogger::init(&mut object)).transpose()?;
         if let Some(cgroup) = cgroup {
-            CgroupArray::try_from(object.map_mut("CGROUP").context("no cgroup map")?)?.set(
-                0,
-                cgroup.as_fd(),
-                0,
-            )?;
+            let map = object.map_mut("CGROUP").context("no cgroup map")?;
+            CgroupArray::try_from(map)?.set(0, cgroup.as_fd(), 0)?;
         }
-        let samplers = settings
-            .events
-            .iter()
-            .enumerate()
-            .map(|(index, event)| load_sampler(&mut object, index, &event.source))
-            .collect::<Result<_>>()?;
+        let mut samplers = Vec::new();
+        for (index, event) in settings.events.iter().enumerate() {
+            samplers.push(load_sampler(&mut object, index, &event.source)?);
+        }
         let counters = object.take_map("COUNTERS").context("no counters")?.try_into()?;
         Ok(Self { object, counters, logger, uses_tables, samplers, links: Vec::new() })
     }
@@ -134,12 +115,8 @@ impl Programs {
         if !self.uses_tables {
             return Ok(None);
         }
-        TableMaps::new(
-            self.take_map("PROCESSES")?,
-            self.take_map("PIECES")?,
-            self.take_map("BLOCKS")?,
-        )
-        .map(Some)
+        let processes = self.take_map("PROCESSES")?;
+        TableMaps::new(processes, self.take_map("PIECES")?, self.take_map("BLOCKS")?).map(Some)
     }
 
     /// From now on a process passes its runtime, and its mark if it has one, to its children.
@@ -238,26 +215,22 @@ fn program<'a, Kind>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut Kind>
 where
     &'a mut Kind: TryFrom<&'a mut aya::programs::Program, Error = ProgramError>,
 {
-    Ok(object
-        .program_mut(name)
-        .with_context(|| format!("the BPF object has no program {name}"))?
-        .try_into()?)
+    let missing = || format!("the BPF object has no program {name}");
+    Ok(object.program_mut(name).with_context(missing)?.try_into()?)
 }
 
 fn config(settings: &Settings, uses_tables: bool) -> Result<Config> {
     let namespace = std::fs::metadata("/proc/self/ns/pid")
         .map_or(ROOT_PID_NAMESPACE, |status| status.ino() as u32);
-    if std::fs::read_link("/proc/self")
-        .ok()
-        .is_none_or(|pid| pid.as_os_str() != std::process::id().to_string().as_str())
-    {
-        return Err(problem(
-            "/proc does not show this PID namespace",
-            "mount a new /proc, as `unshare --mount-proc` does",
-        ));
+    let own_pid = std::process::id().to_string();
+    if !std::fs::read_link("/proc/self").is_ok_and(|pid| pid.as_os_str() == own_pid.as_str()) {
+        let advice = "mount a new /proc, as `unshare --mount-proc` does";
+        return Err(problem("/proc does not show this PID namespace", advice));
     }
     let max_frames =
         sysctl("kernel.perf_event_max_stack").unwrap_or(127).clamp(1, MAX_USER_FRAMES as i64);
+    let page_cost_ns = PAGE_BYTES as u64 * SECOND_NS / settings.snapshot_bytes_per_second.max(1);
+    let ring_bytes = settings.ring_bytes.clamp(rustix::param::page_size() as u64, 1 << 30);
     Ok(Config {
         offsets: btf::kernel_offsets()?,
         target: match settings.target {
@@ -273,14 +246,9 @@ fn config(settings: &Settings, uses_tables: bool) -> Result<Config> {
             _ => unwind::SNAPSHOT,
         },
         pid_namespace: if namespace == ROOT_PID_NAMESPACE { 0 } else { namespace },
-        page_cost_ns: (PAGE_BYTES as u64 * SECOND_NS / settings.snapshot_bytes_per_second.max(1))
-            .try_into()
-            .unwrap_or(u32::MAX),
+        page_cost_ns: page_cost_ns.try_into().unwrap_or(u32::MAX),
         address_bits: native::address_bits(),
-        ring_bytes: settings
-            .ring_bytes
-            .clamp(rustix::param::page_size() as u64, 1 << 30)
-            .next_power_of_two() as u32,
+        ring_bytes: ring_bytes.next_power_of_two() as u32,
         frame_pointer_bytes: 8 * max_frames as u32,
         interrupted_registers: settings.events.iter().rev().fold(0, |bits, event| {
             let has_them =

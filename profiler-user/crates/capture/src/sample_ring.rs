@@ -48,11 +48,11 @@ impl SampleRing {
                 stack.push(page.address, page.bytes.to_vec());
                 counts.snapshot_bytes.add(page.bytes.len() as u64);
             } else if let Some((header, mut sample)) = parse_sample(&item) {
-                let pages = self
-                    .pages
-                    .remove(&header.writer)
-                    .filter(|(time_ns, _)| *time_ns == header.time_ns);
-                sample.stack = pages.map(|(_, stack)| stack).unwrap_or_default();
+                if let Some((time_ns, stack)) = self.pages.remove(&header.writer)
+                    && time_ns == header.time_ns
+                {
+                    sample.stack = stack;
+                }
                 let body = if header.kind == kind::END {
                     Body::Ended(sample.subject.into())
                 } else {
@@ -68,14 +68,9 @@ fn parse_sample(record: &[u8]) -> Option<(&SampleHeader, Box<Sample>)> {
     let (header, words) = record.split_at_checked(size_of::<SampleHeader>())?;
     let header: &SampleHeader = bytemuck::try_from_bytes(header).ok()?;
     let mut words: &[u64] = bytemuck::try_cast_slice(words).ok()?;
-    let kernel = words
-        .split_off(..header.kernel_frames.into())?
-        .iter()
-        .copied()
-        .map(KernelAddress)
-        .collect();
-    let mut user: Vec<_> =
-        words.split_off(..header.user_frames.into())?.iter().copied().map(ChainEntry).collect();
+    let kernel = words.split_off(..header.kernel_frames.into())?;
+    let user = words.split_off(..header.user_frames.into())?;
+    let mut user: Vec<_> = user.iter().copied().map(ChainEntry).collect();
     let runtime = words.split_off(..header.runtime_words.into())?.to_vec();
     let mut extra = |flag, count| (header.flags & flag != 0).then(|| words.split_off(..count))?;
     let registers = |words: &[u64]| Box::new(Registers::of(words));
@@ -110,7 +105,7 @@ fn parse_sample(record: &[u8]) -> Option<(&SampleHeader, Box<Sample>)> {
         },
         run: (ending != Ending::NoUserStack).then_some(header.process),
         generation: header.generation,
-        kernel,
+        kernel: kernel.iter().copied().map(KernelAddress).collect(),
         user,
         ending,
         leaf_rule: Some(header.leaf_rule.unpack()),

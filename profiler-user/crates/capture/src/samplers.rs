@@ -48,42 +48,30 @@ pub fn resolve(events: &[EventSpec]) -> Result<Vec<Resolved>> {
 
 /// Lowers the precision until the hardware accepts it.
 fn granted(event: &EventSpec, asked: Counter) -> Result<Counter> {
+    const NO_SUCH_COUNTER: [i32; 4] = [libc::ENOENT, libc::ENODEV, libc::EOPNOTSUPP, libc::EINVAL];
+    let name = &event.name;
     if asked.is_software() {
         if asked.precise > 0 {
-            log::warn!(
-                "{} is a software event, so --precise does not apply: precise_ip is 0",
-                event.name
-            );
+            log::warn!("{name} is a software event, so --precise does not apply: precise_ip is 0");
         }
         return Ok(Counter { precise: 0, ..asked });
     }
     let mut counter = asked;
-    loop {
-        match perf_event::open_counter(&event.name, counter, event.rate, Scope::OwnThread) {
-            Ok(_) => break,
-            Err(_) if counter.precise > 0 => counter.precise -= 1,
-            Err(error)
-                if matches!(
-                    error.raw_os_error(),
-                    Some(libc::ENOENT | libc::ENODEV | libc::EOPNOTSUPP | libc::EINVAL)
-                ) =>
-            {
-                let cause = format!(
-                    "this host's hardware cannot sample `{}`; virtual machines often have no counters",
-                    event.name
-                );
-                return Err(problem(cause, "-e cpu-clock, or see `pilotlight events`"));
-            }
-            Err(error) => return Err(explained(error)),
+    while let Err(error) = perf_event::open_counter(name, counter, event.rate, Scope::OwnThread) {
+        if counter.precise > 0 {
+            counter.precise -= 1;
+        } else if error.raw_os_error().is_some_and(|code| NO_SUCH_COUNTER.contains(&code)) {
+            let cause = format!(
+                "this host's hardware cannot sample `{name}`; virtual machines often have no counters"
+            );
+            return Err(problem(cause, "-e cpu-clock, or see `pilotlight events`"));
+        } else {
+            return Err(explained(error));
         }
     }
     if asked.precise > 0 {
-        log::warn!(
-            "{}: the hardware granted precise_ip {} of the {} asked for",
-            event.name,
-            counter.precise,
-            asked.precise
-        );
+        let (granted, asked) = (counter.precise, asked.precise);
+        log::warn!("{name}: the hardware granted precise_ip {granted} of the {asked} asked for");
     }
     Ok(counter)
 }
@@ -95,24 +83,20 @@ pub fn start_counters(
     resolved: &[Resolved],
     programs: &Programs,
 ) -> Result<Vec<OwnedFd>> {
-    let counters =
-        std::iter::zip(events, resolved).enumerate().filter_map(|(index, (event, resolved))| {
-            match resolved {
-                Resolved::Counter(counter) => Some((index, event, *counter)),
-                _ => None,
-            }
-        });
-    let start = |(index, event, counter): (usize, &EventSpec, Counter)| {
+    let mut started = Vec::new();
+    for (index, (event, resolved)) in std::iter::zip(events, resolved).enumerate() {
+        let Resolved::Counter(counter) = *resolved else { continue };
         let program = programs.sampler(index)?;
-        let started = perf_event::open_counter(&event.name, counter, event.rate, Scope::Cpu(cpu))
-            .and_then(|opened| {
-                perf_event::attach(&opened, program)
-                    .and_then(|()| perf_event::enable(&opened))
-                    .map(|()| opened)
-            });
-        started.map_err(explained).with_context(|| format!("cannot sample {}", event.name))
-    };
-    counters.map(start).collect()
+        let start = || {
+            let opened =
+                perf_event::open_counter(&event.name, counter, event.rate, Scope::Cpu(cpu))?;
+            perf_event::attach(&opened, program)?;
+            perf_event::enable(&opened).map(|()| opened)
+        };
+        let failure = || format!("cannot sample {}", event.name);
+        started.push(start().map_err(explained).with_context(failure)?);
+    }
+    Ok(started)
 }
 
 /// The events that are not tied to a CPU.
@@ -145,7 +129,7 @@ impl Hooks {
                 }
                 Resolved::Uprobe(Probe { id, .. })
                 | Resolved::Kprobe(Probe { id, .. })
-                | Resolved::Tracepoint(id) => perf_event::open_tracepoint(*id, any_cpu),
+                | Resolved::Tracepoint(id) => perf_event::open_tracepoint(*id, Scope::Cpu(any_cpu)),
             };
             let program = programs.sampler(index)?;
             let hook = opened.and_then(|hook| perf_event::attach(&hook, program).map(|()| hook));

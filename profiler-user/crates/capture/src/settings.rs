@@ -43,12 +43,11 @@ impl Settings {
 
     /// 0 when no event has one.
     pub fn frequency(&self) -> u64 {
-        self.events
-            .iter()
-            .find_map(|event| {
-                if let Rate::Frequency(frequency) = event.rate { Some(frequency) } else { None }
-            })
-            .unwrap_or(0)
+        let frequency = |event: &EventSpec| match event.rate {
+            Rate::Frequency(frequency) => Some(frequency),
+            Rate::Every(_) => None,
+        };
+        self.events.iter().find_map(frequency).unwrap_or(0)
     }
 
     /// Of the events that have one, each with the event's index.

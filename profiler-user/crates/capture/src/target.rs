@@ -47,18 +47,13 @@ impl Target {
         let Self::Processes(pids) = self else { return self.open_cgroup().map(drop) };
         for &pid in pids {
             if procfs::has_ended(pid) {
-                return Err(problem(
-                    format!("cannot sample process {pid}: no such process"),
-                    "find its PID with `pgrep NAME` or `ps`",
-                ));
+                let cause = format!("cannot sample process {pid}: no such process");
+                return Err(problem(cause, "find its PID with `pgrep NAME` or `ps`"));
             }
-            if let Some(owner) =
-                procfs::status_line(pid, "Tgid").filter(|owner| *owner != pid.to_string())
-            {
-                return Err(problem(
-                    format!("{pid} is a thread of process {owner}"),
-                    format!("-p {owner} --threads"),
-                ));
+            let owner = procfs::status_line(pid, "Tgid");
+            if let Some(owner) = owner.filter(|owner| *owner != pid.to_string()) {
+                let cause = format!("{pid} is a thread of process {owner}");
+                return Err(problem(cause, format!("-p {owner} --threads")));
             }
         }
         Ok(())
@@ -74,13 +69,8 @@ impl Target {
             ),
             None => "mount cgroup v2, or use -p".to_owned(),
         };
-        let open = |path: &PathBuf| {
-            rustix::fs::open(
-                path,
-                OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC,
-                Mode::empty(),
-            )
-        };
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let open = |path: &PathBuf| rustix::fs::open(path, flags, Mode::empty());
         let is_cgroup = |folder: &OwnedFd| {
             rustix::fs::fstatfs(folder).is_ok_and(|status| status.f_type as u32 == CGROUP2_MAGIC)
         };
@@ -102,20 +92,10 @@ impl Target {
 pub(super) fn cgroup_members(cgroup: &OwnedFd) -> Vec<Pid> {
     let (mut members, mut folders) = (Vec::new(), vec![descriptor_path(cgroup)]);
     while let Some(folder) = folders.pop() {
-        members.extend(
-            std::fs::read_to_string(folder.join("cgroup.procs"))
-                .unwrap_or_default()
-                .lines()
-                .filter_map(|pid| pid.parse::<Pid>().ok()),
-        );
-        folders.extend(
-            std::fs::read_dir(folder)
-                .into_iter()
-                .flatten()
-                .flatten()
-                .map(|entry| entry.path())
-                .filter(|path| path.is_dir()),
-        );
+        let pids = std::fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
+        members.extend(pids.lines().filter_map(|pid| pid.parse::<Pid>().ok()));
+        let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+        folders.extend(entries.map(|entry| entry.path()).filter(|path| path.is_dir()));
     }
     members
 }

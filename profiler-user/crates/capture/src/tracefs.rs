@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use engine::{event_programs, named_counters};
 use host::descriptor_path;
-use model::{in_words, problem};
+use model::text::nearest;
+use model::{in_words, problem, usage};
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
 
 pub struct Tracefs {
@@ -18,9 +19,8 @@ pub struct Tracefs {
 impl Tracefs {
     /// Uses the host's mount if there is one, and never adds to the host's mounts.
     pub fn open() -> Result<Self> {
-        if let Some(root) =
-            host::mounts::find("tracefs").filter(|root| root.join("events").exists())
-        {
+        let mounted = host::mounts::find("tracefs");
+        if let Some(root) = mounted.filter(|root| root.join("events").exists()) {
             return Ok(Self { root, _private: None });
         }
         let mount = || {
@@ -29,10 +29,8 @@ impl Tracefs {
             fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())
         };
         let private = mount().map_err(|error| {
-            problem(
-                format!("tracefs is out of reach: {}", in_words(&error.into())),
-                "run as root, or `mount -t tracefs none /sys/kernel/tracing`",
-            )
+            let cause = format!("tracefs is out of reach: {}", in_words(&error.into()));
+            problem(cause, "run as root, or `mount -t tracefs none /sys/kernel/tracing`")
         })?;
         Ok(Self { root: descriptor_path(&private), _private: Some(private) })
     }
@@ -51,30 +49,20 @@ impl Tracefs {
 
     /// perf's `config` for a tracepoint.
     pub fn id(&self, group: &str, name: &str) -> Result<u64> {
-        let id = std::fs::read_to_string(self.path(&format!("events/{group}/{name}/id")))
-            .ok()
-            .and_then(|id| id.trim().parse().ok());
+        let text = std::fs::read_to_string(self.path(&format!("events/{group}/{name}/id")));
+        let id = text.ok().and_then(|text| text.trim().parse().ok());
         id.ok_or_else(|| unknown_event(&format!("{group}:{name}"), self.tracepoints()))
     }
 }
 
 pub fn unknown_event(name: &str, tracepoints: Vec<String>) -> anyhow::Error {
-    let known: Vec<String> = named_counters()
-        .map(|(name, ..)| name)
-        .chain(event_programs().map(|(_, [name, _])| name.into()))
-        .chain(tracepoints)
-        .collect();
-    let with_group = known
-        .iter()
-        .map(String::as_str)
-        .filter(|known| known.split_once(':').is_some_and(|(_, event)| event == name));
-    let near: Vec<_> = with_group
-        .chain(model::text::nearest(name, known.iter().map(String::as_str)))
-        .take(3)
-        .collect();
+    let counters = named_counters().map(|(name, ..)| name);
+    let programs = event_programs().map(|(_, [name, _])| name.into());
+    let known: Vec<String> = counters.chain(programs).chain(tracepoints).collect();
+    let known = known.iter().map(String::as_str);
+    let lacks_group = |known: &&str| known.split_once(':').is_some_and(|(_, event)| event == name);
+    let near: Vec<_> =
+        known.clone().filter(lacks_group).chain(nearest(name, known)).take(3).collect();
     let advice = if near.is_empty() { String::new() } else { format!("{}; ", near.join(", ")) };
-    model::usage(
-        format!("there is no event `{name}`"),
-        advice + "`pilotlight events` lists them all",
-    )
+    usage(format!("there is no event `{name}`"), advice + "`pilotlight events` lists them all")
 }

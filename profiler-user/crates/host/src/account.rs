@@ -33,10 +33,8 @@ impl Account {
             number("SUDO_UID").filter(|&uid| uid != 0 && rustix::process::geteuid().is_root())?;
         let known = Self::of(uid);
         let gid = number("SUDO_GID").or(known.as_ref().map(|account| account.gid))?;
-        Some(known.map_or(Self { uid, gid, groups: vec![gid], login: None }, |account| Self {
-            gid,
-            ..account
-        }))
+        let account = known.unwrap_or(Self { uid, gid, groups: vec![gid], login: None });
+        Some(Self { gid, ..account })
     }
 
     /// Gives up the calling thread's privileges for good. Safe to call between `fork` and `exec`.

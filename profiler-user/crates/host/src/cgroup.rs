@@ -3,6 +3,7 @@
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use crate::files::descriptor_path;
+use crate::mounts;
 
 const CONTAINER_ID_DIGITS: usize = 64;
 
@@ -18,21 +19,17 @@ impl Cgroup {
     pub fn at(path: &str) -> Self {
         let unit =
             path.rsplit('/').find(|part| part.ends_with(".service") || part.ends_with(".scope"));
-        Self {
-            path: path.into(),
-            unit: unit.map(unescaped),
-            container_id: path.rsplit('/').find_map(container_id).map(Into::into),
-        }
+        let container_id = path.rsplit('/').find_map(container_id).map(Into::into);
+        Self { path: path.into(), unit: unit.map(|unit| unit.replace("\\x2d", "-")), container_id }
     }
 
     /// From the text of `/proc/PID/cgroup`. Where version 1 is in use, its hierarchies can
     /// disagree, and the one that says most is taken.
     pub fn parse(text: &str) -> Option<Self> {
+        const RANKED: [&str; 4] = ["cpu,cpuacct", "cpu", "name=systemd", ""];
         let hierarchies = text.lines().filter_map(|line| {
             let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-            let rank = ["cpu,cpuacct", "cpu", "name=systemd", ""]
-                .iter()
-                .position(|known| *known == controllers);
+            let rank = RANKED.iter().position(|known| *known == controllers);
             Some((Self::at(path.trim_end_matches(" (deleted)")), rank))
         });
         let best = hierarchies.max_by_key(|(cgroup, rank)| {
@@ -71,14 +68,8 @@ impl Cgroup {
 /// `slice:cri-containerd:ID`. `conmon` watches a container from outside it.
 fn container_id(part: &str) -> Option<&str> {
     let id = part.strip_suffix(".scope").unwrap_or(part).rsplit(['-', ':']).next()?;
-    (id.len() == CONTAINER_ID_DIGITS
-        && id.bytes().all(|byte| byte.is_ascii_hexdigit())
-        && !part.contains("conmon"))
-    .then_some(id)
-}
-
-fn unescaped(unit: &str) -> String {
-    unit.replace("\\x2d", "-")
+    let is_id = id.len() == CONTAINER_ID_DIGITS && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    (is_id && !part.contains("conmon")).then_some(id)
 }
 
 pub fn has_version_1() -> bool {
@@ -86,9 +77,7 @@ pub fn has_version_1() -> bool {
     match HAS.get() {
         Some(&has) => has,
         // While the table cannot be read, processes are judged one by one, which is never wrong.
-        None => {
-            crate::mounts::search("cgroup").map_or(true, |it| *HAS.get_or_init(|| it.is_some()))
-        }
+        None => mounts::search("cgroup").map_or(true, |it| *HAS.get_or_init(|| it.is_some())),
     }
 }
 
@@ -101,24 +90,19 @@ pub fn path_of_id(id: u64) -> Option<String> {
         id: u64,
     }
     const FILEID_KERNFS: i32 = 0xfe;
-    let root = crate::mounts::find("cgroup2")?;
-    let (mount, handle) =
-        (std::fs::File::open(&root).ok()?, Handle { bytes: 8, kind: FILEID_KERNFS, id });
+    let root = mounts::find("cgroup2")?;
+    let mount = std::fs::File::open(&root).ok()?;
+    let handle = Handle { bytes: 8, kind: FILEID_KERNFS, id };
+    let flags = libc::O_PATH | libc::O_CLOEXEC;
     // SAFETY: `handle` is a whole `struct file_handle`, and a new descriptor is ours to own.
     let folder = unsafe {
-        let descriptor = libc::syscall(
-            libc::SYS_open_by_handle_at,
-            mount.as_raw_fd(),
-            &raw const handle,
-            libc::O_PATH | libc::O_CLOEXEC,
-        );
+        let descriptor =
+            libc::syscall(libc::SYS_open_by_handle_at, mount.as_raw_fd(), &raw const handle, flags);
         (descriptor >= 0).then(|| OwnedFd::from_raw_fd(descriptor as i32))?
     };
     let path = std::fs::read_link(descriptor_path(&folder)).ok()?;
-    Some(format!(
-        "/{}",
-        path.strip_prefix(root).ok()?.to_string_lossy().trim_end_matches(" (deleted)")
-    ))
+    let below_root = path.strip_prefix(root).ok()?.to_string_lossy();
+    Some(format!("/{}", below_root.trim_end_matches(" (deleted)")))
 }
 
 #[cfg(test)]

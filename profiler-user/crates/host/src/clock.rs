@@ -3,7 +3,7 @@
 use model::SECOND_NS;
 use rustix::time::{ClockId, clock_gettime};
 
-fn read_ns(clock: ClockId) -> i64 {
+pub(crate) fn read_ns(clock: ClockId) -> i64 {
     let time = clock_gettime(clock);
     time.tv_sec * SECOND_NS as i64 + time.tv_nsec
 }

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use model::Pid;
+use model::text::printable;
 
 use crate::clock::thread_cpu_ns;
 
@@ -42,9 +43,7 @@ impl std::fmt::Display for Obstacle {
                 write!(formatter, "the file system on device {major}:{minor}")
             }
             Self::Process(pid) => write!(formatter, "process {pid}"),
-            Self::Path(_, path) => {
-                formatter.write_str(&model::text::printable(&path.to_string_lossy()))
-            }
+            Self::Path(_, path) => formatter.write_str(&printable(&path.to_string_lossy())),
         }
     }
 }

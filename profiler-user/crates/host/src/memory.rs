@@ -91,18 +91,14 @@ pub unsafe fn release_mapped_pages() {
     let _no_range_is_reused = UNMAPPING.lock();
     let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
     for line in String::from_utf8_lossy(&maps).lines() {
-        let [range, rights, offset, _, _, path, ..] =
-            line.split_ascii_whitespace().collect::<Vec<_>>()[..]
-        else {
-            continue;
-        };
+        let fields: Vec<_> = line.split_ascii_whitespace().collect();
+        let [range, rights, offset, _, _, path, ..] = fields[..] else { continue };
         // Later read-only parts of a program were written to while it was loaded.
         let is_clean = ["r-xp", "r--s"].contains(&rights)
             || (rights == "r--p" && offset.trim_matches('0').is_empty());
-        let bounds = range
-            .split_once('-')
-            .map(|bounds| [bounds.0, bounds.1].map(|text| usize::from_str_radix(text, 16)));
-        if let (true, Some([Ok(start), Ok(end)])) = (is_clean && path.starts_with('/'), bounds) {
+        let Some((start, end)) = range.split_once('-') else { continue };
+        let bounds = [start, end].map(|text| usize::from_str_radix(text, 16));
+        if let (true, [Ok(start), Ok(end)]) = (is_clean && path.starts_with('/'), bounds) {
             // SAFETY: the range holds only a file's own bytes, so the next read gives the same.
             unsafe { libc::madvise(start as *mut _, end - start, libc::MADV_DONTNEED) };
         }

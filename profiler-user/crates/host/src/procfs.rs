@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use foldhash::{HashMap, HashSet};
 use model::{Backing, FileOffset, Pid, ProcessAddress, Region, without_deletion_mark};
 
+use crate::clock::{read_ns, unix_ns};
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Status {
     pub is_zombie: bool,
@@ -55,14 +57,10 @@ fn parse_status(stat: &[u8]) -> Option<Status> {
 /// No later than when the process began, even by the coarse clock that stamps files.
 pub fn started_unix_ns(pid: Pid) -> Option<i64> {
     const SLACK_NS: i64 = 50_000_000;
-    let now = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
-    let started_ns = status(pid)?.started_ticks
-        * (1_000_000_000 / rustix::param::clock_ticks_per_second() as i64);
-    Some(
-        crate::clock::unix_ns()
-            - (now.tv_sec * 1_000_000_000 + now.tv_nsec - started_ns)
-            - SLACK_NS,
-    )
+    let now_ns = read_ns(rustix::time::ClockId::Boottime);
+    let tick_ns = 1_000_000_000 / rustix::param::clock_ticks_per_second() as i64;
+    let age_ns = now_ns - status(pid)?.started_ticks * tick_ns;
+    Some(unix_ns() - age_ns - SLACK_NS)
 }
 
 /// Also as a zombie.
@@ -78,12 +76,9 @@ pub fn has_ended(pid: Pid) -> bool {
 
 /// Through another thread, if this is a leader that has ended.
 pub(crate) fn read_task(tid: Pid) -> Option<Running> {
-    let before = status(tid)?;
-    if before.is_zombie {
-        return numbered_entries(format!("/proc/{tid}/task"))
-            .filter(|&other| other != tid)
-            .take(4)
-            .find_map(read_thread);
+    if status(tid)?.is_zombie {
+        let threads = numbered_entries(format!("/proc/{tid}/task"));
+        return threads.filter(|&other| other != tid).take(4).find_map(read_thread);
     }
     read_thread(tid)
 }
@@ -91,20 +86,14 @@ pub(crate) fn read_task(tid: Pid) -> Option<Running> {
 fn read_thread(tid: Pid) -> Option<Running> {
     let before = status(tid)?;
     let regions = parse_regions(&std::fs::read(format!("/proc/{tid}/maps")).ok()?).collect();
-    let executable = program_of(tid);
+    let running = Running { tid, status: before, executable: program_of(tid), regions };
     // An `exec` in between would have mixed two programs.
-    (status(tid)?.start_stack == before.start_stack).then_some(Running {
-        tid,
-        status: before,
-        executable,
-        regions,
-    })
+    (status(tid)?.start_stack == before.start_stack).then_some(running)
 }
 
 pub(crate) fn program_of(tid: Pid) -> Option<PathBuf> {
-    Some(without_deletion_mark(
-        std::fs::read_link(format!("/proc/{tid}/exe")).ok()?.as_os_str().as_bytes(),
-    ))
+    let name = std::fs::read_link(format!("/proc/{tid}/exe")).ok()?;
+    Some(without_deletion_mark(name.as_os_str().as_bytes()))
 }
 
 /// The executable regions in the text of `/proc/PID/maps`.
@@ -128,13 +117,8 @@ fn parse_regions(text: &[u8]) -> impl Iterator<Item = (Region, bool)> {
         }
         let backing =
             Backing::named(fields.next().unwrap_or_default().trim_ascii_start(), device, inode, 0);
-        let region = Region {
-            start: ProcessAddress(hex(start)?),
-            end: ProcessAddress(hex(end)?),
-            offset: FileOffset(offset),
-            backing,
-        };
-        Some((region, is_executable))
+        let (start, end) = (ProcessAddress(hex(start)?), ProcessAddress(hex(end)?));
+        Some((Region { start, end, offset: FileOffset(offset), backing }, is_executable))
     })
 }
 
@@ -160,19 +144,14 @@ pub fn families(roots: &[Pid]) -> HashSet<Pid> {
 /// The value of one line of `/proc/TASK/status`.
 pub fn status_line(task: impl std::fmt::Display, name: &str) -> Option<String> {
     let status = std::fs::read(format!("/proc/{task}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    status
-        .lines()
-        .find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().to_owned()))
+    let value = |line: &str| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().to_owned());
+    String::from_utf8_lossy(&status).lines().find_map(value)
 }
 
 /// A number under `/proc/sys`, by its sysctl name.
 pub fn sysctl(name: &str) -> Option<i64> {
-    std::fs::read_to_string(format!("/proc/sys/{}", name.replace('.', "/")))
-        .ok()?
-        .trim()
-        .parse()
-        .ok()
+    let path = format!("/proc/sys/{}", name.replace('.', "/"));
+    std::fs::read_to_string(path).ok()?.trim().parse().ok()
 }
 
 pub fn host_name() -> String {

@@ -268,12 +268,10 @@ impl StackMemory {
 impl Record {
     pub fn heap_bytes(&self) -> usize {
         const TYPICAL_PATH_BYTES: usize = 64;
-        size_of::<Self>()
-            + if let Body::Sample(sample) = &self.body {
-                sample.heap_bytes()
-            } else {
-                TYPICAL_PATH_BYTES
-            }
+        match &self.body {
+            Body::Sample(sample) => size_of::<Self>() + sample.heap_bytes(),
+            _ => size_of::<Self>() + TYPICAL_PATH_BYTES,
+        }
     }
 }
 

@@ -51,11 +51,8 @@ pub fn parse(kind: u32, misc: u32, mut fields: Fields) -> Option<Body> {
             let (_protection, _flags) = (fields.u32()?, fields.u32()?);
             let backing = Backing::named(until_nul(fields.0), device, inode, generation);
             let (start, end) = (ProcessAddress(start), ProcessAddress(start.checked_add(length)?));
-            Some(Body::Mapped {
-                pid,
-                tid,
-                region: Region { start, end, offset: FileOffset(offset), backing },
-            })
+            let region = Region { start, end, offset: FileOffset(offset), backing };
+            Some(Body::Mapped { pid, tid, region })
         }
         perf::PERF_RECORD_COMM if misc & perf::PERF_RECORD_MISC_COMM_EXEC != 0 => {
             Some(Body::Exec { pid: fields.u32()? })

@@ -73,18 +73,20 @@ pub fn seconds(seconds: f64) -> String {
 pub fn nearest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
     let given = shortened(given, 200).to_lowercase();
     let likeness = |name: &str| strsim::jaro_winkler(&given, &shortened(name, 200).to_lowercase());
-    let mut ranked: Vec<_> = known
-        .into_iter()
-        .map(|name| (likeness(name), name))
-        .filter(|(likeness, _)| *likeness > 0.75)
-        .collect();
+    let scored = known.into_iter().map(|name| (likeness(name), name));
+    let mut ranked: Vec<_> = scored.filter(|(likeness, _)| *likeness > 0.75).collect();
     ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
     ranked.into_iter().take(3).map(|(_, name)| name).collect()
 }
 
+/// The start of `text` whose characters all pass `test`, and the rest.
+pub(crate) fn split_while(text: &str, test: impl Fn(char) -> bool) -> (&str, &str) {
+    text.split_at(text.find(|c| !test(c)).unwrap_or(text.len()))
+}
+
 fn split_number(text: &str) -> Option<(f64, &str)> {
-    let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
-    Some((text[..digits].parse().ok()?, text[digits..].trim_start()))
+    let (digits, rest) = split_while(text, |c| c.is_ascii_digit() || c == '.');
+    Some((digits.parse().ok()?, rest.trim_start()))
 }
 
 /// Reads `500ms`, `30s`, `1h30m` or a bare number of seconds.
@@ -94,8 +96,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let (mut rest, mut seconds) = (lower.as_str(), 0.0);
     loop {
         let (number, after) = split_number(rest).ok_or_else(refusal)?;
-        let (unit, after) =
-            after.split_at(after.find(|c: char| !c.is_alphabetic()).unwrap_or(after.len()));
+        let (unit, after) = split_while(after, char::is_alphabetic);
         seconds += number
             * match unit {
                 "" if rest.len() == lower.len() => 1.0,
@@ -111,9 +112,8 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         rest = after.trim_start();
         if rest.is_empty() {
             const CENTURY_SECONDS: f64 = 3.2e9;
-            return (seconds < CENTURY_SECONDS)
-                .then(|| Duration::from_secs_f64(seconds))
-                .ok_or_else(refusal);
+            let duration = (seconds < CENTURY_SECONDS).then(|| Duration::from_secs_f64(seconds));
+            return duration.ok_or_else(refusal);
         }
     }
 }

@@ -6,10 +6,11 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use model::{MappedFile, Pid, ProcessAddress};
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::Mode;
 
 use super::descriptor::descriptor_path;
 use super::stamp::{Found, HANDLE, Stamp, VIRTUAL_MAJOR};
+use super::walk::{handle_within, open_folder};
 use crate::deadline::{Obstacle, is_stuck, within_deadline};
 
 /// Who mapped a file, where and when.
@@ -32,28 +33,24 @@ impl Whereabouts {
         let tasks = std::iter::once(self.tid).chain(self.relatives).filter(|&pid| pid != 0);
         let of_tasks = tasks.map(|pid| PathBuf::from(format!("/proc/{pid}/root")));
         let paths = of_tasks.chain(self.symfs.clone()).chain(["/".into()]);
-        paths.filter_map(|path| {
-            rustix::fs::open(path, HANDLE | OFlags::DIRECTORY, Mode::empty()).ok()
-        })
+        paths.filter_map(|path| open_folder(path).ok())
     }
 
     fn through_mapping(&self) -> Option<Found> {
-        let Self { tid, range, file, .. } = self;
+        let Self { tid, range, .. } = self;
         let links = [
             format!("/proc/{tid}/map_files/{:x}-{:x}", range.start.0, range.end.0),
             format!("/proc/{tid}/exe"),
         ];
         // The process may have mapped something else there since.
-        links
-            .iter()
-            .filter_map(|link| open_own(link.as_ref()).ok())
-            .find(|found| self.is_same_inode(found, file) || self.is_copied_up(found))
+        let mut opened = links.iter().filter_map(|link| open_own(link.as_ref()).ok());
+        opened.find(|found| self.is_same_inode(found) || self.is_copied_up(found))
     }
 
-    fn is_same_inode(&self, found: &Found, file: &MappedFile) -> bool {
+    fn is_same_inode(&self, found: &Found) -> bool {
         // On overlayfs and btrfs, a mapping's device differs from the one that `stat` gives.
-        found.stamp.has_inode(file.inode)
-            && (found.stamp.device == file.device || found.stamp.device.0 == VIRTUAL_MAJOR)
+        found.stamp.has_inode(self.file.inode)
+            && (found.stamp.device == self.file.device || found.stamp.device.0 == VIRTUAL_MAJOR)
     }
 
     /// A file that an overlay has copied up keeps its old number for `stat`, and not in a mapping.
@@ -77,7 +74,7 @@ pub fn open_own(path: &Path) -> io::Result<Found> {
 
 /// Resolves `path` as if `root` were `/`, so that no link leads out of a container.
 pub fn open_within(root: &OwnedFd, path: &Path) -> io::Result<Found> {
-    Found::new(super::walk::handle_within(root, path)?)
+    Found::new(handle_within(root, path)?)
 }
 
 pub fn find_mapped(whereabouts: Whereabouts) -> Option<Found> {
@@ -89,9 +86,7 @@ pub fn find_mapped(whereabouts: Whereabouts) -> Option<Found> {
         let is_unchanged = |found: &Found| {
             !(whereabouts.mapped_unix_ns..crate::clock::unix_ns()).contains(&found.stamp.changed_ns)
         };
-        let is_it = |found: &Found| {
-            whereabouts.is_same_inode(found, &whereabouts.file) && is_unchanged(found)
-        };
+        let is_it = |found: &Found| whereabouts.is_same_inode(found) && is_unchanged(found);
         whereabouts.through_mapping().or_else(|| whereabouts.by_name(is_it))
     })
 }

@@ -27,30 +27,27 @@ fn host_has_remote_layers() -> Option<bool> {
     if monotonic_ns() >= *until_ns {
         // In a container that shares the host's PIDs, the first process has the host's mounts.
         let table = std::fs::read("/proc/1/mounts").or_else(|_| std::fs::read("/proc/self/mounts"));
-        let table = table.ok()?;
-        *answer = has_remote_layers(&String::from_utf8_lossy(&table));
+        *answer = has_remote_layers(&String::from_utf8_lossy(&table.ok()?));
         *until_ns = monotonic_ns() + SECOND_NS;
     }
     Some(*answer)
 }
 
 fn has_remote_layers(table: &str) -> bool {
-    let mounts = || {
-        table.lines().filter_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
-            [_, folder, kind, options, ..] => Some((folder, kind, options)),
-            _ => None,
-        })
-    };
-    let is_remote = |kind: &str| REMOTE_NAMES.iter().any(|name| kind.starts_with(name));
-    let remote: Vec<_> =
-        mounts().filter(|(folder, kind, _)| is_remote(kind) && *folder != "/").collect();
-    let options = mounts()
-        .filter(|(_, kind, _)| *kind == "overlay")
-        .flat_map(|(.., options)| options.split(','));
-    let layers = options.filter(|option| option.starts_with("lowerdir"));
-    let mut layers =
-        layers.filter_map(|option| option.split_once('=')).flat_map(|(_, list)| list.split(':'));
-    layers.any(|layer| remote.iter().any(|(folder, ..)| Path::new(layer).starts_with(folder)))
+    let (mut remote, mut layers) = (Vec::new(), Vec::new());
+    for line in table.lines() {
+        let [_, folder, kind, options, ..] = line.split(' ').collect::<Vec<_>>()[..] else {
+            continue;
+        };
+        if kind == "overlay" {
+            let lists =
+                options.split(',').filter_map(|it| it.strip_prefix("lowerdir")?.split_once('='));
+            layers.extend(lists.flat_map(|(_, list)| list.split(':')));
+        } else if folder != "/" && REMOTE_NAMES.iter().any(|name| kind.starts_with(name)) {
+            remote.push(folder);
+        }
+    }
+    layers.iter().any(|layer| remote.iter().any(|folder| Path::new(layer).starts_with(folder)))
 }
 
 #[cfg(test)]

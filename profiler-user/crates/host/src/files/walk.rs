@@ -42,7 +42,7 @@ pub fn own_stamp(path: PathBuf) -> Option<Stamp> {
     })
 }
 
-fn open_folder(path: impl rustix::path::Arg) -> rustix::io::Result<OwnedFd> {
+pub fn open_folder(path: impl rustix::path::Arg) -> rustix::io::Result<OwnedFd> {
     rustix::fs::open(path, HANDLE | OFlags::DIRECTORY, Mode::empty())
 }
 

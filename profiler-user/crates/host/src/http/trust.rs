@@ -6,6 +6,8 @@ use anyhow::Result;
 use model::{in_words, problem};
 use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, parse_pem};
 
+use super::tls::{load_tls, read_pem};
+
 const ADVICE: &str = "name a PEM file, which has lines that begin with -----BEGIN";
 
 fn unusable(path: &Path, cause: &str) -> anyhow::Error {
@@ -13,8 +15,7 @@ fn unusable(path: &Path, cause: &str) -> anyhow::Error {
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {
-    let bytes = std::fs::read(path).map_err(|error| unusable(path, &in_words(&error)))?;
-    Ok(model::text::decode(&bytes).into_owned().into_bytes())
+    read_pem(path).map_err(|error| unusable(path, &in_words(&error)))
 }
 
 fn certificates(path: &Path) -> Result<Vec<Certificate<'static>>> {
@@ -39,7 +40,7 @@ pub fn roots(url: &str, ca_file: Option<&Path>) -> Result<RootCerts> {
 
 pub fn identity(certificate: &Path, key: &Path) -> Result<ClientCert> {
     // The HTTP client panics on a pair that TLS cannot use.
-    super::tls::load_tls(certificate, key).map_err(|error| {
+    load_tls(certificate, key).map_err(|error| {
         problem(error.to_string(), "give a PEM certificate and the key that it was made for")
     })?;
     let private_key =

@@ -124,9 +124,8 @@ impl CallTree {
         }
         let mut cuts = HashMap::default();
         for (Branch { depth, start, end, .. }, parent) in closed {
-            let leaf = *cuts
-                .entry((depth, parent))
-                .or_insert_with(|| builder.leaf(&paths[start].1, depth - 1));
+            let cut = || builder.leaf(&paths[start].1, depth - 1);
+            let leaf = *cuts.entry((depth, parent)).or_insert_with(cut);
             builder.add(leaf, &paths[start..end]);
         }
         builder.tree

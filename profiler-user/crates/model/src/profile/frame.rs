@@ -40,9 +40,8 @@ impl FrameKind {
 
     /// The kind of a frame from a format that marks none.
     pub fn of_plain_name(name: &str) -> Self {
-        let is_offset = name
-            .rsplit_once("+0x")
-            .is_some_and(|(_, digits)| u64::from_str_radix(digits, 16).is_ok());
+        let digits = name.rsplit_once("+0x").map(|(_, digits)| digits);
+        let is_offset = digits.is_some_and(|digits| u64::from_str_radix(digits, 16).is_ok());
         match name {
             TRUNCATED | PRUNED => Self::Marker,
             _ if is_offset => Self::Unnamed,

@@ -1,9 +1,11 @@
 //! Self and total values of each function.
 
+use std::cmp::Reverse;
+
 use foldhash::HashMap;
 
 use super::Profile;
-use super::frame::{FrameKind, PRUNED, UNKNOWN};
+use super::frame::{Frame, FrameKind, PRUNED, UNKNOWN};
 use super::sample::{EventId, FrameId, Value};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,7 +38,7 @@ impl Profile {
     ) -> Vec<FunctionTotals<'_>> {
         let mut functions = Vec::new();
         let mut by_name = HashMap::default();
-        let mut function_of = |frame: &super::frame::Frame| {
+        let mut function_of = |frame: &Frame| {
             let name = self.string(frame.name);
             let kind = if name == PRUNED { FrameKind::Marker } else { frame.kind };
             let is_kernel = kind == FrameKind::Kernel;
@@ -60,9 +62,7 @@ impl Profile {
             }
         }
         functions.retain(|function| function.total != Value::default());
-        functions.sort_by_key(|function| {
-            (std::cmp::Reverse((function.own.weight, function.total.weight)), function.name)
-        });
+        functions.sort_by_key(|it| (Reverse((it.own.weight, it.total.weight)), it.name));
         functions
     }
 
@@ -76,19 +76,17 @@ impl Profile {
             let leaf = self.user_part(stack).last().map(|&leaf| self.frame(leaf));
             if let Some(leaf) = leaf.filter(|leaf| leaf.kind == FrameKind::Unnamed) {
                 // A format with no modules still has the file in `FILE+0xOFFSET`.
-                let file =
-                    match (self.string(self.module(leaf.module).path), self.string(leaf.name)) {
-                        ("", UNKNOWN) => "functions that their runtime had freed or moved",
-                        ("", name) => {
-                            name.rsplit_once("+0x").map_or("generated code", |(file, _)| file)
-                        }
-                        (path, _) => path,
-                    };
+                let path = self.string(self.module(leaf.module).path);
+                let file = match self.string(leaf.name) {
+                    _ if !path.is_empty() => path,
+                    UNKNOWN => "functions that their runtime had freed or moved",
+                    name => name.rsplit_once("+0x").map_or("generated code", |(file, _)| file),
+                };
                 *by_file.entry(file).or_default() += value.weight;
             }
         }
         let mut files = Vec::from_iter(by_file);
-        files.sort_by_key(|&(path, weight)| (std::cmp::Reverse(weight), path));
+        files.sort_by_key(|&(path, weight)| (Reverse(weight), path));
         files
     }
 }

@@ -4,6 +4,8 @@ use std::str::FromStr;
 
 use regex::{Regex, RegexBuilder};
 
+use crate::text::split_while;
+
 const MAX_MATCHERS: usize = 32;
 const MAX_REGEX_BYTES: usize = 256 << 10;
 
@@ -43,10 +45,8 @@ impl Matchers {
 
     pub fn accept<'a>(&self, labels: impl Iterator<Item = (&'a str, &'a str)> + Clone) -> bool {
         self.all.iter().all(|matcher| {
-            let value = labels
-                .clone()
-                .find(|(name, _)| *name == matcher.name)
-                .map_or("", |(_, value)| value);
+            let label = labels.clone().find(|(name, _)| *name == matcher.name);
+            let value = label.map_or("", |(_, value)| value);
             matcher.regex.as_ref().map_or(value == matcher.value, |regex| regex.is_match(value))
                 != matcher.is_negated
         })
@@ -63,57 +63,40 @@ impl FromStr for Matchers {
         };
         let mut rest = text.trim();
         if let Some(inner) = rest.strip_prefix('{') {
-            rest = inner
-                .strip_suffix('}')
-                .ok_or_else(|| refusal(&inner[inner.len()..], "the closing } is missing"))?
-                .trim();
+            let unclosed = || refusal(&inner[inner.len()..], "the closing } is missing");
+            rest = inner.strip_suffix('}').ok_or_else(unclosed)?.trim();
         }
         let mut all = Vec::new();
         while !rest.is_empty() {
-            let (name, after) =
-                rest.split_at(rest.find(|c: char| !is_name_char(c)).unwrap_or(rest.len()));
+            let (name, after) = split_while(rest, is_name_char);
             if name.is_empty() || all.len() == MAX_MATCHERS {
-                return Err(refusal(
-                    rest,
-                    "expected a label's name, as in service_name=\"api\" (32 matchers at most)",
-                ));
+                let problem =
+                    "expected a label's name, as in service_name=\"api\" (32 matchers at most)";
+                return Err(refusal(rest, problem));
             }
             let after = after.trim_start();
-            let (operator, after_operator) =
-                after.split_at(after.find(|c| !"=!~".contains(c)).unwrap_or(after.len()));
+            let (operator, after_operator) = split_while(after, |c| "=!~".contains(c));
             if !["=", "!=", "=~", "!~"].contains(&operator) {
                 let nearest = if operator.contains('~') { "=~" } else { "=" };
-                return Err(refusal(
-                    after,
-                    &format!("expected =, !=, =~ or !~, as in {name}{nearest}\"...\""),
-                ));
+                let problem = format!("expected =, !=, =~ or !~, as in {name}{nearest}\"...\"");
+                return Err(refusal(after, &problem));
             }
             let quoted = after_operator.trim_start();
-            let (value, after) = take_value(quoted).ok_or_else(|| {
-                refusal(
-                    quoted,
-                    &format!("the closing quote is missing; write {name}{operator}\"...\""),
-                )
-            })?;
-            let whole = || user_regex(&value).and_then(|_| user_regex(&format!("^(?s:{value})$")));
-            let regex = operator
-                .ends_with('~')
-                .then(whole)
-                .transpose()
-                .map_err(|problem| refusal(quoted, &problem))?;
-            all.push(Matcher {
-                name: name.into(),
-                value,
-                regex,
-                is_negated: operator.starts_with('!'),
-            });
-            rest = match after.trim_start() {
-                "" => "",
-                after => after
-                    .strip_prefix(',')
-                    .ok_or_else(|| refusal(after, "expected a comma between matchers"))?
-                    .trim_start(),
+            let Some((value, after)) = take_value(quoted) else {
+                let problem =
+                    format!("the closing quote is missing; write {name}{operator}\"...\"");
+                return Err(refusal(quoted, &problem));
             };
+            let whole = || user_regex(&value).and_then(|_| user_regex(&format!("^(?s:{value})$")));
+            let regex = operator.ends_with('~').then(whole).transpose();
+            let regex = regex.map_err(|problem| refusal(quoted, &problem))?;
+            let is_negated = operator.starts_with('!');
+            all.push(Matcher { name: name.into(), value, regex, is_negated });
+            rest = after.trim_start();
+            if !rest.is_empty() {
+                let no_comma = || refusal(rest, "expected a comma between matchers");
+                rest = rest.strip_prefix(',').ok_or_else(no_comma)?.trim_start();
+            }
         }
         Ok(Self { text: text.trim().into(), all })
     }

@@ -1,9 +1,10 @@
 //! Copies samples from one profile into another, with only what they refer to.
 
 use super::Profile;
+use super::event::Event;
 use super::filter::Filter;
 use super::frame::{Frame, Module};
-use super::sample::{FrameId, LabelsId, SampleKey, StackId};
+use super::sample::{FrameId, LabelsId, SampleKey, StackId, Value};
 use super::span::Extent;
 
 /// Remembers where each of a source profile's frames, stacks and label sets went.
@@ -17,14 +18,10 @@ pub struct Importer<'a> {
 
 impl<'a> Importer<'a> {
     pub fn new(source: &'a Profile) -> Self {
-        let (frames, stacks) = (vec![None; source.frames.len()], vec![None; source.stacks.len()]);
-        Self {
-            source,
-            frames,
-            stacks,
-            labels: vec![None; source.label_sets.len()],
-            buffer: Vec::new(),
-        }
+        let frames = vec![None; source.frames.len()];
+        let stacks = vec![None; source.stacks.len()];
+        let labels = vec![None; source.label_sets.len()];
+        Self { source, frames, stacks, labels, buffer: Vec::new() }
     }
 
     pub fn frame(&mut self, into: &mut Profile, id: FrameId) -> FrameId {
@@ -67,13 +64,11 @@ impl Profile {
     }
 
     /// Adds one sample of a profile that is still growing. For many, [`Importer`] is quicker.
-    pub fn copy_sample(&mut self, source: &Profile, key: SampleKey, value: super::sample::Value) {
+    pub fn copy_sample(&mut self, source: &Profile, key: SampleKey, value: Value) {
         let frames: Vec<_> =
             source.stack(key.stack).iter().map(|&frame| self.copy_frame(source, frame)).collect();
-        let (event, labels) = (
-            self.intern_event(source.event(key.event)),
-            self.intern_labels(source.labels(key.labels)),
-        );
+        let event = self.intern_event(source.event(key.event));
+        let labels = self.intern_labels(source.labels(key.labels));
         let stack = self.intern_stack(&frames);
         self.add(SampleKey { event, labels, stack }, value);
     }
@@ -119,13 +114,11 @@ impl Profile {
         let overlap = self.span.zip(other.span).is_some_and(|(own, other)| own.overlaps(other));
         match (self.extent, other.extent) {
             (_, extent) if self.span.is_none() && self.is_empty() => extent,
-            (Extent::Time { sampled_ns: own }, Extent::Time { sampled_ns }) => Extent::Time {
-                sampled_ns: if overlap {
-                    own.max(sampled_ns)
-                } else {
-                    own.saturating_add(sampled_ns)
-                },
-            },
+            (Extent::Time { sampled_ns: own }, Extent::Time { sampled_ns }) => {
+                let both_ns =
+                    if overlap { own.max(sampled_ns) } else { own.saturating_add(sampled_ns) };
+                Extent::Time { sampled_ns: both_ns }
+            }
             _ => Extent::Unknown,
         }
     }
@@ -143,11 +136,8 @@ impl Profile {
         }
         self.lost = self.lost.saturating_add(other.lost);
         self.take_warnings_of(other);
-        let events: Vec<_> = other
-            .events
-            .iter()
-            .map(|event| keeps_event(&event.name).then(|| self.intern_event(event)))
-            .collect();
+        let kept = |event: &Event| keeps_event(&event.name).then(|| self.intern_event(event));
+        let events: Vec<_> = other.events.iter().map(kept).collect();
         let mut importer = Importer::new(other);
         let mut label_sets = vec![None; other.label_sets.len()];
         for (key, value) in other.samples().filter(|(key, _)| keeps_sample(*key)) {
@@ -159,9 +149,7 @@ impl Profile {
             self.add(SampleKey { event, labels, stack }, value);
         }
     }
-}
 
-impl Profile {
     pub fn filtered(&self, filter: &Filter) -> Profile {
         let mut filtered = Profile::default();
         filtered.merge_filtered(self, filter);

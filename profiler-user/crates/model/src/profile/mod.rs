@@ -129,21 +129,16 @@ impl Profile {
             labels.into_iter().filter(|(_, value)| !value.is_empty()).collect();
         labels.sort_by_key(|(name, _)| *name);
         labels.dedup_by_key(|(name, _)| *name);
-        let ids: Vec<_> = labels
-            .into_iter()
-            .map(|(name, value)| (self.intern(name), self.intern(value)))
-            .collect();
+        let intern = |(name, value)| (self.intern(name), self.intern(value));
+        let ids: Vec<_> = labels.into_iter().map(intern).collect();
         LabelsId(intern_slice(&mut self.label_sets, &mut self.content_bytes, &ids[..]))
     }
 
     /// Events with one name and unit are one event. It keeps the shorter period, so that no sample
     /// is too light for a format that counts periods.
     pub fn intern_event(&mut self, event: &Event) -> EventId {
-        let known = self
-            .events
-            .iter()
-            .position(|known| known.name == event.name && known.unit == event.unit);
-        let index = known.unwrap_or_else(|| {
+        let is_same = |known: &Event| known.name == event.name && known.unit == event.unit;
+        let index = self.events.iter().position(is_same).unwrap_or_else(|| {
             self.events.push(event.clone());
             self.events.len() - 1
         });
@@ -287,19 +282,16 @@ impl Profile {
         if changes.iter().all(Option::is_none) {
             return;
         }
-        let frames: Vec<_> = std::iter::zip(std::mem::take(&mut self.frames), changes)
-            .map(|(frame, change)| {
-                let renamed = change.map(|texts| texts.map(|text| self.intern(&text)));
-                let [name, file] = renamed.unwrap_or([frame.name, frame.file]);
-                self.intern_frame(Frame { name, file, ..frame })
-            })
-            .collect();
-        let stacks: Vec<_> = (std::mem::take(&mut self.stacks).into_iter())
-            .map(|mut stack| {
-                stack.iter_mut().for_each(|frame| *frame = frames[frame.index()]);
-                StackId(self.stacks.insert_full(stack).0 as u32)
-            })
-            .collect();
+        let (mut frames, mut stacks) = (Vec::new(), Vec::new());
+        for (frame, change) in std::iter::zip(std::mem::take(&mut self.frames), changes) {
+            let renamed = change.map(|texts| texts.map(|text| self.intern(&text)));
+            let [name, file] = renamed.unwrap_or([frame.name, frame.file]);
+            frames.push(self.intern_frame(Frame { name, file, ..frame }));
+        }
+        for mut stack in std::mem::take(&mut self.stacks) {
+            stack.iter_mut().for_each(|frame| *frame = frames[frame.index()]);
+            stacks.push(StackId(self.stacks.insert_full(stack).0 as u32));
+        }
         for (key, value) in std::mem::take(&mut self.samples) {
             self.add(SampleKey { stack: stacks[key.stack.index()], ..key }, value);
         }

@@ -69,13 +69,12 @@ impl Profile {
         };
         let moves: HashMap<_, _> =
             own.difference(&theirs).filter_map(|&path| Some((path, moved(path)?))).collect();
-        let changes = (self.frames().map(|frame| {
+        let change = |frame: &Frame| {
             let scripted = self.scripted(frame)?;
             let path = moves.get(scripted.file)?;
             Some([scripted.name_with(base_name(path)), path.clone()])
-        }))
-        .collect();
-        self.rename_frames(changes);
+        };
+        self.rename_frames(self.frames().map(change).collect());
     }
 }
 

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use super::Profile;
 use super::frame::{FrameKind, PRUNED, TRUNCATED};
 use super::merge::Importer;
-use super::sample::{FrameId, SampleKey};
+use super::sample::{EventId, FrameId, SampleKey};
 use crate::label;
 
 impl Profile {
@@ -113,7 +113,7 @@ impl Profile {
     }
 
     /// The share of an event's weight whose stacks have been cut.
-    pub fn pruned_share(&self, event: super::sample::EventId) -> f64 {
+    pub fn pruned_share(&self, event: EventId) -> f64 {
         let is_cut = |leaf: &FrameId| self.string(self.frame(*leaf).name) == PRUNED;
         let cut = self.stacks_of(event).filter(|(stack, _)| stack.last().is_some_and(is_cut));
         cut.map(|(_, value)| value.weight as f64).sum::<f64>()

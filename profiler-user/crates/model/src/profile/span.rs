@@ -37,17 +37,10 @@ pub enum Extent {
 /// In local time, such as `2026-12-25 03:12:00 to 03:27:00 CET`.
 impl fmt::Display for Span {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let local = |ns: i64| {
-            jiff::Timestamp::from_nanosecond(ns.into())
-                .unwrap_or_default()
-                .to_zoned_datetime(jiff::tz::TimeZone::system())
-        };
+        let instant = |ns: i64| jiff::Timestamp::from_nanosecond(ns.into()).unwrap_or_default();
+        let local = |ns| instant(ns).to_zoned_datetime(jiff::tz::TimeZone::system());
         let (start, end) = (local(self.start_ns), local(self.end_ns));
-        write!(
-            formatter,
-            "{} to {}",
-            start.strftime("%F %T"),
-            end.strftime(if start.date() == end.date() { "%T %Z" } else { "%F %T %Z" })
-        )
+        let end_format = if start.date() == end.date() { "%T %Z" } else { "%F %T %Z" };
+        write!(formatter, "{} to {}", start.strftime("%F %T"), end.strftime(end_format))
     }
 }

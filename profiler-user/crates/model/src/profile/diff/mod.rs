@@ -12,7 +12,7 @@ pub use scale::{Normalization, Scale};
 pub use table::Side;
 
 use super::Profile;
-use super::frame::{FrameKind, Owner};
+use super::frame::{Frame, FrameKind, Owner};
 use super::sample::FrameId;
 use noise::Noise;
 use table::{Function, Pair, Table};
@@ -163,10 +163,8 @@ impl Comparison {
         let mut functions: Vec<_> = judge.table.functions.iter().map(change).collect();
         functions.sort_by(|a, b| {
             let rank = |change: &Change| (change.self_significant, change.significant);
-            rank(b)
-                .cmp(&rank(a))
-                .then(b.size().total_cmp(&a.size()))
-                .then_with(|| a.name.cmp(&b.name))
+            let by_size = b.size().total_cmp(&a.size());
+            rank(b).cmp(&rank(a)).then(by_size).then_with(|| a.name.cmp(&b.name))
         });
         let (event, [before, after]) = (sides[1].0.event(sides[1].1), judge.table.totals());
         Self {
@@ -202,8 +200,7 @@ impl Change {
 /// For each frame, whether an interrupt is served under it.
 fn interrupt_entries(profile: &Profile) -> Vec<bool> {
     let is_entry = |name: &str| INTERRUPT_ENTRIES.iter().any(|entry| name.starts_with(entry));
-    let frames = profile.frames();
-    frames
-        .map(|frame| frame.owner() == Owner::Kernel && is_entry(profile.string(frame.name)))
-        .collect()
+    let serves =
+        |frame: &Frame| frame.owner() == Owner::Kernel && is_entry(profile.string(frame.name));
+    profile.frames().map(serves).collect()
 }

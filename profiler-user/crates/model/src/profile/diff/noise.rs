@@ -75,8 +75,8 @@ impl Noise {
             let counted = known.iter().find(|value| value.samples > 0);
             counted.map_or(0.0, |value| value.weight as f64 / value.samples as f64)
         };
-        let ([before, after], steps) =
-            (values.map(|it| it.samples as f64), [step(0) * self.factor, step(1)]);
+        let [before, after] = values.map(|it| it.samples as f64);
+        let steps = [step(0) * self.factor, step(1)];
         let pooled = (before + after) * steps[0] * steps[1];
         // A few samples that the budget has made heavy are no surer than a few light ones.
         pooled.max(before * steps[0].powi(2) + after * steps[1].powi(2))

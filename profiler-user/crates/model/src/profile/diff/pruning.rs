@@ -38,10 +38,8 @@ pub fn hidden(pruned: Side, other: Side, factor: f64) -> HashMap<String, [f64; 2
     let mut below = HashMap::<_, [f64; 2]>::default();
     for (stack, value) in other.0.stacks_of(other.1) {
         let on_the_way = callers(other.0, stack).enumerate();
-        let Some((depth, cut)) = on_the_way.filter(|(_, hash)| cuts.contains_key(hash)).last()
-        else {
-            continue;
-        };
+        let deepest = on_the_way.filter(|(_, hash)| cuts.contains_key(hash)).last();
+        let Some((depth, cut)) = deepest else { continue };
         for (index, frame) in stack.iter().map(|&it| other.0.frame(it)).enumerate().skip(depth) {
             let [own, total] = below.entry((cut, frame.name, frame.kind)).or_default();
             *total += value.weight as f64;

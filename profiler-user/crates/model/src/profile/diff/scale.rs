@@ -64,14 +64,13 @@ impl Scale {
             Some((Normalization::Share, ratio(before, after)?))
         };
         let timed = || Some((Normalization::Time, by_time(sides)?));
+        let typical = || Some((Normalization::Typical, typical_ratio(sides)?));
         let found = match asked {
             Normalization::Auto if are_timed(sides) && !are_levels(sides) => timed(),
             Normalization::Auto | Normalization::None => None,
             Normalization::Time => timed(),
             Normalization::Share => by_share(),
-            Normalization::Typical => typical_ratio(sides)
-                .map(|factor| (Normalization::Typical, factor))
-                .or_else(by_share),
+            Normalization::Typical => typical().or_else(by_share),
         };
         let runs = sides.map(|(profile, _)| profile.runs().count);
         let (normalization, factor) =
@@ -98,13 +97,12 @@ fn typical_ratio(sides: [Side; 2]) -> Option<f64> {
         value.samples >= TYPICAL_MIN_SAMPLES
             && value.weight as f64 >= TYPICAL_MIN_SHARE * total.weight as f64
     };
-    let mut ratios: Vec<f64> = (table.functions.values())
-        .map(|function| function.own.sums())
-        .filter(|[before, after]| {
-            is_well_measured(*before, totals[0]) && is_well_measured(*after, totals[1])
-        })
-        .filter_map(|[before, after]| ratio(before.weight as f64, after.weight as f64))
-        .collect();
+    let mut ratios = Vec::new();
+    for [before, after] in table.functions.values().map(|function| function.own.sums()) {
+        if is_well_measured(before, totals[0]) && is_well_measured(after, totals[1]) {
+            ratios.extend(ratio(before.weight as f64, after.weight as f64));
+        }
+    }
     ratios.sort_by(f64::total_cmp);
     let middle = ratios.get(ratios.len().checked_sub(1)? / 2..=ratios.len() / 2)?;
     middle.iter().copied().min_by(|a, b| a.ln().abs().total_cmp(&b.ln().abs()))
