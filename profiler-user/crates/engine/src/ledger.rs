@@ -140,10 +140,8 @@ impl Accounts {
         if cost_ns > 0 {
             let has_room =
                 self.debts_ns.len() < MAX_ACCOUNTS || self.debts_ns.contains_key(&account);
-            *self
-                .debts_ns
-                .entry(if has_room { account } else { (NOBODY, account.1) })
-                .or_default() += cost_ns;
+            let account = if has_room { account } else { (NOBODY, account.1) };
+            *self.debts_ns.entry(account).or_default() += cost_ns;
         }
     }
 
@@ -154,9 +152,8 @@ impl Accounts {
     }
 
     fn holds_back(&self, (pid, work): Account) -> bool {
-        self.lineage(pid).any(|pid| {
-            self.debts_ns.get(&(pid, work)).is_some_and(|&debt_ns| debt_ns > self.limit_ns)
-        })
+        let debt_ns = |pid| self.debts_ns.get(&(pid, work));
+        self.lineage(pid).filter_map(debt_ns).any(|&debt_ns| debt_ns > self.limit_ns)
     }
 
     fn settle(&mut self, payment_ns: u64, now_ns: u64) -> Option<Pid> {

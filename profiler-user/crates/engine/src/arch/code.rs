@@ -1,5 +1,11 @@
 //! Machine code, as every processor describes it.
 
+use model::ElfAddress;
+use pilotlight_ebpf::rule::Rule;
+
+/// Each holds from its address on.
+pub type Rules = Vec<(ElfAddress, Rule)>;
+
 /// Instructions, and the address of the first.
 #[derive(Clone, Copy)]
 pub struct Code<'a> {

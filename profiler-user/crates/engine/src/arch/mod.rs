@@ -10,7 +10,7 @@ mod x86_64;
 use pilotlight_ebpf::aarch64::Aarch64;
 use pilotlight_ebpf::x86_64::X86_64;
 
-pub use code::{Code, Flow, Outline, Variable};
+pub use code::{Code, Flow, Outline, Rules, Variable};
 pub use processor::{Abi, Processor};
 pub use recipe::{Cfa, Recipe, RegisterFile, Saved};
 pub use x86_64::{BP, CALLEE_SAVED, IP, SP, instructions};

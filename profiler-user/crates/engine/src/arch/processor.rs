@@ -1,11 +1,11 @@
 //! What the engine must know of a processor.
 
-use model::{ElfAddress, Registers, StackMemory};
+use model::{Registers, StackMemory};
 use pilotlight_ebpf::go::{self, GoThread};
 use pilotlight_ebpf::rule::{Cursor, Rule, Step};
 use pilotlight_ebpf::stepping::Stepping;
 
-use super::code::{Code, Outline, Variable};
+use super::code::{Code, Outline, Rules, Variable};
 use super::recipe::{Recipe, RegisterFile};
 
 /// Its names and numbers. Registers have DWARF's.
@@ -74,12 +74,7 @@ pub trait Processor: std::fmt::Debug + Sync {
     fn is_padding(&self, bytes: &[u8]) -> bool;
 
     /// The rules of `code`, each from its address on. `starts` are functions, and `entry` is the program's.
-    fn infer_rules(
-        &self,
-        code: Code,
-        starts: Vec<u64>,
-        entry: Option<u64>,
-    ) -> Vec<(ElfAddress, Rule)>;
+    fn infer_rules(&self, code: Code, starts: Vec<u64>, entry: Option<u64>) -> Rules;
 
     fn outline(&self, code: Code) -> Vec<Outline>;
 

@@ -79,14 +79,10 @@ pub fn find_shared_debug_file(
     let named = path_in_own_root(binary).parent().map(|folder| folder.join(path));
     let in_dwz_folder =
         path.strip_prefix("../..").ok().map(|rest| Path::new(DEBUG_FOLDER).join(rest));
-    let paths = build_id_path(DEBUG_FOLDER.as_ref(), build_id)
-        .into_iter()
-        .chain(named)
-        .chain(in_dwz_folder)
-        .collect();
-    candidates(binary, paths)
-        .filter_map(with_layout)
-        .find(|(_, layout)| layout.build_id == build_id)
+    let by_build_id = build_id_path(DEBUG_FOLDER.as_ref(), build_id);
+    let paths = [by_build_id, named, in_dwz_folder].into_iter().flatten().collect();
+    let mut found = candidates(binary, paths).filter_map(with_layout);
+    found.find(|(_, layout)| layout.build_id == build_id)
 }
 
 /// The `.dwp` beside a binary that was built with split DWARF. Its units carry IDs of their own.
@@ -122,10 +118,9 @@ fn search(binary: &Binary, paths: Vec<PathBuf>) -> Option<Vec<Found>> {
             paths.iter().filter_map(|path| handle_within(root, path).and_then(Found::new).ok())
         });
         let is_new = |found: &Found| {
-            !seen.contains(&found.stamp) && {
-                seen.push(found.stamp);
-                true
-            }
+            let is_new = !seen.contains(&found.stamp);
+            seen.push(found.stamp);
+            is_new
         };
         Some(all.filter(is_new).collect())
     })

@@ -42,19 +42,17 @@ pub struct Debuginfod {
 impl Debuginfod {
     pub fn from_environment(patience: Duration) -> Option<Self> {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-        let servers: Vec<String> = variable("DEBUGINFOD_URLS")?
-            .to_str()?
-            .split_whitespace()
-            .map(|url| url.trim_end_matches('/').into())
-            .collect();
+        let urls = variable("DEBUGINFOD_URLS")?;
+        let urls = urls.to_str()?.split_whitespace();
+        let servers: Vec<String> = urls.map(|url| url.trim_end_matches('/').into()).collect();
         let cache =
             (variable("CACHE_DIRECTORY").or(variable("STATE_DIRECTORY")).map(PathBuf::from))
                 .or(variable("XDG_CACHE_HOME").map(|cache| Path::new(&cache).join("pilotlight")))
                 .or(variable("HOME").map(|home| Path::new(&home).join(".cache/pilotlight")))
                 .unwrap_or("/var/cache/pilotlight".into())
                 .join("debuginfod");
-        let ((requests, queue), (report, outcomes)) =
-            (sync_channel::<String>(MAX_QUEUED), std::sync::mpsc::channel());
+        let (requests, queue) = sync_channel::<String>(MAX_QUEUED);
+        let (report, outcomes) = std::sync::mpsc::channel();
         let folder = cache.clone();
         let work = move || {
             let clients: Vec<_> =
@@ -65,14 +63,8 @@ impl Debuginfod {
             }
         };
         std::thread::Builder::new().name("debuginfod".into()).spawn(work).ok()?;
-        Some(Self {
-            cache,
-            requests,
-            outcomes,
-            asked: HashMap::default(),
-            has_news: false,
-            patience,
-        })
+        let asked = HashMap::default();
+        Some(Self { cache, requests, outcomes, asked, has_news: false, patience })
     }
 
     /// The cached file. If it is not there it is asked for, and awaited while patience lasts.
@@ -90,23 +82,19 @@ impl Debuginfod {
             while let Ok((tried, outcome)) =
                 self.outcomes.recv_timeout(self.patience.saturating_sub(start.elapsed()))
             {
-                if tried == build_id && outcome == Outcome::Came {
-                    break;
+                if tried != build_id || outcome != Outcome::Came {
+                    self.note(&tried, outcome);
                 }
-                self.note(&tried, outcome);
                 if tried == build_id {
                     break;
                 }
             }
             self.patience = self.patience.saturating_sub(start.elapsed());
         }
+        let file = std::fs::File::open(&path).ok()?;
         // The cache evicts by this time.
-        std::fs::File::open(&path)
-            .ok()
-            .map(|file| {
-                drop(file.set_times(std::fs::FileTimes::new().set_accessed(SystemTime::now())))
-            })
-            .map(|()| path)
+        let _ = file.set_times(std::fs::FileTimes::new().set_accessed(SystemTime::now()));
+        Some(path)
     }
 
     /// Whether files have come since the last call.
@@ -161,10 +149,8 @@ fn fetch(client: &ureq::Agent, url: &str, cache: &Path, name: &str) -> Result<()
 
 /// Deletes the files that were used longest ago, until the rest fit in `room`.
 fn evict(cache: &Path, room: u64) -> std::io::Result<()> {
-    let mut files: Vec<_> = std::fs::read_dir(cache)?
-        .flatten()
-        .filter_map(|entry| Some((entry.metadata().ok()?, entry.path())))
-        .collect();
+    let entries = std::fs::read_dir(cache)?.flatten();
+    let mut files = Vec::from_iter(entries.filter_map(|it| Some((it.metadata().ok()?, it.path()))));
     files.sort_by_key(|(status, _)| std::cmp::Reverse(status.accessed().ok()));
     let mut used = 0;
     for (status, path) in files {

@@ -65,26 +65,15 @@ impl<'a> FrameTable<'a> {
 
     fn of_linker(file: &'a [u8], layout: &Layout) -> Self {
         let header_address = layout.eh_frame_hdr.unwrap_or_default().0;
-        let header = layout
-            .eh_frame_hdr
-            .and_then(|address| layout.bytes_from(file, address))
-            .unwrap_or_default();
+        let bytes_from = |address: Option<ElfAddress>| layout.bytes_from(file, address?);
+        let header = bytes_from(layout.eh_frame_hdr).unwrap_or_default();
         let bases = BaseAddresses::default().set_eh_frame_hdr(header_address);
-        let pointed_at = || {
-            EhFrameHdr::new(header, LittleEndian)
-                .parse(&bases, 8)
-                .ok()?
-                .eh_frame_ptr()
-                .direct()
-                .ok()
-        };
+        let parsed = || EhFrameHdr::new(header, LittleEndian).parse(&bases, 8).ok();
         let (eh_frame_address, length) = match &layout.eh_frame {
             Some(range) => (Some(range.start.0), range.end.0 - range.start.0),
-            None => (pointed_at(), u64::MAX),
+            None => (parsed().and_then(|header| header.eh_frame_ptr().direct().ok()), u64::MAX),
         };
-        let eh_frame = eh_frame_address
-            .and_then(|address| layout.bytes_from(file, ElfAddress(address)))
-            .unwrap_or_default();
+        let eh_frame = bytes_from(eh_frame_address.map(ElfAddress)).unwrap_or_default();
         let mut eh_frame =
             EhFrame::new(&eh_frame[..length.min(eh_frame.len() as u64) as usize], LittleEndian);
         eh_frame.set_vendor(vendor_of(layout));
@@ -107,12 +96,8 @@ impl<'a> FrameTable<'a> {
 
     fn build_index(&self, file: &[u8], layout: &Layout) -> FrameIndex {
         // Go's own table knows where its runtime changes stacks; the CFI that it writes does not.
-        let debug_frame = layout
-            .go_table(file)
-            .is_none()
-            .then(|| debug_frame_of(file))
-            .flatten()
-            .unwrap_or_default();
+        let is_go = layout.go_table(file).is_some();
+        let debug_frame = if is_go { Vec::new() } else { debug_frame_of(file).unwrap_or_default() };
         if debug_frame.is_empty() && !self.pairs.is_empty() {
             return FrameIndex::default();
         }
@@ -131,11 +116,8 @@ impl<'a> FrameTable<'a> {
         }
         let [start, description] = bytemuck::cast::<_, [i32; 2]>(*self.pairs.get(index)?)
             .map(|offset| self.header_address.wrapping_add_signed(offset.into()));
-        Some(Entry {
-            start,
-            offset: description.wrapping_sub(self.eh_frame_address) as u32,
-            is_in_debug_frame: false,
-        })
+        let offset = description.wrapping_sub(self.eh_frame_address) as u32;
+        Some(Entry { start, offset, is_in_debug_frame: false })
     }
 
     /// Each function's start and description, in address order, from the last one that starts
@@ -153,31 +135,22 @@ impl<'a> FrameTable<'a> {
                 high = middle
             }
         }
-        (low.saturating_sub(1)..)
-            .map_while(|index| self.entry(index))
-            .map(|entry| (ElfAddress(entry.start), self.describe(entry)))
+        let entries = (low.saturating_sub(1)..).map_while(|index| self.entry(index));
+        entries.map(|entry| (ElfAddress(entry.start), self.describe(entry)))
     }
 
     pub fn function_at(&self, address: ElfAddress) -> Option<Description<'_, 'a>> {
-        self.functions_from(address)
-            .next()?
-            .1
-            .filter(|description| description.entry.contains(address.0))
+        let (_, description) = self.functions_from(address).next()?;
+        description.filter(|description| description.entry.contains(address.0))
     }
 
-    fn describe(
-        &self,
-        Entry { start, offset, is_in_debug_frame }: Entry,
-    ) -> Option<Description<'_, 'a>> {
-        let offset = offset as usize;
+    fn describe(&self, entry: Entry) -> Option<Description<'_, 'a>> {
+        let Entry { start, offset, is_in_debug_frame } = entry;
+        let (offset, bases) = (offset as usize, &self.bases);
         let entry = if is_in_debug_frame {
-            self.debug_frame.fde_from_offset(
-                &self.bases,
-                offset.into(),
-                DebugFrame::cie_from_offset,
-            )
+            self.debug_frame.fde_from_offset(bases, offset.into(), DebugFrame::cie_from_offset)
         } else {
-            self.eh_frame.fde_from_offset(&self.bases, offset.into(), EhFrame::cie_from_offset)
+            self.eh_frame.fde_from_offset(bases, offset.into(), EhFrame::cie_from_offset)
         };
         let is_sound = |entry: &FrameDescriptionEntry<_>| {
             entry.initial_address() == start
@@ -241,9 +214,8 @@ impl<'a> Description<'_, 'a> {
 fn debug_frame_of(file: &[u8]) -> Option<Vec<u8>> {
     let file = object::File::parse(file).ok()?;
     let packed = file.section_by_name(".debug_frame")?.compressed_data().ok()?;
-    (packed.uncompressed_size <= MAX_DEBUG_FRAME_BYTES)
-        .then(|| packed.decompress().ok())?
-        .map(Into::into)
+    let fits = packed.uncompressed_size <= MAX_DEBUG_FRAME_BYTES;
+    if fits { packed.decompress().ok().map(Into::into) } else { None }
 }
 
 fn index_section<'a, Section: UnwindSection<Bytes<'a>>>(
@@ -259,13 +231,10 @@ fn index_section<'a, Section: UnwindSection<Bytes<'a>>>(
         if entries.len() == MAX_INDEXED_FUNCTIONS {
             return Err(gimli::Error::TooManyIterations);
         }
+        let start = description.initial_address();
         // The linker leaves discarded functions at address 0.
-        if description.initial_address() != 0 && description.len() != 0 {
-            entries.push(Entry {
-                start: description.initial_address(),
-                offset: description.offset() as u32,
-                is_in_debug_frame,
-            });
+        if start != 0 && description.len() != 0 {
+            entries.push(Entry { start, offset: description.offset() as u32, is_in_debug_frame });
         }
     }
     Ok(())

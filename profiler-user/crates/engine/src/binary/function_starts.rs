@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use model::ElfAddress;
-use object::read::elf::{ElfFile64, Sym};
+use object::read::elf::{ElfFile64, Sym, SymbolTable};
 use object::{Endianness, Object, ObjectSection, elf};
 
 const MAX_SYMBOLS: usize = 1 << 20;
@@ -16,12 +16,9 @@ pub struct FunctionStarts(Vec<(u32, u32)>);
 type Elf<'a> = ElfFile64<'a, Endianness>;
 
 /// The full table has all that is exported too.
-fn symbols<'a, 'b>(
-    file: &'b Elf<'a>,
-) -> &'b object::read::elf::SymbolTable<'a, elf::FileHeader64<Endianness>> {
-    Some(file.elf_symbol_table())
-        .filter(|full| !full.is_empty())
-        .unwrap_or(file.elf_dynamic_symbol_table())
+fn symbols<'a, 'b>(file: &'b Elf<'a>) -> &'b SymbolTable<'a, elf::FileHeader64<Endianness>> {
+    let full = file.elf_symbol_table();
+    if full.is_empty() { file.elf_dynamic_symbol_table() } else { full }
 }
 
 impl FunctionStarts {
@@ -30,13 +27,10 @@ impl FunctionStarts {
         let functions = (symbols(&file).iter().take(MAX_SYMBOLS))
             .filter(|symbol| [elf::STT_FUNC, elf::STT_GNU_IFUNC].contains(&symbol.st_type()))
             .map(|symbol| (symbol.st_value(file.endian()), symbol.st_name(file.endian())));
-        let sections = [".init", ".fini"]
-            .into_iter()
-            .filter_map(|name| Some((file.section_by_name(name)?.address(), 0)));
-        let mut starts: Vec<_> = functions
-            .chain(sections)
-            .filter_map(|(address, name)| Some((address.try_into().ok()?, name)))
-            .collect();
+        let sections = [".init", ".fini"].into_iter().filter_map(|name| file.section_by_name(name));
+        let all = functions.chain(sections.map(|section| (section.address(), 0)));
+        let mut starts: Vec<_> =
+            all.filter_map(|(address, name)| Some((address.try_into().ok()?, name))).collect();
         starts.sort_unstable_by_key(|(address, _)| *address);
         Some(Self(starts))
     }

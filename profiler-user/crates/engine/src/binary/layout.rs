@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use model::ElfAddress;
-use object::read::elf::{ElfFile, FileHeader, ProgramHeader};
+use object::read::elf::{Dyn, ElfFile, FileHeader, ProgramHeader};
 use object::{Endianness, Object, ObjectSection, elf};
 
 use super::go::GoModule;
@@ -60,7 +60,6 @@ impl Layout {
                 elf::PT_GNU_EH_FRAME => layout.eh_frame_hdr = Some(ElfAddress(address)),
                 elf::PT_INTERP => has_interpreter = true,
                 elf::PT_DYNAMIC => {
-                    use object::read::elf::Dyn;
                     let entries = segment.dynamic(endian, bytes).ok().flatten().unwrap_or_default();
                     needs_libraries =
                         entries.iter().any(|entry| entry.d_tag(endian).into() == elf::DT_NEEDED);
@@ -75,19 +74,13 @@ impl Layout {
 
         // A program runs without section headers, so damaged ones cost only what they describe.
         if let Ok(file) = ElfFile::<Header>::parse(bytes) {
-            layout.build_id = file
-                .build_id()
-                .ok()
-                .flatten()
-                .filter(|id| id.len() <= MAX_BUILD_ID_BYTES)
-                .unwrap_or_default()
-                .into();
+            let build_id = file.build_id().ok().flatten();
+            layout.build_id =
+                build_id.filter(|id| id.len() <= MAX_BUILD_ID_BYTES).unwrap_or_default().into();
             let range = |name| {
                 let section = file.section_by_name(name)?;
-                Some(
-                    ElfAddress(section.address())
-                        ..ElfAddress(section.address().checked_add(section.size())?),
-                )
+                let end = section.address().checked_add(section.size())?;
+                Some(ElfAddress(section.address())..ElfAddress(end))
             };
             layout.eh_frame = range(".eh_frame");
             let plts = [".plt", ".plt.sec", ".plt.got", ".iplt"].into_iter();

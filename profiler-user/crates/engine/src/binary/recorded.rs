@@ -147,10 +147,8 @@ impl RecordedFiles {
 pub fn is_same_build(found: &[u8], recorded: &[u8]) -> bool {
     let is_rounded_up = recorded.len() == found.len().next_multiple_of(4);
     let recorded = if is_rounded_up { &recorded[..found.len()] } else { recorded };
-    let padded = |id: &[u8]| -> [u8; 20] {
-        std::array::from_fn(|index| id.get(index).copied().unwrap_or(0))
-    };
-    padded(found) == padded(recorded)
+    let byte = |id: &[u8], index: usize| id.get(index).copied().unwrap_or(0);
+    (0..20).all(|index| byte(found, index) == byte(recorded, index))
 }
 
 /// Whether nothing that the recording says of the inode speaks against this file.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use host::{Found, Host, Stamp, Whereabouts, in_memory};
 use model::{MappedFile, SECOND_NS};
+use rustix::process::{Resource, getrlimit};
 
 use super::Binary;
 
@@ -33,9 +34,7 @@ pub struct Binaries {
 impl Binaries {
     /// A file that nothing maps is closed after `linger`, so that its mount can go.
     pub fn new(host: &'static dyn Host, linger: Duration) -> Self {
-        let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile)
-            .current
-            .unwrap_or(u64::MAX);
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let max_open = (descriptors / 3).clamp(8, 512) as usize;
         Self {
             host,
@@ -51,23 +50,8 @@ impl Binaries {
     /// The file behind a mapping. One that cannot be found still has a name.
     pub fn mapped(&mut self, whereabouts: Whereabouts) -> Arc<Binary> {
         let known = self.by_mapping.get(&whereabouts.file).and_then(std::sync::Weak::upgrade);
-        let binary = known
-            .filter(|known| whereabouts.file.generation != 0 && is_unchanged(known))
-            .unwrap_or_else(|| {
-                let binary = match self.host.find_file(whereabouts.clone()) {
-                    Some(found) => self.adopt(&whereabouts.file.path, found),
-                    None => {
-                        log::debug!(
-                            "cannot find {}, which process {} mapped",
-                            whereabouts.file.path.display(),
-                            whereabouts.tid
-                        );
-                        Arc::new(Binary::new(&whereabouts.file.path, None))
-                    }
-                };
-                self.by_mapping.insert(whereabouts.file.clone(), Arc::downgrade(&binary));
-                binary
-            });
+        let known = known.filter(|known| whereabouts.file.generation != 0 && is_unchanged(known));
+        let binary = known.unwrap_or_else(|| self.find(&whereabouts));
         binary.touch();
         let mut state = binary.state();
         (state.whereabouts, state.retry_after_ns) = (Some(whereabouts), 0);
@@ -84,6 +68,19 @@ impl Binaries {
         Some(self.mapped(whereabouts)).filter(|found| found.stamp.is_some())
     }
 
+    fn find(&mut self, whereabouts: &Whereabouts) -> Arc<Binary> {
+        let Whereabouts { file, tid, .. } = whereabouts;
+        let binary = match self.host.find_file(whereabouts.clone()) {
+            Some(found) => self.adopt(&file.path, found),
+            None => {
+                log::debug!("cannot find {}, which process {tid} mapped", file.path.display());
+                Arc::new(Binary::new(&file.path, None))
+            }
+        };
+        self.by_mapping.insert(file.clone(), Arc::downgrade(&binary));
+        binary
+    }
+
     fn adopt(&mut self, path: &Path, found: Found) -> Arc<Binary> {
         if self.open >= self.max_open {
             self.sweep();
@@ -96,10 +93,8 @@ impl Binaries {
             return known.clone();
         }
         self.open += 1;
-        self.by_stamp
-            .entry(found.stamp)
-            .or_insert(Arc::new(Binary::on(self.host, path, Some(found))))
-            .clone()
+        let entry = self.by_stamp.entry(found.stamp);
+        entry.or_insert(Arc::new(Binary::on(self.host, path, Some(found)))).clone()
     }
 
     /// The kernel gives every 64-bit process the same vDSO, so ours serves for all.
@@ -123,10 +118,8 @@ impl Binaries {
             let is_mapped = Arc::strong_count(binary) > 1;
             let has_lingered = idle_ns > self.linger.as_nanos() as u64;
             let is_copy = || binary.state().contents.as_ref().is_some_and(|it| it.is_copy());
-            if self.open >= self.max_open * 3 / 4
-                || (has_lingered
-                    && (!is_mapped || (host::memory::COPIES.is_half_spent() && is_copy())))
-            {
+            let is_burden = || !is_mapped || (host::memory::COPIES.is_half_spent() && is_copy());
+            if self.open >= self.max_open * 3 / 4 || (has_lingered && is_burden()) {
                 binary.close();
             } else if idle_ns < 2 * IDLE_NS
                 && let Some(contents) = &binary.state().contents
@@ -163,11 +156,7 @@ fn own_vdso() -> Option<&'static [u8]> {
     let maps = std::fs::read("/proc/self/maps").ok()?;
     let region =
         host::procfs::parse_maps(&maps).find(|region| region.backing == model::Backing::Vdso)?;
+    let length = (region.end.0 - region.start.0) as usize;
     // SAFETY: the vDSO stays mapped and readable for the life of the process.
-    Some(unsafe {
-        std::slice::from_raw_parts(
-            region.start.0 as *const u8,
-            (region.end.0 - region.start.0) as usize,
-        )
-    })
+    Some(unsafe { std::slice::from_raw_parts(region.start.0 as *const u8, length) })
 }

@@ -19,6 +19,10 @@ impl Segment {
         self.offset & !(rustix::param::page_size() as u64 - 1)
     }
 
+    fn addresses(&self) -> Range<ElfAddress> {
+        ElfAddress(self.address)..ElfAddress(self.address.saturating_add(self.file_bytes))
+    }
+
     fn address_of(&self, offset: FileOffset) -> ElfAddress {
         ElfAddress(self.address.wrapping_sub(self.offset).wrapping_add(offset.0))
     }
@@ -52,19 +56,13 @@ impl Segments {
 
     /// The addresses and file offset of each segment that holds no code.
     pub fn data_segments(&self) -> impl Iterator<Item = (Range<ElfAddress>, FileOffset)> {
-        self.0.iter().filter(|segment| !segment.is_executable).map(|segment| {
-            let end = segment.address.saturating_add(segment.file_bytes);
-            (ElfAddress(segment.address)..ElfAddress(end), FileOffset(segment.offset))
-        })
+        let data = self.0.iter().filter(|segment| !segment.is_executable);
+        data.map(|segment| (segment.addresses(), FileOffset(segment.offset)))
     }
 
     /// The executable segments.
     pub fn code(&self) -> impl Iterator<Item = Range<ElfAddress>> {
-        let executable = self.0.iter().filter(|segment| segment.is_executable);
-        executable.map(|segment| {
-            ElfAddress(segment.address)
-                ..ElfAddress(segment.address.saturating_add(segment.file_bytes))
-        })
+        self.0.iter().filter(|segment| segment.is_executable).map(Segment::addresses)
     }
 
     pub fn offset_of(&self, address: ElfAddress) -> Option<FileOffset> {
@@ -87,13 +85,8 @@ impl Segments {
 
     fn segment_of(&self, address: ElfAddress) -> Option<(&Segment, u64)> {
         self.0.iter().find_map(|segment| {
-            Some((
-                segment,
-                address
-                    .0
-                    .checked_sub(segment.address)
-                    .filter(|&within| within < segment.file_bytes)?,
-            ))
+            let within = address.0.checked_sub(segment.address)?;
+            (within < segment.file_bytes).then_some((segment, within))
         })
     }
 }

@@ -33,10 +33,8 @@ impl Counter {
 
     /// The scheduler reports its events with made-up registers.
     pub fn has_real_registers(&self) -> bool {
-        !(self.is_software()
-            && [perf::PERF_COUNT_SW_CONTEXT_SWITCHES, perf::PERF_COUNT_SW_CPU_MIGRATIONS]
-                .map(u64::from)
-                .contains(&self.config))
+        let made_up = [perf::PERF_COUNT_SW_CONTEXT_SWITCHES, perf::PERF_COUNT_SW_CPU_MIGRATIONS];
+        !(self.is_software() && made_up.map(u64::from).contains(&self.config))
     }
 }
 

@@ -84,9 +84,8 @@ pub struct AddressSpace {
 
 impl AddressSpace {
     pub fn find(&self, address: ProcessAddress) -> Option<&Mapping> {
-        self.mappings
-            .get(self.mappings.partition_point(|mapping| mapping.range.end <= address))
-            .filter(|mapping| mapping.range.start <= address)
+        let index = self.mappings.partition_point(|mapping| mapping.range.end <= address);
+        self.mappings.get(index).filter(|mapping| mapping.range.start <= address)
     }
 
     pub fn mappings(&self) -> &[Mapping] {
@@ -130,23 +129,19 @@ impl AddressSpace {
         let old = &self.mappings[overlapped.clone()];
         let replaces_code = old.iter().any(|old| !old.agrees_with(&mapping));
         let is_known = matches!(old, [old] if !replaces_code && old.is_copy == mapping.is_copy && old.range.start <= mapping.range.start && mapping.range.end <= old.range.end);
-        if is_known
-            || mapping.range.is_empty()
-            || (old.is_empty() && self.mappings.len() >= MAX_MAPPINGS)
-        {
+        let is_full = self.mappings.len() >= MAX_MAPPINGS;
+        if is_known || mapping.range.is_empty() || (old.is_empty() && is_full) {
             return false;
         }
         let inherited = old.iter().map(|old| old.stale_generation);
-        mapping.stale_generation = inherited
-            .chain(if replaces_code { taught_generation } else { None })
-            .max()
-            .unwrap_or(0);
+        let replaced = if replaces_code { taught_generation } else { None };
+        mapping.stale_generation = inherited.chain(replaced).max().unwrap_or(0);
         self.has_stale_ranges |= mapping.stale_generation != 0;
         if !replaces_code {
             mapping.since_ns = old.iter().map(|old| old.since_ns).fold(mapping.since_ns, u64::min);
         }
         let (mut before, mut after) = (None, None);
-        if self.mappings.len() < MAX_MAPPINGS {
+        if !is_full {
             before = old.first().and_then(|old| old.part(old.range.start..mapping.range.start));
             after = old.last().and_then(|old| old.part(mapping.range.end..old.range.end));
         }

@@ -33,25 +33,18 @@ impl Cgroups {
     pub fn find(&mut self, id: u64, tid: Pid, relatives: &[Pid]) -> Arc<Cgroup> {
         let host = self.host;
         let read = |pid| host.cgroup_of(pid);
-        let by_id = (id > ROOT_ID).then(|| self.with_id(id));
+        let by_id = if id > ROOT_ID { self.with_id(id) } else { None };
         // The ID is of the sample's own moment, so it wins unless only version 1 knows of a container.
-        if let Some(Some(known)) = by_id
-            .as_ref()
-            .filter(|known| known.as_ref().is_some_and(|known| known.container_id.is_some()))
-        {
+        if let Some(known) = by_id.as_ref().filter(|known| known.container_id.is_some()) {
             return known.clone();
         }
         // An exiting task shows the root of each version 1 hierarchy.
         let own = read(tid).filter(|own| own.path != "/" || !host.has_ended(tid));
-        match (by_id.flatten(), own.or_else(|| relatives.iter().find_map(|&pid| read(pid)))) {
-            (Some(known), found)
-                if found
-                    .as_ref()
-                    .is_none_or(|found| found.container_id.is_none() || !has_version_1()) =>
-            {
-                known
-            }
-            (_, found) => Arc::new(found.unwrap_or_default()),
+        let found = own.or_else(|| relatives.iter().find_map(|&pid| read(pid)));
+        let is_in_container = found.as_ref().is_some_and(|found| found.container_id.is_some());
+        match by_id {
+            Some(known) if !is_in_container || !has_version_1() => known,
+            _ => Arc::new(found.unwrap_or_default()),
         }
     }
 }

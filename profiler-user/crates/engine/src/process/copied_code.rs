@@ -89,9 +89,8 @@ pub fn common<T: Copy + Ord>(one: &Range<T>, other: &Range<T>) -> Option<Range<T
 
 pub fn copy_in(suspect: &Suspect, binary: &Arc<Binary>, pid: Pid, tid: Pid) -> Option<Mapping> {
     let (layout, page_bytes) = (binary.layout()?, rustix::param::page_size() as u64);
-    let biases = layout
-        .addresses_of_mapping(suspect.neighbour.offset)
-        .map(|address| suspect.neighbour.start.0.wrapping_sub(address.0));
+    let addresses = layout.addresses_of_mapping(suspect.neighbour.offset);
+    let biases = addresses.map(|address| suspect.neighbour.start.0.wrapping_sub(address.0));
     let places = biases.flat_map(|bias| layout.code().map(move |code| (bias, code)));
     let overlaps = places.filter_map(|(bias, code)| {
         let [start, end] = [code.start, code.end].map(|at| ProcessAddress(at.0.wrapping_add(bias)));

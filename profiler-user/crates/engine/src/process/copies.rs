@@ -9,15 +9,10 @@ use super::copied_code::{Suspect, common, copy_in, suspects};
 impl Processes {
     /// The mappings of files that `suspects` prove to hold.
     pub(super) fn copies(&mut self, pid: Pid, tid: Pid, suspects: &[Suspect]) -> Vec<Mapping> {
-        let copy = |suspect: &Suspect| match self.open(
-            pid,
-            tid,
-            None,
-            &suspect.neighbour,
-            self.host.monotonic_ns(),
-        ) {
-            Code::File(binary) => copy_in(suspect, &binary, pid, tid),
-            Code::Anonymous => None,
+        let copy = |suspect: &Suspect| {
+            let code = self.open(pid, tid, None, &suspect.neighbour, self.host.monotonic_ns());
+            let Code::File(binary) = code else { return None };
+            copy_in(suspect, &binary, pid, tid)
         };
         suspects.iter().filter_map(copy).collect()
     }

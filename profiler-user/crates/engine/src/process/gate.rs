@@ -64,9 +64,9 @@ impl Gate {
         if std::mem::replace(&mut self.generation, self.scope.generation()) != self.generation {
             let cgroups =
                 self.told.iter().filter_map(|(&id, (_, cgroup))| Some((id, cgroup.clone()?)));
-            Vec::from_iter(cgroups)
-                .into_iter()
-                .for_each(|(id, cgroup)| self.tell_of_cgroup(id, cgroup));
+            for (id, cgroup) in Vec::from_iter(cgroups) {
+                self.tell_of_cgroup(id, cgroup);
+            }
         }
         if self.processes.len() > MAX_PROCESSES {
             self.processes.clear();
@@ -141,10 +141,9 @@ impl Gate {
             if !cgroup.path.is_empty() {
                 seen.cgroup = cgroup;
             }
-            seen.name = if cgroup_id == 0 {
-                self.host.name_of(pid).unwrap_or(seen.name)
-            } else {
-                process_name
+            seen.name = match cgroup_id {
+                0 => self.host.name_of(pid).unwrap_or(seen.name),
+                _ => process_name,
             };
             if self.scope.needs_names(&seen.cgroup) {
                 let path = self.host.program_of(tid).unwrap_or_default();

@@ -24,11 +24,8 @@ pub fn is_same_file(one: &File, other: &File) -> bool {
 /// The process's jitdump, which it maps to announce it, or else its perf map.
 pub fn find(pid: Pid, tid: Pid, space: &AddressSpace) -> Option<(File, JitFormat)> {
     let is_dump = |name: &str| name.starts_with("jit-") && name.ends_with(".dump");
-    let dump = space
-        .mappings()
-        .iter()
-        .filter_map(|mapping| mapping.binary())
-        .find(|binary| is_dump(&binary.file_name()));
+    let mut binaries = space.mappings().iter().filter_map(|mapping| mapping.binary());
+    let dump = binaries.find(|binary| is_dump(&binary.file_name()));
     let (path, format) = match dump {
         Some(dump) => (path_in_own_root(dump), JitFormat::Jitdump),
         None => {

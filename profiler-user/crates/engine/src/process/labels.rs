@@ -17,12 +17,11 @@ impl Labels {
         // A kernel thread's name holds its CPU and its current work, as in `kworker/3:1-events`.
         let program =
             file_name.as_deref().unwrap_or_else(|| name.split('/').next().unwrap_or_default());
-        let build_id = executable
-            .and_then(Binary::layout)
-            .map(|layout| &layout.build_id[..layout.build_id.len().min(SHORT_BUILD_ID_BYTES)]);
+        let build_id = executable.and_then(Binary::layout).map_or(&[][..], |it| &it.build_id);
+        let version = model::text::hex(&build_id[..build_id.len().min(SHORT_BUILD_ID_BYTES)]);
         Self(vec![
             (label::SERVICE_NAME, cgroup.service_name().unwrap_or(program).into()),
-            (label::SERVICE_VERSION, model::text::hex(build_id.unwrap_or_default())),
+            (label::SERVICE_VERSION, version),
             (label::COMM, if name.is_empty() { "[unnamed]".into() } else { name.to_string() }),
             (label::PID, subject.pid.to_string()),
             (label::CGROUP, cgroup.path.clone()),

@@ -20,6 +20,7 @@ use host::{Host, Linux, Whereabouts};
 use model::{Backing, Every, Pid, ProcessKey, Region, Retry, SECOND_NS, Sample, Subject, TaskName};
 
 pub use address_space::{AddressSpace, Code, Mapping};
+pub use copied_code::common;
 pub use gate::{Gate, VerdictWriter};
 pub use jit_files::JitFormat;
 pub use labels::Labels;
@@ -91,9 +92,8 @@ impl Process {
             let is_new = |(found, _): &JitFile| {
                 self.jit_file.as_ref().is_none_or(|old| !jit_files::is_same_file(&old.0, found))
             };
-            if let Some(found) =
-                jit_files::find(subject.pid, subject.tid, &self.space).filter(is_new)
-            {
+            let found = jit_files::find(subject.pid, subject.tid, &self.space);
+            if let Some(found) = found.filter(is_new) {
                 self.jit_file = Some(Arc::new(found));
             }
             let wait_ns = if self.jit_file.is_some() { SECOND_NS } else { SECOND_NS / 4 };
@@ -153,10 +153,7 @@ impl Processes {
             return Code::File(recorded.find(file));
         }
         self.by_pid.entry(pid).and_modify(|process| process.last_mapped_ns = time_ns);
-        let relatives = match (self.by_pid.get(&pid), parent) {
-            (_, Some(parent)) => self.relatives_through(parent),
-            (known, None) => known.map(|process| process.relatives).unwrap_or_default(),
-        };
+        let relatives = parent.map_or_else(|| self.relatives(pid), |it| self.relatives_through(it));
         match &region.backing {
             Backing::Anonymous => Code::Anonymous,
             // Ours is the 64-bit one, and would give a 32-bit process wrong names.
@@ -175,9 +172,12 @@ impl Processes {
         }
     }
 
+    fn relatives(&self, pid: Pid) -> [Pid; 3] {
+        self.by_pid.get(&pid).map(|process| process.relatives).unwrap_or_default()
+    }
+
     fn relatives_through(&self, parent: Pid) -> [Pid; 3] {
-        let [grandparent, elder, _] =
-            self.by_pid.get(&parent).map(|parent| parent.relatives).unwrap_or_default();
+        let [grandparent, elder, _] = self.relatives(parent);
         [parent, grandparent, elder]
     }
 
@@ -193,14 +193,13 @@ impl Processes {
     }
 
     pub fn exec(&mut self, pid: Pid) {
-        let relatives = self.by_pid.get(&pid).map(|process| process.relatives).unwrap_or_default();
-        let last_mapped_ns = self.host.monotonic_ns();
+        let (relatives, last_mapped_ns) = (self.relatives(pid), self.host.monotonic_ns());
         self.replace(pid, Process { relatives, last_mapped_ns, ..Process::default() });
     }
 
     pub fn fork(&mut self, parent: Pid, parent_tid: Pid, child: Pid) {
-        let (relatives, last_mapped_ns) =
-            (self.relatives_through(parent), self.host.monotonic_ns());
+        let relatives = self.relatives_through(parent);
+        let last_mapped_ns = self.host.monotonic_ns();
         let parent = self.known_or_read(parent, parent_tid);
         let process = Process {
             space: parent.space.clone(),
@@ -239,11 +238,8 @@ impl Processes {
             })
         };
         // An `exec` that went unreported, as one of a set-user-ID program can.
-        if self
-            .by_pid
-            .get(&pid)
-            .is_some_and(|known| is_other_run(known) && known.last_seen_ns < time_ns)
-        {
+        let known = self.by_pid.get(&pid);
+        if known.is_some_and(|known| is_other_run(known) && known.last_seen_ns < time_ns) {
             let process = self.read(pid, tid);
             self.replace(pid, process);
         }
@@ -294,11 +290,8 @@ impl Processes {
             return Process::default();
         }
         let now = self.host.monotonic_ns();
-        let mut process = Process {
-            last_seen_ns: now,
-            trusted_from_ns: self.gap_ns.unwrap_or(0),
-            ..Process::default()
-        };
+        let trusted_from_ns = self.gap_ns.unwrap_or(0);
+        let mut process = Process { last_seen_ns: now, trusted_from_ns, ..Process::default() };
         let Some(found) = self.host.read_process(pid, tid) else {
             (process.is_unread, process.end_checks) = (true, END_CHECKS);
             return process;

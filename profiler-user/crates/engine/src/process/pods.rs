@@ -72,7 +72,7 @@ impl Pods {
 
 pub const MAX_CONTAINERS: usize = 64;
 
-type PodLabels = Vec<(String, String)>;
+pub type PodLabels = Vec<(String, String)>;
 
 #[derive(Debug, Default)]
 pub struct Facts {

@@ -169,9 +169,8 @@ impl AddressSpace {
                 _ if mapping.is_copy => true,
                 (Backing::Anonymous, None) | (Backing::Vdso, Some(_)) => true,
                 (Backing::File(file), Some(binary)) => {
-                    binary.is_mapped_as(file)
-                        && mapping.offset.0.wrapping_add(mapping.distance_to(region.start))
-                            == region.offset.0
+                    let offset = mapping.offset.0.wrapping_add(mapping.distance_to(region.start));
+                    binary.is_mapped_as(file) && offset == region.offset.0
                 }
                 _ => false,
             };

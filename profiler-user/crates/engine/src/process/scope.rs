@@ -5,7 +5,7 @@ use std::sync::Arc;
 use host::Cgroup;
 use model::{Filter, Matchers, Profile, label};
 
-use super::pods::Pods;
+use super::pods::{PodLabels, Pods};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -54,18 +54,13 @@ impl Scope {
     }
 
     /// Also gives the labels of the cgroup's pod and container.
-    pub fn judge(
-        &self,
-        cgroup: &Cgroup,
-        [name, program]: Names,
-    ) -> (Verdict, Vec<(String, String)>) {
+    pub fn judge(&self, cgroup: &Cgroup, [name, program]: Names) -> (Verdict, PodLabels) {
         let mut of_pod = Vec::new();
         if let Some((pods, uid)) = self.pods.as_ref().zip(cgroup.pod_uid()) {
             let Some(pod) = pods.find(&uid) else { return (Verdict::Open, of_pod) };
             let of_container = cgroup.container_id.as_ref().map(|id| pod.labels_of_container(id));
-            of_pod.extend(
-                pod.labels.iter().chain(of_container.flatten().into_iter().flatten()).cloned(),
-            );
+            of_pod.extend_from_slice(&pod.labels);
+            of_pod.extend(of_container.flatten().into_iter().flatten().cloned());
             if pod.opts_out {
                 return (Verdict::Excluded, of_pod);
             } else if of_container == Some(None) && self.tests(label::CONTAINER) {

@@ -63,13 +63,12 @@ impl Namer {
                 symbolizer
             }
         };
-        let (profile, interned, stack) = Default::default();
         let mut namer = Self {
             symbolizer,
             config,
-            profile,
-            interned,
-            stack,
+            profile: Profile::default(),
+            interned: Interned::default(),
+            stack: Vec::new(),
             sheddings: 0,
             released: Instant::now(),
             streams,
@@ -87,24 +86,20 @@ impl Namer {
         let Some(raw) = sample.raw.as_deref() else { return };
         let (mut kernel_names, mut user_names) = (Vec::new(), Vec::new());
         if self.streams.iter().any(|stream| stream.wants_names()) {
-            kernel_names.extend(
-                call_sites(kernel).map(|address| self.symbolizer.kernel(address).to_owned()),
-            );
-            user_names.extend(sample.user.places.iter().map(|&place| {
-                let generated = self
-                    .symbolizer
-                    .generated(place, sample.jit_file.as_ref(), sample.time_ns)
-                    .map(|name| [Symbol::bare(name, FrameKind::Jit)].into());
-                generated.unwrap_or_else(|| self.symbolizer.user(place, binaries))
-            }));
+            kernel_names.extend(call_sites(kernel).map(|it| self.symbolizer.kernel(it).to_owned()));
+            for &place in &sample.user.places {
+                let jit_file = sample.jit_file.as_ref();
+                let name = self.symbolizer.generated(place, jit_file, sample.time_ns);
+                let generated = name.map(|name| [Symbol::bare(name, FrameKind::Jit)].into());
+                user_names.push(generated.unwrap_or_else(|| self.symbolizer.user(place, binaries)));
+            }
         }
-        let is_truncated = sample.user.truncation.is_some();
         let streamed = StreamedSample {
             time_ns: sample.time_ns,
             subject: &sample.subject,
             processor: self.config.processor(),
             kernel,
-            is_truncated,
+            is_truncated: sample.user.truncation.is_some(),
             raw,
             foreign: &sample.foreign,
             kernel_names: &kernel_names,
@@ -185,13 +180,9 @@ impl Namer {
         }
         let is_pruned = self.profile.shrink_to(self.room());
         self.counts.prunings.add(is_pruned.into());
-        if is_pruned
-            || (self.interned.places.len()
-                + self.interned.labels.len()
-                + 3 * self.interned.of_runtimes.len())
-                * PLACE_BYTES
-                > self.config.max_profile_bytes / 2
-        {
+        let Interned { places, labels, of_runtimes, .. } = &self.interned;
+        let entries = places.len() + labels.len() + 3 * of_runtimes.len();
+        if is_pruned || entries * PLACE_BYTES > self.config.max_profile_bytes / 2 {
             self.interned = Interned::default();
         }
     }
@@ -230,9 +221,8 @@ impl Namer {
                 overlay.frames.iter().rev().for_each(|frame| self.push_runtime_frame(frame));
                 continue;
             }
-            if let Some(name) =
-                self.symbolizer.generated(place, sample.jit_file.as_ref(), sample.time_ns)
-            {
+            let jit_file = sample.jit_file.as_ref();
+            if let Some(name) = self.symbolizer.generated(place, jit_file, sample.time_ns) {
                 self.stack.push(self.profile.named_frame(name, FrameKind::Jit));
                 continue;
             }
@@ -288,19 +278,12 @@ impl Namer {
     fn push_runtime_frame(&mut self, frame: &Arc<RuntimeFrame>) {
         let intern = || {
             let (name, file) = (self.profile.intern(&frame.name), self.profile.intern(&frame.file));
-            let named = Frame {
-                name,
-                file,
-                line: frame.line,
-                kind: frame.kind,
-                is_of_runtime: frame.is_stub,
-                ..Frame::default()
-            };
+            let RuntimeFrame { line, kind, is_stub: is_of_runtime, .. } = **frame;
+            let named = Frame { name, file, line, kind, is_of_runtime, ..Frame::default() };
             (self.profile.intern_frame(named), frame.clone())
         };
-        self.stack.push(
-            self.interned.of_runtimes.entry(Arc::as_ptr(frame).addr()).or_insert_with(intern).0,
-        );
+        let key = Arc::as_ptr(frame).addr();
+        self.stack.push(self.interned.of_runtimes.entry(key).or_insert_with(intern).0);
     }
 
     fn push_new_place(&mut self, place: Place, binaries: &BinarySet) {
@@ -312,15 +295,10 @@ impl Namer {
         };
         let module = binary.map_or_else(ModuleId::default, |binary| {
             *interned.modules.entry(binary.id).or_insert_with(|| {
-                let build_id = binary
-                    .layout()
-                    .map(|layout| model::text::hex(&layout.build_id))
-                    .unwrap_or_default();
-                let module = Module {
-                    path: profile.intern(&binary.path.to_string_lossy()),
-                    build_id: profile.intern(&build_id),
-                };
-                profile.intern_module(module)
+                let build_id = binary.layout().map(|layout| model::text::hex(&layout.build_id));
+                let path = profile.intern(&binary.path.to_string_lossy());
+                let build_id = profile.intern(&build_id.unwrap_or_default());
+                profile.intern_module(Module { path, build_id })
             })
         });
         let address = if self.config.detail == Detail::Addresses { address } else { 0 };
@@ -328,19 +306,11 @@ impl Namer {
             binary.is_some_and(|binary| binary.holds_runtime.load(Ordering::Relaxed));
         let start = interned.frames.len() as u32;
         for symbol in self.symbolizer.user(place, binaries).iter() {
-            let (name, file) = (
-                profile.intern(&symbol.name),
-                profile.intern(symbol.file.as_deref().unwrap_or_default()),
-            );
-            interned.frames.push(profile.intern_frame(Frame {
-                name,
-                kind: symbol.kind,
-                is_of_runtime,
-                file,
-                line: symbol.line,
-                module,
-                address,
-            }));
+            let name = profile.intern(&symbol.name);
+            let file = profile.intern(symbol.file.as_deref().unwrap_or_default());
+            let Symbol { kind, line, .. } = *symbol;
+            let frame = Frame { name, kind, is_of_runtime, file, line, module, address };
+            interned.frames.push(profile.intern_frame(frame));
         }
         self.stack.extend_from_slice(&interned.frames[start as usize..]);
         if self.symbolizer.is_settled(place) {
@@ -353,8 +323,6 @@ impl Namer {
 
 /// All entries of a kernel chain but the leaf are return addresses, which lie just past their calls.
 fn call_sites(chain: &[KernelAddress]) -> impl DoubleEndedIterator<Item = KernelAddress> {
-    chain
-        .iter()
-        .enumerate()
-        .map(|(index, address)| KernelAddress(address.0.wrapping_sub((index > 0).into())))
+    let entries = chain.iter().enumerate();
+    entries.map(|(index, address)| KernelAddress(address.0.wrapping_sub((index > 0).into())))
 }

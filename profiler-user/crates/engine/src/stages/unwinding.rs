@@ -134,9 +134,8 @@ impl Unwinding {
         }
         self.open_files(records);
         self.waiting.sort_by_key(|(record, _)| record.time_ns);
-        let later = self.waiting.split_off(
-            self.waiting.partition_point(|(record, _)| record.time_ns <= complete_until_ns),
-        );
+        let due = self.waiting.partition_point(|(record, _)| record.time_ns <= complete_until_ns);
+        let later = self.waiting.split_off(due);
         self.due = std::mem::replace(&mut self.waiting, later).into_iter();
         (self.out.complete_until_ns, self.has_room) = (complete_until_ns, has_room);
     }
@@ -264,20 +263,12 @@ impl Unwinding {
     }
 
     fn open_files(&mut self, records: Vec<Record>) {
-        let fork = |record: &Record| {
-            if let Body::Forked { parent, child, .. } = record.body {
-                Some((child, parent))
-            } else {
-                None
-            }
+        let fork = |record: &Record| match record.body {
+            Body::Forked { parent, child, .. } => Some((child, parent)),
+            _ => None,
         };
-        let parents: HashMap<Pid, Pid> = self
-            .waiting
-            .iter()
-            .map(|(record, _)| record)
-            .chain(&records)
-            .filter_map(fork)
-            .collect();
+        let all = self.waiting.iter().map(|(record, _)| record).chain(&records);
+        let parents: HashMap<Pid, Pid> = all.filter_map(fork).collect();
         for record in &records {
             if let Body::Forked { parent, child, .. } = record.body {
                 LEDGER.forked(parent, child, record.time_ns);
@@ -315,12 +306,10 @@ impl Unwinding {
                 runtimes.mapped(pid, &mapping);
             }
             let taught = process.run.zip(self.tables.as_mut());
-            let generation = taught
-                .as_ref()
-                .and_then(|(run, tables)| tables.generation_covering(*run, &mapping));
-            if let (true, Some(_), Some((run, tables))) =
-                (process.space.insert(mapping, generation), generation, taught)
-            {
+            let generation =
+                taught.as_ref().and_then(|(run, it)| it.generation_covering(*run, &mapping));
+            let replaces_code = process.space.insert(mapping, generation);
+            if let (true, Some(_), Some((run, tables))) = (replaces_code, generation, taught) {
                 tables.forget_range(run, &range);
             }
         }
@@ -380,19 +369,12 @@ impl Unwinding {
                 tables.touch(run, &user.places, time_ns);
             }
         }
-        (if needs_user_space {
-            &self.counts.unwound_in_user
-        } else {
-            &self.counts.unwound_in_kernel
-        })
-        .add(1);
+        let Counts { unwound_in_user, unwound_in_kernel, .. } = &*self.counts;
+        let unwound = if needs_user_space { unwound_in_user } else { unwound_in_kernel };
+        unwound.add(1);
         if let Some(reason) = user.truncation {
-            log::debug!(
-                "process {}: a stack ends after {} frames: {}",
-                sample.subject.pid,
-                user.places.len(),
-                reason.label()
-            );
+            let frames = user.places.len();
+            log::debug!("process {pid}: a stack ends after {frames} frames: {}", reason.label());
             self.counts.truncated(reason).add(1);
         }
         if self.counts.first_sample_ns.get() == 0 {
@@ -400,22 +382,16 @@ impl Unwinding {
         }
         self.counts.last_sample_ns.set(time_ns);
         let raw = self.keeps_raw_parts.then(|| {
-            let Sample { interrupted_registers, user_registers, .. } = sample;
-            Box::new(RawParts {
-                user: sample.user,
-                space: space.unwrap_or_default(),
-                interrupted_registers,
-                user_registers,
-                stack: sample.stack,
-            })
+            let Sample { user, interrupted_registers, user_registers, stack, .. } = sample;
+            let space = space.unwrap_or_default();
+            Box::new(RawParts { user, space, interrupted_registers, user_registers, stack })
         });
         // A recording's PIDs are not this host's, and its samples have no run.
         let has_generated_code = sample.run.is_some()
             && user.places.iter().any(|place| matches!(place, Place::Anonymous(_)));
+        let jit_file = has_generated_code.then(|| process?.jit_file(&sample.subject, time_ns));
         let unwound = Unwound {
-            jit_file: has_generated_code
-                .then(|| process?.jit_file(&sample.subject, time_ns))
-                .flatten(),
+            jit_file: jit_file.flatten(),
             raw,
             time_ns,
             subject: sample.subject,

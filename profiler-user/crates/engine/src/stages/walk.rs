@@ -34,16 +34,12 @@ pub struct Walked {
 
 impl Walk {
     pub fn run(mut self) -> Walked {
-        let unknown;
         let space = match &self.space {
             Some(space) => space,
-            None => {
-                unknown = AddressSpace::default();
-                &unknown
-            }
+            None => &AddressSpace::default(),
         };
-        let (space, mut binaries) =
-            (SpaceAt { space, time_ns: self.time_ns }, BinarySet::default());
+        let space = SpaceAt { space, time_ns: self.time_ns };
+        let mut binaries = BinarySet::default();
         let mut stepper = self.loan.as_mut().and_then(|loan| loan.runtime.stepper(loan.memory));
         let has_stepper = stepper.is_some();
         let borrowed = stepper.as_mut().map(|stepper| &mut **stepper as _);

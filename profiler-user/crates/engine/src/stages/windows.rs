@@ -128,11 +128,8 @@ impl Windows {
     }
 
     pub fn copy_of_open(&self) -> Profile {
-        self.open.stamp(
-            self.labelled(self.namer.profile().clone()),
-            self.named_until_ns,
-            &self.counts,
-        )
+        let profile = self.labelled(self.namer.profile().clone());
+        self.open.stamp(profile, self.named_until_ns, &self.counts)
     }
 
     /// Returns the open window.
@@ -147,13 +144,8 @@ impl Windows {
             let OpenWindow { end_ns, lost_before, .. } = self.open;
             let closed = self.open.stamp(self.namer.take_profile(), end_ns, &self.counts);
             let end_unix_ns = closed.span.map(|span| span.end_ns);
-            self.open = OpenWindow::new(
-                self.host,
-                end_ns,
-                end_unix_ns,
-                self.length,
-                lost_before + closed.lost,
-            );
+            let lost = lost_before + closed.lost;
+            self.open = OpenWindow::new(self.host, end_ns, end_unix_ns, self.length, lost);
             if let Some(on_close) = &mut self.on_close {
                 on_close(closed);
             }

@@ -39,9 +39,7 @@ impl ElfSymbols {
         sources.add(binary, &contents, layout, options.max_debug_bytes);
         let downloaded = || open_downloaded(&debuginfod?.path(&layout.build_id)?, &layout.build_id);
         let needs_more = sources.debug_bytes == 0 && layout.debug_bytes <= options.max_debug_bytes;
-        if let Some((file, layout)) =
-            needs_more.then(|| find_debug_file(binary).or_else(downloaded)).flatten()
-        {
+        if needs_more && let Some((file, layout)) = find_debug_file(binary).or_else(downloaded) {
             let own = std::mem::take(&mut sources.list);
             sources.add(binary, &file, &layout, options.max_debug_bytes);
             sources.list.extend(own);
@@ -50,12 +48,11 @@ impl ElfSymbols {
         let builder = Symbolizer::builder()
             .enable_auto_reload(false)
             .set_debug_dirs(Some(sources.debug_folder()));
+        let exports = guarded(&contents, || Exports::of(contents.bytes())).flatten();
         Some(Self {
             binary: Arc::downgrade(binary),
             layout: layout.clone(),
-            exports: guarded(&contents, || Exports::of(contents.bytes()))
-                .flatten()
-                .unwrap_or_default(),
+            exports: exports.unwrap_or_default(),
             contents,
             blazesym: builder.enable_inlined_fns(true).build(),
             sources,
@@ -73,9 +70,8 @@ impl ElfSymbols {
 
     /// The function at `address`, then those inlined there.
     pub fn symbols(&mut self, address: ElfAddress, texts: &mut Texts) -> Option<Vec<Symbol>> {
-        if let Some(stub) = guarded(&self.contents, || {
-            super::plt::name(self.contents.bytes(), &self.layout, address)
-        })? {
+        let stub = || super::plt::name(self.contents.bytes(), &self.layout, address);
+        if let Some(stub) = guarded(&self.contents, stub)? {
             return Some(vec![Symbol::bare(&texts.share(&stub), FrameKind::Native)]);
         }
         if let Some(symbols) = self.go_symbols(address, true, texts) {
@@ -84,15 +80,9 @@ impl ElfSymbols {
         let mut index = 0;
         while let Some(source) = self.sources.list.get(index) {
             let found = guarded(&self.contents, || {
-                let found = self
-                    .blazesym
-                    .symbolize_single(source, Input::VirtOffset(address.0))?
-                    .into_sym();
-                Ok::<_, blazesym::Error>(
-                    found
-                        .filter(|found| self.is_certain(found, address))
-                        .map(|found| self.expand(&found, address, texts)),
-                )
+                let found = self.blazesym.symbolize_single(source, Input::VirtOffset(address.0))?;
+                let found = found.into_sym().filter(|found| self.is_certain(found, address));
+                Ok::<_, blazesym::Error>(found.map(|found| self.expand(&found, address, texts)))
             });
             match found {
                 Some(Ok(Some(symbols))) => return self.contents.is_intact().then_some(symbols),
@@ -101,10 +91,8 @@ impl ElfSymbols {
                     if let Some(name) = self.malformed_name(address) {
                         return Some(vec![Symbol::bare(&texts.share(&name), FrameKind::Native)]);
                     }
-                    log::debug!(
-                        "giving up on a source of symbols: {:?}",
-                        failure.and_then(Result::err)
-                    );
+                    let error = failure.and_then(Result::err);
+                    log::debug!("giving up on a source of symbols: {error:?}");
                     self.sources.list.remove(index);
                 }
             }
@@ -150,19 +138,14 @@ impl ElfSymbols {
     /// function of the unwind tables, or else where those say nothing and it is near.
     fn is_certain(&self, found: &Sym, address: ElfAddress) -> bool {
         const MAX_UNSIZED_BYTES: u64 = 256;
-        !found.name.is_empty()
-            && (found.size.is_some() || found.addr == 0 || {
-                let table = FrameTable::new(&self.contents, &self.layout);
-                let last_start = table
-                    .functions_from(address)
-                    .next()
-                    .map(|(start, _)| start)
-                    .filter(|start| *start <= address);
-                // A signal trampoline's description starts one byte early.
-                last_start.is_none_or(|start| start.0 <= found.addr)
-                    && (table.function_at(address).is_some()
-                        || address.0 - found.addr < MAX_UNSIZED_BYTES)
-            })
+        if found.name.is_empty() || found.size.is_some() || found.addr == 0 {
+            return !found.name.is_empty();
+        }
+        let table = FrameTable::new(&self.contents, &self.layout);
+        let last = table.functions_from(address).next().filter(|(start, _)| *start <= address);
+        // A signal trampoline's description starts one byte early.
+        last.is_none_or(|(start, _)| start.0 <= found.addr)
+            && (table.function_at(address).is_some() || address.0 - found.addr < MAX_UNSIZED_BYTES)
     }
 
     fn expand(&self, found: &Sym, address: ElfAddress, texts: &mut Texts) -> Vec<Symbol> {
@@ -175,12 +158,9 @@ impl ElfSymbols {
         let name = self.exports.name_at(address).unwrap_or(&found.name);
         let mut symbols = vec![symbol(name, FrameKind::Native, found.code_info.as_deref())];
         let inlined = found.inlined.iter().take(if self.inlined_frames { MAX_INLINED } else { 0 });
-        let shared = inlined
-            .clone()
-            .any(|inlined| inlined.name.is_empty())
-            .then(|| self.sources.shared.as_ref()?.inlined_at(address))
-            .flatten()
-            .filter(|names| names.len() == found.inlined.len());
+        let lacks_names = inlined.clone().any(|inlined| inlined.name.is_empty());
+        let shared = lacks_names.then(|| self.sources.shared.as_ref()?.inlined_at(address));
+        let shared = shared.flatten().filter(|names| names.len() == found.inlined.len());
         for (depth, inlined) in inlined.enumerate() {
             let name = match &shared {
                 Some(names) if inlined.name.is_empty() => names[depth].as_str(),

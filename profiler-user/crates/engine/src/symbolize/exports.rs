@@ -23,27 +23,17 @@ impl Exports {
         let functions = symbols.take(MAX_SYMBOLS).filter(|symbol| {
             symbol.kind() == SymbolKind::Text && symbol.is_global() && symbol.size() > 0
         });
-        let mut names: Vec<_> = functions
-            .filter_map(|symbol| {
-                Some((
-                    symbol.address()..symbol.address().checked_add(symbol.size())?,
-                    symbol.name().ok()?,
-                ))
-            })
-            .filter(|(_, name)| {
-                !name.starts_with("_Z")
-                    && !name.starts_with("_R")
-                    && (1..=128).contains(&name.len())
-            })
-            .collect();
+        let named = functions.filter_map(|symbol| {
+            let (start, name) = (symbol.address(), symbol.name().ok()?);
+            let is_mangled = name.starts_with("_Z") || name.starts_with("_R");
+            let range = start..start.checked_add(symbol.size())?;
+            (!is_mangled && (1..=128).contains(&name.len())).then_some((range, name))
+        });
+        let mut names: Vec<_> = named.collect();
         // `cfree` and `__libc_free` lose to `free`; `_IO_puts` loses to `puts`.
         names.sort_unstable_by_key(|(range, name)| {
-            (
-                range.start,
-                name.len() - name.trim_start_matches('_').len(),
-                name.len(),
-                std::cmp::Reverse(*name),
-            )
+            let underscores = name.len() - name.trim_start_matches('_').len();
+            (range.start, underscores, name.len(), std::cmp::Reverse(*name))
         });
         names.dedup_by_key(|(range, _)| range.start);
         Some(Self(names.into_iter().map(|(range, name)| (range, name.into())).collect()))

@@ -58,11 +58,10 @@ pub struct Symbolizer {
 
 impl Symbolizer {
     pub fn new(options: SymbolOptions, kernel: KernelSymbols) -> Self {
-        let (files, recent, older, texts) = Default::default();
         Self {
             options,
             kernel,
-            files,
+            files: HashMap::default(),
             times_idle: HashMap::default(),
             has_read_files: false,
             spares_memory: false,
@@ -71,9 +70,9 @@ impl Symbolizer {
             doubts: Doubts::default(),
             have_names_changed: false,
             payer: NOBODY,
-            recent,
-            older,
-            texts,
+            recent: HashMap::default(),
+            older: HashMap::default(),
+            texts: Texts::default(),
         }
     }
 
@@ -152,9 +151,8 @@ impl Symbolizer {
         *last_use = Instant::now();
         let symbols = file.symbols(address, &mut self.texts);
         self.doubts.note(binary, file, symbols.is_none().then_some(address));
-        Some(symbols.unwrap_or_else(|| {
-            vec![unnamed(binary, file.function_start(address).unwrap_or(address).0)]
-        }))
+        let start = || file.function_start(address).unwrap_or(address);
+        Some(symbols.unwrap_or_else(|| vec![unnamed(binary, start().0)]))
     }
 
     fn open(&mut self, binary: &Arc<Binary>) -> Option<ElfSymbols> {
@@ -193,16 +191,11 @@ impl Symbolizer {
         let budget = self.options.max_debug_bytes.saturating_add(self.options.max_debug_bytes / 2);
         loop {
             let is_crowded = self.files.len() >= MAX_PARSED_FILES;
-            let is_heavy = self.files.values().map(|(file, _)| file.debug_bytes()).sum::<u64>()
-                + debug_bytes
-                > budget;
-            let culprits = self
-                .files
-                .iter()
-                .filter(|(_, (file, _))| is_crowded || (is_heavy && file.debug_bytes() > 0));
-            let Some((&idlest, _)) = culprits.min_by_key(|(_, (_, last_use))| *last_use) else {
-                return;
-            };
+            let held: u64 = self.files.values().map(|(file, _)| file.debug_bytes()).sum();
+            let is_heavy = held + debug_bytes > budget;
+            let is_culprit = |file: &ElfSymbols| is_crowded || (is_heavy && file.debug_bytes() > 0);
+            let culprits = self.files.iter().filter(|(_, (file, _))| is_culprit(file));
+            let Some((&idlest, _)) = culprits.min_by_key(|(_, (_, used))| *used) else { return };
             self.files.remove(&idlest);
         }
     }

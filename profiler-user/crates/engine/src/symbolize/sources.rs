@@ -48,24 +48,18 @@ impl Sources {
 
     /// Adds `file`, which is `binary` or its debug file: its DWARF if that is within `max_debug_bytes`, then its symbols.
     pub fn add(&mut self, binary: &Binary, file: &Contents, layout: &Layout, max_debug_bytes: u64) {
+        let name = binary.path.display();
         if guarded(file, || unpacks_as_stated(file, false)).flatten() != Some(true) {
-            return log::info!(
-                "{} has packed symbols that are too large or damaged",
-                binary.path.display()
-            );
+            return log::info!("{name} has packed symbols that are too large or damaged");
         }
         if guarded(file, || table_bytes(file)).is_none_or(|bytes| bytes > MAX_TABLE_BYTES) {
-            return log::info!("{} has too many symbols", binary.path.display());
+            return log::info!("{name} has too many symbols");
         }
         if layout.debug_bytes > max_debug_bytes {
-            log::info!(
-                "{} has {} of debug information; using its symbol table",
-                binary.path.display(),
-                model::text::size(layout.debug_bytes)
-            );
-        } else if let Some(path) = (layout.debug_bytes > 0)
-            .then(|| self.with_dwarf(binary, file, max_debug_bytes))
-            .flatten()
+            let size = model::text::size(layout.debug_bytes);
+            log::info!("{name} has {size} of debug information; using its symbol table");
+        } else if layout.debug_bytes > 0
+            && let Some(path) = self.with_dwarf(binary, file, max_debug_bytes)
         {
             self.debug_bytes += layout.debug_bytes;
             self.list.push(Source::Elf(Elf { debug_syms: true, ..Elf::new(path) }));
@@ -83,10 +77,8 @@ impl Sources {
         let (shared, is_split) = guarded(file, || {
             let elf = object::File::parse(file.bytes()).ok()?;
             let has = |name| elf.section_by_name(name).is_some();
-            let shared = elf
-                .gnu_debugaltlink()
-                .ok()?
-                .map(|(path, build_id)| (path.to_vec(), build_id.to_vec()));
+            let link = elf.gnu_debugaltlink().ok()?;
+            let shared = link.map(|(path, build_id)| (path.to_vec(), build_id.to_vec()));
             (!has(".gnu_debuglink") && !has(".debug_sup") && unpacks_as_stated(file, true)?)
                 .then(|| (shared, has(".debug_addr")))
         })??;
@@ -104,11 +96,8 @@ impl Sources {
             self.shared = guarded(file, load).flatten().flatten();
             self.hold(shared);
         }
-        let Some((package, layout)) =
-            is_split.then(|| find_package(binary)).flatten().filter(is_usable)
-        else {
-            return Some(file.path());
-        };
+        let package = if is_split { find_package(binary).filter(is_usable) } else { None };
+        let Some((package, layout)) = package else { return Some(file.path()) };
         self.link("split.dwp".as_ref(), &package)?;
         self.debug_bytes += layout.debug_bytes;
         self.hold(package);
@@ -120,9 +109,8 @@ impl Sources {
             self.links = tempfile::Builder::new().prefix("pilotlight-").tempdir().ok();
         }
         let link = self.debug_folder()?.join(name);
-        std::fs::create_dir_all(link.parent()?)
-            .and_then(|()| std::os::unix::fs::symlink(file.path(), &link))
-            .ok()?;
+        std::fs::create_dir_all(link.parent()?).ok()?;
+        std::os::unix::fs::symlink(file.path(), &link).ok()?;
         Some(link)
     }
 }
@@ -143,10 +131,8 @@ fn unpacks_as_stated(file: &Contents, of_dwarf: bool) -> Option<bool> {
             .is_ok_and(|length| length <= limit)
     };
     let is_from_host = std::cell::LazyCell::new(|| file.is_from_host_packages());
-    for section in elf
-        .sections()
-        .filter(|section| section.name().is_ok_and(|name| name.contains("debug_")) == of_dwarf)
-    {
+    let is_dwarf = |name: &str| name.contains("debug_");
+    for section in elf.sections().filter(|it| it.name().is_ok_and(is_dwarf) == of_dwarf) {
         let Ok(packed) = section.compressed_data() else { continue };
         let limit = if of_dwarf { packed.uncompressed_size } else { MAX_PACKED_SYMBOL_BYTES };
         let is_sound = match packed.format {
@@ -156,13 +142,10 @@ fn unpacks_as_stated(file: &Contents, of_dwarf: bool) -> Option<bool> {
                 fits(&mut flate2::read::ZlibDecoder::new(packed.data), limit)
             }
             CompressionFormat::Zstandard => fits(&mut zstd::Decoder::new(packed.data).ok()?, limit),
-            _ if section.name() == Ok(".gnu_debugdata") => fits(
-                &mut xz2::read::XzDecoder::new_stream(
-                    packed.data,
-                    xz2::stream::Stream::new_stream_decoder(4 * limit, 0).ok()?,
-                ),
-                limit,
-            ),
+            _ if section.name() == Ok(".gnu_debugdata") => {
+                let stream = xz2::stream::Stream::new_stream_decoder(4 * limit, 0).ok()?;
+                fits(&mut xz2::read::XzDecoder::new_stream(packed.data, stream), limit)
+            }
             _ => true,
         };
         if !is_sound {

@@ -20,10 +20,8 @@ impl Recipe {
             u8::try_from(register.0).ok().filter(|&number| usize::from(number) < abi.registers)
         };
         let bytes = |expression| {
-            description
-                .expression(expression)
-                .filter(|bytes| bytes.len() <= MAX_EXPRESSION_BYTES)
-                .map(Box::from)
+            let bytes = description.expression(expression)?;
+            (bytes.len() <= MAX_EXPRESSION_BYTES).then(|| Box::from(bytes))
         };
         let cfa = match row.cfa() {
             CfaRule::RegisterAndOffset { register, offset } => {
@@ -56,11 +54,10 @@ impl Recipe {
     /// function keeps its return address in its caller's frame, so the CFA is just above that.
     fn raise_cfa_over_return_address(&mut self, abi: &Abi) {
         let Some(&Saved::AtCfa(slot @ 0..=8)) = self.rule_for(abi.return_address) else { return };
-        let (Cfa::Offset(_, offset), false) =
-            (&mut self.cfa, self.is_signal_trampoline || !abi.has_link_register())
-        else {
+        if self.is_signal_trampoline || !abi.has_link_register() {
             return;
-        };
+        }
+        let Cfa::Offset(_, offset) = &mut self.cfa else { return };
         *offset = offset.wrapping_add(slot + 8);
         for (_, rule) in &mut self.saved {
             if let Saved::AtCfa(offset) = rule {
@@ -78,12 +75,10 @@ impl Recipe {
         stack: &StackMemory,
     ) -> Step {
         match self.caller(abi, address_mask, registers, stack) {
-            Ok(caller) => {
-                *registers = caller;
-                Step::Moved
-            }
-            Err(step) => step,
+            Ok(caller) => *registers = caller,
+            Err(step) => return step,
         }
+        Step::Moved
     }
 
     fn caller(
@@ -102,9 +97,10 @@ impl Recipe {
         };
         let value_of = |register: u8| registers[usize::from(register)].ok_or(Step::Unreadable);
         let load = |address| stack.word(address).ok_or(Step::Unreadable);
+        let run = |expression, cfa| evaluate(expression, cfa, registers, stack);
         let cfa = match &self.cfa {
             Cfa::Offset(register, offset) => value_of(*register)?.wrapping_add_signed(*offset),
-            Cfa::Expression(expression) => evaluate(expression, None, registers, stack)?,
+            Cfa::Expression(expression) => run(expression, None)?,
         };
         let mut caller: RegisterFile = [None; _];
         for &register in abi.callee_saved {
@@ -125,22 +121,14 @@ impl Recipe {
                 }
                 Saved::IsCfa(offset) => Ok(cfa.wrapping_add_signed(*offset)),
                 Saved::InRegister(other) => value_of(*other),
-                Saved::AtExpression(expression) => {
-                    evaluate(expression, Some(cfa), registers, stack).and_then(load)
-                }
-                Saved::IsExpression(expression) => {
-                    evaluate(expression, Some(cfa), registers, stack)
-                }
+                Saved::AtExpression(expression) => run(expression, Some(cfa)).and_then(load),
+                Saved::IsExpression(expression) => run(expression, Some(cfa)),
             };
-            caller[usize::from(*register)] = if [abi.sp, abi.return_address].contains(register) {
-                Some(value?)
-            } else {
-                value.ok()
-            };
+            let is_needed = [abi.sp, abi.return_address].contains(register);
+            caller[usize::from(*register)] = if is_needed { Some(value?) } else { value.ok() };
         }
-        let return_address = caller[usize::from(abi.return_address)]
-            .take()
-            .map_or_else(|| value_of(abi.return_address), Ok)?;
+        let saved = caller[usize::from(abi.return_address)].take();
+        let return_address = saved.map_or_else(|| value_of(abi.return_address), Ok)?;
         caller[usize::from(abi.ip)] = Some(return_address & address_mask);
         let is_above = caller[usize::from(abi.sp)] > registers[usize::from(abi.sp)];
         match caller[usize::from(abi.ip)] {
@@ -165,18 +153,17 @@ fn evaluate(
     if let Some(cfa) = cfa {
         evaluation.set_initial_value(cfa);
     }
+    let known = |value: Option<u64>| value.map(gimli::Value::Generic).ok_or(Step::Unreadable);
     let mut progress = evaluation.evaluate();
     loop {
         progress = match progress.map_err(|_| Step::Unsupported)? {
             EvaluationResult::Complete => break,
-            EvaluationResult::RequiresMemory { address, size: 8, .. } => evaluation
-                .resume_with_memory(gimli::Value::Generic(
-                    stack.word(address).ok_or(Step::Unreadable)?,
-                )),
+            EvaluationResult::RequiresMemory { address, size: 8, .. } => {
+                evaluation.resume_with_memory(known(stack.word(address))?)
+            }
             EvaluationResult::RequiresRegister { register, .. } => {
                 let value = registers.get(usize::from(register.0)).copied().flatten();
-                evaluation
-                    .resume_with_register(gimli::Value::Generic(value.ok_or(Step::Unreadable)?))
+                evaluation.resume_with_register(known(value)?)
             }
             _ => return Err(Step::Unsupported),
         };

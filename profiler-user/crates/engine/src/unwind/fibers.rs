@@ -36,14 +36,12 @@ impl Fibers<'_> {
         if !self.layout.is_for(&X86_64) {
             return Vec::new();
         }
-        let mut entries = Vec::new();
-        // A return address is looked up one byte early.
         let starts = self.table.functions_from(wanted.start).map(|(start, _)| start);
-        for start in starts.take_while(|&start| start <= wanted.end).take(usize::from(u16::MAX)) {
-            if starts_context(self.file, self.layout, start) {
-                entries.push(ElfAddress(start.0.saturating_sub(1))..start);
-            }
-        }
+        let near = starts.take_while(|&start| start <= wanted.end).take(usize::from(u16::MAX));
+        let contexts = near.filter(|&start| starts_context(self.file, self.layout, start));
+        // A return address is looked up one byte early.
+        let mut entries: Vec<_> =
+            contexts.map(|start| ElfAddress(start.0.saturating_sub(1))..start).collect();
         if self.binary.file_name().starts_with("_greenlet.") {
             entries.extend(self.greenlet_entry());
         }
@@ -65,10 +63,8 @@ impl Fibers<'_> {
             unread_from = function.end;
             let code = self.layout.code_of(self.file, &function)?;
 
-            let Some(call) = instructions(code).find(|this| self.slot_called(this) == Some(slot))
-            else {
-                continue;
-            };
+            let call = instructions(code).find(|this| self.slot_called(this) == Some(slot));
+            let Some(call) = call else { continue };
             // A function that returns also runs in the greenlet that starts the new one.
             let returns = instructions(code).any(|this| this.flow_control() == FlowControl::Return);
             let call = ElfAddress(call.ip())..ElfAddress(call.next_ip());

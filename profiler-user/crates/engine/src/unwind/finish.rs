@@ -25,12 +25,8 @@ pub struct Finisher {
 
 impl Finisher {
     pub fn new(processor: &'static dyn Processor) -> Self {
-        Self {
-            processor,
-            ways_out: HashMap::default(),
-            unchained: HashMap::default(),
-            context: UnwindContext::new(),
-        }
+        let (ways_out, unchained) = Default::default();
+        Self { processor, ways_out, unchained, context: UnwindContext::new() }
     }
 
     fn way_out(&mut self, entry: ChainEntry, locator: &mut Locator) -> Result<&WayOut, Truncation> {
@@ -44,17 +40,13 @@ impl Finisher {
         if self.ways_out.len() >= MAX_CACHED_ADDRESSES {
             self.ways_out.clear();
         }
-        Ok(match self.ways_out.entry((binary.id, address)) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(_)
-                if !binary.layout().is_some_and(|layout| layout.is_for(self.processor)) =>
-            {
-                return Err(Truncation::UnreadableFile);
-            }
-            Entry::Vacant(slot) => slot.insert(
-                way_out(binary, address, &mut self.context).ok_or(Truncation::UnreadableFile)?,
-            ),
-        })
+        let slot = match self.ways_out.entry((binary.id, address)) {
+            Entry::Occupied(known) => return Ok(known.into_mut()),
+            Entry::Vacant(slot) => slot,
+        };
+        let is_ours = binary.layout().is_some_and(|layout| layout.is_for(self.processor));
+        let found = if is_ours { way_out(binary, address, &mut self.context) } else { None };
+        Ok(slot.insert(found.ok_or(Truncation::UnreadableFile)?))
     }
 
     /// Appends the callers of the last frame in `sample.user`.
@@ -83,13 +75,11 @@ impl Finisher {
             .is_some_and(|&callee| self.way_out(callee, &mut locator).is_ok_and(is_frame_pointer));
         let mut go_thread = sample.go_thread.as_deref().copied().unwrap_or_default();
         loop {
+            let is_anonymous = |locator: &mut Locator| {
+                matches!(locator.locate(entry.instruction()), Some((_, Place::Anonymous(_))))
+            };
             let generated = match &mut stepper {
-                Some(stepper)
-                    if matches!(
-                        locator.locate(entry.instruction()),
-                        Some((_, Place::Anonymous(_)))
-                    ) =>
-                {
+                Some(stepper) if is_anonymous(&mut locator) => {
                     stepper.step(sample, space.time_ns, &mut registers)
                 }
                 _ => None,
@@ -143,10 +133,10 @@ impl Finisher {
                 {
                     by_rule(processor.compact(recipe))
                 }
-                WayOut::Described(recipe) => (
-                    recipe.step(abi, address_mask, &mut registers, &sample.stack),
-                    recipe.is_signal_trampoline,
-                ),
+                WayOut::Described(recipe) => {
+                    let step = recipe.step(abi, address_mask, &mut registers, &sample.stack);
+                    (step, recipe.is_signal_trampoline)
+                }
                 WayOut::Inferred(rule) => by_rule(*rule),
                 WayOut::Damaged => (Step::Unsupported, false),
             };
@@ -190,11 +180,11 @@ impl Finisher {
                 Rule::FromSp { bp_slot: 2, .. } | Rule::Linked { saves_bp: true, .. }
             ))
         );
-        let (true, Some((mapping, Place::InElf(id, address)))) =
-            (has_frame, locator.locate(leaf.instruction()))
-        else {
+        if !has_frame {
             return false;
-        };
+        }
+        let place = locator.locate(leaf.instruction());
+        let Some((mapping, Place::InElf(id, address))) = place else { return false };
         if self.unchained.len() >= MAX_CACHED_ADDRESSES {
             self.unchained.clear();
         }
@@ -202,10 +192,8 @@ impl Finisher {
             let binary = mapping.binary()?;
             let (contents, layout) = (binary.contents()?, binary.layout()?);
             guarded(&contents, || {
-                Some(
-                    self.processor
-                        .is_go_frame_unchained(layout.bytes_from(contents.bytes(), address)?),
-                )
+                let code = layout.bytes_from(contents.bytes(), address)?;
+                Some(self.processor.is_go_frame_unchained(code))
             })?
         };
         *self.unchained.entry((id, address)).or_insert_with(|| look().unwrap_or(true))
@@ -217,20 +205,18 @@ impl Finisher {
         let (mut locator, chain) = (Locator::new(space), &mut sample.user);
         let (is_unwound, processor) = (sample.is_unwound, self.processor);
         // A leaf that has saved nothing is in no chain, and its caller only in the link register.
-        if let (true, Some(&leaf), Some(registers)) = (
-            processor.abi().has_link_register() && !is_unwound,
-            chain.first(),
-            &sample.user_registers,
-        ) && let Ok(Rule::Linked { link_slot: 0, .. }) =
-            self.way_out(leaf, &mut locator).map(|way_out| way_out.compact(processor))
+        if processor.abi().has_link_register()
+            && !is_unwound
+            && let (Some(&leaf), Some(registers)) = (chain.first(), &sample.user_registers)
+            && let Ok(Rule::Linked { link_slot: 0, .. }) =
+                self.way_out(leaf, &mut locator).map(|way_out| way_out.compact(processor))
         {
             let Cursor { sp, link, .. } = processor.cursor(registers);
             let link = link & processor.address_mask(space.space.end().0.max(sp));
             chain.insert(1, ChainEntry::returning_to(link));
         }
-        chain.truncate(
-            chain.iter().take_while(|entry| locator.locate(entry.instruction()).is_some()).count(),
-        );
+        let is_code = |entry: &&ChainEntry| locator.locate(entry.instruction()).is_some();
+        chain.truncate(chain.iter().take_while(is_code).count());
         let first =
             chain.first().and_then(|leaf| locator.locate(leaf.instruction())?.0.binary()?.layout());
         if first.is_some_and(|layout| !layout.is_64_bit) {

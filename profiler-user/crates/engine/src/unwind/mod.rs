@@ -55,14 +55,13 @@ impl Unwinder {
             // Nothing calls a signal trampoline: its return address is its first instruction.
             let is_trampoline =
                 sample.user.get(index + 1).is_some_and(|caller| caller.is_interrupted());
-            let Some((mapping, place)) =
-                locator.locate(if is_trampoline { entry.address() } else { entry.instruction() })
-            else {
+            let address = if is_trampoline { entry.address() } else { entry.instruction() };
+            let Some((mapping, place)) = locator.locate(address) else {
                 truncation = truncation.or(Some(Truncation::UnknownCode));
                 break;
             };
-            if let Some(binary) =
-                mapping.binary().filter(|binary| last_binary.replace(binary.id) != Some(binary.id))
+            if let Some(binary) = mapping.binary()
+                && last_binary.replace(binary.id) != Some(binary.id)
             {
                 binaries.entry(binary.id).or_insert_with(|| binary.clone());
             }
@@ -85,9 +84,8 @@ fn first_stale_frame(sample: &Sample, space: SpaceAt) -> Option<usize> {
         return None;
     }
     let is_stale = |entry: &ChainEntry| {
-        space
-            .find(entry.instruction())
-            .is_some_and(|mapping| mapping.stale_generation >= sample.generation)
+        let mapping = space.find(entry.instruction());
+        mapping.is_some_and(|mapping| mapping.stale_generation >= sample.generation)
     };
     let walked =
         sample.user.len().saturating_sub(matches!(sample.ending, Ending::Resume { .. }).into());

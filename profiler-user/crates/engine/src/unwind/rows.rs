@@ -9,7 +9,7 @@ use pilotlight_ebpf::table::PIECE_SHIFT;
 
 use super::fibers::Fibers;
 use super::undescribed;
-use crate::arch::{Processor, Recipe};
+use crate::arch::{Processor, Recipe, Rules};
 use crate::binary::{Binary, Description, FrameTable, guarded};
 
 /// A piece holds no more functions than bytes; an index that claims more is damaged.
@@ -40,7 +40,7 @@ impl WayOut {
 pub type Row = (u16, PackedRule);
 
 /// Gives the rules of a gap between described functions, for the part of it that is wanted.
-type Undescribed<'a> = dyn Fn(Range<ElfAddress>, &Range<ElfAddress>) -> undescribed::Rules + 'a;
+type Undescribed<'a> = dyn Fn(Range<ElfAddress>, &Range<ElfAddress>) -> Rules + 'a;
 
 fn with_table<T>(
     binary: &Binary,
@@ -73,8 +73,9 @@ pub fn way_out(
     context: &mut UnwindContext<usize>,
 ) -> Option<WayOut> {
     let processor = binary.layout()?.processor?;
+    let wanted = address..ElfAddress(address.0.saturating_add(1));
     with_table(binary, |table, undescribed, fibers| {
-        if !fibers.entries(&(address..ElfAddress(address.0.saturating_add(1)))).is_empty() {
+        if !fibers.entries(&wanted).is_empty() {
             return WayOut::Inferred(Rule::Root);
         }
         let mut gap = ElfAddress(0)..ElfAddress(u64::MAX);
@@ -84,11 +85,8 @@ pub fn way_out(
                 break;
             }
             let Some(description) = description else { return WayOut::Damaged };
-            let address = if description.range().end == address {
-                ElfAddress(address.0 - overhang(&description))
-            } else {
-                address
-            };
+            let back = if description.range().end == address { overhang(&description) } else { 0 };
+            let address = ElfAddress(address.0 - back);
             if description.range().contains(&address) {
                 let recipe = description.with_row_at(address, context, |row| {
                     Recipe::of_row(row, &description, processor.abi())
@@ -97,10 +95,7 @@ pub fn way_out(
             }
             gap.start = description.range().end;
         }
-        match undescribed(gap, &(address..ElfAddress(address.0.saturating_add(1))))
-            .into_iter()
-            .rfind(|(start, _)| *start <= address)
-        {
+        match undescribed(gap, &wanted).into_iter().rfind(|(start, _)| *start <= address) {
             Some((_, rule)) if !table.is_damaged => WayOut::Inferred(rule),
             _ => WayOut::Damaged,
         }
@@ -121,17 +116,14 @@ pub fn rows_of_piece(
             Rows { piece: piece.clone(), rows: vec![(0, PackedRule::new(Rule::Unsupported))] };
         let (mut described_until, mut rows_read) = (Some(ElfAddress(0)), 0);
         let end_of_table = std::iter::once((ElfAddress(u64::MAX), None));
-        for (start, description) in
-            table.functions_from(piece.start).chain(end_of_table).take(MAX_FUNCTIONS_PER_PIECE)
-        {
-            if let Some(gap_start) =
-                described_until.filter(|&until| until < start && start > piece.start)
-            {
-                let rules = undescribed(gap_start..start, &piece);
-                rules
-                    .into_iter()
-                    .filter(|(from, _)| *from < start)
-                    .for_each(|(from, rule)| rows.set(from, rule));
+        let functions = table.functions_from(piece.start).chain(end_of_table);
+        for (start, description) in functions.take(MAX_FUNCTIONS_PER_PIECE) {
+            let gap_start = described_until.filter(|&until| until < start && start > piece.start);
+            if let Some(gap_start) = gap_start {
+                let rules = undescribed(gap_start..start, &piece).into_iter();
+                for (from, rule) in rules.filter(|(from, _)| *from < start) {
+                    rows.set(from, rule);
+                }
             }
             rows.set(start, Rule::Unsupported);
             if start >= piece.end || rows_read > MAX_ROWS_READ {
@@ -142,10 +134,8 @@ pub fn rows_of_piece(
                     let rule = Recipe::of_row(row, &description, processor.abi())
                         .map_or(Rule::Unsupported, |recipe| processor.compact(&recipe));
                     rows.set(ElfAddress(row.start_address()), rule);
-                    rows.set(
-                        ElfAddress(row.end_address().saturating_add(overhang(&description))),
-                        Rule::Unsupported,
-                    );
+                    let end = row.end_address().saturating_add(overhang(&description));
+                    rows.set(ElfAddress(end), Rule::Unsupported);
                     rows_read += 1;
                     row.end_address() < piece.end.0
                 });
@@ -167,10 +157,9 @@ impl Rows {
     fn replace(&mut self, range: Range<ElfAddress>, rule: Rule) {
         let start_of = |offset: u16| ElfAddress(self.piece.start.0 + u64::from(offset));
         let holding = self.rows.partition_point(|&(offset, _)| start_of(offset) <= range.end);
-        let rest: Vec<_> = self.rows[holding.saturating_sub(1)..]
-            .iter()
-            .map(|&(offset, rule)| (start_of(offset).max(range.end), rule.unpack()))
-            .collect();
+        let rest = self.rows[holding.saturating_sub(1)..].iter();
+        let rest: Vec<_> =
+            rest.map(|&(offset, rule)| (start_of(offset).max(range.end), rule.unpack())).collect();
         self.set(range.start, rule);
         rest.into_iter().for_each(|(start, rule)| self.set(start, rule));
     }
@@ -180,8 +169,8 @@ impl Rows {
         if start >= self.piece.end {
             return;
         }
-        let (offset, rule) =
-            (start.0.saturating_sub(self.piece.start.0) as u16, PackedRule::new(rule));
+        let offset = start.0.saturating_sub(self.piece.start.0) as u16;
+        let rule = PackedRule::new(rule);
         while self.rows.pop_if(|(last, _)| *last >= offset).is_some() {}
         if self.rows.last().is_none_or(|(_, last)| *last != rule) {
             self.rows.push((offset, rule));

@@ -58,15 +58,8 @@ impl Tables {
     pub fn new(writer: Box<dyn TableWriter>, counts: Arc<Counts>) -> Self {
         counts.table_bytes_total.set(u64::from(writer.blocks()) * size_of::<Block>() as u64);
         let (pieces, processes, context) = Default::default();
-        Self {
-            free_blocks: (0..writer.blocks()).collect(),
-            writer,
-            pieces,
-            processes,
-            generation: 0,
-            context,
-            counts,
-        }
+        let free_blocks = (0..writer.blocks()).collect();
+        Self { free_blocks, writer, pieces, processes, generation: 0, context, counts }
     }
 
     /// Loads whatever the kernel lacks to walk `chain` by itself. It would follow frame pointers
@@ -121,11 +114,8 @@ impl Tables {
     /// The generation of the process's list, if the list covers part of `mapping`.
     pub fn generation_covering(&self, run: ProcessKey, mapping: &Mapping) -> Option<u32> {
         let process = self.processes.get(&run)?;
-        process
-            .ranges
-            .iter()
-            .any(|range| overlaps(range, &mapping.range))
-            .then_some(process.generation)
+        let covers = process.ranges.iter().any(|range| overlaps(range, &mapping.range));
+        covers.then_some(process.generation)
     }
 
     pub fn forget_range(&mut self, run: ProcessKey, replaced: &std::ops::Range<ProcessAddress>) {
@@ -153,11 +143,8 @@ impl Tables {
         process.generation = self.generation;
         let mut sorted = process.ranges.clone();
         sorted.sort_unstable_by_key(|(start, _)| *start);
-        let mut list = ProcessRanges {
-            generation: self.generation.into(),
-            starts: [u64::MAX; _],
-            ..Zeroable::zeroed()
-        };
+        let generation = self.generation.into();
+        let mut list = ProcessRanges { generation, starts: [u64::MAX; _], ..Zeroable::zeroed() };
         for (index, (start, range)) in sorted.into_iter().enumerate() {
             (list.starts[index], list.ranges[index]) = (start, range);
         }
@@ -174,10 +161,8 @@ impl Tables {
         }
         let Some(mut rows) = rows_of_piece(binary, key.number, &mut self.context) else { return };
         let capacity = ROWS_PER_BLOCK * BLOCKS_PER_PIECE.min(self.writer.blocks().into());
-        if let Some((_, last_that_fits)) =
-            rows.get(capacity).is_some().then(|| &mut rows[capacity - 1])
-        {
-            *last_that_fits = PackedRule::new(Rule::Unsupported);
+        if rows.len() > capacity {
+            rows[capacity - 1].1 = PackedRule::new(Rule::Unsupported);
             rows.truncate(capacity);
         }
         let needed = rows.len().div_ceil(ROWS_PER_BLOCK);
@@ -196,12 +181,8 @@ impl Tables {
         let is_written = std::iter::zip(&blocks, &chunks)
             .all(|(&index, rows)| self.writer.write_block(index, &block_of(rows)));
         if is_written && self.writer.write_piece(key, Some(&piece)) {
-            log::trace!(
-                "taught the kernel {} rows for piece {} of {}",
-                rows.len(),
-                key.number,
-                binary.path.display()
-            );
+            let (count, path) = (rows.len(), binary.path.display());
+            log::trace!("taught the kernel {count} rows for piece {} of {path}", key.number);
             self.pieces.insert(key, LoadedPiece { blocks, last_used_ns: time_ns });
             self.counts.pieces_loaded.add(1);
         } else {
@@ -234,11 +215,8 @@ impl Tables {
 impl LoadedProcess {
     /// Returns whether the list changed.
     fn learn(&mut self, mapping: &Mapping, address: ProcessAddress) -> bool {
-        if self
-            .ranges
-            .iter()
-            .any(|(start, range)| address.0.wrapping_sub(*start) < range.length.into())
-        {
+        let mut known = self.ranges.iter();
+        if known.any(|(start, range)| address.0.wrapping_sub(*start) < range.length.into()) {
             return false;
         }
         let (file, elf_start) = match (mapping.binary(), mapping.elf_start()) {

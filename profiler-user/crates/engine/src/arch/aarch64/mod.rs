@@ -3,13 +3,13 @@
 mod cfi;
 mod scan;
 
-use model::{ElfAddress, Registers, StackMemory};
+use model::{Registers, StackMemory};
 use pilotlight_ebpf::aarch64::{self, Aarch64};
 use pilotlight_ebpf::go::GoThread;
 use pilotlight_ebpf::rule::{Cursor, Rule, Step};
 use pilotlight_ebpf::stepping::Stepping;
 
-use super::code::{Code, Outline, Variable};
+use super::code::{Code, Outline, Rules, Variable};
 use super::processor::{Abi, Processor, step_as};
 use super::recipe::{Recipe, RegisterFile};
 
@@ -75,12 +75,7 @@ impl Processor for Aarch64 {
         scan::is_padding(bytes)
     }
 
-    fn infer_rules(
-        &self,
-        code: Code,
-        starts: Vec<u64>,
-        entry: Option<u64>,
-    ) -> Vec<(ElfAddress, Rule)> {
+    fn infer_rules(&self, code: Code, starts: Vec<u64>, entry: Option<u64>) -> Rules {
         scan::infer_rules(code, starts, entry)
     }
 
@@ -102,13 +97,8 @@ impl Processor for Aarch64 {
         if !is_called_by_c {
             return Self::go_rule(frame_bytes);
         }
-        let saves_bp = frame_bytes > 0;
-        Rule::Linked {
-            is_from_bp: false,
-            cfa_offset: frame_bytes,
-            link_slot: saves_bp.into(),
-            saves_bp,
-        }
+        let (saves_bp, link_slot) = (frame_bytes > 0, (frame_bytes > 0).into());
+        Rule::Linked { is_from_bp: false, cfa_offset: frame_bytes, link_slot, saves_bp }
     }
 
     fn outline(&self, code: Code) -> Vec<Outline> {

@@ -8,7 +8,7 @@ use model::ElfAddress;
 use pilotlight_ebpf::rule::Rule;
 
 use super::cfi::{BP, RETURN_ADDRESS as LINK, SP};
-use crate::arch::code::{self, Code, Outline};
+use crate::arch::code::{self, Code, Outline, Rules};
 
 const NOP: u32 = 0xd503_201f;
 const BTI_CALL: u32 = 0xd503_245f;
@@ -114,9 +114,8 @@ impl State {
 
     /// A load or store of one or two registers. Only whole, general ones can be ours.
     fn transfer(&mut self, registers: &[u8], is_load: bool, is_whole: bool, at: Option<i64>) {
-        for (register, place) in
-            registers.iter().zip([at, at.map(|at| at - 8)]).filter(|(register, _)| **register != SP)
-        {
+        let places = registers.iter().zip([at, at.map(|at| at - 8)]);
+        for (register, place) in places.filter(|(register, _)| **register != SP) {
             let ours = [BP, LINK].iter().position(|ours| ours == register);
             let place = place.filter(|&place| is_whole && place > 0 && place % 8 == 0);
             if is_load {
@@ -136,15 +135,14 @@ impl State {
 
     fn after_memory_access(mut self, word: u32) -> Self {
         let [first, base, second] = [0, 5, 10].map(|lowest| field(word, lowest, 5) as u8);
-        let (size, is_vector, is_pair) =
-            (field(word, 30, 2), field(word, 26, 1) == 1, field(word, 27, 3) == 0b101);
+        let (size, class) = (field(word, 30, 2), field(word, 27, 3));
+        let (is_vector, is_pair) = (field(word, 26, 1) == 1, class == 0b101);
         // `indexing` is 1 where the base moves after the access, and 3 where it moves before.
-        let (offset, indexing) = match (field(word, 27, 3), field(word, 24, 1), field(word, 21, 1))
-        {
-            (0b101, ..) => (
-                Some(signed(word, 15, 7) << if is_vector { 2 + size } else { 2 + size / 2 }),
-                field(word, 23, 2),
-            ),
+        let (offset, indexing) = match (class, field(word, 24, 1), field(word, 21, 1)) {
+            (0b101, ..) => {
+                let scale = if is_vector { 2 + size } else { 2 + size / 2 };
+                (Some(signed(word, 15, 7) << scale), field(word, 23, 2))
+            }
             (0b111, 1, _) => (Some(i64::from(field(word, 10, 12)) << size), 0),
             (0b111, 0, 0) => (Some(signed(word, 12, 9)), field(word, 10, 2)),
             _ => (None, 0),
@@ -154,7 +152,7 @@ impl State {
         let is_load = if is_pair {
             field(word, 22, 1) == 1
         } else {
-            field(word, 22, 2) != 0 || field(word, 27, 3) == 0b011
+            field(word, 22, 2) != 0 || class == 0b011
         };
         if !is_vector {
             let registers = &[first, second][..1 + usize::from(is_pair)];
@@ -178,9 +176,8 @@ impl State {
             ),
             // add and sub of a register
             _ if word & 0xbfe0_0000 == 0x8b20_0000 => {
-                let by = self
-                    .constant
-                    .filter(|(holder, _)| *holder == other && field(word, 10, 6) == 0x18);
+                let is_whole = field(word, 10, 6) == 0x18;
+                let by = self.constant.filter(|(holder, _)| *holder == other && is_whole);
                 self.set(target, moved(by.map(|(_, number)| number)))
             }
             // mov of a number
@@ -258,15 +255,14 @@ pub fn outline(code: Code) -> Vec<Outline> {
 }
 
 pub fn jump_targets(code: Code) -> impl Iterator<Item = u64> {
-    (code.address..).step_by(4).zip(words(code.bytes)).filter_map(|(address, word)| {
-        match flow(word) {
-            Flow::Jump(by) | Flow::Either(by) => Some(address.wrapping_add_signed(4 * by)),
-            _ => None,
-        }
+    let instructions = (code.address..).step_by(4).zip(words(code.bytes));
+    instructions.filter_map(|(address, word)| match flow(word) {
+        Flow::Jump(by) | Flow::Either(by) => Some(address.wrapping_add_signed(4 * by)),
+        _ => None,
     })
 }
 
-pub fn infer_rules(code: Code, starts: Vec<u64>, entry: Option<u64>) -> Vec<(ElfAddress, Rule)> {
+pub fn infer_rules(code: Code, starts: Vec<u64>, entry: Option<u64>) -> Rules {
     let words: Vec<u32> = words(code.bytes).collect();
     let index_of = |address: u64| {
         Some((address.checked_sub(code.address)? / 4) as usize).filter(|&index| index < words.len())
@@ -279,12 +275,9 @@ pub fn infer_rules(code: Code, starts: Vec<u64>, entry: Option<u64>) -> Vec<(Elf
         _ => None,
     });
     let mut is_start = vec![false; words.len()];
-    starts
-        .into_iter()
-        .chain(entry)
-        .filter_map(index_of)
-        .chain(called)
-        .for_each(|index| is_start[index] = true);
+    for index in starts.into_iter().chain(entry).filter_map(index_of).chain(called) {
+        is_start[index] = true;
+    }
 
     // Each instruction is followed once: by the first function to reach it, with nothing else's state.
     let (mut rules, mut is_seen) = (vec![Rule::Unsupported; words.len()], vec![false; words.len()]);
@@ -321,9 +314,8 @@ pub fn infer_rules(code: Code, starts: Vec<u64>, entry: Option<u64>) -> Vec<(Elf
     }
 
     // A handler returns to the trampoline's first instruction, and the kernel from its second.
-    for index in
-        (1..words.len()).filter(|&index| words[index..].starts_with(&[SIGNAL_RETURN, SYSTEM_CALL]))
-    {
+    let is_trampoline = |&index: &usize| words[index..].starts_with(&[SIGNAL_RETURN, SYSTEM_CALL]);
+    for index in (1..words.len()).filter(is_trampoline) {
         let end = index + 2 + usize::from(is_start.get(index + 2) == Some(&false));
         rules[index - usize::from(words[index - 1] == NOP)..end].fill(Rule::Signal);
     }

@@ -3,19 +3,17 @@
 mod cfi;
 mod scan;
 
-use iced_x86::{
-    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess,
-    Register,
-};
-use model::{ElfAddress, Registers, StackMemory};
+use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register};
+use model::{Registers, StackMemory};
 use pilotlight_ebpf::go::GoThread;
 use pilotlight_ebpf::rule::{Cursor, Rule, Step};
 use pilotlight_ebpf::stepping::Stepping;
 use pilotlight_ebpf::x86_64::{self, X86_64};
 
 pub use cfi::{BP, CALLEE_SAVED, IP, SP};
+pub use scan::instructions;
 
-use super::code::{Code, Flow, Outline, Variable};
+use super::code::{Code, Flow, Outline, Rules, Variable};
 use super::processor::{Abi, Processor, step_as};
 use super::recipe::{Recipe, RegisterFile};
 
@@ -84,12 +82,7 @@ impl Processor for X86_64 {
         scan::is_padding(bytes)
     }
 
-    fn infer_rules(
-        &self,
-        code: Code,
-        starts: Vec<u64>,
-        entry: Option<u64>,
-    ) -> Vec<(ElfAddress, Rule)> {
+    fn infer_rules(&self, code: Code, starts: Vec<u64>, entry: Option<u64>) -> Rules {
         scan::infer_rules(code, starts, entry)
     }
 
@@ -115,14 +108,12 @@ impl Processor for X86_64 {
     }
 
     fn outline(&self, code: Code) -> Vec<Outline> {
+        let only_reads = [Mnemonic::Cmp, Mnemonic::Test, Mnemonic::Push];
         let outline = |instruction: Instruction| Outline {
             address: instruction.ip(),
             end: instruction.next_ip(),
             writes_sp: instruction.op0_register() == Register::RSP
-                && !matches!(
-                    instruction.mnemonic(),
-                    Mnemonic::Cmp | Mnemonic::Test | Mnemonic::Push
-                ),
+                && !only_reads.contains(&instruction.mnemonic()),
             flow: match instruction.flow_control() {
                 _ if instruction.mnemonic() == Mnemonic::Call => Flow::Call,
                 // A system call counts as a call there.
@@ -137,10 +128,8 @@ impl Processor for X86_64 {
     }
 
     fn jump_targets(&self, code: Code) -> Vec<u64> {
-        instructions(code)
-            .filter(|jump| jump.is_jmp_near() || jump.is_jcc_near())
-            .map(|jump| jump.near_branch_target())
-            .collect()
+        let jumps = instructions(code).filter(|jump| jump.is_jmp_near() || jump.is_jcc_near());
+        jumps.map(|jump| jump.near_branch_target()).collect()
     }
 
     fn variables(&self, code: Code) -> Vec<Variable> {
@@ -152,10 +141,8 @@ impl Processor for X86_64 {
             let is_written = !matches!(used.access(), OpAccess::Read | OpAccess::CondRead);
             Some(Variable { address, bytes: used.memory_size().size(), is_written })
         };
-        instructions(code)
-            .filter(Instruction::is_ip_rel_memory_operand)
-            .filter_map(variable)
-            .collect()
+        let relative = instructions(code).filter(Instruction::is_ip_rel_memory_operand);
+        relative.filter_map(variable).collect()
     }
 
     fn plt_slot(&self, plt: Code, address: u64) -> Option<u64> {
@@ -163,8 +150,7 @@ impl Processor for X86_64 {
         let start = (address - plt.address) as usize / ENTRY_BYTES * ENTRY_BYTES;
         let entry = plt.bytes.get(start..)?.chunks(ENTRY_BYTES).next()?;
         let jumps: Vec<_> =
-            Decoder::with_ip(64, entry, plt.address + start as u64, DecoderOptions::NONE)
-                .into_iter()
+            instructions(Code { address: plt.address + start as u64, bytes: entry })
                 .filter(|jump| jump.mnemonic() == Mnemonic::Jmp && jump.is_ip_rel_memory_operand())
                 .collect();
         // Entries that are never bound lazily take only eight bytes.
@@ -174,16 +160,10 @@ impl Processor for X86_64 {
 
     /// The first entry of a lazy one is reached from the others, not called.
     fn plt_entries(&self, plt: Code, is_lazy: bool) -> Vec<u64> {
-        (plt.address..plt.address + plt.bytes.len() as u64)
-            .step_by(16)
-            .skip(is_lazy.into())
-            .collect()
+        let end = plt.address + plt.bytes.len() as u64;
+        (plt.address..end).step_by(16).skip(is_lazy.into()).collect()
     }
 }
 
 /// Where `pt_regs` keeps each DWARF register.
 const IN_PT_REGS: [usize; 17] = [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16];
-
-pub fn instructions(code: Code) -> impl Iterator<Item = Instruction> {
-    Decoder::with_ip(64, code.bytes, code.address, DecoderOptions::NONE).into_iter()
-}

@@ -6,17 +6,17 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKi
 use model::ElfAddress;
 use pilotlight_ebpf::rule::Rule;
 
-use crate::arch::code::Code;
+use crate::arch::code::{Code, Rules};
 
 const FRAME_PROLOGUE: [u8; 4] = [0x55, 0x48, 0x89, 0xe5];
 /// `mov $15, %rax; syscall`
 const SIGNAL_RETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
 
-impl Code<'_> {
-    fn instructions(self) -> impl Iterator<Item = Instruction> {
-        Decoder::with_ip(64, self.bytes, self.address, DecoderOptions::NONE).into_iter()
-    }
+pub fn instructions(code: Code) -> impl Iterator<Item = Instruction> {
+    Decoder::with_ip(64, code.bytes, code.address, DecoderOptions::NONE).into_iter()
+}
 
+impl Code<'_> {
     fn has_at(self, address: u64, pattern: &[u8]) -> bool {
         self.bytes[(address - self.address) as usize..].starts_with(pattern)
     }
@@ -28,7 +28,7 @@ fn is_filler(instruction: &Instruction) -> bool {
 
 pub fn is_padding(bytes: &[u8]) -> bool {
     bytes.iter().all(|&byte| byte == 0)
-        || Code { address: 0, bytes }.instructions().all(|instruction| is_filler(&instruction))
+        || instructions(Code { address: 0, bytes }).all(|instruction| is_filler(&instruction))
 }
 
 /// What is known before an instruction runs. Offsets count down from the CFA.
@@ -114,12 +114,10 @@ impl State {
             (mnemonic, ..) => {
                 let written = [target, if mnemonic == Mnemonic::Xchg { source } else { None }]
                     .map(|register| register.map(Register::full_register));
-                let moves_sp = written.contains(&Some(Register::RSP))
-                    || matches!(mnemonic, Mnemonic::Leave | Mnemonic::Enter);
+                let changes_frame = matches!(mnemonic, Mnemonic::Leave | Mnemonic::Enter);
+                let moves_sp = written.contains(&Some(Register::RSP)) || changes_frame;
                 self.sp = if moves_sp { None } else { pushed };
-                if written.contains(&Some(Register::RBP))
-                    || matches!(mnemonic, Mnemonic::Leave | Mnemonic::Enter)
-                {
+                if written.contains(&Some(Register::RBP)) || changes_frame {
                     (self.frame, self.is_bp_changed) = (None, true);
                 }
             }
@@ -129,11 +127,7 @@ impl State {
 }
 
 /// A rule from each address on. `starts` are the functions that symbols tell of.
-pub fn infer_rules(
-    code: Code,
-    mut starts: Vec<u64>,
-    entry: Option<u64>,
-) -> Vec<(ElfAddress, Rule)> {
+pub fn infer_rules(code: Code, mut starts: Vec<u64>, entry: Option<u64>) -> Rules {
     let end = code.address + code.bytes.len() as u64;
     let uses_frame_pointers = find_starts(code, &mut starts);
     starts.extend(entry);
@@ -144,24 +138,18 @@ pub fn infer_rules(
     let unreached = if uses_frame_pointers { Rule::FramePointer } else { Rule::Unsupported };
     let mut rules = vec![(ElfAddress(code.address), unreached)];
     for (&start, &next) in std::iter::zip(&starts, starts.iter().skip(1).chain([&end])) {
-        let function = Code {
-            address: start,
-            bytes: &code.bytes[(start - code.address) as usize..(next - code.address) as usize],
-        };
+        let bytes = &code.bytes[(start - code.address) as usize..(next - code.address) as usize];
+        let function = Code { address: start, bytes };
         if function.has_at(start, &SIGNAL_RETURN) {
             // A return address is looked up one byte back.
             rules.push((ElfAddress(start.saturating_sub(1).max(code.address)), Rule::Signal));
-            rules.push((
-                ElfAddress(start + SIGNAL_RETURN.len() as u64 + 1).min(ElfAddress(next)),
-                unreached,
-            ));
+            let after = start + SIGNAL_RETURN.len() as u64 + 1;
+            rules.push((ElfAddress(after.min(next)), unreached));
             continue;
         }
-        let instructions: Vec<_> = function.instructions().collect();
-        let states = follow(
-            &instructions,
-            State { sp: Some(8), is_root: Some(start) == entry, ..State::default() },
-        );
+        let instructions: Vec<_> = instructions(function).collect();
+        let first = State { sp: Some(8), is_root: Some(start) == entry, ..State::default() };
+        let states = follow(&instructions, first);
         for (index, instruction) in instructions.iter().enumerate() {
             let rule =
                 states.as_ref().and_then(|states| states[index]).map_or(unreached, State::rule);
@@ -175,9 +163,9 @@ pub fn infer_rules(
 
 /// Adds the functions that the code itself reveals. Returns whether most of those keep a frame pointer.
 fn find_starts(code: Code, starts: &mut Vec<u64>) -> bool {
-    let (mut after_ends, mut pointed_at, mut is_after_end, mut prologues) =
-        (Vec::new(), Vec::new(), true, 0);
-    for instruction in code.instructions() {
+    let (mut after_ends, mut pointed_at) = (Vec::new(), Vec::new());
+    let (mut is_after_end, mut prologues) = (true, 0);
+    for instruction in instructions(code) {
         let address = instruction.ip();
         if code.has_at(address, &SIGNAL_RETURN) {
             starts.push(address);
@@ -188,10 +176,9 @@ fn find_starts(code: Code, starts: &mut Vec<u64>) -> bool {
             // glibc's CFI for `clone` stops just before its system call.
             let resumes_clone =
                 address == code.address && instruction.mnemonic() == Mnemonic::Syscall;
-            starts.extend(
-                (has_prologue || resumes_clone || instruction.mnemonic() == Mnemonic::Endbr64)
-                    .then_some(address),
-            );
+            if has_prologue || resumes_clone || instruction.mnemonic() == Mnemonic::Endbr64 {
+                starts.push(address);
+            }
         }
         match (instruction.flow_control(), instruction.mnemonic()) {
             (FlowControl::Call, Mnemonic::Call) => starts.push(instruction.near_branch_target()),
@@ -201,10 +188,9 @@ fn find_starts(code: Code, starts: &mut Vec<u64>) -> bool {
             _ => {}
         }
         // A call may be to a function that never returns.
-        let may_end = !matches!(
-            instruction.flow_control(),
-            FlowControl::Next | FlowControl::ConditionalBranch
-        ) || instruction.mnemonic() == Mnemonic::Hlt;
+        let flow = instruction.flow_control();
+        let may_end = !matches!(flow, FlowControl::Next | FlowControl::ConditionalBranch)
+            || instruction.mnemonic() == Mnemonic::Hlt;
         is_after_end = may_end || (is_after_end && is_filler(&instruction));
     }
     starts
@@ -219,8 +205,8 @@ fn find_starts(code: Code, starts: &mut Vec<u64>) -> bool {
 fn follow(instructions: &[Instruction], first: State) -> Option<Vec<Option<State>>> {
     let mut states = vec![None; instructions.len()];
     // What a jump shows is believed before what follows a call, which may never return.
-    let (mut certain, mut after_calls, mut of_switch, mut next_case) =
-        (vec![(0, first)], Vec::new(), None, 0);
+    let (mut certain, mut after_calls) = (vec![(0, first)], Vec::new());
+    let (mut of_switch, mut next_case) = (None, 0);
     loop {
         let case = || {
             // A jump table's cases are the blocks that nothing else leads to.
@@ -236,12 +222,8 @@ fn follow(instructions: &[Instruction], first: State) -> Option<Vec<Option<State
             continue;
         };
         states[index] = Some(state);
-        let (next, target) = (
-            state.after(instruction),
-            instructions
-                .binary_search_by_key(&instruction.near_branch_target(), Instruction::ip)
-                .ok(),
-        );
+        let (next, goal) = (state.after(instruction), instruction.near_branch_target());
+        let target = instructions.binary_search_by_key(&goal, Instruction::ip).ok();
         match instruction.flow_control() {
             FlowControl::Return if !state.is_root && state.sp.is_some_and(|sp| sp != 8) => {
                 return None;

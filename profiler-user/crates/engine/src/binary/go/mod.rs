@@ -98,12 +98,10 @@ impl<'a> GoTable<'a> {
             |index: usize| bytes.as_chunks().0.get(index + 1).copied().map(u64::from_le_bytes);
         let part = |index| bytes.get(usize::try_from(field(index)?).ok()?..);
         let records = part(7)?;
+        let count = usize::try_from(field(0)?).ok().filter(|&count| count < records.len())?;
         Some(Self {
             text_start: text_start.0,
-            index: records
-                .as_chunks()
-                .0
-                .get(..=usize::try_from(field(0)?).ok().filter(|&count| count < records.len())?)?,
+            index: records.as_chunks().0.get(..=count)?,
             records,
             names: part(3)?,
             units: part(4)?,
@@ -131,14 +129,9 @@ impl<'a> GoTable<'a> {
             let record = self.records.get(word(&pair[0], 1)? as usize..)?;
             let [_, flags, _, data_count] =
                 word(record, self.format.record_words - 1)?.to_le_bytes();
-            Some(GoFunction {
-                table: self,
-                record,
-                flags,
-                data_count,
-                range: self.start(&pair[0])..self.start(&pair[1]),
-            })
-            .filter(|function| !function.range.is_empty())
+            let range = self.start(&pair[0])..self.start(&pair[1]);
+            let function = GoFunction { table: self, record, flags, data_count, range };
+            (!function.range.is_empty()).then_some(function)
         })
     }
 
@@ -243,10 +236,8 @@ impl<'a> GoFunction<'_, 'a> {
             })?;
             let length = next().filter(|&length| length != 0)?;
             value = value.wrapping_add((change >> 1) as i32 ^ -((change & 1) as i32));
-            let end = ElfAddress(
-                start.0.saturating_add(u64::from(length) * self.table.instruction_bytes),
-            )
-            .min(self.range.end);
+            let length = u64::from(length) * self.table.instruction_bytes;
+            let end = ElfAddress(start.0.saturating_add(length)).min(self.range.end);
             Some((std::mem::replace(&mut start, end)..end, value))
         })
     }

@@ -34,13 +34,13 @@ impl GoModule {
     pub fn find(file: &ElfFile<impl FileHeader>, bytes: &[u8], layout: &Segments) -> Option<Self> {
         let modules = MODULE_SECTIONS.into_iter().find_map(|name| words_of(file, name))?;
         let tables = TABLE_SECTIONS.into_iter().find_map(|name| words_of(file, name))?;
-        let headers = tables.filter(|(_, word)| is_header(*word)).take(MAX_CANDIDATES);
-        headers.map(|(table, _)| table).find_map(|table| {
+        let mut headers = tables.filter(|(_, word)| is_header(*word)).take(MAX_CANDIDATES);
+        headers.find_map(|(table, _)| {
             let pointers = modules.clone().chain(relocations(file));
-            let candidates = pointers.filter(|(_, value)| *value == table).take(MAX_CANDIDATES);
-            candidates
-                .filter_map(|(module, _)| fields(file, bytes, layout, module))
-                .find_map(|fields| Self::of_fields(&fields, bytes, layout))
+            let mut candidates = pointers.filter(|(_, value)| *value == table).take(MAX_CANDIDATES);
+            candidates.find_map(|(module, _)| {
+                Self::of_fields(&fields(file, bytes, layout, module)?, bytes, layout)
+            })
         })
     }
 
@@ -79,17 +79,16 @@ fn words_of(
 /// The words that the loader fills in, which some linkers leave at zero in the file.
 fn relocations(file: &ElfFile<impl FileHeader>) -> impl Iterator<Item = (u64, u64)> {
     let all = file.dynamic_relocations().into_iter().flatten();
-    all.filter(|(_, relocation)| !relocation.has_implicit_addend()).filter_map(
-        move |(address, relocation)| {
-            let base = match relocation.target() {
-                RelocationTarget::Symbol(index) => {
-                    file.dynamic_symbol_table()?.symbol_by_index(index).ok()?.address()
-                }
-                _ => 0,
-            };
-            Some((address, base.wrapping_add_signed(relocation.addend())))
-        },
-    )
+    let explicit = all.filter(|(_, relocation)| !relocation.has_implicit_addend());
+    explicit.filter_map(move |(address, relocation)| {
+        let base = match relocation.target() {
+            RelocationTarget::Symbol(index) => {
+                file.dynamic_symbol_table()?.symbol_by_index(index).ok()?.address()
+            }
+            _ => 0,
+        };
+        Some((address, base.wrapping_add_signed(relocation.addend())))
+    })
 }
 
 fn fields(

@@ -45,11 +45,9 @@ pub fn named_counters() -> impl Iterator<Item = (String, &'static str, Counter)>
         (0..).zip(CACHE_OPERATIONS).flat_map(move |(operation, names)| {
             (0..).zip(names).map(move |(result, name): (u64, _)| {
                 let config = cache | (operation as u64) << 8 | result << 16;
-                (
-                    format!("{cache_name}-{name}"),
-                    "",
-                    Counter { kind: perf::PERF_TYPE_HW_CACHE, config, ..Counter::default() },
-                )
+                let counter =
+                    Counter { kind: perf::PERF_TYPE_HW_CACHE, config, ..Counter::default() };
+                (format!("{cache_name}-{name}"), "", counter)
             })
         })
     });
@@ -76,11 +74,8 @@ impl Kind for Counters {
         });
         let (name, _, counter) = named.or_else(|| {
             let config = u64::from_str_radix(head.strip_prefix('r')?, 16).ok()?;
-            Some((
-                head.into(),
-                "",
-                Counter { kind: perf::PERF_TYPE_RAW, config, ..Counter::default() },
-            ))
+            let counter = Counter { kind: perf::PERF_TYPE_RAW, config, ..Counter::default() };
+            Some((head.into(), "", counter))
         })?;
         let has = |modifier| modifiers.contains(modifier);
         let counter = Counter {
@@ -90,11 +85,8 @@ impl Kind for Counters {
             ..counter
         };
         let name = if modifiers.is_empty() { name } else { format!("{name}:{modifiers}") };
-        Some(counter_event(
-            name,
-            counter,
-            asked.count.map_or(Rate::Frequency(asked.frequency), Rate::Every),
-        ))
+        let rate = asked.count.map_or(Rate::Frequency(asked.frequency), Rate::Every);
+        Some(counter_event(name, counter, rate))
     }
 
     fn event(&self, spec: &EventSpec) -> Event {

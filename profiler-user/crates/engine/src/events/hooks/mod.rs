@@ -27,12 +27,8 @@ impl Kind for Hooks {
             }
             _ => return None,
         };
-        Some(EventSpec {
-            name: text.into(),
-            kind: &Self,
-            source,
-            rate: Rate::Every(asked.count.unwrap_or(1)),
-        })
+        let rate = Rate::Every(asked.count.unwrap_or(1));
+        Some(EventSpec { name: text.into(), kind: &Self, source, rate })
     }
 
     fn event(&self, spec: &EventSpec) -> Event {

@@ -26,8 +26,8 @@ const PROGRAM: Program = Program {
 };
 
 fn settings(event: u8, Tuning { shortest, exact_per_thread }: Tuning) -> Vec<u8> {
-    let (exact_per_cpu, min_ns) =
-        (8 * exact_per_thread, shortest.as_nanos().try_into().unwrap_or(u32::MAX));
+    let exact_per_cpu = 8 * exact_per_thread;
+    let min_ns = shortest.as_nanos().try_into().unwrap_or(u32::MAX);
     bytemuck::bytes_of(&Settings { event: event.into(), exact_per_thread, exact_per_cpu, min_ns })
         .into()
 }

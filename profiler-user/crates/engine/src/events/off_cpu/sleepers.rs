@@ -37,11 +37,8 @@ fn read(pid: Pid, tid: Pid, event: u8) -> Option<Sample> {
     let file = |task: Pid, name: &str| std::fs::read(format!("/proc/{task}/{name}")).ok();
     // The system call, its arguments, the stack pointer and the instruction pointer; or "running".
     let state = file(tid, "syscall")?;
-    let mut words = str::from_utf8(&state)
-        .ok()?
-        .split_ascii_whitespace()
-        .rev()
-        .map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
+    let words = str::from_utf8(&state).ok()?.split_ascii_whitespace().rev();
+    let mut words = words.map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
     let (ip, sp) = (words.next()??, words.next()?.filter(|&sp| sp != 0)?);
     let [process_name, thread_name] = [pid, tid]
         .map(|task| TaskName::new(file(task, "comm").unwrap_or_default().trim_ascii_end()));
@@ -62,9 +59,8 @@ fn read(pid: Pid, tid: Pid, event: u8) -> Option<Sample> {
         ..Sample::default()
     };
     let memory = std::fs::File::open(format!("/proc/{tid}/mem")).ok()?;
-    for address in
-        (0..MAX_PAGES).map(|page| (sp / PAGE_BYTES as u64 + page).wrapping_mul(PAGE_BYTES as u64))
-    {
+    for index in 0..MAX_PAGES {
+        let address = (sp / PAGE_BYTES as u64 + index).wrapping_mul(PAGE_BYTES as u64);
         let mut page = vec![0; PAGE_BYTES];
         if memory.read_exact_at(&mut page, address).is_err() {
             break;

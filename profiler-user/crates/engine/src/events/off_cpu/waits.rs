@@ -28,8 +28,8 @@ impl Wait {
         let mut sample = self.sample.clone();
         let weight = if length_ns < LONG_NS { sample.subject.period } else { UNIT_WEIGHT };
         let part_ns = now_ns.saturating_sub(std::mem::replace(&mut self.counted_until_ns, now_ns));
-        (sample.time_ns, sample.subject.period) =
-            (now_ns, part_ns.saturating_mul(weight) / UNIT_WEIGHT);
+        sample.time_ns = now_ns;
+        sample.subject.period = part_ns.saturating_mul(weight) / UNIT_WEIGHT;
         out.binaries.extend(self.binaries.clone());
         out.items.push(Item::Sample(sample));
     }
@@ -55,10 +55,8 @@ impl Pairing for Waits {
         if self.by_thread.len() >= MAX_WAITING {
             return counts.lost(Loss::TooManyWaits).add(1);
         }
-        self.by_thread.insert(
-            sample.subject.tid,
-            Wait { counted_until_ns: sample.time_ns, sample, binaries },
-        );
+        let wait = Wait { counted_until_ns: sample.time_ns, sample, binaries };
+        self.by_thread.insert(wait.sample.subject.tid, wait);
     }
 
     fn end(&mut self, end: &Subject, time_ns: u64, out: &mut UnwoundBatch) -> bool {

@@ -38,10 +38,8 @@ impl Generated {
         payer: Pid,
     ) -> Option<&str> {
         self.shrink_to(self.max_bytes);
-        let (_, names) = self
-            .by_file
-            .entry(Arc::as_ptr(file).addr())
-            .or_insert_with(|| (Arc::downgrade(file), JitNames::new(self.max_bytes / 2)));
+        let new = || (Arc::downgrade(file), JitNames::new(self.max_bytes / 2));
+        let (_, names) = self.by_file.entry(Arc::as_ptr(file).addr()).or_insert_with(new);
         if !names.knows(address, time_ns) {
             let _bill = LEDGER.bill(payer, Work::GeneratedNames);
             self.bytes -= names.bytes();

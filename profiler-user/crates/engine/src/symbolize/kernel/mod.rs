@@ -75,9 +75,8 @@ impl KernelSymbols {
             }
             self.modules_checked = Some(Instant::now());
         }
-        if let Some((_, (_, name))) =
-            self.announced.range(..=address).next_back().filter(|(_, (end, _))| address < *end)
-        {
+        let announced = self.announced.range(..=address).next_back();
+        if let Some((_, (_, name))) = announced.filter(|(_, (end, _))| address < *end) {
             return Some(name);
         }
         if let Some(recorded) = &self.recorded {

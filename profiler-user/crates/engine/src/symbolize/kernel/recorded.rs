@@ -20,15 +20,14 @@ pub struct RecordedKernel {
 impl RecordedKernel {
     pub(super) fn table(&self) -> Table {
         let read = |path: &Path| std::fs::read_to_string(path).ok();
+        let from_file = |path: &Path| relocated(&read(path)?, &self.image);
+        let of_running = || {
+            let text = read("/proc/kallsyms".as_ref())?;
+            is_running(&self.image, &text).then(|| relocated(&text, &self.image))?
+        };
         let table = match &self.given {
-            Some(path) => read(path).and_then(|text| relocated(&text, &self.image)),
-            None => {
-                let cached = self.cached.as_deref().and_then(read);
-                cached.and_then(|text| relocated(&text, &self.image)).or_else(|| {
-                    let text = read("/proc/kallsyms".as_ref())?;
-                    is_running(&self.image, &text).then(|| relocated(&text, &self.image))?
-                })
-            }
+            Some(path) => from_file(path),
+            None => self.cached.as_deref().and_then(from_file).or_else(of_running),
         };
         table.unwrap_or_else(|| {
             log::warn!(
@@ -91,9 +90,8 @@ fn unmoved_modules(kallsyms: &str, image: &KernelImage) -> Vec<Range<u64>> {
     let mut firsts = foldhash::HashMap::<&str, Vec<u64>>::default();
     if !image.modules.is_empty() {
         for (address, _, module) in symbols(kallsyms) {
-            if let Some(module) = module {
-                firsts.entry(module).or_default().push(address);
-            }
+            let Some(module) = module else { continue };
+            firsts.entry(module).or_default().push(address);
         }
     }
     let is_unmoved = |(name, range): &&(String, Range<u64>)| {
@@ -119,11 +117,8 @@ fn build_id_in(mut notes: &[u8]) -> Option<&[u8]> {
 fn running_identity() -> KernelImage {
     let notes = std::fs::read("/sys/kernel/notes").unwrap_or_default();
     let release = rustix::system::uname().release().to_string_lossy().into_owned();
-    KernelImage {
-        build_id: build_id_in(&notes).unwrap_or_default().into(),
-        release,
-        ..KernelImage::default()
-    }
+    let build_id = build_id_in(&notes).unwrap_or_default().into();
+    KernelImage { build_id, release, ..KernelImage::default() }
 }
 
 /// The kernel that runs here. Its addresses are 0 where it hides them.

@@ -28,21 +28,16 @@ impl Table {
     }
 
     pub fn parse(mut kallsyms: impl BufRead, modules: &[(String, Range<u64>)]) -> Self {
-        let mut table = Self {
-            others: modules.iter().map(|(_, range)| range.clone()).collect(),
-            ..Self::default()
-        };
+        let others = modules.iter().map(|(_, range)| range.clone()).collect();
+        let mut table = Self { others, ..Self::default() };
         let (mut symbols, mut generated, mut line) = (Vec::new(), Vec::new(), String::new());
         while {
             line.clear();
             kallsyms.read_line(&mut line).is_ok_and(|length| length > 0)
         } {
             let mut fields = line.split_ascii_whitespace();
-            let (Some(address), Some(kind), Some(name)) =
-                (fields.next(), fields.next(), fields.next())
-            else {
-                continue;
-            };
+            let first = [fields.next(), fields.next(), fields.next()];
+            let [Some(address), Some(kind), Some(name)] = first else { continue };
             let Ok(address @ 1..) = u64::from_str_radix(address, 16) else { continue };
             match name {
                 "_stext" => table.core.start = address,
@@ -55,13 +50,8 @@ impl Table {
                 _ => {}
             }
             // Of several names for one address, section markers such as `__sched_text_start` come last.
-            symbols.push((
-                address,
-                name.ends_with("text_start")
-                    || name.ends_with("text_end")
-                    || name.ends_with("text"),
-                table.names.len() as u32,
-            ));
+            let is_marker = ["text_start", "text_end", "text"].iter().any(|it| name.ends_with(it));
+            symbols.push((address, is_marker, table.names.len() as u32));
             table.names.push_str(name);
             table.names.push('\n');
         }
@@ -80,14 +70,10 @@ impl Table {
     }
 
     pub fn name(&self, address: u64) -> Option<&str> {
-        let code = std::iter::once(&self.core)
-            .chain(&self.others)
-            .find(|range| range.contains(&address))?;
-        let index = self
-            .starts
-            .partition_point(|&start| start <= address)
-            .checked_sub(1)
-            .filter(|&index| self.starts[index] >= code.start)?;
+        let mut stretches = std::iter::once(&self.core).chain(&self.others);
+        let code = stretches.find(|range| range.contains(&address))?;
+        let after = self.starts.partition_point(|&start| start <= address);
+        let index = after.checked_sub(1).filter(|&index| self.starts[index] >= code.start)?;
         self.names[self.name_offsets[index] as usize..].lines().next()
     }
 }
@@ -95,9 +81,8 @@ impl Table {
 /// Each module's name and memory, from the text of `/proc/modules`.
 pub fn parse_modules(text: &str) -> Vec<(String, Range<u64>)> {
     let module = |line: &str| {
-        let [name, size, _users, _dependants, _state, address, ..] =
-            line.split(' ').collect::<Vec<_>>()[..]
-        else {
+        let fields: Vec<_> = line.split(' ').collect();
+        let [name, size, _users, _dependants, _state, address, ..] = fields[..] else {
             return None;
         };
         let start = u64::from_str_radix(address.strip_prefix("0x")?, 16).ok()?;

@@ -4,7 +4,7 @@
 use model::ElfAddress;
 use pilotlight_ebpf::rule::{Crossing, Rule};
 
-use crate::arch::{Code, Flow, Outline, Processor};
+use crate::arch::{Code, Flow, Outline, Processor, Rules};
 use crate::binary::GoFunction;
 
 /// Such functions are written in assembly. A longer one gets no rules.
@@ -134,8 +134,6 @@ fn positions(instructions: &[Outline], ever_returns: bool) -> Vec<Option<Positio
     }
     positions
 }
-
-pub type Rules = Vec<(ElfAddress, Rule)>;
 
 #[cfg(test)]
 mod tests {

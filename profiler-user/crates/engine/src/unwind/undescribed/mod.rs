@@ -9,10 +9,9 @@ use model::ElfAddress;
 use object::{Object, ObjectSymbol};
 use pilotlight_ebpf::rule::Rule;
 
-pub use go::Rules;
-
-use crate::arch::Code;
+use crate::arch::Rules;
 use crate::binary::{Contents, FunctionStarts, GoFunction, GoTable, Layout};
+use crate::process::common;
 
 /// Reading more would hold up other samples, so a larger gap is left to frame pointers.
 const MAX_SCANNED_BYTES: u64 = 2 << 20;
@@ -31,19 +30,15 @@ pub fn rules(
     let mut rules = vec![(gap.start, Rule::Unsupported)];
     let go = layout.go_table(contents.bytes());
     let go_text = go.as_ref().map_or(gap.end..gap.end, GoTable::text);
-    let within = |a: &Range<ElfAddress>, b: &Range<ElfAddress>| {
-        Some(a.start.max(b.start)..a.end.min(b.end)).filter(|range| !range.is_empty())
-    };
-    for code in layout.code().filter_map(|segment| within(&segment, &gap)) {
+    for code in layout.code().filter_map(|segment| common(&segment, &gap)) {
         let parts = [
             (code.start..go_text.start, None),
             (go_text.clone(), go.as_ref()),
             (go_text.end..code.end, None),
         ];
-        for (part, go) in
-            parts.into_iter().filter_map(|(part, go)| Some((within(&part, &code)?, go)))
-        {
-            let Some(needed) = within(&part, wanted) else { continue };
+        for (part, go) in parts {
+            let Some(part) = common(&part, &code) else { continue };
+            let Some(needed) = common(&part, wanted) else { continue };
             match go {
                 Some(go) => go
                     .functions_from(needed.start)
@@ -51,12 +46,9 @@ pub fn rules(
                     .for_each(|function| add_go_rules(&function, contents, layout, &mut rules)),
                 None => {
                     let scanned = scanned(&part, None, contents, layout);
-                    let first = scanned
-                        .partition_point(|(start, _)| *start <= needed.start)
-                        .saturating_sub(1);
-                    rules.extend(
-                        scanned[first..].iter().take_while(|(start, _)| *start < needed.end),
-                    );
+                    let after = scanned.partition_point(|(start, _)| *start <= needed.start);
+                    let rest = scanned[after.saturating_sub(1)..].iter();
+                    rules.extend(rest.take_while(|(start, _)| *start < needed.end));
                 }
             }
             rules.push((needed.end, Rule::Unsupported));
@@ -87,12 +79,9 @@ fn scanned(
     layout: &Layout,
 ) -> Arc<[(ElfAddress, Rule)]> {
     let length = part.end.0 - part.start.0;
-    let bytes = layout
-        .bytes_from(contents.bytes(), part.start)
-        .and_then(|bytes| bytes.get(..length as usize));
-    let (bytes, processor) = match bytes.zip(layout.processor) {
+    let (code, processor) = match layout.code_of(contents.bytes(), part).zip(layout.processor) {
         Some(_) if length > MAX_SCANNED_BYTES => return [(part.start, Rule::FramePointer)].into(),
-        Some((bytes, processor)) if !processor.is_padding(bytes) => (bytes, processor),
+        Some((code, processor)) if !processor.is_padding(code.bytes) => (code, processor),
         _ => return [(part.start, Rule::Unsupported)].into(),
     };
     let mut cache = contents.inferred.lock().unwrap_or_else(PoisonError::into_inner);
@@ -100,33 +89,21 @@ fn scanned(
         return known.clone();
     }
     if is_v8_builtins(length, contents.bytes()) {
-        return cache
-            .rules
-            .entry(part.start)
-            .or_insert([(part.start, Rule::FramePointer)].into())
-            .clone();
+        let rules = [(part.start, Rule::FramePointer)].into();
+        return cache.rules.entry(part.start).or_insert(rules).clone();
     }
     let functions = cache
         .function_starts
         .get_or_insert_with(|| FunctionStarts::of(contents.bytes()).unwrap_or_default());
     let mut starts = functions.within(part, contents.bytes()).unwrap_or_default();
     starts.extend(known_function.map(|start| start.0));
-    for (plt, is_lazy) in
-        layout.plts.iter().filter(|(plt, _)| plt.start < part.end && part.start < plt.end)
-    {
-        let entries = layout
-            .code_of(contents.bytes(), plt)
-            .into_iter()
-            .flat_map(|code| processor.plt_entries(code, *is_lazy));
+    let plts = layout.plts.iter().filter(|(plt, _)| plt.start < part.end && part.start < plt.end);
+    for (plt, is_lazy) in plts {
+        let Some(stubs) = layout.code_of(contents.bytes(), plt) else { continue };
+        let entries = processor.plt_entries(stubs, *is_lazy).into_iter();
         starts.extend(entries.filter(|&entry| part.contains(&ElfAddress(entry))));
     }
-    let rules: Arc<[_]> = processor
-        .infer_rules(
-            Code { address: part.start.0, bytes },
-            starts,
-            layout.entry.map(|entry| entry.0),
-        )
-        .into();
+    let rules: Arc<[_]> = processor.infer_rules(code, starts, layout.entry.map(|it| it.0)).into();
     if cache.rules.values().map(|rules| rules.len()).sum::<usize>() > MAX_CACHED_RULES {
         cache.rules.clear();
     }
