@@ -1,4 +1,5 @@
-// Prints one entry of profiler-user/crates/engine/src/runtime/python/layouts.rs, from the headers of one CPython.
+// Prints the fields of one CPython's `Offsets`, from its headers:
+// the offsets, `--`, and where it publishes them.
 
 #define Py_BUILD_CORE 1
 #include <Python.h>
@@ -85,7 +86,6 @@ static void offsets(void) {
 
 static void debug_places(void) {
 #if PY_MINOR_VERSION >= 13
-    puts("Some(Offsets {");
     PUBLISHED(runtime_interpreters, runtime_state.interpreters_head);
     PUBLISHED(interpreter_next, interpreter_state.next);
     PUBLISHED(interpreter_threads, interpreter_state.threads_head);
@@ -112,17 +112,12 @@ static void debug_places(void) {
     PUBLISHED(ascii_text, unicode_object.asciiobject_size);
     NONE(compact_text);
     PUBLISHED(bytes_data, bytes_object.ob_sval);
-    puts("})");
-#else
-    puts("None");
 #endif
 }
 
 int main(void) {
-    printf("Layout { minor: %d, offsets: Offsets {\n", PY_MINOR_VERSION);
     offsets();
-    puts("}, debug_places:");
+    puts("--");
     debug_places();
-    puts("},");
     return 0;
 }

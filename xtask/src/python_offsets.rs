@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::command::Checked;
 use crate::{cargo, gcc, runtimes};
@@ -21,24 +21,40 @@ pub struct Layout {
     pub debug_places: Option<Offsets>,
 }
 
-pub const LAYOUTS: &[Layout] = &[
 ";
 
 pub fn main(arguments: &[String]) -> Result<()> {
     ensure!(arguments.is_empty(), "usage: cargo xtask python-offsets");
     let (mut text, program) = (PREAMBLE.to_owned(), cargo::cache("python-offsets")?.join("print"));
+    let (mut layouts, mut last_offsets, mut last_places) = (String::new(), None, None);
     for version in runtimes::PYTHONS {
         let headers = runtimes::python(version)?.join(format!("include/python{version}"));
-        let folders =
+        let [internal, public] =
             [headers.join("internal"), headers].map(|folder| format!("-I{}", folder.display()));
-        gcc::compile(
-            "xtask/src/python_offsets.c",
-            &["-std=gnu11", &folders[0], &folders[1]],
-            &program,
-        )?;
-        text += &Command::new(&program).read()?;
+        gcc::compile("xtask/src/python_offsets.c", &["-std=gnu11", &internal, &public], &program)?;
+        let printed = Command::new(&program).read()?;
+        let (offsets, places) = printed.split_once("--").context("the offsets are cut short")?;
+        let minor = version.trim_start_matches("3.");
+        text += &constant(&format!("OFFSETS_{minor}"), offsets, &mut last_offsets);
+        layouts += &format!("Layout {{ minor: {minor}, offsets: OFFSETS_{minor}, debug_places: ");
+        if places.trim().is_empty() {
+            layouts += "None },";
+        } else {
+            text += &constant(&format!("PLACES_{minor}"), places, &mut last_places);
+            layouts += &format!("Some(PLACES_{minor}) }},");
+        }
     }
     let path = cargo::workspace().join(TABLE);
-    fs::write(&path, text + "];")?;
+    fs::write(&path, format!("{text}pub const LAYOUTS: &[Layout] = &[{layouts}];"))?;
     Command::new("rustfmt").args(["--edition", "2024"]).arg(path).run()
+}
+
+/// Lists only the fields that differ from those of the `last` constant, whose place it then takes.
+fn constant(name: &str, fields: &str, last: &mut Option<(String, String)>) -> String {
+    let mut lines: Vec<_> = fields.trim().lines().map(String::from).collect();
+    if let Some((base, inherited)) = last.replace((name.into(), fields.into())) {
+        lines.retain(|line| !inherited.lines().any(|same| same == line));
+        lines.push(format!("..{base}"));
+    }
+    format!("const {name}: Offsets = Offsets {{ {} }};\n\n", lines.concat())
 }

@@ -32,20 +32,14 @@ pub struct Holdings {
 
 impl Agent {
     /// Returns once it is sampling, with 256 descriptors at most.
-    pub fn start(bench: &Bench, name: &str) -> Result<Self> {
-        Self::start_with(bench, name, &[])
-    }
-
-    pub fn start_with(bench: &Bench, name: &str, options: &[&str]) -> Result<Self> {
+    pub fn start(bench: &Bench, name: &str, options: &[&str]) -> Result<Self> {
         let cgroup = Cgroup::new(name)?;
         let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
         let mut command = Command::new("sh");
         command.args(["-c", "ulimit -n 256 && exec \"$@\"", "sh"]).arg(&bench.pilotlight);
         command.args(["agent", "--listen", &address.to_string(), "--cgroup"]).arg(&cgroup.0);
-        command
-            .args(options)
-            .arg("--data-dir")
-            .arg(bench.folder.join(format!("{name}-{}", address.port())));
+        let folder = bench.folder.join(format!("{name}-{}", address.port()));
+        command.args(options).arg("--data-dir").arg(folder);
         let agent = Self { process: Process::spawn(&mut command)?, address, cgroup };
         let mut waits = (0..600).map(|_| sleep(Duration::from_millis(100)));
         ensure!(waits.any(|()| agent.get("/readyz").is_ok()), "the agent never became ready");
@@ -62,15 +56,9 @@ impl Agent {
 
     pub fn holdings(&self) -> Result<Holdings> {
         let pid = self.process.pid();
-        let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-        let size = |name| -> Result<f64> {
-            let line = status.lines().find_map(|line| line.strip_prefix(name));
-            let kibibytes = line.context("the agent has died")?.trim_end_matches("kB").trim();
-            Ok(kibibytes.parse::<f64>()? / 1024.0)
-        };
         Ok(Holdings {
-            resident: size("VmRSS:")?,
-            peak_resident: size("VmHWM:")?,
+            resident: self.process.mebibytes("VmRSS:")?,
+            peak_resident: self.process.mebibytes("VmHWM:")?,
             maps: fdinfo::map_bytes(pid)? as f64 / MEBIBYTE,
             descriptors: fs::read_dir(format!("/proc/{pid}/fd"))?.count() as f64,
         })

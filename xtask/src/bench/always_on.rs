@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use super::agent::Agent;
 use super::bpf_time;
+use super::process::Process;
 use super::report::Figure;
 use super::setup::{Bench, FramePointers};
 use super::workloads::Workload;
@@ -28,16 +29,14 @@ fn cores() -> usize {
 /// Spans after a first one, in which the agent starts and learns; and the ratio of the CPU time
 /// that it reports to what the kernel charged.
 fn watch(bench: &Bench, workload: Workload, options: &[&str]) -> Result<(Vec<Span>, f64)> {
-    let agent = Agent::start_with(bench, "always-on", options)?;
+    let agent = Agent::start(bench, "always-on", options)?;
     let script = workload.script(bench, FramePointers::Omitted)?;
     let script = match workload {
         Workload::Steady => format!("for _ in $(seq {}); do {script} & done; wait", cores()),
         _ => script,
     };
     let mut command = agent.watched(Path::new("sh"));
-    let work = super::process::Process::spawn(
-        command.args(["-ec", &format!("while :; do {script}; done")]),
-    )?;
+    let work = Process::spawn(command.args(["-ec", &format!("while :; do {script}; done")]))?;
     sleep(SPAN);
     let span = |_| {
         let (start, cpu_before) = (Instant::now(), agent.cpu_seconds()?);
@@ -64,11 +63,10 @@ pub fn at_defaults(bench: &Bench) -> Result<Vec<Figure>> {
     {
         let ((spans, _), name) = (watch(bench, workload, &[])?, workload.name());
         let cpu = spans.iter().map(|span| span.host_percent);
-        figures.push(Figure::new(format!("{name}: CPU, of the host"), "%", cpu).at_most(most_cpu));
+        figures.push(Figure::new(&format!("{name}: CPU, of the host"), "%", cpu).at_most(most_cpu));
         let memory = spans.iter().map(|span| span.mebibytes);
-        figures.push(
-            Figure::new(format!("{name}: RSS plus maps"), "MiB", memory).at_most(most_memory),
-        );
+        let memory = Figure::new(&format!("{name}: RSS plus maps"), "MiB", memory);
+        figures.push(memory.at_most(most_memory));
     }
     Ok(figures)
 }
@@ -84,21 +82,13 @@ pub fn under_budget(bench: &Bench) -> Result<Vec<Figure>> {
     let (short_of_cpu, totals) = run(&format!("{cpu}%"), "256MiB")?;
     let (short_of_memory, more_totals) = run("100%", &format!("{memory}MiB"))?;
     let errors = [totals, more_totals].map(|ratio| 100.0 * (ratio - 1.0).abs());
+    let cpu_used = short_of_cpu.iter().map(|span| span.host_percent / cpu);
+    let memory_used = short_of_memory.iter().map(|span| span.mebibytes / memory);
     Ok(vec![
-        Figure::new("--max-cpu, half of the need", "%", [cpu].into_iter()),
-        Figure::new(
-            "CPU used / budget",
-            "times",
-            short_of_cpu.iter().map(|span| span.host_percent / cpu),
-        )
-        .at_most(1.2),
-        Figure::new("--max-memory, half of the need", "MiB", [memory].into_iter()),
-        Figure::new(
-            "memory used / budget",
-            "times",
-            short_of_memory.iter().map(|span| span.mebibytes / memory),
-        )
-        .at_most(1.2),
-        Figure::new("error of CPU totals", "%", errors.into_iter()).at_most(5.0),
+        Figure::one("--max-cpu, half of the need", "%", cpu),
+        Figure::new("CPU used / budget", "times", cpu_used).at_most(1.2),
+        Figure::one("--max-memory, half of the need", "MiB", memory),
+        Figure::new("memory used / budget", "times", memory_used).at_most(1.2),
+        Figure::new("error of CPU totals", "%", errors).at_most(5.0),
     ])
 }

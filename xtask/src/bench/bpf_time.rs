@@ -24,24 +24,15 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     let _statistics = enable_statistics()?;
     let mut figures = Vec::new();
     for pace @ (hertz, ..) in [FAST, SLOW] {
+        let time = |unwind, build| {
+            microseconds_per_sample(bench, unwind, bench.start_workload(build)?, pace)
+        };
         let mut repeats = Vec::new();
         for _ in 0..REPEATS {
-            let auto = microseconds_per_sample(
-                bench,
-                "auto",
-                bench.start_workload(FramePointers::Omitted)?,
-                pace,
-            )?;
-            let fp = microseconds_per_sample(
-                bench,
-                "fp",
-                bench.start_workload(FramePointers::Kept)?,
-                pace,
-            )?;
-            repeats.push((auto, fp));
+            repeats.push((time("auto", FramePointers::Omitted)?, time("fp", FramePointers::Kept)?));
         }
         let figure = |name, unit, value: fn(&(f64, f64)) -> f64| {
-            Figure::new(format!("{name} at {hertz} Hz"), unit, repeats.iter().map(value))
+            Figure::new(&format!("{name} at {hertz} Hz"), unit, repeats.iter().map(value))
         };
         figures.extend([
             figure("--unwind auto", "µs", |(auto, _)| *auto),

@@ -9,11 +9,10 @@ use anyhow::{Result, ensure};
 
 use super::process::Process;
 use super::report::Figure;
-use super::setup::{Bench, FramePointers};
+use super::setup::{Bench, FramePointers, MEBIBYTE};
 
 const REPEATS: usize = 3;
 const LARGE_BYTES: u64 = 400_000_000;
-const MEBIBYTE: f64 = 1024.0 * 1024.0;
 const PATIENCE: Duration = Duration::from_secs(300);
 
 struct Run {
@@ -79,7 +78,7 @@ fn record(bench: &Bench, name: &str, bytes: u64) -> Result<()> {
 fn time(bench: &Bench, command: &mut Command) -> Result<Run> {
     command.env_remove("SUDO_UID").env_remove("SUDO_GID").current_dir(&bench.folder);
     let start = Instant::now();
-    let usage = Process::spawn(command)?.finish()?;
+    let usage = Process::run(command)?;
     let peak_mebibytes = usage.peak_resident_bytes as f64 / MEBIBYTE;
     Ok(Run { seconds: start.elapsed().as_secs_f64(), peak_mebibytes })
 }

@@ -25,11 +25,8 @@ fn sum(pid: u32, id_field: &str, field: &str) -> Result<u64> {
         // It may have been closed since the listing.
         let Ok(info) = fs::read_to_string(entry?.path()) else { continue };
         let number = |name: &str| -> Option<u64> {
-            info.lines()
-                .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?
-                .trim()
-                .parse()
-                .ok()
+            let value = info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+            value.trim().parse().ok()
         };
         objects.extend(number(id_field).zip(number(field)));
     }

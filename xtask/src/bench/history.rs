@@ -1,22 +1,20 @@
 //! A week of a busy 64-core host, replayed from recorded stacks by the example `replay`: its size,
 //! the time of queries, and the memory that writing and answering take.
 
-use std::fs;
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::process::Process;
 use super::report::Figure;
-use super::setup::Bench;
+use super::setup::{Bench, MEBIBYTE};
 use crate::command::Checked;
 
 const REPEATS: usize = 9;
-const MEBIBYTE: f64 = 1024.0 * 1024.0;
 const HOUR: i64 = 3600;
 /// Ranges end this long before the week does, so that they need blocks of every tier.
 const OFFSET: i64 = 7 * 60 + 20;
@@ -64,8 +62,8 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     let [week, tenth] = ["week", "tenth"].map(|name| bench.folder.join(name));
     let timed = |folder: &Path, length: i64, output: &[&str]| -> Result<[f64; 2]> {
         let (mut query, start) = (query(bench, end, length), Instant::now());
-        let usage = Process::spawn(query.args(output).arg("--data-dir").arg(folder))?.finish()?;
-        let seconds = [start.elapsed().as_secs_f64(), usage.user_seconds + usage.system_seconds];
+        let usage = Process::run(query.args(output).arg("--data-dir").arg(folder))?;
+        let seconds = [start.elapsed().as_secs_f64(), usage.cpu_seconds];
         Ok(seconds.map(|seconds| seconds * 1e3))
     };
     let repeat = |_| {
@@ -84,7 +82,8 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
         let lines = folded.lines().filter(|line| line.contains(text));
         lines.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
     };
-    let one = |name, unit, value: f64| Figure::new(name, unit, std::iter::once(value));
+    let one = Figure::one;
+    let pruned_percent = 100.0 * samples_in("[pruned]") / samples_in("");
     let agent_peaks = agent_peaks(bench, &week, end)?;
     let all_pprof = number("/pprof_bytes") * number("/windows");
     Ok(vec![
@@ -104,11 +103,7 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
         time("  its CPU time", "ms", |times| times.hour[1]),
         time("query of a day", "ms", |times| times.day[0]).at_most(500.0),
         time("  its CPU time", "ms", |times| times.day[1]),
-        one(
-            "  its samples that end in [pruned]",
-            "%",
-            100.0 * samples_in("[pruned]") / samples_in(""),
-        ),
+        one("  its samples that end in [pruned]", "%", pruned_percent),
         time("flame graph of an hour", "ms", |times| times.graph[0]),
         time("  its CPU time", "ms", |times| times.graph[1]),
         time("an hour, in ten times the history", "times", |times| {
@@ -123,22 +118,16 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     ])
 }
 
-fn pilotlight(bench: &Bench) -> Command {
-    let mut command = Command::new(&bench.pilotlight);
-    command.env_remove("SUDO_UID").env_remove("SUDO_GID").current_dir(&bench.folder);
-    command
-}
-
 fn record(bench: &Bench, name: &str, script: &str) -> Result<PathBuf> {
     let file = bench.folder.join(format!("{name}.pb.gz"));
-    let mut record = pilotlight(bench);
+    let mut record = bench.command();
     record.args(["record", "-F", "4999", "-o"]).arg(&file).args(["--", "sh", "-c", script]);
-    Process::spawn(&mut record)?.finish()?;
+    Process::run(&mut record)?;
     Ok(file)
 }
 
 fn query(bench: &Bench, end: i64, length: i64) -> Command {
-    let mut query = pilotlight(bench);
+    let mut query = bench.command();
     query.args(["query", "--since", &(end - length).to_string(), "--until", &end.to_string()]);
     query
 }
@@ -147,7 +136,7 @@ fn query(bench: &Bench, end: i64, length: i64) -> Command {
 fn agent_peaks(bench: &Bench, week: &Path, end: i64) -> Result<Vec<f64>> {
     let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string();
     let target = Process::spawn(Command::new("sleep").arg("1h"))?;
-    let mut agent = pilotlight(bench);
+    let mut agent = bench.command();
     agent.args(["agent", "--listen", &address, "-p", &target.pid().to_string(), "--data-dir"]);
     let agent = Process::spawn(agent.arg(week))?;
     let start = Instant::now();
@@ -158,11 +147,9 @@ fn agent_peaks(bench: &Bench, week: &Path, end: i64) -> Result<Vec<f64>> {
     let round = |_| {
         for length in [HOUR, 24 * HOUR, 167 * HOUR] {
             let url = format!("http://{address}");
-            Process::spawn(query(bench, end, length).args(["--agent", &url]))?.finish()?;
+            Process::run(query(bench, end, length).args(["--agent", &url]))?;
         }
-        let status = fs::read_to_string(format!("/proc/{}/status", agent.pid()))?;
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no RSS")?;
-        Ok(peak.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
+        agent.mebibytes("VmHWM:")
     };
     (0..REPEATS).map(round).collect()
 }

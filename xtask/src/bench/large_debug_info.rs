@@ -19,16 +19,16 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     gcc::compile("profiler-user/tests/workloads/deep.c", &["-g"], &program)?;
     pad_debug_info(&program)?;
 
-    let agent = Agent::start(bench, "large-debug-info")?;
-    Process::spawn(agent.watched(&program).args(["1", "10000"]))?.finish()?;
+    let agent = Agent::start(bench, "large-debug-info", &[])?;
+    Process::run(agent.watched(&program).args(["1", "10000"]))?;
     let named = agent.share(";main;descend;bottom")?;
     let held = agent.holdings()?;
-    let figure = |name, unit, value| Figure::new(name, unit, [value].into_iter());
     Ok(vec![
-        figure("peak RSS plus BPF maps", "MiB", held.peak_resident + held.maps)
+        Figure::one("peak RSS plus BPF maps", "MiB", held.peak_resident + held.maps)
             .at_most(BUDGET_MEBIBYTES),
-        figure("samples with true names", "%", named).at_least(98.0),
-        figure("samples lost", "", agent.metric("pilotlight_samples_lost_total")?).at_most(0.0),
+        Figure::one("samples with true names", "%", named).at_least(98.0),
+        Figure::one("samples lost", "", agent.metric("pilotlight_samples_lost_total")?)
+            .at_most(0.0),
     ])
 }
 

@@ -105,9 +105,7 @@ fn forget_peak_memory() -> Result<()> {
 /// Variables with which root finds the caller's cargo and node.
 fn callers_tools() -> Result<Vec<String>> {
     let rustup = std::env::var("RUSTUP_HOME").map(|home| format!("RUSTUP_HOME={home}"));
-    let own = [
-        format!("PATH={}", std::env::var("PATH")?),
-        format!("CARGO_HOME={}", cargo::home()?.display()),
-    ];
-    Ok(own.into_iter().chain(rustup).collect())
+    let path = format!("PATH={}", std::env::var("PATH")?);
+    let cargo = format!("CARGO_HOME={}", cargo::home()?.display());
+    Ok([path, cargo].into_iter().chain(rustup).collect())
 }

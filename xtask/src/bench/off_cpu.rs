@@ -1,6 +1,7 @@
 //! How much `agent -e cpu-clock -e off-cpu` slows two threads that do nothing but wake each other.
 //! Its hook is on every switch of the host, so the turns without it have no agent at all.
 
+use std::fs;
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::thread::sleep;
@@ -17,40 +18,24 @@ const REPEATS: usize = 11;
 /// A turn is the median of this many short rounds, which other work on the machine mostly misses.
 const ROUNDS: usize = 101;
 
-struct Layout {
-    cpus: &'static str,
-    /// For a round of a few milliseconds.
-    trips: u32,
-    figures: [&'static str; 3],
-}
-
-const LAYOUTS: [Layout; 2] = [
-    Layout {
-        cpus: "1",
-        trips: 1000,
-        figures: ["one CPU: round trip alone", "one CPU: added", "one CPU: slowdown"],
-    },
-    Layout {
-        cpus: "2",
-        trips: 100,
-        figures: ["two CPUs: round trip alone", "two CPUs: added", "two CPUs: slowdown"],
-    },
-];
+/// A name, the CPUs, and the trips in a round of a few milliseconds.
+const LAYOUTS: [(&str, &str, u32); 2] = [("one CPU", "1", 1000), ("two CPUs", "2", 100)];
 
 pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     let program = bench.folder.join("pingpong");
     gcc::compile("profiler-user/tests/workloads/pingpong.c", &["-pthread"], &program)?;
     let mut figures = Vec::new();
-    for Layout { cpus, trips, figures: [alone, added, slowdown] } in LAYOUTS {
+    for (layout, cpus, trips) in LAYOUTS {
         let mut game = Game::start(Command::new(&program).arg(cpus), trips)?;
         let repeats = (0..REPEATS).map(|_| repeat(bench, &mut game)).collect::<Result<Vec<_>>>()?;
         let figure = |name, unit, value: fn(f64, f64) -> f64| {
-            Figure::new(name, unit, repeats.iter().map(|&(alone, with)| value(alone, with)))
+            let values = repeats.iter().map(|&(alone, with)| value(alone, with));
+            Figure::new(&format!("{layout}: {name}"), unit, values)
         };
         figures.extend([
-            figure(alone, "us", |alone, _| alone),
-            figure(added, "us", |alone, with| with - alone),
-            figure(slowdown, "%", |alone, with| 100.0 * (with / alone - 1.0)).at_most(5.0),
+            figure("round trip alone", "us", |alone, _| alone),
+            figure("added", "us", |alone, with| with - alone),
+            figure("slowdown", "%", |alone, with| 100.0 * (with / alone - 1.0)).at_most(5.0),
         ]);
     }
     Ok(figures)
@@ -59,8 +44,7 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
 /// Microseconds a round trip: the mean of the turns before and after the agent's, and the agent's.
 fn repeat(bench: &Bench, game: &mut Game) -> Result<(f64, f64)> {
     let before = game.turn()?;
-    let mut command = Command::new(&bench.pilotlight);
-    command.env_remove("SUDO_UID").env_remove("SUDO_GID").current_dir(&bench.folder);
+    let mut command = bench.command();
     command.args(["agent", "-e", "cpu-clock", "-e", "off-cpu", "--listen", "127.0.0.1:0"]);
     command.args(["--data-dir", "off-cpu", "-p", &game.child.id().to_string()]);
     let agent = Process::spawn(&mut command)?;
@@ -75,14 +59,10 @@ fn repeat(bench: &Bench, game: &mut Game) -> Result<(f64, f64)> {
 }
 
 fn await_hook(agent: &Process) -> Result<()> {
-    let is_hooked = || -> Result<bool> {
-        let descriptors = std::fs::read_dir(format!("/proc/{}/fdinfo", agent.pid()))?;
-        let mut infos =
-            descriptors.flatten().flat_map(|entry| std::fs::read_to_string(entry.path()));
-        Ok(infos.any(|info| info.contains("sched_switch")))
-    };
     for _ in 0..600 {
-        if is_hooked()? {
+        let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", agent.pid()))?;
+        let mut infos = descriptors.flatten().flat_map(|entry| fs::read_to_string(entry.path()));
+        if infos.any(|info| info.contains("sched_switch")) {
             return Ok(());
         }
         sleep(Duration::from_millis(50));

@@ -10,14 +10,13 @@ use crate::web;
 
 pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     web::install(web::Peers::Included)?;
-    let times: Value = serde_json::from_str(
-        &web::command("node")?.arg("bench.js").arg(&bench.pilotlight).read()?,
-    )?;
+    let printed = web::command("node")?.arg("bench.js").arg(&bench.pilotlight).read()?;
+    let times: Value = serde_json::from_str(&printed)?;
     let series = |key: &str| -> Result<Vec<f64>> {
         let values = times[key].as_array().with_context(|| format!("bench.js gave no {key}"))?;
         Ok(values.iter().filter_map(Value::as_f64).collect())
     };
-    let figure = |name, key| series(key).map(|values| Figure::new(name, "ms", values.into_iter()));
+    let figure = |name, key| series(key).map(|values| Figure::new(name, "ms", values));
     let ratios = std::iter::zip(series("open_ms")?, series("speedscope_open_ms")?)
         .map(|(ours, theirs)| ours / theirs);
     Ok(vec![

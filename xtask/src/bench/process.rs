@@ -12,8 +12,7 @@ pub struct Process {
 }
 
 pub struct Usage {
-    pub user_seconds: f64,
-    pub system_seconds: f64,
+    pub cpu_seconds: f64,
     pub peak_resident_bytes: u64,
 }
 
@@ -22,6 +21,11 @@ impl Process {
         let child = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
         let child = child.with_context(|| format!("cannot run {:?}", command.get_program()))?;
         Ok(Self { child, reaped: false })
+    }
+
+    /// Runs it to a successful end.
+    pub fn run(command: &mut Command) -> Result<Usage> {
+        Self::spawn(command)?.finish()
     }
 
     pub fn pid(&self) -> u32 {
@@ -44,6 +48,14 @@ impl Process {
         Ok(time.tv_sec as f64 + time.tv_nsec as f64 / 1e9)
     }
 
+    /// One of the sizes in its status, such as `VmRSS:`.
+    pub fn mebibytes(&self, name: &str) -> Result<f64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid()))?;
+        let line = status.lines().find_map(|line| line.strip_prefix(name));
+        let kibibytes = line.context("the agent has died")?.trim_end_matches("kB").trim();
+        Ok(kibibytes.parse::<f64>()? / 1024.0)
+    }
+
     /// Waits for it to succeed.
     pub fn finish(mut self) -> Result<Usage> {
         let mut messages = String::new();
@@ -59,8 +71,7 @@ impl Process {
         ensure!(status == 0, "a measured process failed:\n{messages}");
         let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
         Ok(Usage {
-            user_seconds: seconds(usage.ru_utime),
-            system_seconds: seconds(usage.ru_stime),
+            cpu_seconds: seconds(usage.ru_utime) + seconds(usage.ru_stime),
             peak_resident_bytes: usage.ru_maxrss as u64 * 1024,
         })
     }

@@ -17,7 +17,7 @@ use serde_json::Value;
 use super::history::PROGRAMS;
 use super::process::Process;
 use super::report::Figure;
-use super::setup::{Bench, HERTZ};
+use super::setup::{Bench, HERTZ, MEBIBYTE};
 use crate::command::Checked;
 
 const BACKENDS: [&str; 2] = ["pyroscope", "otlp"];
@@ -25,7 +25,6 @@ const WINDOWS_A_DAY: f64 = 8640.0;
 const WARM_UP_WINDOWS: u64 = 2;
 const MEASURED_WINDOWS: u64 = 4;
 const BACKLOG_WINDOWS: u64 = 6 * 360;
-const MEBIBYTE: f64 = 1024.0 * 1024.0;
 
 /// Adds six hours to the first store: copies of its last window, and each tenth of the second's.
 /// They have no seals, so the agent rebuilds the store when it starts.
@@ -52,7 +51,7 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
 
     // The second agent takes as many samples as one at 19 Hz would on 64 busy cores.
     let recording = ["-d", "4", "--stats", "stats.json"];
-    Process::spawn(bench.record(&workload, HERTZ).args(recording))?.finish()?;
+    Process::run(bench.record(&workload, HERTZ).args(recording))?;
     let stats: Value = serde_json::from_slice(&fs::read(bench.folder.join("stats.json"))?)?;
     let cores = stats["samples"].as_f64().context("no samples")? / 4.0 / f64::from(HERTZ);
     let frequency = format!("{:.0}", 64.0 * 19.0 / cores);
@@ -63,41 +62,29 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     let [before, after] =
         [totals_at(WARM_UP_WINDOWS)?, totals_at(WARM_UP_WINDOWS + MEASURED_WINDOWS)?];
 
-    let names = [
-        ["at 19 Hz: samples in a window", "  Pyroscope series"],
-        ["as on 64 cores: samples in a window", "  Pyroscope series"],
-    ];
+    let names = ["at 19 Hz: samples in a window", "as on 64 cores: samples in a window"];
     let mut figures = Vec::new();
     for (index, agent) in [&small, &large].into_iter().enumerate() {
         let (before, after) = (&before[index], &after[index]);
         let rest = after.other_seconds - before.other_seconds;
-        figures.push(one(names[index][0], "", agent.samples_in_a_window(bench)?));
+        figures.push(Figure::one(names[index], "", agent.samples_in_a_window(bench)?));
         // Pyroscope makes one of each sample type: samples, and CPU time.
-        figures.push(one(names[index][1], "", 2.0 * agent.sinks[0].seen().label_sets.len() as f64));
-        figures.push(one(
-            "  the agent's CPU without pushing",
-            "%",
-            rest * 10.0 / MEASURED_WINDOWS as f64,
-        ));
-        let names = [
-            ["  Pyroscope, a day", "    adds to that CPU"],
-            ["  OTLP, a day", "    adds to that CPU"],
-        ];
-        for (backend, [bytes, cpu]) in names.into_iter().enumerate() {
+        let series = 2.0 * agent.sinks[0].seen().label_sets.len() as f64;
+        figures.push(Figure::one("  Pyroscope series", "", series));
+        let rest_percent = rest * 10.0 / MEASURED_WINDOWS as f64;
+        figures.push(Figure::one("  the agent's CPU without pushing", "%", rest_percent));
+        for (backend, name) in ["  Pyroscope, a day", "  OTLP, a day"].into_iter().enumerate() {
             let sent = (after.bytes[backend] - before.bytes[backend]) / MEASURED_WINDOWS as f64;
-            figures.push(one(bytes, "MiB", sent * WINDOWS_A_DAY / MEBIBYTE));
+            figures.push(Figure::one(name, "MiB", sent * WINDOWS_A_DAY / MEBIBYTE));
             let added = after.push_seconds[backend] - before.push_seconds[backend];
-            figures.push(one(cpu, "%", 100.0 * added / rest).at_most(10.0));
+            let added = Figure::one("    adds to that CPU", "%", 100.0 * added / rest);
+            figures.push(added.at_most(10.0));
         }
     }
     let stores = [small, large].map(|agent| agent.folder);
     workload.finish()?;
     figures.extend(catch_up(bench, &stores)?);
     Ok(figures)
-}
-
-fn one(name: &'static str, unit: &'static str, value: f64) -> Figure {
-    Figure::new(name, unit, std::iter::once(value))
 }
 
 fn catch_up(bench: &Bench, stores: &[PathBuf]) -> Result<Vec<Figure>> {
@@ -107,18 +94,16 @@ fn catch_up(bench: &Bench, stores: &[PathBuf]) -> Result<Vec<Figure>> {
     let agent = Pushing::start(bench, "small", &idle, &["--window", "1h"])?;
     let peak_at = |windows| -> Result<f64> {
         agent.totals_at(windows)?;
-        let status = fs::read_to_string(format!("/proc/{}/status", agent.process.pid()))?;
-        let mut words = status.split_whitespace().skip_while(|word| *word != "VmHWM:");
-        Ok(words.nth(1).context("the agent has died")?.parse::<f64>()? / 1024.0)
+        agent.process.mebibytes("VmHWM:")
     };
     // Starting up has a higher peak, which would hide growth.
     agent.totals_at(BACKLOG_WINDOWS / 100)?;
     fs::write(format!("/proc/{}/clear_refs", agent.process.pid()), "5")?;
     let [early, late] = [peak_at(BACKLOG_WINDOWS / 12)?, peak_at(BACKLOG_WINDOWS)?];
     Ok(vec![
-        one("six hours to both back ends", "s", start.elapsed().as_secs_f64()),
-        one("  peak RSS after half an hour of them", "MiB", early),
-        one("  peak RSS after all", "MiB", late).at_most(early * 1.1),
+        Figure::one("six hours to both back ends", "s", start.elapsed().as_secs_f64()),
+        Figure::one("  peak RSS after half an hour of them", "MiB", early),
+        Figure::one("  peak RSS after all", "MiB", late).at_most(early * 1.1),
     ])
 }
 
@@ -140,16 +125,8 @@ impl Pushing {
         let (folder, sinks) = (bench.folder.join(name), [Sink::start()?, Sink::start()?]);
         let mut agent = Command::new(&bench.pilotlight);
         agent.args(["agent", "--listen", "127.0.0.1:0", "-p", &target.pid().to_string()]);
-        agent
-            .args([
-                "--max-cpu",
-                "100%",
-                "--pyroscope",
-                &sinks[0].address,
-                "--otlp",
-                &sinks[1].address,
-            ])
-            .args(options);
+        agent.args(["--max-cpu", "100%", "--pyroscope", &sinks[0].address]);
+        agent.args(["--otlp", &sinks[1].address]).args(options);
         Ok(Self { process: Process::spawn(agent.arg("--data-dir").arg(&folder))?, folder, sinks })
     }
 

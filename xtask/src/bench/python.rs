@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::bpf_time;
-use super::process::{Process, Usage};
+use super::process::Process;
 use super::report::Figure;
 use super::setup::{Bench, FramePointers, HERTZ, MEBIBYTE};
 use crate::runtimes;
@@ -23,15 +23,12 @@ const PROCESSES: usize = 16;
 pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     // Distinct functions, as frames of one function share their reads.
     let calls = (2..DEPTH).map(|depth| format!("def f{depth}(): f{}()\n", depth - 1));
+    let calls: String = calls.collect();
     let script = bench.folder.join("deep.py");
-    fs::write(
-        &script,
-        format!("def f1():\n  while True: pass\n{}f{}()", calls.collect::<String>(), DEPTH - 1),
-    )?;
-    Ok([bpf_times(bench, &script)?, cpu_and_memory(bench, &script)?]
-        .into_iter()
-        .flatten()
-        .collect())
+    fs::write(&script, format!("def f1():\n  while True: pass\n{calls}f{}()", DEPTH - 1))?;
+    let mut figures = bpf_times(bench, &script)?;
+    figures.extend(cpu_and_memory(bench, &script)?);
+    Ok(figures)
 }
 
 fn bpf_times(bench: &Bench, script: &Path) -> Result<Vec<Figure>> {
@@ -45,20 +42,15 @@ fn bpf_times(bench: &Bench, script: &Path) -> Result<Vec<Figure>> {
         let python = runtimes::python(version)?.join("bin/python3");
         let pair = |_| -> Result<(f64, f64)> {
             let arguments = [&(DEPTH - 5).to_string(), "600000"];
-            Ok((
-                time(Command::new(&python).arg(script))?,
-                time(Command::new(&native).args(arguments))?,
-            ))
+            let of_python = time(Command::new(&python).arg(script))?;
+            Ok((of_python, time(Command::new(&native).args(arguments))?))
         };
         let pairs = (0..BPF_REPEATS).map(pair).collect::<Result<Vec<_>>>()?;
         let ratios = pairs.iter().map(|(python, native)| python / native);
+        let times = pairs.iter().map(|(python, _)| *python);
         figures.extend([
-            Figure::new(
-                format!("BPF time, Python {version}"),
-                "µs",
-                pairs.iter().map(|pair| pair.0),
-            ),
-            Figure::new(format!("Python {version} / native"), "times", ratios).at_most(2.0),
+            Figure::new(&format!("BPF time, Python {version}"), "µs", times),
+            Figure::new(&format!("Python {version} / native"), "times", ratios).at_most(2.0),
         ]);
     }
     Ok(figures)
@@ -67,35 +59,23 @@ fn bpf_times(bench: &Bench, script: &Path) -> Result<Vec<Figure>> {
 fn cpu_and_memory(bench: &Bench, script: &Path) -> Result<Vec<Figure>> {
     let tools = runtimes::python_tools()?;
     let python = || Process::spawn(Command::new(tools.join("python")).arg(script));
-    let cpu = |usage: Usage| usage.user_seconds + usage.system_seconds;
-
     let repeat = |_| -> Result<[f64; 3]> {
         let workload = python()?;
-        let ours =
-            Process::spawn(bench.record(&workload, HERTZ).args(["-d", SECONDS]))?.finish()?;
+        let ours = Process::run(bench.record(&workload, HERTZ).args(["-d", SECONDS]))?;
         let mut py_spy = Command::new(tools.join("py-spy"));
-        py_spy.args([
-            "record",
-            "--format",
-            "raw",
-            "--duration",
-            SECONDS,
-            "--rate",
-            &HERTZ.to_string(),
-        ]);
-        py_spy
-            .args(["--pid", &workload.pid().to_string(), "--output"])
-            .arg(bench.folder.join("py-spy.txt"));
-        let theirs = Process::spawn(&mut py_spy)?.finish()?;
+        py_spy.args(["record", "--format", "raw", "--duration", SECONDS]);
+        py_spy.args(["--rate", &HERTZ.to_string(), "--pid", &workload.pid().to_string()]);
+        py_spy.arg("--output").arg(bench.folder.join("py-spy.txt"));
+        let theirs = Process::run(&mut py_spy)?;
 
         let others = (0..PROCESSES).map(|_| python()).collect::<Result<Vec<_>>>()?;
         sleep(Duration::from_secs(1));
         let mut record = bench.record(&workload, HERTZ);
         record.args(others.iter().map(|other| format!("--pid={}", other.pid())));
-        let all = Process::spawn(record.args(["-d", "3"]))?.finish()?;
+        let all = Process::run(record.args(["-d", "3"]))?;
         let growth =
             (all.peak_resident_bytes as f64 - ours.peak_resident_bytes as f64) / PROCESSES as f64;
-        Ok([cpu(ours), cpu(theirs), growth / MEBIBYTE])
+        Ok([ours.cpu_seconds, theirs.cpu_seconds, growth / MEBIBYTE])
     };
     let repeats = (0..REPEATS).map(repeat).collect::<Result<Vec<_>>>()?;
     let figure = |name, unit, value: fn(&[f64; 3]) -> f64| {

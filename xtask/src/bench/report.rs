@@ -17,14 +17,15 @@ enum Goal {
 }
 
 impl Figure {
-    pub fn new(
-        name: impl Into<String>,
-        unit: &'static str,
-        values: impl Iterator<Item = f64>,
-    ) -> Self {
-        let mut values: Vec<f64> = values.collect();
+    pub fn new(name: &str, unit: &'static str, values: impl IntoIterator<Item = f64>) -> Self {
+        let mut values = Vec::from_iter(values);
         values.sort_by(f64::total_cmp);
         Self { name: name.into(), unit, values, goal: None }
+    }
+
+    /// Of something that is measured once.
+    pub fn one(name: &str, unit: &'static str, value: f64) -> Self {
+        Self::new(name, unit, [value])
     }
 
     /// Sets a goal for the median.

@@ -51,10 +51,16 @@ impl Bench {
         Process::spawn(Command::new(self.compile("deep", frame_pointers)?).args(["33", "600000"]))
     }
 
-    /// `pilotlight record` on a running workload, writing folded text.
-    pub fn record(&self, workload: &Process, hertz: u32) -> Command {
+    /// pilotlight in the folder, unaware of who called sudo.
+    pub fn command(&self) -> Command {
         let mut command = Command::new(&self.pilotlight);
         command.env_remove("SUDO_UID").env_remove("SUDO_GID").current_dir(&self.folder);
+        command
+    }
+
+    /// `pilotlight record` on a running workload, writing folded text.
+    pub fn record(&self, workload: &Process, hertz: u32) -> Command {
+        let mut command = self.command();
         command.args(["record", "-o", "profile.folded", "-F", &hertz.to_string()]);
         command.args(["-p", &workload.pid().to_string()]);
         command

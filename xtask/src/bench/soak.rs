@@ -22,7 +22,7 @@ const BUILD_ID: &[u8; 20] = b"a build ID to number";
 pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     let folder = bench.folder.join("binaries");
     write_binaries(&folder)?;
-    let agent = Agent::start(bench, "soak")?;
+    let agent = Agent::start(bench, "soak", &[])?;
     let mut churn = agent.watched(&folder.join("0"));
     churn.arg(&folder).arg(BINARIES.to_string());
     let churn = Process::spawn(churn.args([PROCESSES, MINUTES * 60_000].map(|n| n.to_string())))?;
@@ -43,22 +43,21 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     let kept = agent.metric("pilotlight_samples_total")?;
     let lost = agent.metric("pilotlight_samples_lost_total")?;
 
-    let figure = |name, unit, value| Figure::new(name, unit, [value].into_iter());
     Ok(vec![
-        figure("RSS, early", "MiB", early.resident),
-        figure("RSS, midway", "MiB", midway.resident),
-        figure("RSS, at the end", "MiB", end.resident),
-        figure("descriptors, early", "", early.descriptors),
-        figure("descriptors, midway", "", midway.descriptors),
-        figure("descriptors, at the end", "", end.descriptors),
-        figure("BPF maps, early", "MiB", early.maps),
-        figure("BPF maps, midway", "MiB", midway.maps),
-        figure("BPF maps, at the end", "MiB", end.maps),
-        figure("peak RSS plus BPF maps", "MiB", end.peak_resident + end.maps)
+        Figure::one("RSS, early", "MiB", early.resident),
+        Figure::one("RSS, midway", "MiB", midway.resident),
+        Figure::one("RSS, at the end", "MiB", end.resident),
+        Figure::one("descriptors, early", "", early.descriptors),
+        Figure::one("descriptors, midway", "", midway.descriptors),
+        Figure::one("descriptors, at the end", "", end.descriptors),
+        Figure::one("BPF maps, early", "MiB", early.maps),
+        Figure::one("BPF maps, midway", "MiB", midway.maps),
+        Figure::one("BPF maps, at the end", "MiB", end.maps),
+        Figure::one("peak RSS plus BPF maps", "MiB", end.peak_resident + end.maps)
             .at_most(BUDGET_MEBIBYTES),
-        figure("samples kept", "", kept),
-        figure("samples named main;brief", "%", named),
-        figure("samples lost", "%", 100.0 * lost / (kept + lost)).at_most(0.1),
+        Figure::one("samples kept", "", kept),
+        Figure::one("samples named main;brief", "%", named),
+        Figure::one("samples lost", "%", 100.0 * lost / (kept + lost)).at_most(0.1),
     ])
 }
 

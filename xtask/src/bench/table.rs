@@ -72,26 +72,20 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
         }
 
         let figure = |name: &str, unit, value: &dyn Fn(&[Cost]) -> f64| {
-            Figure::new(
-                format!("{}: {name}", workload.name()),
-                unit,
-                repeats.iter().map(|costs| value(costs)),
-            )
+            let values = repeats.iter().map(|costs| value(costs));
+            Figure::new(&format!("{}: {name}", workload.name()), unit, values)
         };
         goals.push(figure("whole stacks", "%", &|costs| costs[0].whole_percent).at_least(99.5));
         if matches!(workload, Workload::Steady | Workload::Build) {
             for (peer, name, most) in [(2, "CPU / perf -g", 1.0), (3, "CPU / perf's DWARF", 0.2)] {
-                goals.push(
-                    figure(name, "times", &|costs| costs[0].cpu_seconds / costs[peer].cpu_seconds)
-                        .at_most(most),
-                );
+                let ratio = |costs: &[Cost]| costs[0].cpu_seconds / costs[peer].cpu_seconds;
+                goals.push(figure(name, "times", &ratio).at_most(most));
             }
         }
         if workload == Workload::Steady {
             goals.push(figure("RSS plus maps", "MiB", &|costs| costs[0].mebibytes).at_most(64.0));
-            goals.push(
-                figure("first sample", "ms", &|costs| costs[0].first_sample_ms).at_most(100.0),
-            );
+            let first_sample = figure("first sample", "ms", &|costs| costs[0].first_sample_ms);
+            goals.push(first_sample.at_most(100.0));
         }
     }
     Ok(goals)
@@ -139,8 +133,8 @@ fn pilotlight(bench: &Bench, work: Waiting, unwind: &str) -> Result<(Cost, f64)>
     let record = Process::spawn(&mut command)?;
     sleep(ATTACH_TIME);
     let seconds = work.run()?;
-    let (bpf_ns, map_bytes) =
-        (fdinfo::program_nanoseconds(record.pid())?, fdinfo::map_bytes(record.pid())?);
+    let bpf_ns = fdinfo::program_nanoseconds(record.pid())?;
+    let map_bytes = fdinfo::map_bytes(record.pid())?;
     keeper.run()?;
     let usage = record.finish()?;
 
@@ -154,7 +148,7 @@ fn pilotlight(bench: &Bench, work: Waiting, unwind: &str) -> Result<(Cost, f64)>
     let cost = Cost {
         whole_percent: 100.0 * whole / samples,
         bpf_microseconds: bpf_ns as f64 / 1000.0 / samples,
-        cpu_seconds: usage.user_seconds + usage.system_seconds,
+        cpu_seconds: usage.cpu_seconds,
         mebibytes: (usage.peak_resident_bytes + map_bytes) as f64 / MEBIBYTE,
         first_sample_ms: if unwind == "auto" { first_sample_ms(bench)? } else { 0.0 },
         ..Cost::default()
@@ -165,8 +159,7 @@ fn pilotlight(bench: &Bench, work: Waiting, unwind: &str) -> Result<(Cost, f64)>
 /// From launch, on a program that is already busy.
 fn first_sample_ms(bench: &Bench) -> Result<f64> {
     let busy = bench.start_workload(FramePointers::Omitted)?;
-    Process::spawn(bench.record(&busy, HERTZ).args(["-d", "20ms", "--stats", "stats.json"]))?
-        .finish()?;
+    Process::run(bench.record(&busy, HERTZ).args(["-d", "20ms", "--stats", "stats.json"]))?;
     let stats: Value = serde_json::from_slice(&fs::read(bench.folder.join("stats.json"))?)?;
     stats["first_sample_ms"].as_f64().context("pilotlight took no samples")
 }
@@ -181,9 +174,7 @@ fn perf(bench: &Bench, work: Waiting, call_graph: &str) -> Result<(Cost, f64)> {
     let record = record.finish()?;
     // Inlined frames would take it many times longer.
     let script = "exec perf script --no-inline -i perf.data >perf.txt";
-    let script =
-        Process::spawn(Command::new("sh").current_dir(&bench.folder).args(["-c", script]))?
-            .finish()?;
+    let script = Process::run(Command::new("sh").current_dir(&bench.folder).args(["-c", script]))?;
 
     let (mut whole, mut samples, mut root) = (0.0, 0.0, String::new());
     for line in BufReader::new(File::open(bench.folder.join("perf.txt"))?).split(b'\n') {
@@ -194,12 +185,11 @@ fn perf(bench: &Bench, work: Waiting, call_graph: &str) -> Result<(Cost, f64)> {
         }
         root = line;
     }
-    let both = [record, script];
+    let peak_bytes = record.peak_resident_bytes.max(script.peak_resident_bytes);
     let cost = Cost {
         whole_percent: 100.0 * whole / samples,
-        cpu_seconds: both.iter().map(|usage| usage.user_seconds + usage.system_seconds).sum(),
-        mebibytes: both.iter().map(|usage| usage.peak_resident_bytes).max().unwrap_or(0) as f64
-            / MEBIBYTE,
+        cpu_seconds: record.cpu_seconds + script.cpu_seconds,
+        mebibytes: peak_bytes as f64 / MEBIBYTE,
         ..Cost::default()
     };
     Ok((cost, seconds))
@@ -208,18 +198,9 @@ fn perf(bench: &Bench, work: Waiting, call_graph: &str) -> Result<(Cost, f64)> {
 /// The peers do not say whether a stack is whole, so any that ends in libc or the loader, or has
 /// no user part, is taken to be.
 fn is_root(word: &str) -> bool {
-    let starts = [
-        "_start",
-        "__libc_start",
-        "start_thread",
-        "clone",
-        "__clone",
-        "libc.so",
-        "ld-linux",
-        "_dl_",
-        "[kernel",
-    ];
-    starts.iter().any(|start| word.starts_with(start)) || word.ends_with("_[k]")
+    let of_libc = ["__libc_start", "start_thread", "clone", "__clone", "libc.so"];
+    let others = ["_start", "ld-linux", "_dl_", "[kernel"];
+    of_libc.iter().chain(&others).any(|start| word.starts_with(start)) || word.ends_with("_[k]")
 }
 
 fn rooted_in_folded(path: &Path) -> Result<f64> {

@@ -74,9 +74,8 @@ fn database() -> Result<PathBuf> {
         install::packages(&["postgresql"])?;
         std::os::unix::fs::chown(&folder, Some(65534), Some(65534))?;
         fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
-        Command::new("sh")
-            .args(["-ec", &with_postgres(&folder, "pgbench -i -q -s 4 2>&1")])
-            .read()?;
+        let script = with_postgres(&folder, "pgbench -i -q -s 4 2>&1");
+        Command::new("sh").args(["-ec", &script]).read()?;
     }
     Ok(folder)
 }

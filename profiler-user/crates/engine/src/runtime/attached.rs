@@ -145,11 +145,8 @@ impl Runtimes {
             return false;
         }
         let executable = process.executable.as_ref().map(|binary| binary.id);
-        let is_candidate = |mapping: &&Mapping| {
-            mapping
-                .binary()
-                .is_some_and(|file| Some(file.id) == executable || may_hold_runtime(file))
-        };
+        let may_hold = |file: &Binary| Some(file.id) == executable || may_hold_runtime(file);
+        let is_candidate = |mapping: &&Mapping| mapping.binary().is_some_and(|file| may_hold(file));
         let mut is_sure = executable.is_some();
         for mapping in process.space.mappings().iter().filter(is_candidate) {
             match self.origin_in(mapping) {

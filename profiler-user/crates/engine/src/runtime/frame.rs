@@ -1,6 +1,6 @@
 //! The frames that a runtime puts in the places of native ones.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use model::FrameKind;
 
@@ -30,26 +30,19 @@ pub struct RuntimeFrame {
 }
 
 impl RuntimeFrame {
+    /// Of the program's own code.
+    pub(super) fn new(name: Arc<str>, file: Arc<str>, line: u32, kind: FrameKind) -> Self {
+        Self { name, file, line, kind, is_stub: false }
+    }
+
     pub fn stub(name: &str) -> Arc<Self> {
-        Arc::new(Self {
-            name: name.into(),
-            file: "".into(),
-            line: 0,
-            kind: FrameKind::Jit,
-            is_stub: true,
-        })
+        Arc::new(Self { is_stub: true, ..Self::new(name.into(), "".into(), 0, FrameKind::Jit) })
     }
 
     /// Stands for frames whose memory was freed, moved or unreadable.
     pub fn unknown() -> Arc<Self> {
-        static UNKNOWN: std::sync::LazyLock<Arc<RuntimeFrame>> = std::sync::LazyLock::new(|| {
-            Arc::new(RuntimeFrame {
-                name: model::UNKNOWN.into(),
-                file: "".into(),
-                line: 0,
-                kind: FrameKind::Unnamed,
-                is_stub: false,
-            })
+        static UNKNOWN: LazyLock<Arc<RuntimeFrame>> = LazyLock::new(|| {
+            Arc::new(RuntimeFrame::new(model::UNKNOWN.into(), "".into(), 0, FrameKind::Unnamed))
         });
         UNKNOWN.clone()
     }

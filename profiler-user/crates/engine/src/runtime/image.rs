@@ -21,9 +21,8 @@ pub struct Image<'a> {
 impl<'a> Image<'a> {
     pub(super) fn new(id: BinaryId, contents: &'a Contents, layout: &'a Layout) -> Option<Self> {
         let elf = ElfFile64::<Endianness>::parse(contents.bytes()).ok()?;
-        let hashes =
-            elf.elf_section_table().gnu_hash(elf.endian(), contents.bytes()).ok().flatten();
-        Some(Self { id, contents, layout, elf, hashes: hashes.map(|(table, _)| table) })
+        let hashes = elf.elf_section_table().gnu_hash(elf.endian(), contents.bytes());
+        Some(Self { id, contents, layout, elf, hashes: hashes.ok().flatten().map(|found| found.0) })
     }
 
     /// Where an exported symbol is. A static program exports nothing, so its full table is searched.

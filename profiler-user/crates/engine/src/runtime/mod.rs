@@ -28,8 +28,8 @@ pub fn may_hold_runtime(binary: &Binary) -> bool {
 
 /// Absent when the file holds no runtime.
 pub fn recognize_runtime(binary: &Binary) -> Option<Recognized> {
-    let (contents, layout) =
-        (binary.contents()?, binary.layout().filter(|layout| layout.is_64_bit)?);
+    let contents = binary.contents()?;
+    let layout = binary.layout().filter(|layout| layout.is_64_bit)?;
     guarded(&contents, || {
         let image = Image::new(binary.id, &contents, layout)?;
         KINDS.iter().find_map(|kind| (kind.recognize)(&image))

@@ -61,8 +61,8 @@ struct Identity {
 impl CodeCache {
     pub fn read(offsets: &Offsets, peek: Peek) -> Option<Self> {
         let array = peek.u64(offsets.heaps_at, 0)?;
-        let (length, data) =
-            (peek.u32(array, offsets.array_length)?, peek.u64(array, offsets.array_data)?);
+        let length = peek.u32(array, offsets.array_length)?;
+        let data = peek.u64(array, offsets.array_data)?;
         let heap = |index: u32| {
             let heap = peek.u64(data, 8 * u64::from(index))?;
             Some(Heap {
@@ -183,7 +183,7 @@ impl Blob {
             "I2C/C2I adapters" => Contents::Adapter(RuntimeFrame::stub(&name)),
             _ if is_compiled => {
                 let extent = block.checked_add(offsets.block_bytes)?..identity.end;
-                Contents::Compiled(Box::new(Compiled::new(extent, &blob, reader)?))
+                Contents::Compiled(Box::new(Compiled::new(extent, &blob, offsets)?))
             }
             _ => Contents::Stub(RuntimeFrame::stub(&name)),
         };

@@ -9,6 +9,7 @@ use model::{ChainEntry, FrameKind};
 use super::landmarks::{Landmarks, Surroundings};
 use super::machine_code::MachineCode;
 use super::methods::Methods;
+use super::offsets::Offsets;
 use super::peek::Object;
 use super::reader::Reader;
 use super::streams::Scope;
@@ -45,17 +46,13 @@ struct Site {
 }
 
 impl Compiled {
-    pub fn new(
-        extent: Range<u64>,
-        header: &Object,
-        Reader { offsets, .. }: Reader,
-    ) -> Option<Self> {
+    pub fn new(extent: Range<u64>, header: &Object, offsets: &Offsets) -> Option<Self> {
         let part = |field| {
             let address = extent.start.checked_add(header.u32(field)?.into())?;
             (address <= extent.end).then_some(address)
         };
-        let (scopes, pc_descs) =
-            (header.u64(offsets.nmethod_scopes)?, part(offsets.nmethod_pc_descs)?);
+        let scopes = header.u64(offsets.nmethod_scopes)?;
+        let pc_descs = part(offsets.nmethod_pc_descs)?;
         let replaces_a_running_frame = header.u32(offsets.nmethod_osr_bytecode)?.cast_signed() >= 0;
         Some(Self {
             method: header.u64(offsets.nmethod_method)?,
@@ -86,9 +83,8 @@ impl Compiled {
 
     /// If `return_address` was patched to deoptimize the frame at `sp`, where the true one is.
     pub fn original_pc_at(&self, return_address: u64, sp: u64) -> Option<u64> {
-        self.deopt_handlers
-            .contains(&return_address)
-            .then(|| sp.wrapping_add(self.original_pc_offset))
+        let is_patched = self.deopt_handlers.contains(&return_address);
+        is_patched.then(|| sp.wrapping_add(self.original_pc_offset))
     }
 
     /// The method itself, at its first line.

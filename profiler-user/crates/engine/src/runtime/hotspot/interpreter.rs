@@ -99,9 +99,8 @@ impl Interpreter {
             return (Running::Nothing, exit.caller(frame));
         }
         let mut name = |method: Result<u64, Stuck>, pool_cache, positions| {
-            let frame = method
-                .ok()
-                .and_then(|at| methods.interpreted_frame(at, pool_cache, positions, reader));
+            let Ok(method) = method else { return Running::Unknown };
+            let frame = methods.interpreted_frame(method, pool_cache, positions, reader);
             frame.map_or(Running::Unknown, Running::Method)
         };
         if let Some(entry) = self.entries.iter().find(|entry| entry.code.contains(&at)) {

@@ -149,10 +149,8 @@ impl Method {
     fn read(identity: Identity, tenancy: Tenancy, reader: Reader) -> Option<Self> {
         let class = class_name(&from_modified_utf8(&identity.class));
         let name = format!("{class}.{}", from_modified_utf8(&identity.name)).into();
-        let file = identity
-            .file_slot
-            .and_then(|slot| symbol(reader.peek.u64(slot, 0)?, reader))
-            .map_or_else(Arc::default, |file| from_modified_utf8(&file).into());
+        let file = identity.file_slot.and_then(|slot| symbol(reader.peek.u64(slot, 0)?, reader));
+        let file = file.map_or_else(Arc::default, |file| from_modified_utf8(&file).into());
         let mut lines = LineTable::default();
         if identity.has_lines {
             let start = identity.bytecodes.end;
@@ -167,8 +165,8 @@ impl Method {
         let line = self.lines.line(index);
         let known = self.frames.iter().find(|frame| (frame.line, frame.kind) == (line, kind));
         known.cloned().unwrap_or_else(|| {
-            let (name, file) = (self.name.clone(), self.file.clone());
-            let frame = Arc::new(RuntimeFrame { name, file, line, kind, is_stub: false });
+            let frame =
+                Arc::new(RuntimeFrame::new(self.name.clone(), self.file.clone(), line, kind));
             self.frames.push(frame.clone());
             *cache_bytes += FRAME_BYTES;
             frame

@@ -55,18 +55,15 @@ pub const KIND: Kind = Kind { is_likely: |name| name == "libjvm.so", recognize: 
 
 impl Build for HotSpot {
     fn describe(&self) -> String {
-        format!(
-            "HotSpot {}: interpreted, compiled and inlined methods, files and lines",
-            self.major
-        )
+        let major = self.major;
+        format!("HotSpot {major}: interpreted, compiled and inlined methods, files and lines")
     }
 
     fn attach(self: Arc<Self>, bias: u64) -> Box<dyn Runtime> {
-        let exports = self.exports.map(|address| address.wrapping_add(bias));
         Box::new(Jvm {
+            exports: self.exports.map(|address| address.wrapping_add(bias)),
             stub_list: self.stub_list.map(|address| address.wrapping_add(bias)),
             build: self,
-            exports,
             started: None,
             attempts: Attempts::default(),
             lull: Lull::default(),
@@ -116,53 +113,6 @@ impl Jvm {
         self.attempts.stay_eager();
         Some((offsets, Walker::new(code_cache?, StubNames::new(self.stub_list))))
     }
-
-    fn step(
-        &mut self,
-        sample: &Sample,
-        time_ns: u64,
-        registers: &mut RegisterFile,
-        memory: Memory,
-    ) -> Option<Step> {
-        let read = |address, into: &mut [u8]| memory.read(address, into);
-        let peek = Peek(&read);
-        let is_first_step = self.overlays.is_empty();
-        if is_first_step {
-            self.catch_up(time_ns, peek);
-        }
-        // Compiled code keeps no frame pointers: to follow them would skip its frames.
-        let Some((offsets, walker)) = &mut self.started else { return Some(Step::Implausible) };
-        if is_first_step {
-            self.lull = self.collections.look(offsets, peek);
-        }
-        let reader = Reader {
-            peek,
-            build: &self.build,
-            offsets,
-            collections: &self.collections,
-            sampled_ns: time_ns,
-            started_ns: monotonic_ns(),
-            lull: self.lull,
-        };
-        let entry = sample.user.last()?;
-        let frame =
-            Frame::new(entry.address().0, entry.is_interrupted(), registers, &sample.stack)?;
-        let walked = walker.step(frame, reader)?;
-        self.overlays.push(Overlay { at: sample.user.len() - 1, frames: walked.frames });
-        Some(match walked.caller {
-            Ok(caller) => {
-                registers.fill(None);
-                for (register, value) in [(IP, caller.pc), (SP, caller.sp), (BP, caller.bp)] {
-                    registers[usize::from(register)] = Some(value);
-                }
-                (registers[usize::from(RBX)], registers[usize::from(R13)]) =
-                    (caller.rbx, caller.r13);
-                Step::Moved
-            }
-            Err(Stuck::BeyondSnapshot) => Step::Unreadable,
-            Err(Stuck::Unsure) => Step::Implausible,
-        })
-    }
 }
 
 struct Stepping<'a> {
@@ -177,7 +127,45 @@ impl Stepper for Stepping<'_> {
         time_ns: u64,
         registers: &mut RegisterFile,
     ) -> Option<Step> {
-        self.jvm.step(sample, time_ns, registers, self.memory)
+        let Self { jvm, memory } = self;
+        let read = |address, into: &mut [u8]| memory.read(address, into);
+        let peek = Peek(&read);
+        let is_first_step = jvm.overlays.is_empty();
+        if is_first_step {
+            jvm.catch_up(time_ns, peek);
+        }
+        // Compiled code keeps no frame pointers: to follow them would skip its frames.
+        let Some((offsets, walker)) = &mut jvm.started else { return Some(Step::Implausible) };
+        if is_first_step {
+            jvm.lull = jvm.collections.look(offsets, peek);
+        }
+        let reader = Reader {
+            peek,
+            build: &jvm.build,
+            offsets,
+            collections: &jvm.collections,
+            sampled_ns: time_ns,
+            started_ns: monotonic_ns(),
+            lull: jvm.lull,
+        };
+        let entry = sample.user.last()?;
+        let frame =
+            Frame::new(entry.address().0, entry.is_interrupted(), registers, &sample.stack)?;
+        let walked = walker.step(frame, reader)?;
+        jvm.overlays.push(Overlay { at: sample.user.len() - 1, frames: walked.frames });
+        Some(match walked.caller {
+            Ok(caller) => {
+                registers.fill(None);
+                for (register, value) in [(IP, caller.pc), (SP, caller.sp), (BP, caller.bp)] {
+                    registers[usize::from(register)] = Some(value);
+                }
+                registers[usize::from(RBX)] = caller.rbx;
+                registers[usize::from(R13)] = caller.r13;
+                Step::Moved
+            }
+            Err(Stuck::BeyondSnapshot) => Step::Unreadable,
+            Err(Stuck::Unsure) => Step::Implausible,
+        })
     }
 }
 

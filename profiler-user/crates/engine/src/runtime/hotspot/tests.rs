@@ -59,7 +59,7 @@ proptest! {
             reads.set(0);
             let mut frames = Vec::from_iter(methods.frame(address, 0, FrameKind::Jit, reader));
             let header = peek.object(address, 64);
-            let compiled = header.and_then(|header| Compiled::new(0..u64::MAX, &header, reader));
+            let compiled = header.and_then(|header| Compiled::new(0..u64::MAX, &header, &offsets));
             if let Some(mut compiled) = compiled {
                 let (site, mut code) = (ChainEntry::interrupted(address), MachineCode::new(0..8 * WORDS, peek));
                 frames.extend(compiled.frames(site, &mut code, &mut methods, &mut 0, reader).into_iter().flatten());

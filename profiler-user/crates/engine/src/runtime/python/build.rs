@@ -39,10 +39,8 @@ impl Python {
 fn frame_bytes(offsets: &Offsets) -> u64 {
     let Offsets { frame_previous, frame_code, frame_instruction, frame_mark, .. } = *offsets;
     let used = [frame_previous, frame_code, frame_instruction, frame_mark].into_iter();
-    used.filter(|&offset| offset != ABSENT)
-        .map(|offset| u64::from(offset | 7) + 1)
-        .max()
-        .unwrap_or(0)
+    let last = used.filter(|&offset| offset != ABSENT).max();
+    last.map_or(0, |offset| u64::from(offset | 7) + 1)
 }
 
 /// Whether all is where BPF's few reads will find it.
@@ -70,10 +68,9 @@ fn minor_version(image: &Image) -> Option<u8> {
             _ => None,
         },
         // Before 3.11 there is no number, but each version added functions.
-        None => [("PyIter_Send", 10), ("PyFrame_GetBack", 9)]
-            .into_iter()
-            .find(|(name, _)| has(name))
-            .map(|(_, minor)| minor),
+        None if has("PyIter_Send") => Some(10),
+        None if has("PyFrame_GetBack") => Some(9),
+        None => None,
     }
 }
 
@@ -89,12 +86,8 @@ fn examine(image: &Image, interpreter: Range<ElfAddress>) -> Result<Python, Stri
     if ["_Py_RefTotal", "_Py_NegativeRefcount"].iter().any(|name| image.symbol(name).is_some()) {
         return Err(odd("for debugging"));
     }
-    let offsets = match layout.debug_places {
-        Some(_) => {
-            published_offsets(layout, image.bytes_from(runtime).unwrap_or_default()).map_err(odd)?
-        }
-        None => layout.offsets,
-    };
+    let table = image.bytes_from(runtime).unwrap_or_default();
+    let offsets = published_offsets(layout, table).map_err(odd)?;
     if !is_readable(&offsets) {
         return Err(odd("whose structures differ from the usual"));
     }
@@ -109,15 +102,16 @@ fn examine(image: &Image, interpreter: Range<ElfAddress>) -> Result<Python, Stri
     Ok(Python { minor: layout.minor, settings, file: image.id, interpreter })
 }
 
-/// What the build says of itself, in the table with which `_PyRuntime` starts.
+/// What the build says of itself, if its version starts `_PyRuntime` with such a table.
 fn published_offsets(layout: &Layout, table: &[u8]) -> Result<Offsets, &'static str> {
+    let Some(places) = layout.debug_places else { return Ok(layout.offsets) };
     let word = |place: usize| table.get(place..)?.first_chunk().copied().map(u64::from_le_bytes);
     if !table.starts_with(COOKIE) {
         return Err("that has no table of offsets");
     } else if word(FREE_THREADED) != Some(0) {
         return Err("without the GIL");
     }
-    let (mut offsets, places) = (layout.offsets, layout.debug_places.unwrap_or_default());
+    let mut offsets = layout.offsets;
     let fields: &mut [u16] = bytemuck::cast_slice_mut(std::slice::from_mut(&mut offsets));
     for (field, &place) in fields.iter_mut().zip(bytemuck::cast_slice::<_, u16>(&[places])) {
         if place != ABSENT {
@@ -134,16 +128,14 @@ fn published_offsets(layout: &Layout, table: &[u8]) -> Result<Offsets, &'static 
 fn moved_parts(image: &Image, hot: &Range<ElfAddress>) -> Vec<Range<ElfAddress>> {
     const MAX_HOT_BYTES: u64 = 1 << 20;
     const MAX_FUNCTIONS: usize = 32;
-    let is_small = hot.end.0 - hot.start.0 < MAX_HOT_BYTES;
     let code = image.layout.code_of(image.contents.bytes(), hot);
     let targets = match code {
-        Some(code) if is_small => NATIVE.jump_targets(code),
+        Some(code) if hot.end.0 - hot.start.0 < MAX_HOT_BYTES => NATIVE.jump_targets(code),
         _ => Vec::new(),
     };
-    let targets = targets.into_iter().map(ElfAddress);
     let table = FrameTable::new(image.contents, image.layout);
     let (mut seen, mut parts) = (vec![hot.clone()], Vec::new());
-    for target in targets {
+    for target in targets.into_iter().map(ElfAddress) {
         if seen.len() < MAX_FUNCTIONS
             && !seen.iter().any(|function| function.contains(&target))
             && let Some(function) = table.function_at(target)

@@ -1,5 +1,6 @@
 //! Reads code objects, each once, and only if they are still those that BPF saw.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -54,8 +55,8 @@ impl CodeCache {
             *self = Self::default();
         }
         let code = match self.codes.entry((address, frame.fingerprint)) {
-            std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
-            std::collections::hash_map::Entry::Vacant(slot) => {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(slot) => {
                 let read =
                     |memory| Code::read(address, frame.fingerprint, &python.settings, memory);
                 let Some(code) = read(memory).or_else(|| read(memory.of_parent()?)) else {
@@ -82,13 +83,7 @@ impl CodeCache {
                     .wrapping_sub(python.settings.offsets.code_instructions.into()),
             };
             let line = lines::line_at(python.minor, line_table, *first_line, offset as i32);
-            Arc::new(RuntimeFrame {
-                name: name.clone(),
-                file: file.clone(),
-                line,
-                kind: FrameKind::Interpreted,
-                is_stub: false,
-            })
+            Arc::new(RuntimeFrame::new(name.clone(), file.clone(), line, FrameKind::Interpreted))
         };
         Some(frames.entry(frame.instruction).or_insert_with(at_instruction).clone())
     }
@@ -108,28 +103,19 @@ impl Code {
         };
         is_the_same()?;
         let text = |offset| read_string(memory.value(at(offset))?, offsets, memory);
-        let name = text(if offsets.code_qualified_name == ABSENT {
-            offsets.code_name
-        } else {
-            offsets.code_qualified_name
-        })?;
-        let (file, table) =
-            (text(offsets.code_file)?, memory.value::<u64>(at(offsets.code_lines))?);
-        let table_bytes =
-            memory.value::<u64>(table.wrapping_add(BYTES_LENGTH))?.min(MAX_TABLE_BYTES);
-        let code = Self {
-            name: format!(
-                "{name} ({})",
-                shortened(file.rsplit('/').next().unwrap_or_default(), 256)
-            )
-            .into(),
-            file: file.into(),
-            first_line: memory.value(at(offsets.code_first_line))?,
-            line_table: memory
-                .bytes(table.wrapping_add(offsets.bytes_data.into()), table_bytes as usize)?,
-            frames: HashMap::default(),
-        };
-        is_the_same().map(|()| code)
+        let is_qualified = offsets.code_qualified_name != ABSENT;
+        let name =
+            text(if is_qualified { offsets.code_qualified_name } else { offsets.code_name })?;
+        let file = text(offsets.code_file)?;
+        let table: u64 = memory.value(at(offsets.code_lines))?;
+        let length = memory.value::<u64>(table.wrapping_add(BYTES_LENGTH))?.min(MAX_TABLE_BYTES);
+        let base_name = shortened(file.rsplit('/').next().unwrap_or_default(), 256);
+        let name = format!("{name} ({base_name})").into();
+        let first_line = memory.value(at(offsets.code_first_line))?;
+        let line_table =
+            memory.bytes(table.wrapping_add(offsets.bytes_data.into()), length as usize)?;
+        is_the_same()?;
+        Some(Self { name, file: file.into(), first_line, line_table, frames: HashMap::default() })
     }
 }
 
@@ -142,12 +128,9 @@ fn read_string(address: u64, offsets: &Offsets, memory: Memory) -> Option<String
     }
     let start = if form & form::ASCII != 0 { offsets.ascii_text } else { offsets.compact_text };
     let units = memory.bytes(address.wrapping_add(start.into()), length as usize * width)?;
-    let numbers = units
-        .chunks(width)
-        .map(|unit| unit.iter().rev().fold(0, |number, &byte| number << 8 | u32::from(byte)));
-    Some(
-        numbers
-            .map(|number| char::from_u32(number).unwrap_or(char::REPLACEMENT_CHARACTER))
-            .collect(),
-    )
+    let character = |unit: &[u8]| {
+        let number = unit.iter().rfold(0, |number, &byte| number << 8 | u32::from(byte));
+        char::from_u32(number).unwrap_or(char::REPLACEMENT_CHARACTER)
+    };
+    Some(units.chunks(width).map(character).collect())
 }

@@ -52,11 +52,8 @@ fn by_locations(table: &[u8], offset: i64) -> Option<i64> {
 fn signed_varint(bytes: &[u8]) -> i64 {
     const MAX_BYTES: usize = 6;
     let length = bytes.iter().take(MAX_BYTES).take_while(|byte| *byte & 0x40 != 0).count() + 1;
-    let number = bytes
-        .iter()
-        .take(length)
-        .rev()
-        .fold(0, |number, byte| number << 6 | i64::from(byte & 0x3f));
+    let digits = bytes.iter().take(length);
+    let number = digits.rfold(0, |number, byte| number << 6 | i64::from(byte & 0x3f));
     if number & 1 == 0 { number >> 1 } else { -(number >> 1) }
 }
 

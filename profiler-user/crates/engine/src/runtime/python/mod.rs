@@ -54,10 +54,8 @@ impl Running {
     fn groups(&mut self, frames: &[Frame], memory: Memory) -> (Vec<Group>, bool) {
         let (mut groups, mut group) = (Vec::new(), Group::new());
         for frame in frames {
-            let (code, mark) = (
-                frame.code_and_mark & ((1 << MARK_SHIFT) - 1),
-                (frame.code_and_mark >> MARK_SHIFT) as u8,
-            );
+            let code = frame.code_and_mark & ((1 << MARK_SHIFT) - 1);
+            let mark = (frame.code_and_mark >> MARK_SHIFT) as u8;
             let is_entry = if self.build.minor < 12 { mark != 0 } else { mark >= OWNED_BY_C };
             if !is_entry || self.build.minor < 12 {
                 group.extend(self.code.frame(code, frame, &self.build, memory));

@@ -150,11 +150,10 @@ fn integer(image: &Image, name: &str) -> Option<i64> {
 
 fn bytecode_sizes(image: &Image) -> Option<Vec<u8>> {
     const NAME: &str = "_ZN2v88internal11interpreter9Bytecodes14kBytecodeSizesE";
-    let exported = image.symbol(NAME).map(|range| (range.start, range.end.0 - range.start.0));
-    let (start, size) = exported.or_else(|| {
-        let symbol = image.elf.symbol_by_name(NAME)?;
-        Some((ElfAddress(symbol.address()), symbol.size()))
-    })?;
+    let (start, size) = match image.symbol(NAME) {
+        Some(range) => (range.start, range.end.0 - range.start.0),
+        None => image.elf.symbol_by_name(NAME).map(|it| (ElfAddress(it.address()), it.size()))?,
+    };
     (size <= 3 * 256).then_some(image.bytes_from(start)?.get(..size as usize)?.to_vec())
 }
 

@@ -38,12 +38,8 @@ impl Safepoints {
             [1, 4, 7].map(|shift| (format >> shift & 7) as usize);
         let entry_bytes = 2 * pc_bytes + index_bytes + 1 + register_bytes;
         let has_exits = format & 1 != 0;
-        (has_exits && count <= MAX_COUNT).then_some(Self {
-            count: count as usize,
-            pc_bytes,
-            index_bytes,
-            entry_bytes,
-        })
+        let table = Self { count: count as usize, pc_bytes, index_bytes, entry_bytes };
+        (has_exits && count <= MAX_COUNT).then_some(table)
     }
 
     pub fn bytes(&self) -> usize {

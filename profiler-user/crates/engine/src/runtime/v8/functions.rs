@@ -53,13 +53,7 @@ pub struct Scripted {
 impl Scripted {
     pub fn frame(&self, script_offset: Option<u32>, kind: FrameKind) -> RuntimeFrame {
         let line = script_offset.and_then(|offset| self.script.line_of(offset)).unwrap_or(0);
-        RuntimeFrame {
-            name: self.name.clone(),
-            file: self.script.name.clone(),
-            line,
-            kind,
-            is_stub: false,
-        }
+        RuntimeFrame::new(self.name.clone(), self.script.name.clone(), line, kind)
     }
 }
 

@@ -58,10 +58,8 @@ impl Stack<'_> {
         if !self.is_of_v8(0) {
             let is_called = self.chain.get(1) == Some(&caller.0) && self.is_of_v8(1);
             let spot = self.is_generated(1).then_some(caller);
-            return Some(Overlay {
-                at: 1,
-                frames: self.named(is_called.then_some(newest?)?, spot),
-            });
+            let frame = if is_called { newest? } else { return None };
+            return Some(Overlay { at: 1, frames: self.named(frame, spot) });
         }
         let is_generated = self.is_generated(0);
         let running =
