@@ -26,22 +26,17 @@ pub fn run_again() -> Result<u8> {
     let mut arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
     let own_options_end =
         arguments.iter().position(|argument| argument == "--").unwrap_or(arguments.len());
-    arguments.insert(
-        own_options_end,
-        format!("--caller-environment=/proc/{}/fd/{}", std::process::id(), environment.as_raw_fd())
-            .into(),
-    );
+    let path = format!("/proc/{}/fd/{}", std::process::id(), environment.as_raw_fd());
+    arguments.insert(own_options_end, format!("--caller-environment={path}").into());
 
     agent::block_on(async {
         let mut signals = StopSignals::catch()?;
-        let mut sudo =
-            Running::spawn(Command::new("sudo").arg(std::env::current_exe()?).args(arguments))
-                .map_err(|error| {
-                    problem(
-                        format!("cannot run sudo: {}", in_words(&error)),
-                        "run pilotlight as root, without --sudo",
-                    )
-                })?;
+        let spawned =
+            Running::spawn(Command::new("sudo").arg(std::env::current_exe()?).args(arguments));
+        let mut sudo = spawned.map_err(|error| {
+            let cause = format!("cannot run sudo: {}", in_words(&error));
+            problem(cause, "run pilotlight as root, without --sudo")
+        })?;
         loop {
             tokio::select! {
                 status = sudo.status() => return Ok(status),

@@ -20,12 +20,9 @@ fn parse_cores(text: &str) -> Result<f64, String> {
     let cpus = cpus() as f64;
     let of_host =
         number('%').filter(|percent| *percent <= 100.0).map(|percent| percent / 100.0 * cpus);
-    of_host
-        .or(number('m').map(|thousandths| thousandths / 1000.0))
-        .filter(|cores| cores.is_normal() && *cores > 0.0)
-        .ok_or_else(|| {
-            "write a share of the host, such as 0.5%, or thousandths of a core, such as 50m".into()
-        })
+    let cores = of_host.or(number('m').map(|thousandths| thousandths / 1000.0));
+    let advice = "write a share of the host, such as 0.5%, or thousandths of a core, such as 50m";
+    cores.filter(|cores| cores.is_normal() && *cores > 0.0).ok_or_else(|| advice.into())
 }
 
 fn parse_memory(text: &str) -> Result<u64, String> {

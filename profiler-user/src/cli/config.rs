@@ -2,6 +2,8 @@
 //! command line did not give, so that one parser checks all three.
 
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -30,17 +32,11 @@ pub fn layered(root: clap::Command, file: Option<&Path>) -> Result<clap::ArgMatc
     built.build();
     let (given, definition) = (matches.subcommand_matches("agent"), built.find_subcommand("agent"));
     let (given, definition) = given.zip(definition).context("this is not the agent")?;
-    let options: Vec<_> = definition
-        .get_arguments()
-        .filter(|option| {
-            option.get_long().is_some() && !FLAGS_ONLY.contains(&option.get_id().as_str())
-        })
-        .collect();
-    let mut taken: Vec<&str> = given
-        .ids()
-        .map(clap::Id::as_str)
-        .filter(|id| given.value_source(id) == Some(ValueSource::CommandLine))
-        .collect();
+    let is_setting =
+        |it: &&Arg| it.get_long().is_some() && !FLAGS_ONLY.contains(&it.get_id().as_str());
+    let options: Vec<_> = definition.get_arguments().filter(is_setting).collect();
+    let is_flag = |id: &&str| given.value_source(id) == Some(ValueSource::CommandLine);
+    let mut taken: Vec<&str> = given.ids().map(clap::Id::as_str).filter(is_flag).collect();
 
     let mut arguments: Vec<OsString> = std::env::args_os().collect();
     let end_of_options =
@@ -58,12 +54,9 @@ pub fn layered(root: clap::Command, file: Option<&Path>) -> Result<clap::ArgMatc
             }
         }
     }
-    let mut matches = root.try_get_matches_from(arguments).map_err(|error| {
-        usage(
-            first_line(&error),
-            "check the flags, the PILOTLIGHT_* variables and the config file together",
-        )
-    })?;
+    let advice = "check the flags, the PILOTLIGHT_* variables and the config file together";
+    let mut matches =
+        root.try_get_matches_from(arguments).map_err(|error| usage(first_line(&error), advice))?;
     Ok(matches.remove_subcommand().context("this is not the agent")?.1)
 }
 
@@ -76,12 +69,8 @@ fn first_line(error: &clap::Error) -> String {
 impl Setting<'_> {
     fn flags(&self, root: &clap::Command) -> Result<Vec<String>> {
         let long = self.option.get_long().unwrap_or_default();
-        let refusal = |cause: String| {
-            usage(
-                format!("{}: {cause}", self.place),
-                format!("see --{long} in `pilotlight agent --help`"),
-            )
-        };
+        let advice = format!("see --{long} in `pilotlight agent --help`");
+        let refusal = |cause: String| usage(format!("{}: {cause}", self.place), &advice);
         if !self.option.get_action().takes_values() {
             return match self.values.concat().to_lowercase().as_str() {
                 "true" | "yes" | "on" | "1" => Ok(vec![format!("--{long}")]),
@@ -90,10 +79,8 @@ impl Setting<'_> {
             };
         }
         let flags: Vec<_> = self.values.iter().map(|value| format!("--{long}={value}")).collect();
-        match root
-            .clone()
-            .try_get_matches_from(["pilotlight", "agent"].map(String::from).iter().chain(&flags))
-        {
+        let command = ["pilotlight", "agent"].map(String::from);
+        match root.clone().try_get_matches_from(command.iter().chain(&flags)) {
             Err(error) => Err(refusal(first_line(&error))),
             Ok(_) => Ok(flags),
         }
@@ -111,10 +98,8 @@ fn refuse_misspelt_variables(options: &[&Arg]) -> Result<()> {
     for name in names.filter(|name| name.starts_with(PREFIX) && !known.contains(name)) {
         let spelling = name.to_uppercase().replace('-', "_");
         if let Some(near) = known.iter().find(|it| strsim::damerau_levenshtein(it, &spelling) < 2) {
-            return Err(usage(
-                format!("there is no option {name}"),
-                format!("did you mean {near}?"),
-            ));
+            let cause = format!("there is no option {name}");
+            return Err(usage(cause, format!("did you mean {near}?")));
         }
     }
     Ok(())
@@ -152,32 +137,19 @@ fn values_in<'a>(text: &'a str, option: &Arg) -> Vec<&'a str> {
 
 fn from_file<'a>(path: &Path, options: &[&'a Arg]) -> Result<Vec<Setting<'a>>> {
     let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| {
-            std::io::Read::read_to_end(
-                &mut std::io::Read::take(file, MAX_FILE_BYTES + 1),
-                &mut bytes,
-            )
-        })
+    let refusal = |cause: String| usage(cause, "give --config a TOML file");
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|error| {
-            usage(
-                format!("cannot read {}: {}", path.display(), in_words(&error)),
-                "give --config a TOML file",
-            )
+            refusal(format!("cannot read {}: {}", path.display(), in_words(&error)))
         })?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(usage(
-            format!("{} is larger than the limit of 1 MiB", path.display()),
-            "give --config a TOML file",
-        ));
+        return Err(refusal(format!("{} is larger than the limit of 1 MiB", path.display())));
     }
     let text = model::text::decode(&bytes).replace("\r\n", "\n").replace('\r', "\n");
     let place = |offset: usize| {
-        format!(
-            "{}, line {}",
-            path.display(),
-            text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
-        )
+        let line = text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
+        format!("{}, line {line}", path.display())
     };
     let table = DeTable::parse(&text).map_err(|error| {
         usage(
@@ -187,41 +159,31 @@ fn from_file<'a>(path: &Path, options: &[&'a Arg]) -> Result<Vec<Setting<'a>>> {
     })?;
     let mut settings: Vec<Setting> = Vec::new();
     for (key, value) in table.get_ref() {
-        let (place, long) =
-            (place(key.span().start), key.get_ref().to_lowercase().replace('_', "-"));
-        let option =
-            options.iter().find(|option| option.get_long() == Some(&long)).ok_or_else(|| {
-                let nearest = model::text::nearest(
-                    &long,
-                    options.iter().filter_map(|option| option.get_long()),
-                );
-                let advice = nearest.first().map_or(
-                    "use the long options of `pilotlight agent --help` as keys".into(),
-                    |near| format!("did you mean `{near}`?"),
-                );
-                usage(format!("{place}: there is no option `{}`", key.get_ref()), advice)
-            })?;
+        let place = place(key.span().start);
+        let long = key.get_ref().to_lowercase().replace('_', "-");
+        let Some(option) = options.iter().find(|option| option.get_long() == Some(&long)) else {
+            let known = options.iter().filter_map(|option| option.get_long());
+            let advice = match model::text::nearest(&long, known).first() {
+                Some(near) => format!("did you mean `{near}`?"),
+                None => "use the long options of `pilotlight agent --help` as keys".into(),
+            };
+            return Err(usage(format!("{place}: there is no option `{}`", key.get_ref()), advice));
+        };
         if let Some(first) = settings.iter().find(|setting| setting.option == *option) {
-            return Err(usage(
-                format!("{place}: `{long}` is also set at {}", first.place),
-                "keep one of the two",
-            ));
+            let cause = format!("{place}: `{long}` is also set at {}", first.place);
+            return Err(usage(cause, "keep one of the two"));
         }
         let values = match value.get_ref() {
             DeValue::Array(items) => items.iter().map(|item| scalar(item.get_ref())).collect(),
             DeValue::Table(pairs) => pairs
                 .iter()
-                .map(|(name, value)| {
-                    Some(format!("{}={}", name.get_ref(), scalar(value.get_ref())?))
-                })
+                .map(|(name, it)| Some(format!("{}={}", name.get_ref(), scalar(it.get_ref())?)))
                 .collect(),
             other => scalar(other).map(|value| vec![value]),
         };
         let values: Vec<_> = values.ok_or_else(|| {
-            usage(
-                format!("{place}: `{long}` has a value of the wrong kind"),
-                "write a string, a number, or a list of them",
-            )
+            let cause = format!("{place}: `{long}` has a value of the wrong kind");
+            usage(cause, "write a string, a number, or a list of them")
         })?;
         if values.iter().any(|value: &String| value.contains(char::REPLACEMENT_CHARACTER)) {
             return Err(usage(format!("{place}: `{long}` is not UTF-8"), "save the file as UTF-8"));
@@ -234,9 +196,9 @@ fn from_file<'a>(path: &Path, options: &[&'a Arg]) -> Result<Vec<Setting<'a>>> {
 fn scalar(value: &DeValue) -> Option<String> {
     match value {
         DeValue::String(text) => Some(text.to_string()),
-        DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
-            .ok()
-            .map(|number| number.to_string()),
+        DeValue::Integer(it) => {
+            Some(i64::from_str_radix(it.as_str(), it.radix()).ok()?.to_string())
+        }
         DeValue::Float(number) => Some(number.as_str().into()),
         DeValue::Boolean(truth) => Some(truth.to_string()),
         _ => None,

@@ -46,12 +46,9 @@ impl Inputs {
             let advice = "write .folded, .svg, .html, .pb.gz or .speedscope.json";
             return Err(usage("only `record` writes perf.data", advice));
         }
-        let refusal = || {
-            usage(
-                "single samples come only from `record`, or from one whole perf.data file",
-                "give one perf.data file and no selection, or write .folded, .svg or .pb.gz",
-            )
-        };
+        let cause = "single samples come only from `record`, or from one whole perf.data file";
+        let advice = "give one perf.data file and no selection, or write .folded, .svg or .pb.gz";
+        let refusal = || usage(cause, advice);
         let ([path], false) = (&self.files[..], self.narrowing.drops_samples()) else {
             return Err(refusal());
         };
@@ -65,14 +62,12 @@ impl Inputs {
     }
 
     fn select(&self, mut profile: Profile) -> Result<(Profile, View)> {
-        if let Some(name) =
-            self.narrowing.event.as_deref().filter(|name| profile.event_named(name).is_none())
+        if let Some(name) = &self.narrowing.event
+            && profile.event_named(name).is_none()
         {
             let known: Vec<_> = profile.events().map(|(_, event)| &*event.name).collect();
-            return Err(usage(
-                format!("the input has no event `{name}`"),
-                format!("one of {}", known.join(", ")),
-            ));
+            let cause = format!("the input has no event `{name}`");
+            return Err(usage(cause, format!("one of {}", known.join(", "))));
         }
         if self.narrowing.drops_samples() {
             profile = profile.filtered(&self.narrowing.filter(KeptLabels::All));
@@ -80,16 +75,10 @@ impl Inputs {
         if profile.is_empty() {
             log::warn!("no samples are in the input, or none match");
         }
-        let names: Vec<_> = self
-            .files
-            .iter()
-            .map(|path| path.file_name().unwrap_or_default().to_string_lossy())
-            .collect();
-        let view = View::of(
-            &profile,
-            model::text::shortened(&names.join(", "), 100).into(),
-            &self.narrowing.group_by,
-        );
+        let names = self.files.iter().map(|path| path.file_name().unwrap_or_default());
+        let names: Vec<_> = names.map(|name| name.to_string_lossy()).collect();
+        let title = model::text::shortened(&names.join(", "), 100).into();
+        let view = View::of(&profile, title, &self.narrowing.group_by);
         Ok((profile, view))
     }
 }
@@ -97,10 +86,8 @@ impl Inputs {
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let outputs = arguments.outputs.check_with_streams(None, Account::behind_sudo().as_ref())?;
     if outputs.is_empty() {
-        return Err(usage(
-            "nothing to write",
-            "add -o FILE, such as -o flamegraph.svg, or -o - for folded text",
-        ));
+        let advice = "add -o FILE, such as -o flamegraph.svg, or -o - for folded text";
+        return Err(usage("nothing to write", advice));
     }
     let (streamed, outputs): (Vec<_>, Vec<_>) =
         outputs.into_iter().partition(|output| output.format.is_streamed());

@@ -2,8 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use agent::status;
-use agent::{Selection, parse_range};
+use agent::{Selection, parse_range, status};
 use anyhow::Result;
 use formats::{Difference, View, growth};
 use host::Account;
@@ -66,11 +65,10 @@ pub struct Arguments {
 }
 
 fn parse_percent(text: &str) -> Result<f64, String> {
-    text.trim_end_matches('%')
-        .parse()
-        .ok()
-        .filter(|percent: &f64| percent.is_finite() && *percent >= 0.0)
-        .ok_or_else(|| "write a percentage, such as 10".into())
+    match text.trim_end_matches('%').parse::<f64>() {
+        Ok(percent) if percent.is_finite() && percent >= 0.0 => Ok(percent),
+        _ => Err("write a percentage, such as 10".into()),
+    }
 }
 
 enum Side {
@@ -132,21 +130,16 @@ impl Arguments {
             text.clone()
                 .unwrap_or_else(|| format!("{} and {} more", runs[0].display(), runs.len() - 1))
         };
-        format!(
-            "{} → {}",
-            side(&self.before, &self.before_runs),
-            side(&self.after, &self.after_runs)
-        )
+        let before = side(&self.before, &self.before_runs);
+        format!("{before} → {}", side(&self.after, &self.after_runs))
     }
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let outputs = arguments.outputs.check(None, Account::behind_sudo().as_ref())?;
     if outputs.iter().any(|output| !Difference::supports(output.format)) {
-        return Err(usage(
-            "that format cannot hold a difference",
-            "write .svg, .html, .pb.gz or .folded, or use --json",
-        ));
+        let cause = "that format cannot hold a difference";
+        return Err(usage(cause, "write .svg, .html, .pb.gz or .folded, or use --json"));
     }
     let (event, focus) = (arguments.event.as_deref(), arguments.focus.as_ref());
     let sides = arguments.sides()?;
@@ -182,9 +175,8 @@ fn gate(difference: &Difference, percent: f64, rows: usize) -> Result<u8> {
         );
     }
     for change in regressions.iter().take(rows) {
-        let [own, total] =
-            [(change.before_self, change.after_self), (change.before_total, change.after_total)]
-                .map(|(before, after)| growth(before, after));
+        let own = growth(change.before_self, change.after_self);
+        let total = growth(change.before_total, change.after_total);
         say(&format!("regression: {} (self {own}, total {total})", name(change)));
     }
     Ok(if regressions.is_empty() { 0 } else { status::REGRESSION })

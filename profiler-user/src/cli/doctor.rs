@@ -4,8 +4,7 @@ use std::ffi::OsString;
 use std::fmt::Write;
 use std::sync::Arc;
 
-use agent::status;
-use agent::{Config, Run};
+use agent::{Config, Run, status};
 use anyhow::Result;
 use clap::{Args, FromArgMatches};
 use engine::Outlets;
@@ -33,11 +32,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     ));
     checks.extend(of_process.into_iter().flatten());
     let is_ok = checks.iter().all(|check| check.status != Status::Fail);
-    output::print(&if arguments.json {
-        format!("{:#}", serde_json::json!({ "ok": is_ok, "checks": checks }))
-    } else {
-        report(&checks, is_ok)
-    })?;
+    let json = || format!("{:#}", serde_json::json!({ "ok": is_ok, "checks": checks }));
+    output::print(&if arguments.json { json() } else { report(&checks, is_ok) })?;
     Ok(if is_ok { 0 } else { status::FAILURE })
 }
 
@@ -45,12 +41,10 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 fn self_test() -> Result<String> {
     let options =
         ["doctor", "--as-root", "--max-debug-info", "0", "-F", "199", "--"].map(OsString::from);
-    let words = options
-        .into_iter()
-        .chain([std::env::current_exe()?.into(), doctor::WORKLOAD_COMMAND.into()]);
-    let sampling = Sampling::from_arg_matches(
-        &Sampling::augment_args(clap::Command::new("doctor")).try_get_matches_from(words)?,
-    )?;
+    let command = [std::env::current_exe()?.into(), doctor::WORKLOAD_COMMAND.into()];
+    let parser = Sampling::augment_args(clap::Command::new("doctor"));
+    let matches = parser.try_get_matches_from(options.into_iter().chain(command))?;
+    let sampling = Sampling::from_arg_matches(&matches)?;
     agent::block_on(async {
         let run =
             Run::start(sampling.over(Config::recording())?, Outlets::default(), Arc::default())?;
@@ -68,19 +62,12 @@ fn report(checks: &[Check], is_ok: bool) -> String {
             Status::Warn => "warn",
             Status::Fail => "FAIL",
         };
-        let _ = writeln!(
-            text,
-            "{status:<5} {:<20} {}",
-            check.name,
-            model::text::printable(&check.found)
-        );
+        let found = model::text::printable(&check.found);
+        let _ = writeln!(text, "{status:<5} {:<20} {found}", check.name);
         if let Some(fix) = &check.fix {
             let _ = writeln!(text, "{:<26} fix: {fix}", "");
         }
     }
-    text + if is_ok {
-        "\nThis host can be profiled."
-    } else {
-        "\nThis host cannot be profiled yet."
-    }
+    let verdict = if is_ok { "can be profiled" } else { "cannot be profiled yet" };
+    format!("{text}\nThis host {verdict}.")
 }

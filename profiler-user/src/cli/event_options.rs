@@ -54,21 +54,13 @@ fn parse_stack_bytes(text: &str) -> Result<u32, String> {
 impl EventOptions {
     pub fn events(&self, default_frequency: u64) -> Result<Vec<EventSpec>> {
         let mut events: Vec<EventSpec> = Vec::new();
-        for name in self
-            .event
-            .iter()
-            .map(|name| name.trim())
-            .chain(self.event.is_empty().then_some(Event::CPU))
-        {
+        let names = self.event.iter().map(|name| name.trim());
+        for name in names.chain(self.event.is_empty().then_some(Event::CPU)) {
             let frequency = self.frequency.unwrap_or(default_frequency);
             let parse =
                 |count| parse_event(name, Asked { frequency, count, precise: self.precise });
-            let unknown = || {
-                unknown_event(
-                    name,
-                    Tracefs::open().map(|tracefs| tracefs.tracepoints()).unwrap_or_default(),
-                )
-            };
+            let tracepoints = || Tracefs::open().map(|it| it.tracepoints()).unwrap_or_default();
+            let unknown = || unknown_event(name, tracepoints());
             let mut event = parse(self.count.map(Into::into)).ok_or_else(unknown)?;
             // Beside other events, `-c 1` is meant for those, not for a clock of nanoseconds.
             if event.is_clock() && (self.event.len() > 1 || self.frequency.is_some()) {
@@ -86,26 +78,19 @@ impl EventOptions {
             }
         }
         if events.len() > MAX_EVENTS {
-            return Err(usage(
-                format!("{} events are more than the limit of {MAX_EVENTS}", events.len()),
-                "split them over several runs",
-            ));
+            let cause = format!("{} events are more than the limit of {MAX_EVENTS}", events.len());
+            return Err(usage(cause, "split them over several runs"));
         }
         Ok(events)
     }
 
     pub fn extras(&self) -> Result<Extras> {
-        if let Some(unknown) =
-            self.regs.iter().find(|name| !REGISTER_SETS.contains(&name.to_lowercase().as_str()))
-        {
-            let advice = nearest(unknown, REGISTER_SETS)
-                .first()
-                .map(|near| format!("--regs {near}; "))
-                .unwrap_or_default();
-            return Err(usage(
-                format!("there is no register set `{unknown}`"),
-                advice + "the sets are intr and user",
-            ));
+        let is_known = |name: &str| REGISTER_SETS.contains(&name.to_lowercase().as_str());
+        if let Some(unknown) = self.regs.iter().find(|name| !is_known(name)) {
+            let near = nearest(unknown, REGISTER_SETS);
+            let advice = near.first().map(|near| format!("--regs {near}; ")).unwrap_or_default();
+            let cause = format!("there is no register set `{unknown}`");
+            return Err(usage(cause, advice + "the sets are intr and user"));
         }
         let has = |set| self.regs.iter().any(|name| name.eq_ignore_ascii_case(set));
         Ok(Extras {

@@ -20,27 +20,19 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let hardware: Vec<_> =
         hardware.into_iter().filter(|(name, _, counter)| can_sample(name, *counter)).collect();
     let has_hardware = !hardware.is_empty();
-    let tracefs = Tracefs::open()
-        .inspect_err(|error| {
-            log::warn!("tracepoints and probes are not listed: {}", model::causes(error))
-        })
-        .ok();
-    let has = |file| tracefs.as_ref().is_some_and(|tracefs| tracefs.path(file).exists());
+    let tracefs = Tracefs::open();
+    if let Err(error) = &tracefs {
+        log::warn!("tracepoints and probes are not listed: {}", model::causes(error));
+    }
+    let has = |file| tracefs.as_ref().is_ok_and(|tracefs| tracefs.path(file).exists());
 
-    let counters = [(software, "software"), (hardware, "hardware")].into_iter().flat_map(
-        |(counters, kind)| {
-            counters.into_iter().map(move |(name, alias, _)| {
-                (
-                    name,
-                    if alias.is_empty() {
-                        kind.to_owned()
-                    } else {
-                        format!("{kind}; also `{alias}`")
-                    },
-                )
-            })
-        },
-    );
+    let kinds = [(software, "software"), (hardware, "hardware")];
+    let counters = kinds.into_iter().flat_map(|(counters, kind)| {
+        counters.into_iter().map(move |(name, alias, _)| {
+            let also = if alias.is_empty() { String::new() } else { format!("; also `{alias}`") };
+            (name, format!("{kind}{also}"))
+        })
+    });
     let others = [
         ("rNNNN", "hardware, by its raw code in hex", has_hardware),
         ("uprobe:PATH:SYMBOL", "calls of a function in a program or library", has("uprobe_events")),
@@ -54,13 +46,10 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let tracepoints =
         tracefs.iter().flat_map(Tracefs::tracepoints).map(|name| (name, "tracepoint".to_owned()));
 
-    let (mut list, filter) =
-        (String::new(), arguments.filter.as_deref().unwrap_or_default().to_lowercase());
-    for (name, kind) in counters
-        .chain(others)
-        .chain(tracepoints)
-        .filter(|(name, _)| name.to_lowercase().contains(&filter))
-    {
+    let filter = arguments.filter.as_deref().unwrap_or_default().to_lowercase();
+    let all = counters.chain(others).chain(tracepoints);
+    let mut list = String::new();
+    for (name, kind) in all.filter(|(name, _)| name.to_lowercase().contains(&filter)) {
         let _ = writeln!(list, "{name:<48} {kind}");
     }
     if !has_hardware && filter.is_empty() {

@@ -12,12 +12,8 @@ struct Logger;
 
 pub fn start(verbosity: u8) {
     let _ = log::set_logger(&Logger);
-    log::set_max_level(
-        [LevelFilter::Warn, LevelFilter::Info, LevelFilter::Debug]
-            .get(usize::from(verbosity))
-            .copied()
-            .unwrap_or(LevelFilter::Trace),
-    );
+    let levels = [LevelFilter::Warn, LevelFilter::Info, LevelFilter::Debug, LevelFilter::Trace];
+    log::set_max_level(levels[usize::from(verbosity).min(levels.len() - 1)]);
 }
 
 /// Unlike `eprintln!`, this survives a closed standard error.

@@ -21,10 +21,7 @@ impl Narrowing {
     }
 
     pub fn filter(&self, labels: KeptLabels) -> Filter {
-        Filter {
-            matchers: self.matchers.clone().unwrap_or_default(),
-            event: self.event.clone(),
-            labels,
-        }
+        let matchers = self.matchers.clone().unwrap_or_default();
+        Filter { matchers, event: self.event.clone(), labels }
     }
 }

@@ -2,7 +2,8 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::fd::AsFd;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -10,6 +11,8 @@ use formats::{Format, View};
 use host::{Account, acting_as};
 use model::{Profile, in_words, problem, usage};
 use tempfile::NamedTempFile;
+
+use super::logging::say;
 
 const STANDARD_OUTPUT: &str = "-";
 
@@ -28,10 +31,8 @@ impl Outputs {
     pub fn check(&self, default: Option<&str>, account: Option<&Account>) -> Result<Vec<Output>> {
         let outputs = self.check_with_streams(default, account)?;
         if outputs.iter().any(|output| output.format.is_streamed()) {
-            return Err(usage(
-                "only `record` writes single samples",
-                "write .folded, .svg, .html, .pb.gz or .speedscope.json",
-            ));
+            let cause = "only `record` writes single samples";
+            return Err(usage(cause, "write .folded, .svg, .html, .pb.gz or .speedscope.json"));
         }
         Ok(outputs)
     }
@@ -53,17 +54,13 @@ impl Outputs {
             None
         };
         let check = |path: &PathBuf| {
-            let format = self
-                .format
-                .or(Format::of_path(path))
-                .or((path == STANDARD_OUTPUT).then_some(Format::Folded))
-                .ok_or_else(|| {
-                    let endings = Format::ENDINGS.map(|(ending, _)| ending).join(", ");
-                    usage(
-                        format!("cannot tell the format of {} from its name", path.display()),
-                        format!("end it with one of {endings}, or give --format"),
-                    )
-                })?;
+            let of_output = (path == STANDARD_OUTPUT).then_some(Format::Folded);
+            let Some(format) = self.format.or(Format::of_path(path)).or(of_output) else {
+                let endings = Format::ENDINGS.map(|(ending, _)| ending).join(", ");
+                let cause = format!("cannot tell the format of {} from its name", path.display());
+                let advice = format!("end it with one of {endings}, or give --format");
+                return Err(usage(cause, advice));
+            };
             Ok(Output { format, destination: Destination::check(path, account)? })
         };
         self.output.iter().chain(&default).map(check).collect()
@@ -80,10 +77,8 @@ pub fn write_all(
     outputs: &[Output],
     write: impl Fn(Format, &mut dyn Write) -> io::Result<()>,
 ) -> Result<()> {
-    let results: Vec<_> = outputs
-        .iter()
-        .map(|output| output.destination.write(|out| write(output.format, out)))
-        .collect();
+    let write_one = |output: &Output| output.destination.write(|out| write(output.format, out));
+    let results: Vec<_> = outputs.iter().map(write_one).collect();
     results.into_iter().collect()
 }
 
@@ -160,13 +155,8 @@ impl Destination {
             }
             Err(error) => return Err(error),
         };
-        let create = |path: &Path| {
-            std::os::unix::fs::OpenOptionsExt::mode(
-                OpenOptions::new().write(true).create_new(true),
-                mode,
-            )
-            .open(path)
-        };
+        let create =
+            |path: &Path| File::options().write(true).create_new(true).mode(mode).open(path);
         let draft = tempfile::Builder::new()
             .prefix(".pilotlight-")
             .make_in(path.parent().unwrap_or(&path), create)?;
@@ -190,9 +180,7 @@ impl Destination {
         self.as_owner(|| {
             let draft = self.draft(0o600)?;
             let file = match &draft {
-                Draft::StandardOutput => {
-                    std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?.into()
-                }
+                Draft::StandardOutput => io::stdout().as_fd().try_clone_to_owned()?.into(),
                 Draft::Stream(file) => file.try_clone()?,
                 Draft::Beside(draft, _) => draft.as_file().try_clone()?,
             };
@@ -205,13 +193,10 @@ impl Destination {
             // The reader, such as `head`, has seen enough.
             (Err(error), _) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
             (Ok(()), Draft::Beside(draft, path)) => {
-                let size = draft.as_file().metadata()?.len();
+                let size = model::text::size(draft.as_file().metadata()?.len());
                 draft.persist(path)?;
-                super::logging::say(&format!(
-                    "wrote {} ({})",
-                    model::text::printable(&self.path.to_string_lossy()),
-                    model::text::size(size)
-                ));
+                let name = self.path.to_string_lossy();
+                say(&format!("wrote {} ({size})", model::text::printable(&name)));
                 Ok(())
             }
             (written, _) => written,

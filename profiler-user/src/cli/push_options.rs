@@ -122,11 +122,8 @@ impl PushOptions {
             .iter()
             .any(|(name, off)| variable(name).is_some_and(|value| value.eq_ignore_ascii_case(off)));
         let from_flag = self.otlp.clone().map(|url| ("--otlp".into(), url));
-        let Some((place, url)) =
-            from_flag.or(if is_off { None } else { otlp_variable("ENDPOINT") })
-        else {
-            return Ok(None);
-        };
+        let endpoint = from_flag.or(if is_off { None } else { otlp_variable("ENDPOINT") });
+        let Some((place, url)) = endpoint else { return Ok(None) };
         understood("PROTOCOL", "http/protobuf", |text| (text == "http/protobuf").then_some(()));
         let is_compressed = understood("COMPRESSION", "gzip or none", |text| {
             ["gzip", "none"].contains(&text).then_some(text == "gzip")
@@ -156,14 +153,11 @@ impl PushOptions {
         };
         // The variable for one signal holds the whole URL.
         let route = if place.contains("PROFILES") { "" } else { protocol.route() };
+        let headers_file = self.otlp_headers_file.clone();
         Ok(Some(Backend {
             url: Url::parse(&url, route, &place)?,
             protocol,
-            credentials: Credentials {
-                headers,
-                headers_file: self.otlp_headers_file.clone(),
-                basic: None,
-            },
+            credentials: Credentials { headers, headers_file, basic: None },
             ca_file: self.otlp_ca_file.clone().or(file("CERTIFICATE")),
             identity,
             timeout: self.push_timeout.or(timeout).unwrap_or(DEFAULT_TIMEOUT),

@@ -7,9 +7,10 @@ use agent::{Moment, Selection, Timeline};
 use anyhow::Result;
 use formats::View;
 use host::Account;
-use model::text::{printable, shortened};
+use model::text::{nearest, printable, shortened};
 use model::{KeptLabels, Profile, Unit, label, usage};
 
+use super::logging::say;
 use super::narrowing::Narrowing;
 use super::output::{self, Outputs};
 use super::source::Source;
@@ -19,7 +20,7 @@ const TIMELINE_ROWS: usize = 40;
 /// Each of several groups gets a shorter table.
 const GROUP_ROWS: usize = 5;
 const ROWS: usize = 20;
-const BAR_WIDTH: f64 = 30.0;
+const BAR_WIDTH: usize = 30;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -49,14 +50,11 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         Selection::new(arguments.since, arguments.until, arguments.narrowing.filter(labels))
             .map_err(|cause| usage(cause, "swap --since and --until"))
     };
+    let group_by = &arguments.narrowing.group_by;
     if arguments.timeline {
-        let group_by =
-            arguments.narrowing.group_by.first().map_or(label::SERVICE_NAME, |name| name);
-        let timeline = arguments.source.timeline(
-            &selection(KeptLabels::Only(vec![group_by.into()]))?,
-            group_by,
-            TIMELINE_ROWS,
-        )?;
+        let group_by = group_by.first().map_or(label::SERVICE_NAME, |name| name);
+        let selection = selection(KeptLabels::Only(vec![group_by.into()]))?;
+        let timeline = arguments.source.timeline(&selection, group_by, TIMELINE_ROWS)?;
         output::print(&timeline_table(&timeline, group_by))?;
         if outputs.is_empty() {
             return Ok(0);
@@ -64,16 +62,14 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     }
     let has_room_for_all = outputs.iter().any(|output| output.format.keeps_labels());
     let selection = selection(if outputs.is_empty() {
-        KeptLabels::Only(arguments.narrowing.group_by.clone())
+        KeptLabels::Only(group_by.clone())
     } else {
-        View::kept_labels(has_room_for_all, &arguments.narrowing.group_by)
+        View::kept_labels(has_room_for_all, group_by)
     })?;
-    let profile = arguments.source.profile("", &selection, &arguments.narrowing.group_by)?;
-    for name in arguments.narrowing.group_by.iter().filter(|name| {
-        !profile.is_empty()
-            && profile.label_sets().all(|labels| profile.label(labels, name).is_none())
-    }) {
-        let near = model::text::nearest(name, label::ALL.iter().map(|label| label.name))
+    let profile = arguments.source.profile("", &selection, group_by)?;
+    let is_absent = |name: &str| profile.label_sets().all(|it| profile.label(it, name).is_none());
+    for name in group_by.iter().filter(|name| !profile.is_empty() && is_absent(name)) {
+        let near = nearest(name, label::ALL.iter().map(|label| label.name))
             .first()
             .filter(|near| *near != name)
             .map(|near| format!("; did you mean `{near}`?"));
@@ -81,27 +77,21 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     }
     if outputs.is_empty() && !profile.is_empty() {
         output::print(&tables(&profile, arguments))?;
-        if let Some(text) =
-            summary::unnamed_files(&profile, profile.main_event().unwrap_or_default())
-        {
-            super::logging::say(&text);
+        let event = profile.main_event().unwrap_or_default();
+        if let Some(text) = summary::unnamed_files(&profile, event) {
+            say(&text);
         }
     }
-    let title = Some(selection.filter.matchers.text())
-        .filter(|text| !text.is_empty())
-        .unwrap_or("all processes");
-    output::write_profile(
-        &outputs,
-        &profile,
-        &View::of(&profile, title.into(), &arguments.narrowing.group_by),
-    )?;
-    Ok(0)
+    let matchers = selection.filter.matchers.text();
+    let title = if matchers.is_empty() { "all processes" } else { matchers };
+    let view = View::of(&profile, title.into(), group_by);
+    output::write_profile(&outputs, &profile, &view).map(|()| 0)
 }
 
 /// The top functions, of each group if there are groups.
 fn tables(profile: &Profile, arguments: &Arguments) -> String {
-    let (event, group_by) =
-        (profile.main_event().unwrap_or_default(), &arguments.narrowing.group_by);
+    let event = profile.main_event().unwrap_or_default();
+    let group_by = &arguments.narrowing.group_by;
     if group_by.is_empty() {
         return summary::top_functions(profile, event, arguments.top.unwrap_or(ROWS));
     }
@@ -119,10 +109,8 @@ fn tables(profile: &Profile, arguments: &Arguments) -> String {
     groups.sort_by_cached_key(|(_, group)| std::cmp::Reverse(weight(group)));
     let (mut text, whole) = (String::new(), profile.total(event).weight.max(1));
     for (heading, group) in groups {
-        let (amount, share) = (
-            profile.event(event).describe(weight(&group)),
-            100.0 * weight(&group) as f64 / whole as f64,
-        );
+        let amount = profile.event(event).describe(weight(&group));
+        let share = 100.0 * weight(&group) as f64 / whole as f64;
         let table =
             summary::top_functions(&group, Default::default(), arguments.top.unwrap_or(GROUP_ROWS));
         let _ = writeln!(text, "{heading}: {amount}, {share:.1}%\n{table}\n");
@@ -141,36 +129,18 @@ fn timeline_table(timeline: &Timeline, group_by: &str) -> String {
         (0..timeline.sampled_ms.len()).filter(|&step| timeline.sampled_ms[step] > 0.0).collect();
     let peak = sampled.iter().map(|&step| rate(step)).fold(f64::MIN_POSITIVE, f64::max);
     let unit = if timeline.event == model::Event::CPU { "CPUs" } else { "per second" };
-    let mut text = format!(
-        "{:<19} {unit:>10}  {:<width$}  top {group_by}",
-        "time",
-        "",
-        width = BAR_WIDTH as usize
-    );
+    let mut text = format!("{:<19} {unit:>10}  {:<BAR_WIDTH$}  top {group_by}", "time", "");
     for step in sampled {
-        let time =
-            jiff::Timestamp::from_millisecond(timeline.start_ms + step as i64 * timeline.step_ms)
-                .unwrap_or_default();
-        let values = timeline
-            .series
-            .iter()
-            .filter_map(|series| Some((*series.values.get(step)?, &*series.name)));
-        let top = values
-            .filter(|(value, _)| *value > 0.0)
-            .max_by(|a, b| a.0.total_cmp(&b.0))
-            .map_or("", |(_, name)| name);
-        let (time, bar) = (
-            time.to_zoned_datetime(jiff::tz::TimeZone::system()),
-            "█".repeat((BAR_WIDTH * rate(step) / peak).round() as usize),
-        );
-        let _ = write!(
-            text,
-            "\n{} {:>10.2}  {bar:<width$}  {}",
-            time.strftime("%F %T"),
-            rate(step),
-            printable(&shortened(top, 60)),
-            width = BAR_WIDTH as usize
-        );
+        let time_ms = timeline.start_ms + step as i64 * timeline.step_ms;
+        let time = jiff::Timestamp::from_millisecond(time_ms).unwrap_or_default();
+        let time = time.to_zoned_datetime(jiff::tz::TimeZone::system());
+        let values =
+            timeline.series.iter().filter_map(|it| Some((*it.values.get(step)?, &*it.name)));
+        let top = values.filter(|(value, _)| *value > 0.0).max_by(|a, b| a.0.total_cmp(&b.0));
+        let top = shortened(top.map_or("", |(_, name)| name), 60);
+        let (time, rate) = (time.strftime("%F %T"), rate(step));
+        let bar = "█".repeat((BAR_WIDTH as f64 * rate / peak).round() as usize);
+        let _ = write!(text, "\n{time} {rate:>10.2}  {bar:<BAR_WIDTH$}  {}", printable(&top));
     }
     text
 }

@@ -1,5 +1,6 @@
 //! `pilotlight record`
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -54,33 +55,23 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let shown = arguments.open.then(|| page_among(&outputs)).transpose()?;
     let (streamed, outputs): (Vec<_>, Vec<_>) =
         outputs.into_iter().partition(|output| output.format.is_streamed());
-    let statistics = arguments
-        .stats
-        .as_deref()
-        .map(|path| Destination::check(path, account.as_ref()))
-        .transpose()?;
+    let check = |path| Destination::check(path, account.as_ref());
+    let statistics = arguments.stats.as_deref().map(check).transpose()?;
 
     agent::block_on(async {
         let counts = Arc::new(Counts::default());
         let (streams, writers) = Streams::open(streamed, &config.engine.events, config.extras)?;
         let outlets = Outlets { streams: writers, on_close: None };
         let run = Run::start(config, outlets, counts.clone())?;
-        let progress = TERMINAL.add(
-            ProgressBar::no_length()
-                .with_style(ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")?),
-        );
+        let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")?;
+        let progress = TERMINAL.add(ProgressBar::no_length().with_style(style));
+        let target = model::text::printable(&target.to_string()).into_owned();
         let show_progress = || {
-            progress.set_message(format!(
-                "{}  (sampling {}; Ctrl-C stops)",
-                summary::count_line(&counts),
-                model::text::printable(&target.to_string())
-            ));
+            let counts = summary::count_line(&counts);
+            progress.set_message(format!("{counts}  (sampling {target}; Ctrl-C stops)"));
             progress.tick();
             // What the command prints next overwrites the line, and does not follow it.
-            let _ = std::io::Write::write_all(
-                &mut std::io::stderr(),
-                if progress.is_hidden() { b"" } else { b"\r" },
-            );
+            let _ = io::stderr().write_all(if progress.is_hidden() { b"" } else { b"\r" });
             true
         };
         let ended =

@@ -129,12 +129,8 @@ impl Sampling {
     }
 
     pub fn required_target(&self) -> Result<Target> {
-        self.target().ok_or_else(|| {
-            usage(
-                "nothing to profile",
-                "give one of: -- COMMAND..., -p PID, --cgroup PATH, -a (--all)",
-            )
-        })
+        let advice = "give one of: -- COMMAND..., -p PID, --cgroup PATH, -a (--all)";
+        self.target().ok_or_else(|| usage("nothing to profile", advice))
     }
 
     /// What the title of a flame graph says was profiled.
@@ -156,6 +152,8 @@ impl Sampling {
         engine.symbols.inlined_frames = !self.no_inline;
         engine.symbols.max_debug_bytes =
             self.max_debug_info.unwrap_or(engine.symbols.max_debug_bytes);
+        let wants_fp = matches!(self.call_graph, Some(CallGraph::Fp));
+        let snapshot_budget = self.snapshot_budget.unwrap_or(config.snapshot_bytes_per_second);
         Ok(Config {
             target: self.target().unwrap_or(Target::All),
             command: self.command.clone(),
@@ -163,15 +161,9 @@ impl Sampling {
             environment: self.environment()?,
             duration: self.duration,
             extras: self.events.extras()?,
-            unwind: if matches!(self.call_graph, Some(CallGraph::Fp)) {
-                Unwind::Fp
-            } else {
-                self.unwind
-            },
+            unwind: if wants_fp { Unwind::Fp } else { self.unwind },
             table_bytes: self.table_size.unwrap_or(config.table_bytes),
-            snapshot_bytes_per_second: self
-                .snapshot_budget
-                .unwrap_or(config.snapshot_bytes_per_second),
+            snapshot_bytes_per_second: snapshot_budget,
             ring_bytes: self.ring_size,
             ..config
         })

@@ -59,10 +59,8 @@ impl ScopeOptions {
             scope.tested_labels().find(|name| !known.iter().any(|known| known == name))
         {
             let more = if self.kubernetes { "--pod-label" } else { "--kubernetes" };
-            return Err(usage(
-                format!("--include and --exclude cannot test the label `{name}`"),
-                format!("one of {}; {more} adds more", known.join(", ")),
-            ));
+            let cause = format!("--include and --exclude cannot test the label `{name}`");
+            return Err(usage(cause, format!("one of {}; {more} adds more", known.join(", "))));
         }
         let is_needed = self.kubernetes || scope.tested_labels().next().is_some();
         Ok(is_needed.then(|| scope.into()))

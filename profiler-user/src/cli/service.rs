@@ -106,18 +106,16 @@ fn parse_disk(text: &str) -> Result<u64, String> {
 }
 
 fn parse_label(text: &str) -> Result<(String, String), String> {
-    let (name, value) = text
-        .split_once('=')
-        .filter(|(name, _)| is_label_name(name))
-        .ok_or("write NAME=VALUE, with only letters, digits and _ in the name")?;
+    let advice = "write NAME=VALUE, with only letters, digits and _ in the name";
+    let (name, value) =
+        text.split_once('=').filter(|(name, _)| is_label_name(name)).ok_or(advice)?;
     Ok((name.into(), value.into()))
 }
 
 fn parse_watch(text: &str) -> Result<Watch, String> {
-    let (name, pattern) = text
-        .split_once('=')
-        .filter(|(name, _)| !name.is_empty())
-        .ok_or("write NAME=REGEX, as in tls='^SSL_'")?;
+    let advice = "write NAME=REGEX, as in tls='^SSL_'";
+    let (name, pattern) =
+        text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or(advice)?;
     Ok(Watch { name: name.into(), pattern: user_regex(pattern)? })
 }
 
@@ -125,14 +123,10 @@ impl Arguments {
     fn access(&self) -> Result<Access> {
         let [token, metrics_token] = [&self.token_file, &self.metrics_token_file]
             .map(|file| file.as_deref().map(read_token).transpose());
-        let users = [0, rustix::process::geteuid().as_raw()]
-            .into_iter()
-            .chain(Account::behind_sudo().map(|account| account.uid))
-            .collect();
-        let external = self
-            .external_url
-            .iter()
-            .filter_map(|url| Some(url.parse::<axum::http::Uri>().ok()?.host()?.to_owned()));
+        let caller = Account::behind_sudo().map(|account| account.uid);
+        let users = [0, rustix::process::geteuid().as_raw()].into_iter().chain(caller).collect();
+        let host_of = |url: &str| Some(url.parse::<axum::http::Uri>().ok()?.host()?.to_owned());
+        let external = self.external_url.as_deref().and_then(host_of).into_iter();
         let host_names = external.chain([host_name()]).map(|name| name.to_lowercase()).collect();
         Ok(Access {
             token: token?,
@@ -145,13 +139,11 @@ impl Arguments {
     }
 
     fn tls(&self) -> Result<Option<Arc<rustls::ServerConfig>>> {
+        let advice = "give both --tls-cert and --tls-key";
         match (&self.tls_cert, &self.tls_key) {
             (Some(certificate), Some(key)) => http::load_tls(certificate, key).map(Some),
             (None, None) => Ok(None),
-            _ => Err(usage(
-                "HTTPS needs a certificate and its key",
-                "give both --tls-cert and --tls-key",
-            )),
+            _ => Err(usage("HTTPS needs a certificate and its key", advice)),
         }
     }
 }
@@ -161,16 +153,12 @@ pub fn run(flags: Arguments, root: clap::Command) -> Result<u8> {
     if flags.sampling.wants_sudo() {
         return sudo::run_again();
     }
-    let arguments = <Arguments as clap::FromArgMatches>::from_arg_matches(&config::layered(
-        root,
-        flags.config.as_deref(),
-    )?)?;
+    let matches = config::layered(root, flags.config.as_deref())?;
+    let arguments = <Arguments as clap::FromArgMatches>::from_arg_matches(&matches)?;
     let (access, tls) = (arguments.access()?, arguments.tls()?);
     if arguments.retention < arguments.window {
-        return Err(usage(
-            "--retention is shorter than one --window",
-            "give it a unit, as in --retention 7d",
-        ));
+        let cause = "--retention is shorter than one --window";
+        return Err(usage(cause, "give it a unit, as in --retention 7d"));
     }
     let (backends, scope) = (arguments.push.backends()?, arguments.scope.scope()?);
     if arguments.check_config {

@@ -66,12 +66,8 @@ impl Streams {
     /// Puts each complete file in its place.
     pub fn finish(self) -> Result<()> {
         let complete = |(output, draft, outcome): (Output, Draft, mpsc::Receiver<_>)| {
-            output.destination.complete(
-                draft,
-                outcome
-                    .try_recv()
-                    .unwrap_or_else(|_| Err(io::Error::other("sampling did not finish"))),
-            )
+            let unfinished = |_| Err(io::Error::other("sampling did not finish"));
+            output.destination.complete(draft, outcome.try_recv().unwrap_or_else(unfinished))
         };
         self.0.into_iter().map(complete).collect::<Vec<_>>().into_iter().collect()
     }

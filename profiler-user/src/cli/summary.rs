@@ -18,23 +18,15 @@ pub fn top_functions(profile: &Profile, event: EventId, rows: usize) -> String {
     for function in functions {
         let [own, with_callees] =
             [function.own, function.total].map(|value| 100.0 * value.weight as f64 / total);
-        let (amount, name) = (profile.event(event).describe(function.own.weight), function.label());
-        let _ = write!(
-            table,
-            "\n{own:>6.1}% {with_callees:>6.1}% {amount:>10}  {}",
-            printable(&shortened(&name, MAX_NAME_BYTES))
-        );
+        let amount = profile.event(event).describe(function.own.weight);
+        let name = printable(&shortened(&function.label(), MAX_NAME_BYTES)).into_owned();
+        let _ = write!(table, "\n{own:>6.1}% {with_callees:>6.1}% {amount:>10}  {name}");
     }
     if !rest.is_empty() {
         let weight = rest.iter().map(|function| function.own).sum::<Value>().weight;
-        let (share, amount) =
-            (100.0 * weight as f64 / total, profile.event(event).describe(weight));
-        let _ = write!(
-            table,
-            "\n{share:>6.1}% {:>7} {amount:>10}  ({} more)",
-            "",
-            grouped(rest.len() as u64)
-        );
+        let share = 100.0 * weight as f64 / total;
+        let (amount, count) = (profile.event(event).describe(weight), grouped(rest.len() as u64));
+        let _ = write!(table, "\n{share:>6.1}% {:>7} {amount:>10}  ({count} more)", "");
     }
     table
 }
@@ -56,12 +48,9 @@ pub fn unnamed_files(profile: &Profile, event: EventId) -> Option<String> {
 }
 
 pub fn count_line(counts: &Counts) -> String {
-    format!(
-        "{} samples, {} lost, {} truncated",
-        grouped(counts.samples()),
-        grouped(counts.total_lost()),
-        grouped(counts.total_truncated())
-    )
+    let [samples, lost, truncated] =
+        [counts.samples(), counts.total_lost(), counts.total_truncated()].map(grouped);
+    format!("{samples} samples, {lost} lost, {truncated} truncated")
 }
 
 /// The counts, with the cause of each loss and truncation.
@@ -79,29 +68,23 @@ pub fn counts_in_full(counts: &Counts) -> String {
         let _ = write!(text, "\n  {} {what}: {why}", grouped(count));
     }
     if counts.prunings.get() > 0 {
-        text.push_str(
-            "\n  rare stacks were folded into [pruned] to bound memory; totals are unchanged",
-        );
+        text += "\n  rare stacks were folded into [pruned] to bound memory; totals are unchanged";
     }
     text
 }
 
 /// What `--stats` writes.
 pub fn statistics(counts: &Counts, launched_ns: u64) -> serde_json::Value {
-    let by_label = |pairs: Vec<(&str, u64)>| {
-        pairs
-            .into_iter()
-            .map(|(label, count)| (label.to_owned(), count.into()))
-            .collect::<serde_json::Map<_, _>>()
-    };
+    let lost = Loss::ALL.iter().map(|&reason| (reason.label(), counts.lost(reason).get()));
+    let truncated = Truncation::ALL.iter().map(|&it| (it.label(), counts.truncated(it).get()));
     serde_json::json!({
         "samples": counts.samples(),
         "lost": counts.total_lost(),
         "truncated": counts.total_truncated(),
         "unwound_in_kernel": counts.unwound_in_kernel.get(),
         "taken": (counts.taken.get() + counts.taken_otherwise.get()).saturating_sub(counts.before_exec.get()),
-        "lost_by_reason": by_label(Loss::ALL.iter().map(|&reason| (reason.label(), counts.lost(reason).get())).collect()),
-        "truncated_by_reason": by_label(Truncation::ALL.iter().map(|&reason| (reason.label(), counts.truncated(reason).get())).collect()),
+        "lost_by_reason": serde_json::Value::from_iter(lost),
+        "truncated_by_reason": serde_json::Value::from_iter(truncated),
         "side_band_gaps": counts.side_band_gaps.get(),
         "snapshot_bytes": counts.snapshot_bytes.get(),
         "pieces_loaded": counts.pieces_loaded.get(),

@@ -87,11 +87,8 @@ impl Arguments {
 
     async fn sample_once(&self) -> Result<u8> {
         let counts = Arc::new(Counts::default());
-        let run = Run::start(
-            self.sampling.over(Config::watching())?,
-            Outlets::default(),
-            counts.clone(),
-        )?;
+        let config = self.sampling.over(Config::watching())?;
+        let run = Run::start(config, Outlets::default(), counts.clone())?;
         let (profile, ender) = run.until_end(None, || true).await?;
         self.print(&profile.filtered(&self.filter()))?;
         super::logging::say(&summary::counts_in_full(&counts));

@@ -3,6 +3,9 @@
 mod process;
 mod self_test;
 
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+
 use capture::{BTF_PATH, NEEDS, Tracefs, can_sample, kernel_can_walk, kernel_offsets};
 use engine::named_counters;
 use host::mounts;
@@ -40,11 +43,9 @@ impl Check {
     }
 
     pub fn of_error(name: &'static str, status: Status, error: &anyhow::Error) -> Self {
-        Self::ok(name, causes(error)).with(
-            status,
-            model::find_problem(error)
-                .map_or("run again with -vv for the details", |problem| &problem.advice),
-        )
+        let advice = model::find_problem(error).map(|problem| &*problem.advice);
+        Self::ok(name, causes(error))
+            .with(status, advice.unwrap_or("run again with -vv for the details"))
     }
 }
 
@@ -69,12 +70,8 @@ fn is_privileged() -> bool {
 }
 
 fn kernel() -> Check {
-    let found = |what| {
-        Check::ok(
-            "kernel",
-            format!("Linux {}: {what}", rustix::system::uname().release().to_string_lossy()),
-        )
-    };
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    let found = |what| Check::ok("kernel", format!("Linux {release}: {what}"));
     capture::raise_limits();
     match () {
         () if !is_privileged() => found("its features cannot be probed without privilege")
@@ -97,11 +94,9 @@ fn btf() -> Check {
 }
 
 fn capabilities() -> Check {
-    let missing: Vec<_> = NEEDS
-        .iter()
-        .filter(|need| !need.is_met())
-        .map(|need| format!("{} (to {})", need.name, need.purpose))
-        .collect();
+    let unmet = NEEDS.iter().filter(|need| !need.is_met());
+    let missing: Vec<_> =
+        unmet.map(|need| format!("{} (to {})", need.name, need.purpose)).collect();
     if missing.is_empty() {
         return Check::ok("capabilities", "all that are needed");
     }
@@ -117,23 +112,16 @@ fn paranoia() -> Check {
     };
     let can_open = named_counters().take(1).all(|(name, _, clock)| can_sample(&name, clock));
     let check = Check::ok("perf_event_paranoid", level.to_string());
-    if can_open {
-        check
-    } else {
-        check.with(Status::Fail, "run as root, or `sysctl kernel.perf_event_paranoid=2`")
-    }
+    let fix = "run as root, or `sysctl kernel.perf_event_paranoid=2`";
+    if can_open { check } else { check.with(Status::Fail, fix) }
 }
 
 fn kernel_symbols() -> Check {
     let level = sysctl("kernel.kptr_restrict").unwrap_or(0);
-    let lines = std::fs::File::open("/proc/kallsyms").into_iter().flat_map(|file| {
-        std::io::BufRead::lines(std::io::BufReader::new(file)).map_while(Result::ok)
-    });
-    if lines
-        .filter(|line| line.contains(" T "))
-        .take(4)
-        .any(|line| !line.starts_with("0000000000000000"))
-    {
+    let file = File::open("/proc/kallsyms").into_iter();
+    let lines = file.flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
+    let mut functions = lines.filter(|line| line.contains(" T ")).take(4);
+    if functions.any(|line| !line.starts_with("0000000000000000")) {
         return Check::ok("kptr_restrict", format!("{level}: kernel frames get names"));
     }
     let fix = if level >= 2 {
@@ -162,42 +150,28 @@ fn limits() -> Check {
     const SPARE_DESCRIPTORS: u64 = 128;
     const LOCKED_BYTES: u64 = 64 << 20;
     let needed = SPARE_DESCRIPTORS + 2 * capture::online_cpus().map_or(1, |cpus| cpus.len() as u64);
-    let (files, locked) = (
-        getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX),
-        getrlimit(Resource::Memlock).current,
-    );
-    let (locked_text, rate) = (
-        locked.map_or("unlimited".into(), model::text::size),
-        sysctl("kernel.perf_event_max_sample_rate").unwrap_or(0),
-    );
-    let check = Check::ok(
-        "limits",
-        format!("{files} open files, {locked_text} locked memory, sampling up to {rate} Hz"),
-    );
-    match () {
-        () if files < needed => check.with(Status::Warn, format!("`ulimit -n {needed}` or more")),
-        () if locked.is_some_and(|locked| locked < LOCKED_BYTES)
-            && is_privileged()
-            && !kernel_can_walk() =>
-        {
-            check.with(
-                Status::Warn,
-                "`ulimit -l unlimited`: before Linux 5.11, BPF maps count as locked memory",
-            )
-        }
-        () if rate < 997 => check.with(
-            Status::Warn,
-            "give `record` a lower -F, or `sysctl kernel.perf_event_max_sample_rate=100000`",
-        ),
-        () => check,
-    }
+    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let locked = getrlimit(Resource::Memlock).current;
+    let locks_little = locked.is_some_and(|locked| locked < LOCKED_BYTES);
+    let locked = locked.map_or("unlimited".into(), model::text::size);
+    let rate = sysctl("kernel.perf_event_max_sample_rate").unwrap_or(0);
+    let found = format!("{files} open files, {locked} locked memory, sampling up to {rate} Hz");
+    let check = Check::ok("limits", found);
+    let fix = if files < needed {
+        &format!("`ulimit -n {needed}` or more")
+    } else if locks_little && is_privileged() && !kernel_can_walk() {
+        "`ulimit -l unlimited`: before Linux 5.11, BPF maps count as locked memory"
+    } else if rate < 997 {
+        "give `record` a lower -F, or `sysctl kernel.perf_event_max_sample_rate=100000`"
+    } else {
+        return check;
+    };
+    check.with(Status::Warn, fix)
 }
 
 fn counters() -> Check {
-    match named_counters()
-        .filter(|(name, _, counter)| !counter.is_software() && can_sample(name, *counter))
-        .count()
-    {
+    let hardware = named_counters().filter(|(.., counter)| !counter.is_software());
+    match hardware.filter(|(name, _, counter)| can_sample(name, *counter)).count() {
         0 => Check::ok("counters", "no hardware counters").with(
             Status::Warn,
             "cpu-clock needs none; for -e cycles, use a host or instance type that exposes its PMU",
@@ -219,14 +193,10 @@ fn tracefs() -> Check {
 
 fn cgroups() -> Check {
     match (mounts::find("cgroup2"), mounts::find("cgroup")) {
-        (Some(root), version_1) => Check::ok(
-            "cgroups",
-            format!(
-                "v2 at {}{}",
-                root.display(),
-                if version_1.is_some() { ", beside v1" } else { "" }
-            ),
-        ),
+        (Some(root), version_1) => {
+            let beside = if version_1.is_some() { ", beside v1" } else { "" };
+            Check::ok("cgroups", format!("v2 at {}{beside}", root.display()))
+        }
         (None, _) => Check::ok("cgroups", "no v2 hierarchy, so --cgroup is not available")
             .with(Status::Warn, "mount cgroup2, or use -p"),
     }

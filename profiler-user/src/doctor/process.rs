@@ -9,10 +9,8 @@ use super::{Check, Status};
 
 pub fn examine_process(pid: Pid) -> Result<Vec<Check>> {
     if procfs::has_ended(pid) {
-        return Err(problem(
-            format!("there is no process {pid}"),
-            "find its PID with `pgrep NAME` or `ps`",
-        ));
+        let cause = format!("there is no process {pid}");
+        return Err(problem(cause, "find its PID with `pgrep NAME` or `ps`"));
     }
     let mut processes = Processes::new(&Linux, std::time::Duration::ZERO);
     let process = &*processes.known_or_read(pid, pid);
@@ -63,26 +61,19 @@ fn symbols(files: &[&Binary]) -> Check {
         let in_itself = file.contents().and_then(|contents| {
             engine::guarded(&contents, || {
                 let elf = object::File::parse(contents.bytes()).ok()?;
-                [".symtab", ".gopclntab", ".gnu_debugdata"]
-                    .iter()
-                    .find_map(|name| object::Object::section_by_name(&elf, name))
-                    .map(drop)
+                let tables = [".symtab", ".gopclntab", ".gnu_debugdata"];
+                tables.iter().find_map(|name| object::Object::section_by_name(&elf, name)).map(drop)
             })?
         });
         in_itself.is_some() || file.path == *engine::VDSO || find_debug_file(file).is_some()
     };
     let stripped: Vec<_> =
         files.iter().filter(|file| !has_names(file)).map(|file| file.file_name()).collect();
-    match stripped.len() {
-        0 => Check::ok("symbols", "every file has its names"),
-        count => {
-            let more = if count > MAX_LISTED { ", …" } else { "" };
-            let found = format!(
-                "only exported functions are named in {}{more}",
-                stripped[..count.min(MAX_LISTED)].join(", ")
-            );
-            Check::ok("symbols", found)
-                .with(Status::Warn, "install their debug packages, or set DEBUGINFOD_URLS")
-        }
+    if stripped.is_empty() {
+        return Check::ok("symbols", "every file has its names");
     }
+    let listed = stripped[..stripped.len().min(MAX_LISTED)].join(", ");
+    let more = if stripped.len() > MAX_LISTED { ", …" } else { "" };
+    Check::ok("symbols", format!("only exported functions are named in {listed}{more}"))
+        .with(Status::Warn, "install their debug packages, or set DEBUGINFOD_URLS")
 }

@@ -60,12 +60,8 @@ pub fn check_profile(profile: &Profile) -> Result<String> {
     let known = known_stack().context("cannot read pilotlight's own unwind tables")?;
     let (mut total, mut correct) = (0, 0);
     for (key, value) in profile.samples() {
-        let frames: Vec<_> = profile
-            .stack(key.stack)
-            .iter()
-            .map(|&id| profile.frame(id))
-            .filter(|frame| frame.kind != FrameKind::Inlined)
-            .collect();
+        let frames = profile.stack(key.stack).iter().map(|&id| profile.frame(id));
+        let frames: Vec<_> = frames.filter(|frame| frame.kind != FrameKind::Inlined).collect();
         let has_known = frames.windows(known.len()).any(|run| {
             std::iter::zip(run, &known)
                 .all(|(frame, range)| range.contains(&ElfAddress(frame.address)))

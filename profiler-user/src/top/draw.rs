@@ -1,7 +1,7 @@
 //! Lays out the screen. All text from profiled programs passes through [`printable`].
 
+use model::FrameKind;
 use model::text::{grouped, printable, seconds};
-use model::{FrameKind, Unit};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Style, Stylize};
@@ -46,10 +46,9 @@ fn totals(top: &Top) -> Line<'static> {
     let Some((profile, event)) = top.shown() else { return Line::default() };
     let (event, total) = (profile.event(event), top.table.total);
     let length_ns = profile.sampled_ns().unwrap_or(0).max(1) as f64;
-    let rate = match event.unit {
-        _ if event.is_cpu() => format!("{:.2} cores", total.weight as f64 / length_ns),
-        Unit::Nanoseconds | Unit::Count | Unit::Bytes => event.describe(total.weight),
-    };
+    let cores = total.weight as f64 / length_ns;
+    let rate =
+        if event.is_cpu() { format!("{cores:.2} cores") } else { event.describe(total.weight) };
     Line::from(format!(
         "{}, last {}: {rate}, {} samples, {} lost, {:.1}% truncated",
         printable(&event.title(total)),
@@ -102,11 +101,8 @@ fn table(top: &Top, frame: &mut Frame, area: Rect, state: &mut TableState) {
             if row.name.ends_with(FrameKind::Kernel.suffix()) { name.magenta() } else { name },
         ])
     });
-    let (own, named) = if top.place.listing == Listing::Processes {
-        ("user", "process")
-    } else {
-        ("self", "function")
-    };
+    let of_processes = top.place.listing == Listing::Processes;
+    let (own, named) = if of_processes { ("user", "process") } else { ("self", "function") };
     let column =
         |name: &str, is_sorted| right(format!("{}{name}", if is_sorted { "▼" } else { "" }));
     let header = [
@@ -116,11 +112,8 @@ fn table(top: &Top, frame: &mut Frame, area: Rect, state: &mut TableState) {
         Line::default(),
         named.into(),
     ];
-    let widths = [7, 7, 10, BAR_CELLS as u16]
-        .map(Constraint::Length)
-        .into_iter()
-        .chain([Constraint::Fill(1)]);
-    let table = Table::new(rows, widths)
+    let fixed = [7, 7, 10, BAR_CELLS as u16].map(Constraint::Length);
+    let table = Table::new(rows, fixed.into_iter().chain([Constraint::Fill(1)]))
         .header(Row::new(header).bold())
         .row_highlight_style(Style::new().reversed());
     state.select(Some(top.cursor()));

@@ -82,8 +82,7 @@ impl Drop for HeldOutput {
                 "the first {dropped} of output are left out; redirect the command's to keep it all"
             );
         }
-        let _ = self
-            .terminal()
-            .and_then(|mut terminal| terminal.write_all(tail.bytes.make_contiguous()));
+        let bytes = tail.bytes.make_contiguous();
+        let _ = self.terminal().and_then(|mut terminal| terminal.write_all(bytes));
     }
 }

@@ -107,9 +107,8 @@ impl Top {
 
     /// Opens the row under the cursor: a process's functions, or a function's `neighbours`.
     fn open(&mut self, neighbours: fn(String) -> Listing) {
-        let Some(name) = self.table.rows.get(self.cursor()).map(|row| row.name.clone()) else {
-            return;
-        };
+        let Some(row) = self.table.rows.get(self.cursor()) else { return };
+        let name = row.name.clone();
         match self.place.listing {
             Listing::Processes => self.go_to(Listing::Functions, Some(name)),
             _ => self.go_to(neighbours(name), self.place.process.clone()),

@@ -47,10 +47,9 @@ impl Screen {
         let mut watched = [PollFd::new(&self.device, PollFlags::empty())];
         let has_hung_up = rustix::event::poll(&mut watched, Some(&Timespec::default())) == Ok(1);
         if has_hung_up {
-            Err(io::ErrorKind::BrokenPipe.into())
-        } else {
-            event::poll(Duration::ZERO)
+            return Err(io::ErrorKind::BrokenPipe.into());
         }
+        event::poll(Duration::ZERO)
     }
 
     fn update(&mut self, top: &mut Top) -> io::Result<()> {

@@ -22,12 +22,9 @@ impl Allowance {
     }
 
     pub fn spend(&mut self, bytes: usize) -> Result<()> {
-        self.left = self.left.checked_sub(bytes).ok_or_else(|| {
-            problem(
-                "it expands to more stacks and labels than the limit for a file of its size",
-                "if it is a true profile, unpack it with gunzip or record a shorter time",
-            )
-        })?;
+        let cause = "it expands to more stacks and labels than the limit for a file of its size";
+        let advice = "if it is a true profile, unpack it with gunzip or record a shorter time";
+        self.left = self.left.checked_sub(bytes).ok_or_else(|| problem(cause, advice))?;
         Ok(())
     }
 

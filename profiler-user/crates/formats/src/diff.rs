@@ -127,11 +127,9 @@ impl Difference {
             _ => amount(weight),
         };
         let Comparison { unscaled_before_total, before_runs, after_runs, .. } = self.comparison;
-        let both = format!(
-            "{} → {}",
-            measured(&self.sides[0], unscaled_before_total, before_runs),
-            measured(&self.sides[1], after_total, after_runs)
-        );
+        let before = measured(&self.sides[0], unscaled_before_total, before_runs);
+        let after = measured(&self.sides[1], after_total, after_runs);
+        let both = format!("{before} → {after}");
         let change = growth(before_total, after_total);
         let basis = match normalization {
             Normalization::Time => "to the same length of time",
@@ -159,10 +157,10 @@ impl Difference {
 
     pub fn write(&self, format: Format, view: &View, out: &mut dyn Write) -> io::Result<()> {
         match format {
-            Format::Folded => self
-                .lines(view, folded::frame_text)
-                .iter()
-                .try_for_each(|line| writeln!(out, "{line}")),
+            Format::Folded => {
+                let lines = self.lines(view, folded::frame_text);
+                lines.iter().try_for_each(|line| writeln!(out, "{line}"))
+            }
             Format::Svg => {
                 let subtitle =
                     format!("{}: {}", self.sides[1].event_title(Default::default()), self.totals());
@@ -184,16 +182,14 @@ impl Difference {
         let factor = self.comparison.scale * before as f64 / after as f64;
         let mut numbers: BTreeMap<String, [u64; 2]> = BTreeMap::new();
         for (index, side) in self.sides.iter().enumerate() {
-            folded::lines(side, view, spell)
-                .into_iter()
-                .for_each(|(stack, number)| numbers.entry(stack).or_default()[index] = number);
+            for (stack, number) in folded::lines(side, view, spell) {
+                numbers.entry(stack).or_default()[index] = number;
+            }
         }
-        numbers
-            .into_iter()
-            .map(|(stack, [before, after])| {
-                format!("{stack} {:.0} {after}", before as f64 * factor)
-            })
-            .collect()
+        let line = |(stack, [before, after]): (String, [u64; 2])| {
+            format!("{stack} {:.0} {after}", before as f64 * factor)
+        };
+        numbers.into_iter().map(line).collect()
     }
 
     /// The later profile, and the earlier one's samples marked as the base.
@@ -203,10 +199,8 @@ impl Difference {
         both.take_warnings_of(before);
         both.warnings = self.warnings();
         for (key, value) in before.samples() {
-            let (stack, labels) = (
-                importer.stack(&mut both, key.stack),
-                both.intern_labels(before.labels(key.labels).chain([pprof::BASE_LABEL])),
-            );
+            let stack = importer.stack(&mut both, key.stack);
+            let labels = both.intern_labels(before.labels(key.labels).chain([pprof::BASE_LABEL]));
             both.add(SampleKey { labels, stack, ..key }, value);
         }
         both

@@ -41,10 +41,8 @@ pub fn lines(
 }
 
 pub fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::Result<()> {
-    let mut lines: Vec<_> = lines(profile, view, frame_text)
-        .into_iter()
-        .map(|(stack, number)| format!("{stack} {number}\n"))
-        .collect();
+    let stacks = lines(profile, view, frame_text).into_iter();
+    let mut lines: Vec<_> = stacks.map(|(stack, number)| format!("{stack} {number}\n")).collect();
     // A space in a name can order whole lines differently from their stacks.
     lines.sort();
     lines.iter().try_for_each(|line| out.write_all(line.as_bytes()))
@@ -56,19 +54,17 @@ pub fn read(text: &str, mut allowance: Allowance) -> Result<Profile> {
     let (event, mut frames, mut title) = (profile.intern_event(&Event::bare()), Vec::new(), None);
     let mut has_one_number = false;
     let lines = text.lines().flat_map(|line| line.split('\r'));
-    for (number, line) in (1..).zip(lines.map(|line| {
-        line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}' || c == '\u{1a}')
-    })) {
+    let is_padding = |c: char| c.is_whitespace() || c == '\u{feff}' || c == '\u{1a}';
+    for (number, line) in (1..).zip(lines.map(|line| line.trim_matches(is_padding))) {
         let parts =
             line.rsplit_once(char::is_whitespace).map(|(stack, count)| (stack.trim_end(), count));
         let parsed = parts.and_then(|(stack, count)| Some((stack, parse_count(count)?)));
         let is_comment = line.starts_with('#')
             && (parsed.is_none() || !line.contains(';') || line.starts_with("# "));
         let broken = || {
-            let cause = format!(
-                "line {number} does not end with a space and a whole number: `{}`",
-                model::text::shortened(line, 80)
-            );
+            let shown = model::text::shortened(line, 80);
+            let cause =
+                format!("line {number} does not end with a space and a whole number: `{shown}`");
             problem(cause, FORMATS)
         };
         match parsed {
@@ -87,10 +83,8 @@ pub fn read(text: &str, mut allowance: Allowance) -> Result<Profile> {
                     frames.push(profile.named_frame(name, kind));
                 }
                 let stack = profile.intern_stack(&frames);
-                profile.add(
-                    SampleKey { event, labels: Default::default(), stack },
-                    Value { samples: count, weight: count },
-                );
+                let key = SampleKey { event, labels: Default::default(), stack };
+                profile.add(key, Value { samples: count, weight: count });
             }
             None if profile.is_empty() && title.is_none() && !line.contains(';') => {
                 title = Some(broken())
@@ -100,10 +94,8 @@ pub fn read(text: &str, mut allowance: Allowance) -> Result<Profile> {
     }
     if !has_one_number && !profile.is_empty() {
         let cause = "every line ends with two numbers, so it is a difference of two profiles";
-        return Err(problem(
-            cause,
-            "give the two profiles themselves to `pilotlight diff` or `view`",
-        ));
+        let advice = "give the two profiles themselves to `pilotlight diff` or `view`";
+        return Err(problem(cause, advice));
     }
     match title {
         Some(refusal) if profile.is_empty() => Err(refusal),

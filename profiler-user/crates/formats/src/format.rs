@@ -51,17 +51,13 @@ impl Format {
 
     pub fn of_path(path: &Path) -> Option<Self> {
         let name = path.file_name()?.to_string_lossy().to_lowercase();
-        Self::ENDINGS
-            .into_iter()
-            .find(|(ending, _)| name.ends_with(ending))
-            .map(|(_, format)| format)
+        let found = Self::ENDINGS.into_iter().find(|(ending, _)| name.ends_with(ending));
+        found.map(|(_, format)| format)
     }
 
     pub fn ending(self) -> &'static str {
-        Self::ENDINGS
-            .into_iter()
-            .find(|(_, format)| *format == self)
-            .map_or("", |(ending, _)| ending)
+        let found = Self::ENDINGS.into_iter().find(|(_, format)| *format == self);
+        found.map_or("", |(ending, _)| ending)
     }
 
     pub fn content_type(self) -> &'static str {

@@ -80,11 +80,8 @@ pub fn write(
         Some(comparison) => pprof::write_difference(profile, view, comparison.scale, &mut packed)?,
         None => pprof::write(profile, view, &mut packed)?,
     }
-    let embedded = Embedded {
-        version: env!("CARGO_PKG_VERSION"),
-        trees,
-        pprof: BASE64_STANDARD.encode(packed),
-    };
+    let pprof = BASE64_STANDARD.encode(packed);
+    let embedded = Embedded { version: env!("CARGO_PKG_VERSION"), trees, pprof };
     // With no `<`, nothing in a name can end the element or open a comment.
     let json = serde_json::to_string(&embedded)?.replace('<', r"\u003c");
     let element = format!("{EMBEDDED_START}{json}</script>\n");

@@ -42,10 +42,8 @@ fn read_within_limit(source: impl Read) -> std::io::Result<Option<Vec<u8>>> {
 }
 
 fn too_large() -> anyhow::Error {
-    problem(
-        "it is larger than the limit of 256 MiB, packed or unpacked",
-        "split it, or record a shorter time",
-    )
+    let cause = "it is larger than the limit of 256 MiB, packed or unpacked";
+    problem(cause, "split it, or record a shorter time")
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Profile> {

@@ -6,7 +6,7 @@ use std::io::{self, BufWriter, Write};
 use base64::Engine;
 use engine::{EventSpec, Processor, SampleWriter, StreamedSample};
 use model::{Extras, Registers};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 pub struct Writer {
     out: BufWriter<File>,
@@ -25,12 +25,8 @@ fn hex(number: u64) -> String {
 }
 
 fn registers(processor: &dyn Processor, registers: &Registers) -> Value {
-    processor
-        .named(registers)
-        .into_iter()
-        .map(|(name, value)| (name.to_owned(), Value::from(hex(value))))
-        .collect::<Map<_, _>>()
-        .into()
+    let named = processor.named(registers).into_iter();
+    named.map(|(name, value)| (name, hex(value))).collect()
 }
 
 impl SampleWriter for Writer {
@@ -83,12 +79,10 @@ impl SampleWriter for Writer {
             ("user", self.extras.user_registers, &raw.user_registers),
         ];
         if sets.iter().any(|(_, is_wanted, _)| *is_wanted) {
-            let present = sets.into_iter().filter(|(_, is_wanted, _)| *is_wanted).filter_map(
-                |(name, _, set)| {
-                    Some((name.to_owned(), registers(sample.processor, set.as_ref()?)))
-                },
-            );
-            line["regs"] = present.collect::<Map<_, _>>().into();
+            let wanted = sets.into_iter().filter(|(_, is_wanted, _)| *is_wanted);
+            let present = wanted.filter_map(|(name, _, set)| Some((name, set.as_ref()?)));
+            line["regs"] =
+                present.map(|(name, set)| (name, registers(sample.processor, set))).collect();
         }
         if let (1.., Some(set)) = (self.extras.stack_bytes, &raw.user_registers) {
             let sp = sample.processor.cursor(set).sp;

@@ -92,11 +92,8 @@ impl Recording {
         let image = description.kernel.clone();
         let cached = search.cached(&image.build_id, "kallsyms");
         let kernel = RecordedKernel { image, given: options.kallsyms.clone(), cached }.into();
-        let feed = Feed::Recording {
-            search,
-            kernel,
-            processor: description.processor().unwrap_or(NATIVE),
-        };
+        let processor = description.processor().unwrap_or(NATIVE);
+        let feed = Feed::Recording { search, kernel, processor };
         let mut config = Config::new(feed, self.reader.events().into());
         config.symbols.inlined_frames = !options.no_inline;
         config
@@ -114,16 +111,9 @@ impl Recording {
     /// Logs what the file lacks, and returns it.
     fn warn(&self, counts: &Counts) -> Vec<String> {
         let mut warnings = self.reader.warnings();
-        let remedies = [
-            (
-                Truncation::SnapshotEnd,
-                "outgrow their snapshot; record with --call-graph dwarf,65528",
-            ),
-            (
-                Truncation::FramePointers,
-                "lack their root or a caller; record with --call-graph dwarf",
-            ),
-        ];
+        let outgrown = "outgrow their snapshot; record with --call-graph dwarf,65528";
+        let broken = "lack their root or a caller; record with --call-graph dwarf";
+        let remedies = [(Truncation::SnapshotEnd, outgrown), (Truncation::FramePointers, broken)];
         for (reason, remedy) in remedies {
             let (count, total) = (counts.truncated(reason).get(), counts.samples());
             // A few always do, as a process starts.

@@ -8,10 +8,8 @@ use serde_json::json;
 use crate::view::View;
 
 pub fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::Result<()> {
-    let outlines: Vec<_> = profile
-        .events()
-        .map(|(id, event)| (id, event, profile.outline(id, &view.root_labels)))
-        .collect();
+    let outline = |(id, event)| (id, event, profile.outline(id, &view.root_labels));
+    let outlines: Vec<_> = profile.events().map(outline).collect();
     // Every outline of a profile has the same names.
     let names = outlines.iter().take(1).flat_map(|(.., outline)| &outline.names);
     let frames: Vec<_> =
@@ -46,15 +44,8 @@ pub fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::Result<
             outline.stacks.iter().map(|(stack, value)| (&**stack, value.weight)).unzip();
         let unit = if event.unit == Unit::Count { "none" } else { event.unit.name() };
         let end_value = weights.iter().fold(0, |sum, &weight| u64::saturating_add(sum, weight));
-        Sampled {
-            r#type: "sampled",
-            name: profile.event_title(*id),
-            unit,
-            start_value: 0,
-            end_value,
-            samples,
-            weights,
-        }
+        let name = profile.event_title(*id);
+        Sampled { r#type: "sampled", name, unit, start_value: 0, end_value, samples, weights }
     });
     Ok(serde_json::to_writer(out, &File { head, profiles: profiles.collect() })?)
 }

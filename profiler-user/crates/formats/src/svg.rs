@@ -56,10 +56,8 @@ fn colour(name: &str, kind: FrameKind) -> Color {
 }
 
 pub fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::Result<()> {
-    let lines: Vec<_> = folded::lines(profile, view, frame_text)
-        .into_iter()
-        .map(|(stack, number)| format!("{stack} {number}"))
-        .collect();
+    let stacks = folded::lines(profile, view, frame_text).into_iter();
+    let lines: Vec<_> = stacks.map(|(stack, number)| format!("{stack} {number}")).collect();
     let mut palette = PaletteMap::default();
     let frames = profile.frames().map(|frame| (profile.string(frame.name), frame.kind));
     let roots = profile.label_sets().flat_map(|labels| {
@@ -70,11 +68,8 @@ pub fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::Result<
     }
     palette.insert("", colour("", FrameKind::Marker));
     let mut options = options(&view.title, &subtitle(profile, view));
-    options.count_name = profile
-        .events()
-        .nth(view.event.index())
-        .map_or("samples", |(_, event)| event.noun())
-        .into();
+    let event = profile.events().nth(view.event.index());
+    options.count_name = event.map_or("samples", |(_, event)| event.noun()).into();
     options.palette_map = Some(&mut palette);
     out.write_all(draw(options, &lines, view, &notes(&profile.warnings))?.as_bytes())
 }

@@ -15,11 +15,8 @@ pub struct View {
 impl View {
     /// The labels in `group_by`, then the process's name, then the thread's if it is asked for.
     pub fn root_labels(group_by: &[String]) -> Vec<String> {
-        let (inner, outer): (Vec<_>, Vec<_>) = group_by
-            .iter()
-            .filter(|name| *name != label::COMM)
-            .cloned()
-            .partition(|name| name == label::THREAD);
+        let others = group_by.iter().filter(|name| *name != label::COMM).cloned();
+        let (inner, outer): (Vec<_>, Vec<_>) = others.partition(|name| name == label::THREAD);
         [outer, vec![label::COMM.into()], inner].concat()
     }
 
@@ -35,12 +32,8 @@ impl View {
 
     /// Shows the profile's main event.
     pub fn of(profile: &Profile, title: String, group_by: &[String]) -> Self {
-        Self {
-            title,
-            root_labels: Self::root_labels(group_by),
-            event: profile.main_event().unwrap_or_default(),
-            shape: Default::default(),
-        }
+        let event = profile.main_event().unwrap_or_default();
+        Self { title, root_labels: Self::root_labels(group_by), event, shape: Shape::default() }
     }
 }
 

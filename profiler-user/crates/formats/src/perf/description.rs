@@ -181,10 +181,7 @@ impl Description {
         let attribute =
             id.and_then(|id| self.by_id.get(&id)).map_or(first, |&at| &self.attributes[at]);
         let after_time = after_id | perf::PERF_SAMPLE_ID | perf::PERF_SAMPLE_IDENTIFIER;
-        if attribute.has(perf::PERF_SAMPLE_TIME) {
-            from_end(attribute.count(after_time))
-        } else {
-            None
-        }
+        let has_time = attribute.has(perf::PERF_SAMPLE_TIME);
+        if has_time { from_end(attribute.count(after_time)) } else { None }
     }
 }

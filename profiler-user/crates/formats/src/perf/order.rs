@@ -14,8 +14,8 @@ pub struct Order<T> {
     released_until_ns: u64,
 }
 
-impl<T> Order<T> {
-    pub fn new() -> Self {
+impl<T> Default for Order<T> {
+    fn default() -> Self {
         Self {
             waiting: Vec::new(),
             waiting_bytes: 0,
@@ -25,7 +25,9 @@ impl<T> Order<T> {
             released_until_ns: 0,
         }
     }
+}
 
+impl<T> Order<T> {
     pub fn push(&mut self, time_ns: u64, bytes: usize, item: T) {
         self.waiting.push((time_ns, bytes, item));
         self.waiting_bytes += bytes;
@@ -70,7 +72,7 @@ mod tests {
 
     #[test]
     fn record_waits_for_the_round_after_its_own() {
-        let mut order = Order::new();
+        let mut order = Order::default();
         let mut round = |times: &[u64]| {
             times.iter().for_each(|&time_ns| order.push(time_ns, 1, ()));
             order.end_round();
@@ -83,7 +85,7 @@ mod tests {
 
     #[test]
     fn recording_without_rounds_is_not_held_whole() {
-        let mut order = Order::new();
+        let mut order = Order::default();
         (0..1000).for_each(|time_ns| order.push(time_ns, MAX_WAITING_BYTES / 10, ()));
         assert!(order.ready_count() >= 990);
     }

@@ -57,6 +57,7 @@ pub struct Reader {
     unrouted: u64,
 }
 
+#[derive(Default)]
 struct Parser {
     description: Description,
     order: Order<Entry>,
@@ -99,18 +100,9 @@ impl Reader {
 
     /// Reads up to the first sample, by when the description is complete.
     fn start(source: Box<dyn Read>, description: Description, is_cut_off: bool) -> Result<Self> {
-        let order = Order::new();
-        let parser = Parser {
-            description,
-            order,
-            has_samples: false,
-            newest_ns: 0,
-            malformed: 0,
-            lost: [0; 2],
-        };
         let mut reader = Self {
             records: Records::new(source),
-            parser,
+            parser: Parser { description, ..Parser::default() },
             names: TaskNames::default(),
             events: Vec::new(),
             routes: Vec::new(),
@@ -229,19 +221,15 @@ impl Reader {
             "it was recorded on {}, so only its frame-pointer chains are used",
             description.architecture
         );
-        let unrouted = grouped(self.unrouted);
+        let unrouted =
+            format!("{} samples of events past the 256th are left out", grouped(self.unrouted));
+        let lost = format!("{} samples were lost in recording it", grouped(self.lost()));
         let warnings = [
             (self.is_cut_off, cut_off.to_owned()),
             (*malformed > 0, format!("{} malformed records are left out", grouped(*malformed))),
-            (
-                self.unrouted > 0,
-                format!("{unrouted} samples of events past the 256th are left out"),
-            ),
+            (self.unrouted > 0, unrouted),
             (description.processor().is_none(), foreign),
-            (
-                self.lost() > 0,
-                format!("{} samples were lost in recording it", grouped(self.lost())),
-            ),
+            (self.lost() > 0, lost),
         ];
         warnings.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect()
     }
@@ -272,12 +260,9 @@ impl Parser {
         match kind {
             perf::PERF_RECORD_SAMPLE => {
                 let index = description.attribute_of_sample(body)?;
-                let (time_ns, sample) = sample::parse(
-                    &description.attributes[index],
-                    misc,
-                    fields,
-                    description.processor(),
-                )?;
+                let attribute = &description.attributes[index];
+                let (time_ns, sample) =
+                    sample::parse(attribute, misc, fields, description.processor())?;
                 self.has_samples = true;
                 self.push(time_ns, sample.heap_bytes(), Entry::Sample(index, sample.into()));
             }
@@ -350,14 +335,8 @@ impl Parser {
                     Backing::File(file) => Backing::File(MappedFile { build_id, ..file }),
                     // It is the recorded kernel's, which need not be ours.
                     Backing::Vdso => {
-                        let path = VDSO.into();
-                        Backing::File(MappedFile {
-                            path,
-                            device,
-                            inode: 0,
-                            generation: 0,
-                            build_id,
-                        })
+                        let (path, inode, generation) = (VDSO.into(), 0, 0);
+                        Backing::File(MappedFile { path, device, inode, generation, build_id })
                     }
                 };
                 let (start, end) = (ProcessAddress(start), ProcessAddress(end));

@@ -79,15 +79,13 @@ fn split(bytes: &[u8]) -> Option<Record<'_>> {
 
 impl Records {
     pub fn new(source: Box<dyn Read>) -> Self {
-        let (source, (current, unpacked)) =
-            (BufReader::with_capacity(READ_BYTES, source), Default::default());
         Self {
-            source,
-            current,
+            source: BufReader::with_capacity(READ_BYTES, source),
+            current: Vec::new(),
             packed: 0..0,
             decoder: None,
             has_output: false,
-            unpacked,
+            unpacked: Vec::new(),
             taken: 0,
             totals: Unpacked::default(),
         }

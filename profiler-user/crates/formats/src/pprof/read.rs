@@ -44,10 +44,8 @@ pub fn is_pprof(bytes: &[u8]) -> bool {
 }
 
 fn damaged(cause: impl std::fmt::Display) -> anyhow::Error {
-    problem(
-        format!("it is damaged pprof: {cause}"),
-        "record it again, or check it with `go tool pprof`",
-    )
+    let cause = format!("it is damaged pprof: {cause}");
+    problem(cause, "record it again, or check it with `go tool pprof`")
 }
 
 /// One of our events, and the columns that hold it.
@@ -84,31 +82,23 @@ struct Source {
 
 pub fn read(bytes: &[u8], mut allowance: Allowance) -> Result<Profile> {
     if count_records(bytes).is_none_or(|records| records > MAX_RECORDS) {
-        return Err(problem(
-            "it holds more than the limit of 8 million records",
-            "split it, or record a shorter time",
-        ));
+        let cause = "it holds more than the limit of 8 million records";
+        return Err(problem(cause, "split it, or record a shorter time"));
     }
     census::charge(bytes, &mut allowance)?;
     let source = Source { message: proto::Profile::decode(bytes).map_err(damaged)? };
     let message = &source.message;
     let mut profile = Profile::default();
     if message.time_nanos > 0 && message.duration_nanos > 0 {
-        profile.span = Some(Span {
-            start_ns: message.time_nanos,
-            end_ns: message.time_nanos.saturating_add(message.duration_nanos),
-        });
+        let start_ns = message.time_nanos;
+        let end_ns = start_ns.saturating_add(message.duration_nanos);
+        profile.span = Some(Span { start_ns, end_ns });
     }
-    profile.lost = source
-        .comments()
-        .find_map(|comment| comment.strip_prefix(LOST_COMMENT)?.parse().ok())
-        .unwrap_or(0);
+    let lost = source.comments().find_map(|text| text.strip_prefix(LOST_COMMENT)?.parse().ok());
+    profile.lost = lost.unwrap_or(0);
     profile.extent = source.comments().find_map(|comment| extent_of(&comment)).unwrap_or_default();
-    let events: Vec<_> = source
-        .events()?
-        .into_iter()
-        .map(|columns| (profile.intern_event(&columns.event), columns))
-        .collect();
+    let interned = |columns: Columns| (profile.intern_event(&columns.event), columns);
+    let events: Vec<_> = source.events()?.into_iter().map(interned).collect();
     let locations = source.locations(&mut profile, &mut allowance)?;
 
     let mut frames = Vec::new();
@@ -133,27 +123,16 @@ pub fn read(bytes: &[u8], mut allowance: Allowance) -> Result<Profile> {
             allowance.spend(size_of_val(&pair) + pair.0.len() + pair.1.len())?;
             Ok(pair)
         };
-        let labels = sample
-            .label
-            .iter()
-            .filter(|label| label.text != 0 || label.number != 0)
-            .map(label)
-            .collect::<Result<Vec<_>>>()?;
-        let (stack, labels) = (
-            profile.intern_stack(&frames),
-            profile.intern_labels(labels.iter().map(|(name, value)| (&**name, &**value))),
-        );
+        let given = sample.label.iter().filter(|label| label.text != 0 || label.number != 0);
+        let labels = given.map(label).collect::<Result<Vec<_>>>()?;
+        let stack = profile.intern_stack(&frames);
+        let labels = profile.intern_labels(labels.iter().map(|(name, value)| (&**name, &**value)));
         let column = |index: usize| {
-            let value = *sample
-                .value
-                .get(index)
-                .ok_or_else(|| damaged(format_args!("sample {number} has too few values")))?;
-            u64::try_from(value).map_err(|_| {
-                problem(
-                    "it has negative values, so it is a difference of two profiles",
-                    "give the two profiles to `pilotlight diff`",
-                )
-            })
+            let too_few = || damaged(format_args!("sample {number} has too few values"));
+            let value = *sample.value.get(index).ok_or_else(too_few)?;
+            let cause = "it has negative values, so it is a difference of two profiles";
+            let advice = "give the two profiles to `pilotlight diff`";
+            u64::try_from(value).map_err(|_| problem(cause, advice))
         };
         for (event, columns) in &events {
             let weight = column(columns.weight)?.saturating_mul(columns.factor);
@@ -179,31 +158,21 @@ impl Source {
     }
 
     fn comments(&self) -> impl Iterator<Item = Cow<'_, str>> {
-        self.message
-            .comment
-            .iter()
-            .take(2 * MAX_SAMPLE_TYPES)
-            .filter_map(|&index| self.string(index).ok())
+        let indices = self.message.comment.iter().take(2 * MAX_SAMPLE_TYPES);
+        indices.filter_map(|&index| self.string(index).ok())
     }
 
     /// The default event first.
     fn events(&self) -> Result<Vec<Columns>> {
         let named =
             |kind: &proto::ValueType| Ok((self.string(kind.kind)?, self.string(kind.unit)?));
-        let types = self
-            .message
-            .sample_type
-            .iter()
-            .take(MAX_SAMPLE_TYPES)
-            .map(named)
-            .collect::<Result<Vec<_>>>()?;
+        let declared = &self.message.sample_type;
+        let types =
+            declared.iter().take(MAX_SAMPLE_TYPES).map(named).collect::<Result<Vec<_>>>()?;
         let period_type = self.message.period_type.as_ref().map(named).transpose()?;
         let period = period_type.as_ref().map(|(name, unit)| {
-            (
-                name,
-                unit_of(unit).0,
-                (self.message.period.max(0) as u64).saturating_mul(unit_of(unit).1),
-            )
+            let (unit, factor) = unit_of(unit);
+            (name, unit, (self.message.period.max(0) as u64).saturating_mul(factor))
         });
         let is_sample_count = |index: usize| {
             types.get(index).is_some_and(|(name, _)| {
@@ -211,21 +180,16 @@ impl Source {
             })
         };
         let mut all = Vec::new();
-        for (index, (name, unit)) in types
-            .iter()
-            .enumerate()
-            .filter(|&(index, _)| !is_sample_count(index) || index + 1 == types.len())
-        {
+        for (index, (name, unit)) in types.iter().enumerate() {
+            if is_sample_count(index) && index + 1 < types.len() {
+                continue;
+            }
             let (unit, factor) = unit_of(unit);
             let columns = match period {
                 // Only counts, but the period says what each stands for.
                 Some((name, Unit::Nanoseconds, period @ 1..)) if is_sample_count(index) => {
-                    Columns {
-                        event: self.event(name, Unit::Nanoseconds, period, true),
-                        samples: Some(index),
-                        weight: index,
-                        factor: period,
-                    }
+                    let event = self.event(name, Unit::Nanoseconds, period, true);
+                    Columns { event, samples: Some(index), weight: index, factor: period }
                 }
                 _ if is_sample_count(index) => {
                     Columns { event: Event::bare(), samples: Some(index), weight: index, factor: 1 }
@@ -234,27 +198,16 @@ impl Source {
                     let samples = index.checked_sub(1).filter(|&before| is_sample_count(before));
                     let period =
                         period.filter(|(of, ..)| *of == name).map_or(0, |(.., period)| period);
-                    Columns {
-                        event: self.event(name, unit, period, samples.is_some()),
-                        samples,
-                        weight: index,
-                        factor,
-                    }
+                    let event = self.event(name, unit, period, samples.is_some());
+                    Columns { event, samples, weight: index, factor }
                 }
             };
             all.push(columns);
         }
         // pprof shows the last type unless another is named.
-        let default = self
-            .message
-            .sample_type
-            .iter()
-            .position(|kind| kind.kind == self.message.default_sample_type);
-        let default = all
-            .iter()
-            .position(|columns| Some(columns.weight) == default)
-            .or(all.len().checked_sub(1));
-        if let Some(default) = default {
+        let default = declared.iter().position(|it| it.kind == self.message.default_sample_type);
+        let default = all.iter().position(|columns| Some(columns.weight) == default);
+        if let Some(default) = default.or(all.len().checked_sub(1)) {
             all[..=default].rotate_right(1);
         }
         Ok(all)
@@ -262,26 +215,17 @@ impl Source {
 
     fn event(&self, sample_type: &str, unit: Unit, period: u64, has_samples: bool) -> Event {
         let ours = self.comments().find_map(|comment| {
-            let (measure, name) = comment
-                .strip_prefix(EVENT_COMMENT)?
-                .strip_prefix(sample_type)?
-                .strip_prefix(' ')?
-                .split_once(' ')?;
-            let measure = [Measure::Samples, Measure::Weight, Measure::Microseconds]
-                .into_iter()
-                .find(|known| format!("{known:?}") == measure)?;
+            let rest = comment.strip_prefix(EVENT_COMMENT)?.strip_prefix(sample_type)?;
+            let (measure, name) = rest.strip_prefix(' ')?.split_once(' ')?;
+            let measures = [Measure::Samples, Measure::Weight, Measure::Microseconds];
+            let measure = measures.into_iter().find(|known| format!("{known:?}") == measure)?;
             Some((name.to_owned(), measure))
         });
-        let name = if sample_type == "cpu" && unit == Unit::Nanoseconds {
-            Event::CPU
-        } else {
-            sample_type
-        };
+        let is_cpu = sample_type == "cpu" && unit == Unit::Nanoseconds;
+        let name = if is_cpu { Event::CPU } else { sample_type };
         let counts_samples = unit == Unit::Nanoseconds && (has_samples || period > 1);
-        let (name, measure) = ours.unwrap_or((
-            name.into(),
-            if counts_samples { Measure::Samples } else { Measure::Weight },
-        ));
+        let measure = if counts_samples { Measure::Samples } else { Measure::Weight };
+        let (name, measure) = ours.unwrap_or((name.into(), measure));
         // pprof has no field for it, so this goes by the names of Go's profiles.
         let is_level =
             name.starts_with("inuse_") || ["goroutine", "threadcreate"].contains(&&*name);
@@ -308,62 +252,43 @@ impl Source {
         };
         let mut locations = HashMap::default();
         for location in &self.message.location {
-            let mapping = mappings
-                .get(&location.mapping_id)
-                .map_or_else(Default::default, |mapping| **mapping);
+            let mapping =
+                mappings.get(&location.mapping_id).map_or_else(Default::default, |it| **it);
             let module = Module {
                 path: intern(profile, mapping.filename)?,
                 build_id: intern(profile, mapping.build_id)?,
             };
-            allowance.spend(profile.string(module.path).len())?;
-            let pseudo_kind = PSEUDO_FILES
-                .iter()
-                .find(|(_, file)| profile.string(module.path).starts_with(file))
-                .map(|(kind, _)| *kind);
-            let address = location
-                .address
-                .wrapping_sub(mapping.memory_start)
-                .wrapping_add(mapping.file_offset);
-            let base = Frame {
-                module: if pseudo_kind.is_some() {
-                    Default::default()
-                } else {
-                    profile.intern_module(module)
-                },
-                address,
-                ..Frame::default()
-            };
+            let path = profile.string(module.path);
+            allowance.spend(path.len())?;
+            let pseudo_file = PSEUDO_FILES.iter().find(|(_, file)| path.starts_with(file));
+            let pseudo_kind = pseudo_file.map(|(kind, _)| *kind);
+            let offset = location.address.wrapping_sub(mapping.memory_start);
+            let address = offset.wrapping_add(mapping.file_offset);
+            let mut base = Frame { address, ..Frame::default() };
+            if pseudo_kind.is_none() {
+                base.module = profile.intern_module(module);
+            }
             let mut frames = Vec::new();
             for line in location.line.iter().rev() {
                 let function = functions.get(&line.function_id).ok_or_else(|| {
                     damaged(format_args!("function {} is missing", line.function_id))
                 })?;
-                let name = intern(
-                    profile,
-                    if function.name != 0 { function.name } else { function.system_name },
-                )?;
+                let name = if function.name != 0 { function.name } else { function.system_name };
+                let name = intern(profile, name)?;
                 allowance.spend_on_frame(profile.string(name))?;
                 let kind = if frames.is_empty() {
                     pseudo_kind.unwrap_or(FrameKind::of_plain_name(profile.string(name)))
                 } else {
                     FrameKind::Inlined
                 };
-                let frame = Frame {
-                    name,
-                    kind,
-                    file: intern(profile, function.filename)?,
-                    line: line.line.try_into().unwrap_or(0),
-                    ..base
-                };
+                let file = intern(profile, function.filename)?;
+                let line = line.line.try_into().unwrap_or(0);
+                let frame = Frame { name, kind, file, line, ..base };
                 frames.extend((name != Default::default()).then(|| profile.intern_frame(frame)));
             }
             if frames.is_empty() {
-                let file = profile
-                    .string(module.path)
-                    .rsplit('/')
-                    .next()
-                    .filter(|name| !name.is_empty())
-                    .unwrap_or("[unknown]");
+                let file = profile.string(module.path).rsplit('/').next();
+                let file = file.filter(|name| !name.is_empty()).unwrap_or("[unknown]");
                 let name = profile.intern(&format!("{file}+{address:#x}"));
                 frames.push(profile.intern_frame(Frame { name, kind: FrameKind::Unnamed, ..base }));
             }

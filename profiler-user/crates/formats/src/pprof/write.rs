@@ -1,6 +1,7 @@
 //! Writes pprof. IDs run 1, 2, 3 with no gaps, as Parca demands.
 
 use std::io::{self, Write};
+use std::iter::zip;
 
 use flate2::write::GzEncoder;
 use foldhash::HashMap;
@@ -91,26 +92,21 @@ fn encode_scaled(
     let mut bytes = Vec::new();
     for (key, value) in profile.samples() {
         let mut values = vec![0; encoder.out.sample_type.len()];
-        for (column, value) in
-            std::iter::zip(columns[key.event.index()], [value.samples, value.weight])
-        {
+        for (column, value) in zip(columns[key.event.index()], [value.samples, value.weight]) {
             let value = value.try_into().unwrap_or(i64::MAX);
             values[column] =
                 factor(key.labels).map_or(value, |factor| (value as f64 * factor).round() as i64);
         }
-        let physical = profile
-            .stack(key.stack)
-            .chunk_by(|_, &next| profile.frame(next).kind == FrameKind::Inlined);
+        let stack = profile.stack(key.stack);
+        let physical = stack.chunk_by(|_, &next| profile.frame(next).kind == FrameKind::Inlined);
         let mut location_id: Vec<_> = physical.map(|frames| encoder.location(frames)).collect();
         location_id.reverse();
-        let label = profile
-            .labels(key.labels)
-            .map(|(name, text)| proto::Label {
-                key: encoder.string(name),
-                text: encoder.string(text),
-                number: 0,
-            })
-            .collect();
+        let label = |(name, text)| proto::Label {
+            key: encoder.string(name),
+            text: encoder.string(text),
+            number: 0,
+        };
+        let label = profile.labels(key.labels).map(label).collect();
         let sample = proto::Sample { location_id, value: values, label };
         prost::encoding::message::encode(SAMPLE_FIELD, &sample, &mut bytes);
     }
@@ -118,11 +114,10 @@ fn encode_scaled(
     encoder.out.comment.push(lost);
     let extent = match profile.extent {
         Extent::Unknown => None,
-        Extent::Work => Some(encoder.string(WORK_COMMENT)),
-        Extent::Time { sampled_ns } => {
-            Some(encoder.string(&format!("{TIME_COMMENT}{sampled_ns} ns")))
-        }
+        Extent::Work => Some(WORK_COMMENT.into()),
+        Extent::Time { sampled_ns } => Some(format!("{TIME_COMMENT}{sampled_ns} ns")),
     };
+    let extent = extent.map(|text| encoder.string(&text));
     encoder.out.comment.extend(extent);
     if let Some(span) = profile.span {
         (encoder.out.time_nanos, encoder.out.duration_nanos) = (span.start_ns, span.length_ns());
@@ -169,13 +164,8 @@ impl<'a> Encoder<'a> {
             .map(|frame| proto::Line { function_id: self.function(frame), line: frame.line.into() })
             .collect();
         let (id, outermost) = (self.out.location.len() as u64 + 1, profile.frame(frames[0]));
-        let location = proto::Location {
-            id,
-            mapping_id: self.mapping(outermost),
-            address: outermost.address,
-            line,
-        };
-        self.out.location.push(location);
+        let (mapping_id, address) = (self.mapping(outermost), outermost.address);
+        self.out.location.push(proto::Location { id, mapping_id, address, line });
         self.locations.insert(frames, id);
         id
     }
@@ -196,10 +186,8 @@ impl<'a> Encoder<'a> {
         let (profile, module) = (self.profile, self.profile.module(frame.module));
         let pseudo_file =
             PSEUDO_FILES.iter().find(|(kind, _)| *kind == frame.kind).map(|(_, file)| *file);
-        let (filename, build_id) = (
-            self.string(pseudo_file.unwrap_or(profile.string(module.path))),
-            self.string(profile.string(module.build_id)),
-        );
+        let filename = self.string(pseudo_file.unwrap_or(profile.string(module.path)));
+        let build_id = self.string(profile.string(module.build_id));
         let id = *self.mappings.entry((filename, build_id)).or_insert_with(|| {
             let id = self.out.mapping.len() as u64 + 1;
             self.out.mapping.push(proto::Mapping {

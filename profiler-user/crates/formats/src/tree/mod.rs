@@ -174,9 +174,8 @@ impl<'a> Tree<'a> {
             self.nodes.frame.push(frames.insert_full(key).0);
         }
         let mut own = vec![0u64; keys.all.len()];
-        for (leaf, value) in
-            later(samples).filter_map(|(stack, value)| Some((stack.last()?, value)))
-        {
+        for (stack, value) in later(samples) {
+            let Some(leaf) = stack.last() else { continue };
             let own = &mut own[keys.of_frames[leaf.index()] as usize];
             *own = own.saturating_add(value.weight);
         }
@@ -189,8 +188,8 @@ impl<'a> Tree<'a> {
             _ => None,
         };
 
-        let (mut names, mut files) =
-            (IndexSet::<_, RandomState>::default(), IndexSet::<_, RandomState>::from_iter([""]));
+        let mut names = IndexSet::<_, RandomState>::default();
+        let mut files = IndexSet::<_, RandomState>::from_iter([""]);
         for key in frames {
             let (name, kind, file, line) = keys.all[key as usize];
             self.frames.name.push(names.insert_full(name).0);
@@ -226,10 +225,7 @@ impl<'a> Tree<'a> {
 fn about(profile: &Profile, view: &View, lens: &Lens, keys: &Keys, samples: &[Sample]) -> Json {
     let total_where = |is_counted: &dyn Fn(&Sample) -> bool| {
         let counted = samples.iter().filter(|sample| !sample.is_before && is_counted(sample));
-        counted.fold(Value::default(), |mut total, sample| {
-            total += sample.value;
-            total
-        })
+        counted.map(|sample| sample.value).sum::<Value>()
     };
     let total = total_where(&|_| true);
     // Folded text has the names of the process and the thread before it.

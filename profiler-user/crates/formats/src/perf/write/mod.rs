@@ -51,10 +51,8 @@ impl Writer {
             events_of_states(event)
                 .map(move |(state, name)| ((index, state), EventSpec { name, ..event.clone() }))
         });
-        let (routes, attributes): (_, Vec<_>) = usual
-            .chain(others)
-            .map(|(route, event)| (route, header::attribute(&event, extras)))
-            .unzip();
+        let described = |(route, event)| (route, header::attribute(&event, extras));
+        let (routes, attributes): (_, Vec<_>) = usual.chain(others).map(described).unzip();
         let mut out = BufWriter::with_capacity(2 * MAX_RECORD_BYTES, file);
         out.write_all(&if is_pipe {
             header::of_pipe(&attributes)
@@ -171,8 +169,8 @@ impl SampleWriter for Writer {
         self.describe_kernel_once()?;
         // perf sorts by time, and a sample must not overtake its mappings.
         self.last_time_ns = self.last_time_ns.max(sample.time_ns);
-        for record in self.processes.describe(sample.subject, &sample.raw.space, self.last_time_ns)
-        {
+        let records = self.processes.describe(sample.subject, &sample.raw.space, self.last_time_ns);
+        for record in records {
             self.put_timed(record, sample.subject)?;
         }
         self.put(self.sample_record(sample))?;
