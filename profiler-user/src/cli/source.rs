@@ -9,6 +9,7 @@ use agent::{
 };
 use anyhow::Result;
 use model::Profile;
+use model::text::{grouped, printable};
 
 use super::logging::say;
 use super::push_options::parse_timeout;
@@ -101,9 +102,8 @@ fn announced(title: &str, Answer { profile, warnings, .. }: Answer) -> Profile {
     if let Some(span) = profile.span {
         let event = profile.main_event();
         let samples = event.map_or(0, |event| profile.total(event).samples);
-        let [samples, lost] = [samples, profile.lost].map(model::text::grouped);
-        let rate =
-            event.map(|event| format!("; {}", model::text::printable(&profile.event_title(event))));
+        let [samples, lost] = [samples, profile.lost].map(grouped);
+        let rate = event.map(|event| format!("; {}", printable(&profile.event_title(event))));
         say(&format!("{title}{span}: {samples} samples, {lost} lost{}", rate.unwrap_or_default()));
     }
     warnings.iter().for_each(|warning| log::warn!("{warning}"));

@@ -53,8 +53,8 @@ impl Service {
     /// Returns the exit status. `say` gets what the operator should read. Call it inside a runtime.
     pub async fn run(mut self, say: fn(&str)) -> Result<u8> {
         let listener = server::bind(&self.listen).await?;
-        let (address, scheme) =
-            (listener.local_addr()?, if self.tls.is_some() { "https" } else { "http" });
+        let address = listener.local_addr()?;
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
         self.sampling.check()?;
         let counts = Arc::new(Counts::default());
         let pods = self.sampling.engine.scope.as_ref().and_then(|scope| scope.pods.clone());

@@ -71,9 +71,8 @@ impl Archive {
                 && let Some(dropped) = waiting.windows.remove(oldest)
             {
                 self.counts.storage.windows_dropped.add(1);
-                self.counts
-                    .lost(Loss::Storage)
-                    .add(dropped.samples().map(|(_, value)| value.samples).sum());
+                let samples = dropped.samples().map(|(_, value)| value.samples).sum();
+                self.counts.lost(Loss::Storage).add(samples);
             }
         });
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use model::text::{grouped, nearest};
+use model::text::{grouped, nearest, seconds, shortened};
 use model::{Event, Profile, Span, Value, label};
 
 use super::selection::Selection;
@@ -30,8 +30,7 @@ pub fn short_coverage(selection: &Selection, covered: Span, sampled_ns: i64) -> 
     } else {
         ""
     };
-    let [had, wanted] =
-        [sampled_ns, asked.length_ns()].map(|ns| model::text::seconds(ns as f64 / 1e9));
+    let [had, wanted] = [sampled_ns, asked.length_ns()].map(|ns| seconds(ns as f64 / 1e9));
     is_short.then(|| {
         format!("history covers only {had} of the {wanted} that were asked for: {covered}{reason}")
     })
@@ -80,28 +79,20 @@ pub fn nothing_matches(selection: &Selection, everything: &Profile) -> String {
         return format!("no samples of the event `{event}`; {}", offer(event, "events", events));
     }
     let labels = label_values(everything);
-    let hints =
-        selection.filter.matchers.comparisons().map(|(name, value)| match labels.get(name) {
-            Some(values) => offer(value, &format!("values of {name}"), values.iter().copied()),
-            None => format!(
-                "no sample has the label `{name}`; {}",
-                offer(name, "labels", labels.keys().copied())
-            ),
-        });
-    format!(
-        "no samples match {}; {}",
-        selection.filter.matchers.text(),
-        hints.collect::<Vec<_>>().join("; ")
-    )
+    let matchers = &selection.filter.matchers;
+    let hints = matchers.comparisons().map(|(name, value)| match labels.get(name) {
+        Some(values) => offer(value, &format!("values of {name}"), values.iter().copied()),
+        None => format!(
+            "no sample has the label `{name}`; {}",
+            offer(name, "labels", labels.keys().copied())
+        ),
+    });
+    format!("no samples match {}; {}", matchers.text(), hints.collect::<Vec<_>>().join("; "))
 }
 
 fn offer<'a>(given: &str, what: &str, known: impl IntoIterator<Item = &'a str> + Clone) -> String {
-    let mut listed: Vec<_> = known
-        .clone()
-        .into_iter()
-        .take(MAX_LISTED + 1)
-        .map(|name| model::text::shortened(name, 80))
-        .collect();
+    let first = known.clone().into_iter().take(MAX_LISTED + 1);
+    let mut listed: Vec<_> = first.map(|name| shortened(name, 80)).collect();
     if let Some(excess) = listed.get_mut(MAX_LISTED) {
         *excess = "…".into();
     }

@@ -101,10 +101,8 @@ impl History {
     ) -> Result<()> {
         for (row, reader) in sources.blocks.iter().zip(sources.reader.iter().cycle()) {
             if sources.deadline.is_some_and(|deadline| Instant::now() > deadline) {
-                return Err(usage(
-                    "the query took more than 30 seconds",
-                    "ask for a shorter range",
-                ));
+                let cause = "the query took more than 30 seconds";
+                return Err(usage(cause, "ask for a shorter range"));
             }
             match reader.merge_into(row, part, filter, into) {
                 Ok(true) => after_each(into, row.span, row.sampled_ns),
@@ -112,9 +110,8 @@ impl History {
                 Err(error) => sources.warnings.push(self.note_failure(&error)),
             }
         }
-        for (window, span) in
-            sources.windows.iter().filter_map(|window| Some((window, window.span?)))
-        {
+        for window in &sources.windows {
+            let Some(span) = window.span else { continue };
             match part {
                 Part::Summary => into.merge_filtered(&window.summary(), filter),
                 Part::Stacks => into.merge_filtered(window, filter),
@@ -134,44 +131,29 @@ impl History {
     pub fn profile(&self, selection: &Selection) -> Result<Answer> {
         if let Self::Files(files) = self {
             let profile = files.merged(&selection.filter);
-            let everything = || {
-                self.summary(
-                    &Selection { filter: Filter::default(), ..selection.clone() },
-                    Resolution::Coarsest,
-                )
-            };
+
             let warnings = if profile.is_empty() {
-                vec![explain::nothing_matches(selection, &everything()?)]
+                vec![explain::nothing_matches(selection, &self.everything(selection)?)]
             } else {
                 profile.warnings.clone()
             };
-            return Ok(Answer {
-                sampled_ns: profile.span.map_or(0, Span::length_ns),
-                profile,
-                warnings,
-            });
+            let sampled_ns = profile.span.map_or(0, Span::length_ns);
+            return Ok(Answer { profile, sampled_ns, warnings });
         }
         let mut sources =
             self.sources(selection.range, selection.resolution(Resolution::Coarsest))?;
+        let mut max_bytes = MAX_ANSWER_BYTES;
         if let Self::Agent { archive, viewer } = self {
-            let max_bytes = viewer.memory_budget() / 32;
-            archive.glimpses.repeat_or_keep(selection.range, &mut sources, max_bytes);
+            let budget = viewer.memory_budget();
+            archive.glimpses.repeat_or_keep(selection.range, &mut sources, budget / 32);
+            max_bytes = max_bytes.min(budget / 8 * 3);
         }
-        let max_bytes = match self {
-            Self::Agent { viewer, .. } => MAX_ANSWER_BYTES.min(viewer.memory_budget() / 8 * 3),
-            _ => MAX_ANSWER_BYTES,
-        };
         let (mut profile, mut sampled_ns, mut is_pruned) = (Profile::default(), 0, false);
-        self.read(
-            &mut sources,
-            Part::Stacks,
-            &selection.filter,
-            &mut profile,
-            |profile, _, sampled| {
-                sampled_ns += sampled;
-                is_pruned |= profile.shrink_to(max_bytes);
-            },
-        )?;
+        let after_each = |profile: &mut Profile, _, sampled| {
+            sampled_ns += sampled;
+            is_pruned |= profile.shrink_to(max_bytes);
+        };
+        self.read(&mut sources, Part::Stacks, &selection.filter, &mut profile, after_each)?;
         let mut warnings = std::mem::take(&mut sources.warnings);
         warnings.extend(is_pruned.then(|| "rare stacks were folded into [pruned] to bound memory; a narrower selection shows them".to_owned()));
         if let Some(event) = profile.main_event() {
@@ -180,13 +162,8 @@ impl History {
                 warnings.extend(explain::pruned(profile.pruned_share(event)));
             }
         }
-        warnings.extend(self.explain(
-            selection,
-            &sources,
-            profile.span,
-            sampled_ns,
-            profile.is_empty(),
-        )?);
+        let is_empty = profile.is_empty();
+        warnings.extend(self.explain(selection, &sources, profile.span, sampled_ns, is_empty)?);
         Ok(Answer::of_range(profile, sampled_ns, warnings))
     }
 
@@ -195,11 +172,17 @@ impl History {
         if let Self::Files(files) = self {
             return Ok(files.summary(&selection.filter));
         }
-        let (mut summary, mut sources) =
-            (Profile::default(), self.sources(selection.range, resolution)?);
+        let mut sources = self.sources(selection.range, resolution)?;
+        let mut summary = Profile::default();
         self.read(&mut sources, Part::Summary, &selection.filter, &mut summary, |_, _, _| {})?;
         summary.warnings = sources.warnings;
         Ok(summary)
+    }
+
+    /// The summary of the same range with no filter.
+    fn everything(&self, selection: &Selection) -> Result<Profile> {
+        let unfiltered = Selection { range: selection.range, filter: Filter::default() };
+        self.summary(&unfiltered, selection.resolution(Resolution::Coarsest))
     }
 
     fn explain(
@@ -210,16 +193,14 @@ impl History {
         sampled_ns: i64,
         is_empty: bool,
     ) -> Result<Vec<String>> {
-        let extent = sources.reader.as_ref().and_then(|reader| reader.extent().ok()?);
+        let extent = sources.reader.as_ref().and_then(Reader::extent);
         let Some(covered) = covered else {
             return Ok(vec![explain::no_history(selection, extent)]);
         };
         let mut warnings = Vec::from_iter(explain::short_coverage(selection, covered, sampled_ns));
         let needs_task_labels = selection.filter.needs_task_labels();
         if is_empty || needs_task_labels {
-            let everything = Selection { filter: Filter::default(), ..selection.clone() };
-            let everything =
-                self.summary(&everything, selection.resolution(Resolution::Coarsest))?;
+            let everything = self.everything(selection)?;
             if needs_task_labels {
                 warnings.extend(explain::without_task_labels(&everything));
             }

@@ -30,13 +30,12 @@ impl Selection {
         let end_ns = until.map_or(now_ns, |until| until.unix_ns(now_ns));
         let start_ns =
             since.map_or(end_ns.saturating_sub(DEFAULT_LENGTH_NS), |since| since.unix_ns(now_ns));
+        let range = Span { start_ns, end_ns };
         if start_ns >= end_ns {
-            return Err(format!(
-                "the range {} does not end after it starts; give the earlier time first, as in 2h..1h",
-                Span { start_ns, end_ns }
-            ));
+            let advice = "give the earlier time first, as in 2h..1h";
+            return Err(format!("the range {range} does not end after it starts; {advice}"));
         }
-        Ok(Self { range: Span { start_ns, end_ns }, filter })
+        Ok(Self { range, filter })
     }
 
     /// `wanted`, unless only windows can answer.
@@ -106,21 +105,14 @@ impl FromStr for Moment {
             }
             Err(_) if text.eq_ignore_ascii_case("now") => Some(Self::Ago(Duration::ZERO)),
             Err(_) => {
-                let age = text
-                    .strip_prefix("now")
-                    .unwrap_or(text)
-                    .trim_start_matches([' ', '-'])
-                    .trim_end_matches(" ago");
-                let age = if age.ends_with(char::is_alphabetic) {
-                    parse_duration(age).ok()
-                } else {
-                    None
-                };
+                let age = text.strip_prefix("now").unwrap_or(text);
+                let age = age.trim_start_matches([' ', '-']).trim_end_matches(" ago");
+                let has_unit = age.ends_with(char::is_alphabetic);
+                let age = if has_unit { parse_duration(age).ok() } else { None };
                 // A `+` in a URL arrives as a space.
                 let offset_restored = || {
-                    text.rsplit_once(' ')
-                        .filter(|(time, _)| time.contains(':'))
-                        .and_then(|(time, offset)| format!("{time}+{offset}").parse().ok())
+                    let (time, offset) = text.rsplit_once(' ').filter(|it| it.0.contains(':'))?;
+                    format!("{time}+{offset}").parse().ok()
                 };
                 age.map(Self::Ago).or_else(|| Self::at(text.parse().ok().or_else(offset_restored)?))
             }

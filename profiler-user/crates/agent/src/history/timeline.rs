@@ -1,5 +1,7 @@
 //! Totals over time, by the values of one label.
 
+use std::cmp::Reverse;
+
 use anyhow::Result;
 use foldhash::HashMap;
 use model::{Profile, Span, Value};
@@ -47,11 +49,8 @@ impl History {
         focus: Option<&regex::Regex>,
     ) -> Result<Timeline> {
         let least_ns = selection.range.length_ns() / points.max(1) as i64;
-        let step_ns = STEP_SECONDS
-            .map(|seconds| seconds * SECOND_NS)
-            .into_iter()
-            .find(|&step| step >= least_ns)
-            .unwrap_or(least_ns);
+        let mut round_steps = STEP_SECONDS.iter().map(|seconds| seconds * SECOND_NS);
+        let step_ns = round_steps.find(|&step| step >= least_ns).unwrap_or(least_ns);
         let start_ns = selection.range.start_ns.div_euclid(step_ns) * step_ns;
         let steps = (selection.range.end_ns.saturating_sub(start_ns) as u64)
             .div_ceil(step_ns as u64) as usize;
@@ -71,68 +70,42 @@ impl History {
 
         let mut sources =
             self.sources(selection.range, selection.resolution(Resolution::Within(step_ns)))?;
-        let (mut sampled_ms, mut by_name) =
-            (vec![0.0; steps], HashMap::<String, Vec<f64>>::default());
+        let mut sampled_ms = vec![0.0; steps];
+        let mut by_name = HashMap::<String, Vec<f64>>::default();
         let (mut event, mut covered, mut sampled_ns) = (None, None::<Span>, 0);
         let mut total = Value::default();
         let part = if focus.is_some() { Part::Stacks } else { Part::Summary };
-        self.read(
-            &mut sources,
-            part,
-            &selection.filter,
-            &mut Profile::default(),
-            |block, span, sampled| {
-                let block = std::mem::take(block);
-                (covered, sampled_ns) = (
-                    Some(covered.map_or(span, |covered| covered.union(span))),
-                    sampled_ns + sampled,
-                );
-                spread(&mut sampled_ms, span, sampled as f64 / 1e6);
-                let Some(id) = block.main_event() else { return };
-                if event.get_or_insert_with(|| block.event(id).clone()).name != block.event(id).name
-                {
-                    return;
+        let add_block = |block: &mut Profile, span: Span, sampled: i64| {
+            let block = std::mem::take(block);
+            covered = Some(covered.map_or(span, |covered| covered.union(span)));
+            sampled_ns += sampled;
+            spread(&mut sampled_ms, span, sampled as f64 / 1e6);
+            let Some(id) = block.main_event() else { return };
+            if event.get_or_insert_with(|| block.event(id).clone()).name != block.event(id).name {
+                return;
+            }
+            let is_focused = focus.map(|focus| block.stacks_matching(focus));
+            for (key, value) in block.samples_of(id) {
+                if is_focused.as_ref().is_some_and(|is_focused| !is_focused[key.stack.index()]) {
+                    continue;
                 }
-                let is_focused = focus.map(|focus| block.stacks_matching(focus));
-                for (key, value) in block.samples_of(id).filter(|(key, _)| {
-                    is_focused.as_ref().is_none_or(|is_focused| is_focused[key.stack.index()])
-                }) {
-                    total += value;
-                    let name = block.label(key.labels, group_by).unwrap_or_default();
-                    let name = if by_name.len() < MAX_TRACKED_SERIES || by_name.contains_key(name) {
-                        name
-                    } else {
-                        OTHER
-                    };
-                    spread(
-                        by_name.entry(name.into()).or_insert_with(|| vec![0.0; steps]),
-                        span,
-                        value.weight as f64,
-                    );
-                }
-            },
-        )?;
+                total += value;
+                let name = block.label(key.labels, group_by).unwrap_or_default();
+                let is_tracked = by_name.len() < MAX_TRACKED_SERIES || by_name.contains_key(name);
+                let series = by_name.entry(if is_tracked { name } else { OTHER }.into());
+                spread(series.or_insert_with(|| vec![0.0; steps]), span, value.weight as f64);
+            }
+        };
+        self.read(&mut sources, part, &selection.filter, &mut Profile::default(), add_block)?;
 
         let mut warnings = std::mem::take(&mut sources.warnings);
-        warnings.extend(self.explain(
-            selection,
-            &sources,
-            covered,
-            sampled_ns,
-            by_name.is_empty() && focus.is_none(),
-        )?);
+        let is_empty = by_name.is_empty() && focus.is_none();
+        warnings.extend(self.explain(selection, &sources, covered, sampled_ns, is_empty)?);
         let event = event.unwrap_or_else(|| model::Event::cpu(0));
         warnings.extend(super::explain::thinned(&event, total));
         let (start_ms, step_ms) = (start_ns / 1_000_000, step_ns / 1_000_000);
-        Ok(Timeline {
-            event: event.name,
-            unit: event.unit.name().into(),
-            start_ms,
-            step_ms,
-            sampled_ms,
-            series: largest(by_name),
-            warnings,
-        })
+        let (unit, series) = (event.unit.name().into(), largest(by_name));
+        Ok(Timeline { event: event.name, unit, start_ms, step_ms, sampled_ms, series, warnings })
     }
 }
 
@@ -140,12 +113,8 @@ impl History {
 fn largest(by_name: HashMap<String, Vec<f64>>) -> Vec<Series> {
     let mut series: Vec<_> =
         by_name.into_iter().map(|(name, values)| Series { name, values }).collect();
-    series.sort_by_cached_key(|series| {
-        (
-            series.name == OTHER,
-            std::cmp::Reverse(series.values.iter().sum::<f64>() as u64),
-            series.name.clone(),
-        )
+    series.sort_by_cached_key(|Series { name, values }| {
+        (name == OTHER, Reverse(values.iter().sum::<f64>() as u64), name.clone())
     });
     if series.len() > MAX_SERIES {
         let rest = series.drain(MAX_SERIES - 1..).map(|series| series.values);
@@ -154,9 +123,8 @@ fn largest(by_name: HashMap<String, Vec<f64>>) -> Vec<Series> {
             .unwrap_or_default();
         series.push(Series { name: OTHER.into(), values });
     }
-    series
-        .iter_mut()
-        .flat_map(|series| &mut series.values)
-        .for_each(|value| *value = value.round());
+    for value in series.iter_mut().flat_map(|series| &mut series.values) {
+        *value = value.round();
+    }
     series
 }

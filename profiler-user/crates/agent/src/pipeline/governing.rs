@@ -24,12 +24,8 @@ struct Reading {
 impl Reading {
     fn at(time_ns: u64, process_records: u64, counts: &Counts) -> Self {
         let apart_ns = LOOKING.total_ns() + LEDGER.billed_ns();
-        Self {
-            time_ns,
-            cpu_ns: (process_cpu_ns() + counts.bpf_ns.get()).saturating_sub(apart_ns),
-            samples: counts.taken.get(),
-            process_records,
-        }
+        let cpu_ns = (process_cpu_ns() + counts.bpf_ns.get()).saturating_sub(apart_ns);
+        Self { time_ns, cpu_ns, samples: counts.taken.get(), process_records }
     }
 }
 
@@ -89,10 +85,9 @@ impl Governing {
     fn usage_until(&mut self, now: Reading) -> Usage {
         let then = std::mem::replace(&mut self.last, now);
         let (now, seconds) = (&self.last, (self.last.time_ns - then.time_ns) as f64 / 1e9);
-        let records = now
-            .process_records
-            .saturating_sub(then.process_records)
-            .saturating_sub(now.samples.saturating_sub(then.samples));
+        let samples = now.samples.saturating_sub(then.samples);
+        let records =
+            now.process_records.saturating_sub(then.process_records).saturating_sub(samples);
         Usage {
             seconds,
             cpu_seconds: now.cpu_ns.saturating_sub(then.cpu_ns) as f64 / 1e9,

@@ -12,7 +12,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 use capture::Capture;
 use engine::{Outlets, Unwinding, Windows};
 use host::clock::monotonic_ns;
@@ -125,9 +125,7 @@ impl Pipeline {
         self.viewer.naming.send(Message::Finish, 0);
         match (joined, self.naming.join()) {
             ([Ok(()), Ok(())], Ok(profile)) => Ok(profile),
-            _ => Err(anyhow!(
-                "a stage of the profiler failed; please report the message above as a bug"
-            )),
+            _ => bail!("a stage of the profiler failed; please report the message above as a bug"),
         }
     }
 }

@@ -52,10 +52,10 @@ pub fn run(messages: Receiver<Message>, mut windows: Windows, counts: &Counts) -
             }
             Message::Show(reply) => LOOKING.measure(|| drop(reply.send(windows.copy_of_open()))),
             Message::Record(time, reply) => {
-                let (mut profile, start_ns) =
-                    (windows.blank(), Host::to_unix_ns(&Linux, time.start));
-                profile.span =
-                    Some(Span { start_ns, end_ns: start_ns + (time.end - time.start) as i64 });
+                let mut profile = windows.blank();
+                let start_ns = Host::to_unix_ns(&Linux, time.start);
+                let end_ns = start_ns + (time.end - time.start) as i64;
+                profile.span = Some(Span { start_ns, end_ns });
                 recordings.push(Recording { time, profile, reply });
             }
             Message::NextRun(start_ns) => windows.announce_run(start_ns),

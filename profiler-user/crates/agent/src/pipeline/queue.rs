@@ -17,11 +17,7 @@ pub struct Sender<T> {
 
 impl<T> Clone for Sender<T> {
     fn clone(&self) -> Self {
-        Self {
-            sender: self.sender.clone(),
-            bytes: self.bytes.clone(),
-            limit_bytes: self.limit_bytes,
-        }
+        Self { sender: self.sender.clone(), bytes: self.bytes.clone(), ..*self }
     }
 }
 

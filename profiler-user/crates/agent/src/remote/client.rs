@@ -52,13 +52,8 @@ impl Remote {
     /// Another agent, asked with the same token and trust.
     pub fn at(&self, url: &str, patience: Option<Duration>) -> Self {
         let (token, client) = (self.token.clone(), self.client.clone());
-        Self {
-            url: url.into(),
-            token,
-            client,
-            patience: patience.unwrap_or(self.patience),
-            identity: OnceLock::new(),
-        }
+        let patience = patience.unwrap_or(self.patience);
+        Self { url: url.into(), token, client, patience, identity: OnceLock::new() }
     }
 
     pub fn url(&self) -> &str {
@@ -110,34 +105,21 @@ impl Remote {
         if head.status.is_success() {
             return Ok((head.headers, body));
         }
-        let said = serde_json::from_slice::<serde_json::Value>(&body)
-            .ok()
-            .and_then(|body| Some(body["error"].as_str()?.to_owned()));
+        let json: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+        let said = json["error"].as_str().map_or(head.status.to_string(), String::from);
         let advice = match head.status.as_u16() {
             401 | 403 => "run with sudo, join the group `pilotlight`, or give --token-file",
             _ => "check that --agent names a pilotlight agent, and the selection",
         };
-        Err(problem(
-            format!(
-                "the agent at {} refused: {}",
-                self.url,
-                said.unwrap_or(head.status.to_string())
-            ),
-            advice,
-        ))
+        Err(problem(format!("the agent at {} refused: {said}", self.url), advice))
     }
 
     pub fn profile(&self, selection: &Selection, group_by: &[String]) -> Result<Answer> {
-        let (headers, body) = self.get(
-            "profile",
-            selection,
-            &[("format", "pprof"), ("group_by", &group_by.join(","))],
-        )?;
+        let more = [("format", "pprof"), ("group_by", &group_by.join(","))];
+        let (headers, body) = self.get("profile", selection, &more)?;
         let texts = |name| {
-            headers
-                .get_all(name)
-                .into_iter()
-                .map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())
+            let values = headers.get_all(name).into_iter();
+            values.map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())
         };
         let sampled_seconds: f64 =
             texts(answer_header::SAMPLED_SECONDS).find_map(|text| text.parse().ok()).unwrap_or(0.0);
@@ -153,11 +135,8 @@ impl Remote {
         group_by: &str,
         points: usize,
     ) -> Result<Timeline> {
-        let (_, body) = self.get(
-            "timeline",
-            selection,
-            &[("group_by", group_by), ("points", &points.to_string())],
-        )?;
+        let more = [("group_by", group_by), ("points", &points.to_string())];
+        let (_, body) = self.get("timeline", selection, &more)?;
         serde_json::from_slice(&body)
             .with_context(|| format!("cannot read the answer of {}", self.url))
     }

@@ -10,9 +10,8 @@ use std::time::Duration;
 use anyhow::Result;
 use capture::Marks;
 use host::Account;
-
 use model::{Pid, in_words, problem};
-use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::status;
@@ -57,12 +56,8 @@ impl Launch {
             }
             (None, None) => &mut command,
         };
-        Some(Self {
-            command,
-            account,
-            limits: [Resource::Nofile, Resource::Memlock]
-                .map(|resource| (resource, getrlimit(resource))),
-        })
+        let limits = [Resource::Nofile, Resource::Memlock].map(|it| (it, getrlimit(it)));
+        Some(Self { command, account, limits })
     }
 
     /// Starts it apart from our terminal, and forgets it.
@@ -93,26 +88,15 @@ impl Launch {
             None => Running::spawn(&mut command),
         };
         spawned.map_err(|error| {
-            let (status, problem) = match error.kind() {
-                io::ErrorKind::NotFound => (
-                    status::NOT_FOUND,
-                    problem(
-                        "not found",
-                        "give its full path; sudo changes PATH, and --sudo keeps yours",
-                    ),
-                ),
-                _ => (
-                    status::CANNOT_RUN,
-                    problem(
-                        in_words(&error),
-                        "check that it is a program and that you may run it (chmod +x)",
-                    ),
-                ),
+            let (status, cause, advice) = if error.kind() == io::ErrorKind::NotFound {
+                let advice = "give its full path; sudo changes PATH, and --sudo keeps yours";
+                (status::NOT_FOUND, "not found".into(), advice)
+            } else {
+                let advice = "check that it is a program and that you may run it (chmod +x)";
+                (status::CANNOT_RUN, in_words(&error), advice)
             };
-            problem.context(LaunchFailure {
-                status,
-                program: command.get_program().to_string_lossy().into(),
-            })
+            let program = command.get_program().to_string_lossy().into();
+            problem(cause, advice).context(LaunchFailure { status, program })
         })
     }
 }
@@ -152,10 +136,7 @@ impl Running {
             && host::procfs::status(std::process::id())
                 .is_some_and(|status| status.is_in_foreground);
         if !is_from_terminal && matches!(self.child.try_wait(), Ok(None)) {
-            let _ = rustix::process::kill_process(
-                rustix::process::Pid::from_child(&self.child),
-                signal,
-            );
+            let _ = kill_process(rustix::process::Pid::from_child(&self.child), signal);
         }
     }
 

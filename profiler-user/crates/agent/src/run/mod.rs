@@ -11,8 +11,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use capture::{Capture, Marks, Target};
 use engine::Outlets;
-use host::memory;
-use host::procfs;
+use host::{memory, procfs};
 use model::{Counts, Extent, Pid, Profile, causes, label};
 use rustix::process::Signal;
 
@@ -63,11 +62,8 @@ impl Run {
         let pipeline = Pipeline::start(capture, config, outlets, launched, counts)?;
         memory::release_free_pages();
         let deadline = duration.map(|duration| tokio::time::Instant::now() + duration);
-        Ok(Self {
-            pipeline,
-            repeats,
-            ender: Ender { command, signals, deadline, pids, status: None },
-        })
+        let ender = Ender { command, signals, deadline, pids, status: None };
+        Ok(Self { pipeline, repeats, ender })
     }
 
     pub fn viewer(&self) -> Viewer {
@@ -112,10 +108,8 @@ impl Run {
         };
         pipeline.stop();
         if !repeats.launches.is_empty() {
-            log::warn!(
-                "{} runs were not made, as one failed or was stopped",
-                repeats.launches.len()
-            );
+            let left = repeats.launches.len();
+            log::warn!("{left} runs were not made, as one failed or was stopped");
         }
         if let Some((command, signal)) = ender.command.as_mut().zip(request) {
             command.pass_on(signal);

@@ -29,10 +29,8 @@ pub struct Access {
 
 pub fn read_token(path: &Path) -> Result<String> {
     let refusal = |cause: &str| {
-        problem(
-            format!("cannot use the token in {}: {cause}", path.display()),
-            "write one with `openssl rand -hex 32 > FILE`",
-        )
+        let advice = "write one with `openssl rand -hex 32 > FILE`";
+        problem(format!("cannot use the token in {}: {cause}", path.display()), advice)
     };
     let bytes = std::fs::read(path).map_err(|error| refusal(&in_words(&error)))?;
     match model::text::decode(&bytes).trim() {
@@ -96,9 +94,8 @@ impl Access {
     async fn trusts(&self, peer: &Peer) -> bool {
         let Some(uid) = peer.user().await else { return false };
         let is_member = move || {
-            group_id("pilotlight")
-                .zip(Account::of(uid))
-                .is_some_and(|(group, account)| account.groups.contains(&group))
+            let found = group_id("pilotlight").zip(Account::of(uid));
+            found.is_some_and(|(group, account)| account.groups.contains(&group))
         };
         self.users.contains(&uid)
             || (self.trusts_group && tokio::task::spawn_blocking(is_member).await.unwrap_or(false))

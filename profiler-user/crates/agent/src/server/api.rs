@@ -5,15 +5,16 @@ use std::time::Duration;
 
 use axum::body::Bytes;
 use axum::extract::{Path, State};
-use axum::http::{HeaderValue, StatusCode};
-use axum::response::{IntoResponse, Response};
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::IntoResponse;
 use formats::{Difference, Format, View, without_kernel};
+use model::text::{printable, shortened};
 use model::{KeptLabels, Profile, label, rfc3339};
 use serde_json::json;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::parameters::Parameters;
-use super::refusal::Refusal;
+use super::refusal::{Outcome, Refusal};
 use super::shared::{Served, Shared};
 use crate::history::{Answer, History, Selection, kept_apart, label_values as values_of};
 use crate::store::Resolution;
@@ -39,35 +40,31 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub(super) fn json(value: impl serde::Serialize) -> Result<Self, Refusal> {
+    pub(super) fn json(value: impl serde::Serialize) -> Outcome<Self> {
         Self::written("application/json", |out| Ok(serde_json::to_writer(out, &value)?))
     }
 
     pub(super) fn written(
         content_type: &'static str,
         write: impl FnOnce(&mut dyn std::io::Write) -> std::io::Result<()>,
-    ) -> Result<Self, Refusal> {
+    ) -> Outcome<Self> {
         let mut body = Vec::new();
         write(&mut body).map_err(anyhow::Error::from)?;
         Ok(Self { content_type, headers: Vec::new(), body })
     }
 }
 
-fn headers_of(answer: &Answer) -> Vec<(&'static str, String)> {
-    let range = answer.profile.span.into_iter().flat_map(|span| {
-        [
-            (answer_header::SINCE, rfc3339(span.start_ns)),
-            (answer_header::UNTIL, rfc3339(span.end_ns)),
-        ]
-    });
-    let sampled = (answer_header::SAMPLED_SECONDS, (answer.sampled_ns as f64 / 1e9).to_string());
-    let event = if answer.profile.is_empty() { None } else { answer.profile.main_event() };
-    let sampling = event.map(|event| (answer_header::SAMPLING, answer.profile.event_title(event)));
-    range
-        .chain([sampled])
-        .chain(sampling)
-        .chain(answer.warnings.iter().map(|warning| (answer_header::WARNING, warning.clone())))
-        .collect()
+fn headers_of(Answer { profile, sampled_ns, warnings }: &Answer) -> Vec<(&'static str, String)> {
+    let mut headers = Vec::new();
+    if let Some(span) = profile.span {
+        headers.push((answer_header::SINCE, rfc3339(span.start_ns)));
+        headers.push((answer_header::UNTIL, rfc3339(span.end_ns)));
+    }
+    headers.push((answer_header::SAMPLED_SECONDS, (*sampled_ns as f64 / 1e9).to_string()));
+    let event = if profile.is_empty() { None } else { profile.main_event() };
+    headers.extend(event.map(|event| (answer_header::SAMPLING, profile.event_title(event))));
+    headers.extend(warnings.iter().map(|warning| (answer_header::WARNING, warning.clone())));
+    headers
 }
 
 struct HeldBody(
@@ -84,18 +81,13 @@ impl AsRef<[u8]> for HeldBody {
 /// Runs a query off the server's thread, a few at a time.
 pub async fn answer(
     shared: Arc<Shared>,
-    work: impl FnOnce(&Shared) -> Result<Reply, Refusal> + Send + 'static,
-) -> Result<Response, Refusal> {
-    let permit = tokio::time::timeout(QUEUE_TIME, shared.queries.clone().acquire_owned())
-        .await
-        .ok()
-        .and_then(Result::ok);
-    let permit = permit.ok_or_else(|| {
-        Refusal::new(
-            StatusCode::TOO_MANY_REQUESTS,
-            "other queries are still running; try again shortly",
-        )
-    })?;
+    work: impl FnOnce(&Shared) -> Outcome<Reply> + Send + 'static,
+) -> Outcome {
+    let turn = shared.queries.clone().acquire_owned();
+    let Ok(Ok(permit)) = tokio::time::timeout(QUEUE_TIME, turn).await else {
+        let message = "other queries are still running; try again shortly";
+        return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, message));
+    };
     let query = tokio::task::spawn_blocking(move || {
         let reply = work(&shared);
         host::memory::release_free_pages();
@@ -104,15 +96,10 @@ pub async fn answer(
     let (Reply { content_type, headers, body }, permit) =
         query.await.map_err(anyhow::Error::from)??;
     let permit = (body.len() > LARGE_ANSWER_BYTES).then_some(permit);
-    let mut response = (
-        [(axum::http::header::CONTENT_TYPE, content_type)],
-        Bytes::from_owner(HeldBody(body, permit)),
-    )
-        .into_response();
+    let body = Bytes::from_owner(HeldBody(body, permit));
+    let mut response = ([(header::CONTENT_TYPE, content_type)], body).into_response();
     for (name, text) in headers {
-        if let Ok(value) = HeaderValue::from_bytes(
-            model::text::printable(&model::text::shortened(&text, 2000)).as_bytes(),
-        ) {
+        if let Ok(value) = HeaderValue::from_bytes(printable(&shortened(&text, 2000)).as_bytes()) {
             response.headers_mut().append(name, value);
         }
     }
@@ -122,9 +109,7 @@ pub async fn answer(
 pub fn title(shared: &Shared, parameters: &Parameters) -> String {
     match (parameters.get("match"), &shared.history) {
         (Some(matchers), _) => matchers.into(),
-        (None, History::Files(files)) => {
-            model::text::shortened(&files.names().join(", "), 100).into()
-        }
+        (None, History::Files(files)) => shortened(&files.names().join(", "), 100).into(),
         (None, _) => "all processes".into(),
     }
 }
@@ -134,7 +119,7 @@ pub fn select(
     shared: &Shared,
     parameters: &Parameters,
     keeps_labels: bool,
-) -> Result<(Answer, View), Refusal> {
+) -> Outcome<(Answer, View)> {
     let group_by = [parameters.group_by()?, shared.group_by.clone()].concat();
     let selection = parameters.selection("", View::kept_labels(keeps_labels, &group_by))?;
     let focus = parameters.focus()?;
@@ -146,11 +131,7 @@ pub fn select(
     Ok((answer, view))
 }
 
-fn profile_reply(
-    shared: &Shared,
-    parameters: &Parameters,
-    format: Format,
-) -> Result<Reply, Refusal> {
+fn profile_reply(shared: &Shared, parameters: &Parameters, format: Format) -> Outcome<Reply> {
     let (answer, view) = select(shared, parameters, format.keeps_labels())?;
     let (headers, view) = (headers_of(&answer), View { shape: parameters.shape()?, ..view });
     let profile = view.shaped(wanted_frames(answer.profile, parameters)?, format);
@@ -158,15 +139,12 @@ fn profile_reply(
     Ok(Reply { headers, ..reply })
 }
 
-fn wanted_frames(profile: Profile, parameters: &Parameters) -> Result<Profile, Refusal> {
+fn wanted_frames(profile: Profile, parameters: &Parameters) -> Outcome<Profile> {
     Ok(if parameters.is_on("hide_kernel")? { without_kernel(&profile) } else { profile })
 }
 
 /// The selection against its baseline. The answer describes the later side, and has no samples.
-pub fn compare(
-    shared: &Shared,
-    parameters: &Parameters,
-) -> Result<(Difference, Answer, View), Refusal> {
+pub fn compare(shared: &Shared, parameters: &Parameters) -> Outcome<(Difference, Answer, View)> {
     let (group_by, focus) = (parameters.group_by()?, parameters.focus()?);
     let normalization = parameters.choice("normalize")?.unwrap_or_default();
     let [before, after] = ["baseline_", ""]
@@ -198,20 +176,14 @@ pub fn compare(
 }
 
 /// JSON when there is no `format`.
-fn diff_reply(
-    shared: &Shared,
-    parameters: &Parameters,
-    format: Option<Format>,
-) -> Result<Reply, Refusal> {
+fn diff_reply(shared: &Shared, parameters: &Parameters, format: Option<Format>) -> Outcome<Reply> {
     if !parameters.has_baseline() {
-        return Err(Refusal::bad_request(
-            "a diff needs baseline_since, baseline_until or baseline_match",
-        ));
+        let message = "a diff needs baseline_since, baseline_until or baseline_match";
+        return Err(Refusal::bad_request(message));
     }
     if format.is_some_and(|format| !Difference::supports(format)) {
-        return Err(Refusal::bad_request(
-            "format: a diff comes as json, svg, html, pprof or folded",
-        ));
+        let message = "format: a diff comes as json, svg, html, pprof or folded";
+        return Err(Refusal::bad_request(message));
     }
     let (difference, outline, view) = compare(shared, parameters)?;
     let reply = match format {
@@ -225,10 +197,7 @@ fn diff_reply(
     Ok(Reply { headers: headers_of(&outline), ..reply })
 }
 
-pub(super) async fn profile(
-    State(shared): Served,
-    parameters: Parameters,
-) -> Result<Response, Refusal> {
+pub(super) async fn profile(State(shared): Served, parameters: Parameters) -> Outcome {
     let format = parameters.choice("format")?.unwrap_or(Format::Folded);
     if format.is_streamed() {
         return Err(Refusal::bad_request(
@@ -238,36 +207,24 @@ pub(super) async fn profile(
     answer(shared, move |shared| profile_reply(shared, &parameters, format)).await
 }
 
-pub(super) async fn diff(
-    State(shared): Served,
-    parameters: Parameters,
-) -> Result<Response, Refusal> {
-    let format = if parameters.get("format") == Some("json") {
-        None
-    } else {
-        parameters.choice("format")?
-    };
+pub(super) async fn diff(State(shared): Served, parameters: Parameters) -> Outcome {
+    let is_json = parameters.get("format") == Some("json");
+    let format = if is_json { None } else { parameters.choice("format")? };
     answer(shared, move |shared| diff_reply(shared, &parameters, format)).await
 }
 
-pub(super) async fn timeline(
-    State(shared): Served,
-    parameters: Parameters,
-) -> Result<Response, Refusal> {
+pub(super) async fn timeline(State(shared): Served, parameters: Parameters) -> Outcome {
     let group_by = parameters.group_by()?.pop().unwrap_or(label::SERVICE_NAME.into());
     let selection = parameters.selection("", KeptLabels::Only(vec![group_by.clone()]))?;
-    let (points, focus) =
-        (parameters.number("points", 1..=1000)?.unwrap_or(240) as usize, parameters.focus()?);
+    let points = parameters.number("points", 1..=1000)?.unwrap_or(240) as usize;
+    let focus = parameters.focus()?;
     answer(shared, move |shared| {
         Reply::json(shared.history.timeline(&selection, &group_by, points, focus.as_ref())?)
     })
     .await
 }
 
-pub(super) async fn labels(
-    State(shared): Served,
-    parameters: Parameters,
-) -> Result<Response, Refusal> {
+pub(super) async fn labels(State(shared): Served, parameters: Parameters) -> Outcome {
     let selection = parameters.selection("", KeptLabels::All)?;
     answer(shared, move |shared| {
         let summary =
@@ -283,7 +240,7 @@ pub(super) async fn label_values(
     State(shared): Served,
     name: Result<Path<String>, axum::extract::rejection::PathRejection>,
     parameters: Parameters,
-) -> Result<Response, Refusal> {
+) -> Outcome {
     let Path(name) = name.map_err(|error| Refusal::bad_request(error.body_text()))?;
     let selection = parameters.selection("", KeptLabels::Only(vec![name.clone()]))?;
     answer(shared, move |shared| {

@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
 use axum::Extension;
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
 
 use super::access::has_token;
 use super::peer::Peer;
-use super::refusal::Refusal;
+use super::refusal::{Outcome, Refusal};
 use super::shared::Served;
 use crate::export::Functions;
 
@@ -20,7 +19,7 @@ pub(super) async fn guard_profiles(
     Extension(peer): Extension<Arc<Peer>>,
     request: Request,
     next: Next,
-) -> Result<Response, Refusal> {
+) -> Outcome {
     let is_browser = (request.headers().get(header::ACCEPT))
         .is_some_and(|accepted| accepted.as_bytes().starts_with(b"text/html"));
     let wants_page = is_browser && request.uri().path() == "/";
@@ -48,17 +47,15 @@ pub(super) async fn guard_metrics(
     Extension(peer): Extension<Arc<Peer>>,
     mut request: Request,
     next: Next,
-) -> Result<Response, Refusal> {
+) -> Outcome {
     let (access, headers) = (&shared.access, request.headers());
     let is_admitted = has_token(headers, access.metrics_token.as_ref())
         || access.admit(headers, &peer).await.is_ok();
     if is_admitted {
         peer.note_admitted();
     } else if access.metrics_token.is_some() {
-        return Err(Refusal::new(
-            StatusCode::UNAUTHORIZED,
-            "metrics need their token, as `Authorization: Bearer TOKEN`",
-        ));
+        let message = "metrics need their token, as `Authorization: Bearer TOKEN`";
+        return Err(Refusal::new(StatusCode::UNAUTHORIZED, message));
     } else if peer.is_loopback() {
         access.check_host(headers)?;
     }

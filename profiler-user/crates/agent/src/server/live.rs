@@ -1,4 +1,4 @@
-//! `/debug/pprof/profile`: the next few seconds, as Go serves them.
+//! `/debug/pprof/profile`: the next few seconds, as Go serves them. And `/readyz`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,14 +6,13 @@ use std::time::Duration;
 use axum::Extension;
 use axum::extract::State;
 use axum::http::StatusCode;
-use axum::response::Response;
 use formats::{Format, View};
 use model::{Extent, KeptLabels};
 use tokio::sync::Semaphore;
 
 use super::api::{Reply, answer};
 use super::parameters::Parameters;
-use super::refusal::Refusal;
+use super::refusal::{Outcome, Refusal};
 use super::shared::Served;
 use crate::pipeline::Viewer;
 
@@ -31,17 +30,21 @@ impl Live {
     pub fn new(viewer: Viewer) -> Self {
         Self { viewer, recordings: Semaphore::new(MAX_AT_ONCE) }
     }
+}
 
-    pub(super) fn is_sampling(&self) -> bool {
-        self.viewer.lag() < PATIENCE
-    }
+fn stalled() -> Refusal {
+    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "sampling has stopped or fallen behind")
+}
+
+pub(super) async fn ready(Extension(live): Extension<Arc<Live>>) -> Outcome<&'static str> {
+    if live.viewer.lag() < PATIENCE { Ok("ok\n") } else { Err(stalled()) }
 }
 
 pub(super) async fn profile(
     State(shared): Served,
     Extension(live): Extension<Arc<Live>>,
     parameters: Parameters,
-) -> Result<Response, Refusal> {
+) -> Outcome {
     let length = Duration::from_secs(parameters.number("seconds", 1..=MAX_SECONDS)?.unwrap_or(30));
     let mut filter = parameters.selection("", KeptLabels::NotOfTasks)?.filter;
     filter.event.get_or_insert_with(|| model::Event::CPU.into());
@@ -49,13 +52,8 @@ pub(super) async fn profile(
     let _turn = live.recordings.try_acquire().map_err(|_| {
         Refusal::new(StatusCode::TOO_MANY_REQUESTS, "four profiles are being taken already")
     })?;
-    let recorded = tokio::time::timeout(length + PATIENCE, live.viewer.record(length))
-        .await
-        .ok()
-        .and_then(Result::ok);
-    let recorded = recorded.ok_or_else(|| {
-        Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "sampling has stopped or fallen behind")
-    })?;
+    let recorded = tokio::time::timeout(length + PATIENCE, live.viewer.record(length)).await;
+    let Ok(Ok(recorded)) = recorded else { return Err(stalled()) };
     answer(shared, move |_| {
         let mut profile = recorded.filtered(&filter);
         profile.extent = Extent::Time { sampled_ns: length.as_nanos() as i64 };

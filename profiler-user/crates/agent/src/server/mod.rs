@@ -15,7 +15,7 @@ mod upload;
 use std::sync::Arc;
 
 use axum::http::{HeaderValue, StatusCode, header};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Router, middleware};
 use host::random;
@@ -28,7 +28,7 @@ pub use live::Live;
 
 use crate::export::{Functions, Metrics};
 use crate::history::{Files, History};
-use refusal::Refusal;
+use refusal::{Outcome, Refusal};
 use shared::Shared;
 
 /// A random number for each run of an agent, by which a client knows it under another name.
@@ -74,16 +74,13 @@ impl Shared {
             .merge(others)
             .route("/healthz", get("ok\n"))
             .fallback(async || {
-                Refusal::new(
-                    StatusCode::NOT_FOUND,
-                    "there is no such route; try / or /api/v1/profile",
-                )
+                let message = "there is no such route; try / or /api/v1/profile";
+                Refusal::new(StatusCode::NOT_FOUND, message)
             })
             .method_not_allowed_fallback(async || {
-                Refusal::new(
-                    StatusCode::METHOD_NOT_ALLOWED,
-                    "this route takes another method; all but /api/v1/files take only GET",
-                )
+                let message =
+                    "this route takes another method; all but /api/v1/files take only GET";
+                Refusal::new(StatusCode::METHOD_NOT_ALLOWED, message)
             })
             .layer(middleware::map_response(with_safety_headers))
             .with_state(self)
@@ -99,7 +96,7 @@ impl Agent {
             .route_layer(middleware::from_fn_with_state(shared.clone(), guards::guard_metrics));
         let routes = shared.routes(
             Router::new().route("/debug/pprof/profile", get(live::profile).layer(live.clone())),
-            Router::new().route("/metrics", metrics).route("/readyz", get(ready).layer(live)),
+            Router::new().route("/metrics", metrics).route("/readyz", get(live::ready).layer(live)),
         );
         let identity = HeaderValue::from(u64::from_ne_bytes(random::bytes()));
         routes.layer(middleware::map_response(move |response: Response| {
@@ -119,17 +116,9 @@ impl Viewing {
 async fn metrics(
     Extension(metrics): Extension<Arc<Metrics>>,
     Extension(functions): Extension<Functions>,
-) -> Result<([(header::HeaderName, &'static str); 1], String), Refusal> {
-    Ok((
-        [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
-        metrics.render(functions)?,
-    ))
-}
-
-async fn ready(Extension(live): Extension<Arc<Live>>) -> Result<&'static str, Refusal> {
-    live.is_sampling().then_some("ok\n").ok_or_else(|| {
-        Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "sampling has stopped or fallen behind")
-    })
+) -> Outcome<impl IntoResponse> {
+    let headers = [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
+    Ok((headers, metrics.render(functions)?))
 }
 
 async fn with_safety_headers(mut response: Response) -> Response {

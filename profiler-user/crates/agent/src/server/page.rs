@@ -3,14 +3,14 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::header;
-use axum::response::{Html, IntoResponse, Response};
+use axum::response::{Html, IntoResponse};
 use formats::html::Page;
 use formats::{CallsOf, Lens, Tree, View};
 use model::{End, KeptLabels, user_regex};
 
 use super::api::{Reply, answer, compare, select, title};
 use super::parameters::Parameters;
-use super::refusal::Refusal;
+use super::refusal::{Outcome, Refusal};
 use super::shared::{Served, Shared};
 use crate::history::{Answer, History};
 
@@ -18,7 +18,7 @@ const DEFAULT_NODES: u64 = 50_000;
 const MAX_NODES: u64 = 500_000;
 const MAX_THROUGH: usize = 64;
 
-pub async fn page() -> Result<Response, Refusal> {
+pub async fn page() -> Outcome {
     let Page { html, policy } = Page::bare().map_err(anyhow::Error::from)?;
     let policy = format!("{policy}; frame-ancestors 'none'");
     let headers =
@@ -38,10 +38,7 @@ pub(super) async fn about(State(shared): Served) -> Json<serde_json::Value> {
     )
 }
 
-pub(super) async fn tree(
-    State(shared): Served,
-    parameters: Parameters,
-) -> Result<Response, Refusal> {
+pub(super) async fn tree(State(shared): Served, parameters: Parameters) -> Outcome {
     let lens = Lens {
         max_nodes: parameters.number("max_nodes", 1..=MAX_NODES)?.unwrap_or(DEFAULT_NODES) as usize,
         cut: if parameters.is_on("inverted")? { End::Root } else { End::Leaf },
@@ -57,10 +54,10 @@ pub(super) async fn tree(
     answer(shared, move |shared| tree_reply(shared, &parameters, lens)).await
 }
 
-fn tree_reply(shared: &Shared, parameters: &Parameters, lens: Lens) -> Result<Reply, Refusal> {
+fn tree_reply(shared: &Shared, parameters: &Parameters, lens: Lens) -> Outcome<Reply> {
     let described = |mut tree: Tree, answer: &Answer| {
-        (tree.warnings, tree.sampled_seconds) =
-            (answer.warnings.clone(), answer.sampled_ns as f64 / 1e9);
+        tree.warnings = answer.warnings.clone();
+        tree.sampled_seconds = answer.sampled_ns as f64 / 1e9;
         Reply::json(tree)
     };
     if parameters.has_baseline() {
@@ -81,12 +78,8 @@ fn tree_reply(shared: &Shared, parameters: &Parameters, lens: Lens) -> Result<Re
     {
         let view =
             View { event, ..View::of(file, title(shared, parameters), &parameters.group_by()?) };
-        return Reply::json(Tree::of(
-            file,
-            &view,
-            &Lens { matchers: filter.matchers, ..lens },
-            None,
-        ));
+        let lens = Lens { matchers: filter.matchers, ..lens };
+        return Reply::json(Tree::of(file, &view, &lens, None));
     }
     let (answer, view) = select(shared, parameters, false)?;
     described(Tree::of(&answer.profile, &view, &lens, None), &answer)

@@ -1,12 +1,14 @@
 //! The query parameters of the API.
 
+use std::ops::RangeInclusive;
+
 use axum::extract::{FromRequestParts, Query};
 use axum::http::request::Parts;
 use clap::ValueEnum;
 use formats::{Shape, parse_step};
 use model::{Filter, KeptLabels, is_label_name, user_regex};
 
-use super::refusal::Refusal;
+use super::refusal::{Outcome, Refusal};
 use crate::history::Selection;
 
 const KNOWN: [&str; 24] = [
@@ -42,7 +44,7 @@ pub struct Parameters(Vec<(String, String)>);
 impl<S: Sync> FromRequestParts<S> for Parameters {
     type Rejection = Refusal;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Outcome<Self> {
         let Query(mut pairs) = Query::<Vec<(String, String)>>::try_from_uri(&parts.uri)
             .map_err(|error| Refusal::bad_request(error.body_text()))?;
         pairs.retain(|(_, value)| !value.is_empty());
@@ -51,9 +53,8 @@ impl<S: Sync> FromRequestParts<S> for Parameters {
             let is_slip =
                 |near: &&&str| strsim::damerau_levenshtein(&name.to_lowercase(), near) <= 2;
             if let Some(near) = model::text::nearest(name, KNOWN).iter().find(is_slip) {
-                return Err(Refusal::bad_request(format!(
-                    "there is no parameter `{name}`; did you mean `{near}`?"
-                )));
+                let message = format!("there is no parameter `{name}`; did you mean `{near}`?");
+                return Err(Refusal::bad_request(message));
             }
         }
         Ok(Self(pairs))
@@ -73,30 +74,22 @@ impl Parameters {
         &self,
         name: &str,
         parse: impl FnOnce(&str) -> Result<T, String>,
-    ) -> Result<Option<T>, Refusal> {
-        self.get(name)
-            .map(parse)
-            .transpose()
-            .map_err(|cause| Refusal::bad_request(format!("{name}: {cause}")))
+    ) -> Outcome<Option<T>> {
+        let parsed = self.get(name).map(parse).transpose();
+        parsed.map_err(|cause| Refusal::bad_request(format!("{name}: {cause}")))
     }
 
-    pub fn choice<T: ValueEnum>(&self, name: &str) -> Result<Option<T>, Refusal> {
+    pub fn choice<T: ValueEnum>(&self, name: &str) -> Outcome<Option<T>> {
         self.parsed(name, |text| {
             T::from_str(text, true).map_err(|_| {
-                let known: Vec<_> = T::value_variants()
-                    .iter()
-                    .filter_map(|value| Some(value.to_possible_value()?.get_name().to_owned()))
-                    .collect();
+                let values = T::value_variants().iter().filter_map(T::to_possible_value);
+                let known: Vec<_> = values.map(|value| value.get_name().to_owned()).collect();
                 format!("`{text}` is not one of {}", known.join(", "))
             })
         })
     }
 
-    pub fn number(
-        &self,
-        name: &str,
-        allowed: std::ops::RangeInclusive<u64>,
-    ) -> Result<Option<u64>, Refusal> {
+    pub fn number(&self, name: &str, allowed: RangeInclusive<u64>) -> Outcome<Option<u64>> {
         let refusal = |text: &str| {
             format!("`{text}` is not a whole number from {} to {}", allowed.start(), allowed.end())
         };
@@ -105,11 +98,11 @@ impl Parameters {
         })
     }
 
-    pub fn is_on(&self, name: &str) -> Result<bool, Refusal> {
+    pub fn is_on(&self, name: &str) -> Outcome<bool> {
         Ok(self.number(name, 0..=1)? == Some(1))
     }
 
-    pub fn shape(&self) -> Result<Shape, Refusal> {
+    pub fn shape(&self) -> Outcome<Shape> {
         let zoom = self.all("zoom").map(parse_step).collect::<Option<_>>();
         let refusal = "zoom: write a frame kind's number, a dot and a name, as in 0.main";
         Ok(Shape {
@@ -120,11 +113,11 @@ impl Parameters {
         })
     }
 
-    pub fn focus(&self) -> Result<Option<regex::Regex>, Refusal> {
+    pub fn focus(&self) -> Outcome<Option<regex::Regex>> {
         self.parsed("focus", user_regex)
     }
 
-    pub fn group_by(&self) -> Result<Vec<String>, Refusal> {
+    pub fn group_by(&self) -> Outcome<Vec<String>> {
         let names = self.all("group_by").flat_map(|value| value.split(','));
         let checked = |name: &str| {
             is_label_name(name).then(|| name.to_owned()).ok_or_else(|| {
@@ -135,20 +128,16 @@ impl Parameters {
     }
 
     /// With `prefix` `baseline_`, the other side of a diff, which shares what it does not override.
-    pub fn selection(&self, prefix: &str, labels: KeptLabels) -> Result<Selection, Refusal> {
+    pub fn selection(&self, prefix: &str, labels: KeptLabels) -> Outcome<Selection> {
         let is_set = |name| self.get(&format!("{prefix}{name}")).is_some();
         let time_prefix = if is_set("since") || is_set("until") { prefix } else { "" };
         let [since, until] =
             ["since", "until"].map(|name| self.parsed(&format!("{time_prefix}{name}"), str::parse));
-        let matchers = self
-            .parsed(&format!("{}match", if is_set("match") { prefix } else { "" }), str::parse)?
-            .unwrap_or_default();
-        Selection::new(
-            since?,
-            until?,
-            Filter { matchers, event: self.get("event").map(Into::into), labels },
-        )
-        .map_err(Refusal::bad_request)
+        let match_prefix = if is_set("match") { prefix } else { "" };
+        let matchers =
+            self.parsed(&format!("{match_prefix}match"), str::parse)?.unwrap_or_default();
+        let filter = Filter { matchers, event: self.get("event").map(Into::into), labels };
+        Selection::new(since?, until?, filter).map_err(Refusal::bad_request)
     }
 
     pub fn has_baseline(&self) -> bool {

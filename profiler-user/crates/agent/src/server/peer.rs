@@ -48,12 +48,10 @@ impl Peer {
     pub async fn user(&self) -> Option<u32> {
         let (local, remote) = self.is_loopback().then_some((self.local, self.remote))?;
         let search = move |_turn| {
-            let tables = ["/proc/net/tcp", "/proc/net/tcp6"]
-                .into_iter()
-                .filter_map(|path| std::fs::File::open(path).ok());
-            tables
-                .flat_map(|table| BufReader::new(table).lines().map_while(Result::ok))
-                .find_map(|line| owner(&line, remote, local))
+            let paths = ["/proc/net/tcp", "/proc/net/tcp6"];
+            let tables = paths.into_iter().filter_map(|path| std::fs::File::open(path).ok());
+            let mut lines = tables.flat_map(|it| BufReader::new(it).lines().map_while(Result::ok));
+            lines.find_map(|line| owner(&line, remote, local))
         };
         let find = async || {
             let turn = SEARCHES.acquire().await;
@@ -77,15 +75,11 @@ fn owner(line: &str, from: SocketAddr, to: SocketAddr) -> Option<u32> {
 /// The kernel prints each 32-bit word of an address in its own byte order.
 fn address(text: &str) -> Option<SocketAddr> {
     let (ip, port) = text.split_once(':')?;
-    let words = ip
-        .as_bytes()
-        .chunks(8)
-        .map(|word| u32::from_str_radix(str::from_utf8(word).ok()?, 16).ok().map(u32::to_ne_bytes));
+    let word = |digits| u32::from_str_radix(str::from_utf8(digits).ok()?, 16).ok();
+    let words = ip.as_bytes().chunks(8).map(|digits| word(digits).map(u32::to_ne_bytes));
     let bytes = words.collect::<Option<Vec<_>>>()?.concat();
-    let ip = <[u8; 4]>::try_from(&*bytes)
-        .map(IpAddr::from)
-        .or(<[u8; 16]>::try_from(&*bytes).map(IpAddr::from))
-        .ok()?;
+    let v4 = <[u8; 4]>::try_from(&*bytes).map(IpAddr::from);
+    let ip = v4.or(<[u8; 16]>::try_from(&*bytes).map(IpAddr::from)).ok()?;
     Some(SocketAddr::new(ip.to_canonical(), u16::from_str_radix(port, 16).ok()?))
 }
 

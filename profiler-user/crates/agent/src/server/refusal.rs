@@ -3,6 +3,7 @@
 use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use model::{causes, find_problem};
 
 pub struct Refusal {
     status: StatusCode,
@@ -19,13 +20,14 @@ impl Refusal {
     }
 }
 
+/// What a route gives.
+pub type Outcome<T = Response> = Result<T, Refusal>;
+
 impl From<anyhow::Error> for Refusal {
     fn from(error: anyhow::Error) -> Self {
-        match model::find_problem(&error) {
-            Some(found) => {
-                Self::bad_request(format!("{}; {}", model::causes(&error), found.advice))
-            }
-            None => Self::new(StatusCode::INTERNAL_SERVER_ERROR, model::causes(&error)),
+        match find_problem(&error) {
+            Some(found) => Self::bad_request(format!("{}; {}", causes(&error), found.advice)),
+            None => Self::new(StatusCode::INTERNAL_SERVER_ERROR, causes(&error)),
         }
     }
 }

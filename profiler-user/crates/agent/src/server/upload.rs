@@ -7,14 +7,13 @@ use std::time::{Duration, UNIX_EPOCH};
 use axum::Extension;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
-use axum::response::Response;
 use formats::input::MAX_INPUT_BYTES;
 use formats::{FORMATS, replay};
 use model::text::{printable, shortened};
 
 use super::api::{Reply, answer};
 use super::parameters::Parameters;
-use super::refusal::Refusal;
+use super::refusal::{Outcome, Refusal};
 use super::shared::Served;
 use crate::history::Files;
 
@@ -26,7 +25,7 @@ pub(super) async fn add_file(
     Extension(files): Extension<Arc<Files>>,
     parameters: Parameters,
     request: Request,
-) -> Result<Response, Refusal> {
+) -> Outcome {
     if !request.headers().contains_key(PROOF_OF_OWN_PAGE) {
         return Err(Refusal::new(StatusCode::FORBIDDEN, "send the header `Pilotlight-Upload: 1`"));
     }

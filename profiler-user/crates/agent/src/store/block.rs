@@ -51,10 +51,10 @@ pub fn encode(profile: &Profile) -> std::io::Result<Vec<u8>> {
     out.number(profile.strings().len());
     profile.strings().for_each(|text| out.text(text));
     out.number(profile.modules().len());
-    profile
-        .modules()
-        .flat_map(|module| [module.path, module.build_id])
-        .for_each(|id| out.number(id.0));
+    for module in profile.modules() {
+        out.number(module.path.0);
+        out.number(module.build_id.0);
+    }
     out.number(profile.label_sets().len());
     for labels in profile.label_sets().map(|id| profile.label_ids(id)) {
         out.number(labels.len());
@@ -95,10 +95,8 @@ fn encode_samples(profile: &Profile, out: &mut Writer) {
         shapes.number(previous.len() - shared);
         shapes.number(stack.len() - shared);
         for index in shared..stack.len() {
-            frames.difference(
-                stack[index].0.into(),
-                index.checked_sub(1).map_or(0, |caller| stack[caller].0.into()),
-            );
+            let caller = index.checked_sub(1).map_or(0, |caller| stack[caller].0.into());
+            frames.difference(stack[index].0.into(), caller);
         }
         values.number(key.event.0);
         values.number(key.labels.0);
@@ -157,10 +155,8 @@ impl<'a> Reader<'a> {
 
 /// Fails unless the checksum holds.
 pub(super) fn unpack(packed: &[u8]) -> Result<Vec<u8>> {
-    let length = zstd::zstd_safe::get_frame_content_size(packed)
-        .ok()
-        .flatten()
-        .context("it is not compressed data")?;
+    let length = zstd::zstd_safe::get_frame_content_size(packed).ok().flatten();
+    let length = length.context("it is not compressed data")?;
     ensure!(length <= MAX_UNPACKED_BYTES, "it is larger than any that is written");
     Ok(zstd::bulk::decompress(packed, length as usize)?)
 }
@@ -196,12 +192,10 @@ impl Tables<'_> {
     fn frame(&mut self, index: usize, into: &mut Profile) -> Option<FrameId> {
         if let (row, None) = *self.frames.get(index)? {
             let [name, file, line, module, kind] = row.map(|value| value as usize);
-            let (name, file, module) =
-                (self.string(name, into)?, self.string(file, into)?, self.module(module, into)?);
             let frame = Frame {
-                name,
-                file,
-                module,
+                name: self.string(name, into)?,
+                file: self.string(file, into)?,
+                module: self.module(module, into)?,
                 line: line as u32,
                 kind: *FrameKind::ALL.get(kind & !FLAG)?,
                 is_of_runtime: kind & FLAG != 0,

@@ -153,46 +153,38 @@ pub fn next_id(connection: &Connection) -> Result<i64> {
     Ok(connection.prepare_cached(query)?.query_row([], |row| row.get(0))?)
 }
 
+fn execute(connection: &Connection, query: &str, values: impl Params) -> Result<()> {
+    Ok(connection.prepare_cached(query)?.execute(values).map(drop)?)
+}
+
 /// `entry` gets its size and checksums from `encoded`.
 pub fn insert(transaction: &Connection, entry: &Entry, encoded: &Encoded) -> Result<()> {
     let entry =
         Entry { bytes: encoded.bytes_on_disk(), checksums: Some(encoded.checksums()), ..*entry };
     let [columns @ .., _number, _store] = entry.columns();
-    transaction
-        .prepare_cached("INSERT INTO blocks VALUES (?, ?, ?, ?, ?, ?, nullif(?, 0), ?, ?, ?)")?
-        .execute(columns)?;
-    transaction.prepare_cached("INSERT INTO contents VALUES (?, ?, ?)")?.execute(params![
-        entry.id,
-        encoded.summary,
-        encoded.stacks
-    ])?;
+    let query = "INSERT INTO blocks VALUES (?, ?, ?, ?, ?, ?, nullif(?, 0), ?, ?, ?)";
+    execute(transaction, query, columns)?;
+    let contents = params![entry.id, encoded.summary, encoded.stacks];
+    execute(transaction, "INSERT INTO contents VALUES (?, ?, ?)", contents)?;
     if let Some(number) = entry.number {
-        transaction
-            .prepare_cached("INSERT INTO windows VALUES (?, ?)")?
-            .execute([number, entry.id])?;
+        execute(transaction, "INSERT INTO windows VALUES (?, ?)", [number, entry.id])?;
     }
     add_seal(transaction, &entry)
 }
 
 fn add_seal(transaction: &Connection, entry: &Entry) -> Result<()> {
-    let mut statement = transaction.prepare_cached("INSERT INTO seals VALUES (?, ?)")?;
-    Ok(statement.execute(params![entry.id, entry.seal()]).map(drop)?)
+    execute(transaction, "INSERT INTO seals VALUES (?, ?)", params![entry.id, entry.seal()])
 }
 
 pub fn set_parent(transaction: &Connection, child: &Entry, parent: Option<i64>) -> Result<()> {
-    transaction
-        .prepare_cached("UPDATE blocks SET parent = ? WHERE id = ?")?
-        .execute(params![parent, child.id])?;
-    transaction
-        .prepare_cached("UPDATE seals SET seal = ? WHERE block = ?")?
-        .execute(params![Entry { parent, ..*child }.seal(), child.id])?;
-    Ok(())
+    execute(transaction, "UPDATE blocks SET parent = ? WHERE id = ?", params![parent, child.id])?;
+    let seal = Entry { parent, ..*child }.seal();
+    execute(transaction, "UPDATE seals SET seal = ? WHERE block = ?", params![seal, child.id])
 }
 
 /// With the blocks that it includes.
 pub fn remove(connection: &Connection, entry: &Entry) -> Result<()> {
-    connection.prepare_cached("DELETE FROM blocks WHERE id = ?1")?.execute([entry.id])?;
-    Ok(())
+    execute(connection, "DELETE FROM blocks WHERE id = ?1", [entry.id])
 }
 
 /// For a store from before there were seals.

@@ -31,16 +31,12 @@ pub fn lock(folder: &Path) -> Result<File> {
         OpenOptions::new().create(true).append(true).mode(0o600).open(folder.join(LOCK))
     };
     let lock = create().map_err(|error| {
-        problem(
-            format!("cannot keep history in {}: {}", folder.display(), in_words(&error)),
-            "run with sudo, or give --data-dir a folder that you can write",
-        )
+        let cause = format!("cannot keep history in {}: {}", folder.display(), in_words(&error));
+        problem(cause, "run with sudo, or give --data-dir a folder that you can write")
     })?;
     lock.try_lock().map_err(|_| {
-        problem(
-            format!("another agent is using {}", folder.display()),
-            "stop that agent, or give this one its own --data-dir",
-        )
+        let cause = format!("another agent is using {}", folder.display());
+        problem(cause, "stop that agent, or give this one its own --data-dir")
     })?;
     Ok(lock)
 }
@@ -108,10 +104,8 @@ pub fn open_for_reading(folder: &Path) -> Result<(Connection, usize)> {
         }
     })?;
     let open = |name: &Path, flags| -> Result<_> {
-        let connection = Connection::open_with_flags(
-            name,
-            OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX | flags,
-        )?;
+        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX | flags;
+        let connection = Connection::open_with_flags(name, flags)?;
         connection.busy_timeout(BUSY_TIME)?;
         let version = schema::version(&connection, &path)?;
         Ok((connection, version))
@@ -144,10 +138,8 @@ pub fn remove_if_present(path: &Path) -> std::io::Result<()> {
 pub fn set_aside(folder: &Path) -> Result<PathBuf> {
     let aside =
         folder.join(format!("damaged-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ")));
-    DirBuilder::new()
-        .mode(0o700)
-        .create(&aside)
-        .with_context(|| format!("cannot create {}", aside.display()))?;
+    let created = DirBuilder::new().mode(0o700).create(&aside);
+    created.with_context(|| format!("cannot create {}", aside.display()))?;
     for name in FILES.into_iter().filter(|name| folder.join(name).exists()) {
         std::fs::rename(folder.join(name), aside.join(name))?;
     }

@@ -114,8 +114,8 @@ impl Reader {
     }
 
     /// From the oldest block's start to the newest one's end, as [`Self::blocks`] saw them.
-    pub fn extent(&self) -> Result<Option<Span>> {
-        Ok(self.extent.get())
+    pub fn extent(&self) -> Option<Span> {
+        self.extent.get()
     }
 
     /// What damage has taken from the range that [`Self::blocks`] was last asked for.

@@ -90,10 +90,9 @@ pub fn version(connection: &Connection, file: &Path) -> Result<usize> {
     let found = tables(connection).map(|tables| TABLES.iter().position(|known| *known == tables));
     let is_one_bit_off = matches!(found, Ok(Some(found)) if (found ^ stated).is_power_of_two());
     if is_ours && stated > CURRENT && !is_one_bit_off {
-        let cause = format!(
-            "{} has format {stated}, which is newer than this version's {CURRENT}",
-            file.display()
-        );
+        let file = file.display();
+        let cause =
+            format!("{file} has format {stated}, which is newer than this version's {CURRENT}");
         return Err(problem(cause, "upgrade pilotlight, or give --data-dir another folder"));
     }
     match found? {

@@ -45,16 +45,11 @@ pub struct Store {
 impl Store {
     pub fn open(folder: &Path, limits: Limits) -> Result<Self> {
         let mut keeper = Keeper::lock(folder, limits.max_bytes)?;
-        match keeper.restore() {
-            Err(refusal) if model::find_problem(&refusal).is_some() => {
-                return Err(refusal);
+        if let Err(error) = keeper.restore() {
+            if model::find_problem(&error).is_some() {
+                return Err(error);
             }
-            Err(error) => log::warn!(
-                "cannot open the history in {} yet: {}",
-                folder.display(),
-                causes(&error)
-            ),
-            Ok(()) => {}
+            log::warn!("cannot open the history in {} yet: {}", folder.display(), causes(&error));
         }
         Ok(Self { keeper, limits, clock_ns: None })
     }
@@ -215,7 +210,7 @@ impl Store {
         const LEAST_BLOCKS: i64 = 12;
         const WEEK_OF_BLOCKS: i64 = 7 * 24 + 2;
         const LEAST_BYTES: i64 = 16 << 10;
-        let wanted = self.limits.retention.as_nanos() as i64 / TIERS[tier].period_ns;
+        let wanted = self.retention_ns() / TIERS[tier].period_ns;
         let blocks = if tier + 1 == TIERS.len() {
             wanted.saturating_add(2).clamp(LEAST_BLOCKS, WEEK_OF_BLOCKS)
         } else {
@@ -275,12 +270,8 @@ impl Store {
         while connection.pragma_query_value(None, "freelist_count", |row| row.get::<_, i64>(0))? > 0
         {
             // Each row that it gives is one page moved.
-            if connection
-                .prepare("PRAGMA incremental_vacuum(256)")?
-                .query_map([], |_| Ok(()))?
-                .count()
-                == 0
-            {
+            let mut vacuum = connection.prepare("PRAGMA incremental_vacuum(256)")?;
+            if vacuum.query_map([], |_| Ok(()))?.count() == 0 {
                 break;
             }
         }

@@ -42,10 +42,8 @@ impl Credentials {
         let (mut map, mut secrets) = (HeaderMap::from_iter(self.headers.clone()), Vec::new());
         if let Some(path) = &self.headers_file {
             let from_file = parse_file(&read_text(path)?).map_err(|(line, cause)| {
-                problem(
-                    format!("{}, line {line}: {cause}", path.display()),
-                    "write one header a line, as in Authorization: Bearer TOKEN",
-                )
+                let advice = "write one header a line, as in Authorization: Bearer TOKEN";
+                problem(format!("{}, line {line}: {cause}", path.display()), advice)
             })?;
             map.extend(from_file);
         }
@@ -83,10 +81,8 @@ impl Headers {
 }
 
 fn unusable(path: &Path, cause: &str) -> anyhow::Error {
-    problem(
-        format!("cannot use {}: {cause}", path.display()),
-        "name a small text file that the agent may read",
-    )
+    let advice = "name a small text file that the agent may read";
+    problem(format!("cannot use {}: {cause}", path.display()), advice)
 }
 
 /// The bytes as they are, unless a byte-order mark says that they are UTF-16.

@@ -121,13 +121,10 @@ impl<'a> Encoder<'a> {
             ..Default::default()
         };
         let profiles = vec![self.profile(piece)];
+        let of_scope = proto::ScopeProfiles { scope: Some(scope), profiles, ..Default::default() };
         proto::ResourceProfiles {
             resource: Some(Resource { attributes: attributes.collect(), ..Default::default() }),
-            scope_profiles: vec![proto::ScopeProfiles {
-                scope: Some(scope),
-                profiles,
-                ..Default::default()
-            }],
+            scope_profiles: vec![of_scope],
             ..Default::default()
         }
     }
