@@ -61,14 +61,8 @@ fn label_value(text: &str) -> String {
 impl CpuTotals {
     pub fn new(max_services: usize, max_functions: usize, watches: Vec<Watch>) -> Self {
         let (by_mode, by_function, by_watch) = Default::default();
-        Self {
-            watches,
-            services: Ranking::new(max_services),
-            functions: Ranking::new(max_functions),
-            by_mode,
-            by_function,
-            by_watch,
-        }
+        let (services, functions) = (Ranking::new(max_services), Ranking::new(max_functions));
+        Self { watches, services, functions, by_mode, by_function, by_watch }
     }
 
     pub fn add(&mut self, window: &Profile) {
@@ -97,15 +91,10 @@ impl CpuTotals {
 
         let by_leaf = sums(samples().map(|(key, seconds)| {
             let leaf = window.stack(key.stack).last().map(|&leaf| window.frame(leaf));
-            (
-                (
-                    services[key.labels.index()],
-                    leaf.map_or(OTHER, |leaf| window.string(leaf.name)),
-                    leaf.and_then(|leaf| script_of(window, leaf)),
-                    leaf.is_some_and(|leaf| leaf.owner() == Owner::Kernel),
-                ),
-                seconds,
-            )
+            let function = leaf.map_or(OTHER, |leaf| window.string(leaf.name));
+            let script = leaf.and_then(|leaf| script_of(window, leaf));
+            let is_kernel = leaf.is_some_and(|leaf| leaf.owner() == Owner::Kernel);
+            ((services[key.labels.index()], function, script, is_kernel), seconds)
         }));
         let mut by_function = Vec::new();
         for ((service, function, script, is_kernel), seconds) in by_leaf {
@@ -123,10 +112,8 @@ impl CpuTotals {
             by_function.push(((service.to_owned(), function), seconds));
         }
         self.functions.unseat(|(service, _)| service != OTHER && !self.services.has_place(service));
-        self.functions.update(
-            by_function.iter().filter(|((_, function), _)| function != OTHER).cloned(),
-            length,
-        );
+        let named = by_function.iter().filter(|((_, function), _)| function != OTHER);
+        self.functions.update(named.cloned(), length);
         for (key, seconds) in by_function {
             let other = self.by_function.entry((key.0.clone(), OTHER.into())).or_default();
             *if self.functions.has_place(&key) {
@@ -138,11 +125,9 @@ impl CpuTotals {
 
         for watch in &self.watches {
             let matches = window.stacks_matching(&watch.pattern);
-            for (service, seconds) in sums(
-                samples()
-                    .filter(|(key, _)| matches[key.stack.index()])
-                    .map(|(key, seconds)| (services[key.labels.index()], seconds)),
-            ) {
+            let matching = samples().filter(|(key, _)| matches[key.stack.index()]);
+            let amounts = matching.map(|(key, seconds)| (services[key.labels.index()], seconds));
+            for (service, seconds) in sums(amounts) {
                 *self.by_watch.entry((service.into(), watch.name.clone())).or_default() += seconds;
             }
         }

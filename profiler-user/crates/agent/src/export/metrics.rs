@@ -60,12 +60,17 @@ impl Scrape {
             |&column: &usize| column < 2 || rows.iter().any(|(row, _)| !row[column].is_empty());
         let columns = Vec::from_iter((0..names.len()).filter(is_used));
         let used = |row: [_; 4]| Vec::from_iter(columns.iter().map(|&column| row[column]));
-        self.register(
-            name,
-            help,
-            &used(names),
-            rows.iter().map(|&(row, seconds)| (used(row), seconds)),
-        )
+        let series = rows.iter().map(|&(row, seconds)| (used(row), seconds));
+        self.register(name, help, &used(names), series)
+    }
+
+    /// A metric with no labels. It is left out while it has no value.
+    fn single(&self, name: &str, help: &str, value: Option<f64>) -> Result<()> {
+        self.family(name, help, [], value.map(|value| ([""; 0], value)))
+    }
+
+    fn count(&self, name: &str, help: &str, count: &Count) -> Result<()> {
+        self.single(name, help, Some(count.get() as f64))
     }
 
     fn family<const N: usize>(
@@ -104,14 +109,8 @@ impl Scrape {
 impl Metrics {
     /// `url` is where people reach this agent.
     pub fn new(counts: Arc<Counts>, cpu: CpuTotals, url: String) -> Self {
-        Self {
-            counts,
-            cpu: cpu.into(),
-            last_window_unix_ns: Count::default(),
-            url,
-            pushes: Vec::new(),
-            incidents: Arc::default(),
-        }
+        let (last_window_unix_ns, pushes, incidents) = Default::default();
+        Self { counts, cpu: cpu.into(), last_window_unix_ns, url, pushes, incidents }
     }
 
     pub fn with_pushes(self, pushes: Vec<Arc<PushCounts>>) -> Self {
@@ -130,35 +129,23 @@ impl Metrics {
     pub fn render(&self, functions: Functions) -> Result<String> {
         let (scrape, counts) = (Scrape(Registry::new()), &*self.counts);
         scrape.0.register(Box::new(ProcessCollector::for_self()))?;
-        scrape.family(
-            "build_info",
-            "Always 1.",
-            ["version", "url"],
-            [([env!("CARGO_PKG_VERSION"), &self.url], 1.0)],
-        )?;
+        let build = [([env!("CARGO_PKG_VERSION"), &self.url], 1.0)];
+        scrape.family("build_info", "Always 1.", ["version", "url"], build)?;
 
         let number = |count: &Count| count.get() as f64;
         let unwound = [
             (["kernel"], number(&counts.unwound_in_kernel)),
             (["user"], number(&counts.unwound_in_user)),
         ];
-        scrape.family(
-            "samples_total",
-            "Samples taken, by where unwinding finished.",
-            ["unwound"],
-            unwound,
-        )?;
+        let help = "Samples taken, by where unwinding finished.";
+        scrape.family("samples_total", help, ["unwound"], unwound)?;
         let lost = Loss::ALL.iter().map(|&reason| ([reason.label()], number(counts.lost(reason))));
         scrape.family("samples_lost_total", "Samples dropped anywhere.", ["reason"], lost)?;
         let truncated = Truncation::ALL
             .iter()
             .map(|&reason| ([reason.label()], number(counts.truncated(reason))));
-        scrape.family(
-            "stacks_truncated_total",
-            "Stacks that do not reach their root.",
-            ["reason"],
-            truncated,
-        )?;
+        let help = "Stacks that do not reach their root.";
+        scrape.family("stacks_truncated_total", help, ["reason"], truncated)?;
 
         self.render_cpu(&scrape, functions)?;
 
@@ -169,131 +156,59 @@ impl Metrics {
             (["cpu"], number(&budget.is_short_of_cpu)),
             (["memory"], number(&budget.is_short_of_memory)),
         ];
-        scrape.family(
-            "over_budget",
-            "1 while the agent is holding back.",
-            ["resource"],
-            shortages,
+        let help = "1 while the agent is holding back.";
+        scrape.family("over_budget", help, ["resource"], shortages)?;
+
+        let help = "Time that the BPF programs spent on samples.";
+        scrape.single("bpf_seconds_total", help, Some(seconds(&counts.bpf_ns)))?;
+        let help = "When the last window closed.";
+        scrape.single("last_window_timestamp_seconds", help, time(&self.last_window_unix_ns))?;
+        scrape.count("open_files", "Executable files that are held open.", &counts.open_files)?;
+        scrape.count("bpf_map_bytes", "Kernel memory in BPF maps.", &counts.map_bytes)?;
+        let help = "What --max-cpu allows.";
+        scrape.single("budget_cpu_cores", help, Some(seconds(&budget.cpu_ns_per_second)))?;
+        scrape.count("budget_memory_bytes", "What --max-memory allows.", &budget.memory_bytes)?;
+        let help = "Times that caches were dropped for --max-memory.";
+        scrape.count("cache_sheddings_total", help, &budget.sheddings)?;
+        scrape.count("pods", "This node's pods, with --kubernetes.", &counts.pods)?;
+        let help = "Failed requests to the API server.";
+        scrape.count("pod_watch_failures_total", help, &counts.pod_watch_failures)?;
+        scrape.count("processes", "Processes whose mappings are known.", &counts.processes)?;
+        let help = "Times that rare stacks were folded into their callers to bound memory.";
+        scrape.count("profile_prunings_total", help, &counts.prunings)?;
+        let help = "Samples per second of CPU time.";
+        scrape.single(
+            "sampling_frequency_hertz",
+            help,
+            Some(number(&counts.frequency) / 1000.0),
         )?;
-        let plain = [
-            (
-                "bpf_seconds_total",
-                "Time that the BPF programs spent on samples.",
-                Some(seconds(&counts.bpf_ns)),
-            ),
-            (
-                "last_window_timestamp_seconds",
-                "When the last window closed.",
-                time(&self.last_window_unix_ns),
-            ),
-            (
-                "open_files",
-                "Executable files that are held open.",
-                Some(number(&counts.open_files)),
-            ),
-            ("bpf_map_bytes", "Kernel memory in BPF maps.", Some(number(&counts.map_bytes))),
-            (
-                "budget_cpu_cores",
-                "What --max-cpu allows.",
-                Some(seconds(&budget.cpu_ns_per_second)),
-            ),
-            (
-                "budget_memory_bytes",
-                "What --max-memory allows.",
-                Some(number(&budget.memory_bytes)),
-            ),
-            (
-                "cache_sheddings_total",
-                "Times that caches were dropped for --max-memory.",
-                Some(number(&budget.sheddings)),
-            ),
-            ("pods", "This node's pods, with --kubernetes.", Some(number(&counts.pods))),
-            (
-                "pod_watch_failures_total",
-                "Failed requests to the API server.",
-                Some(number(&counts.pod_watch_failures)),
-            ),
-            ("processes", "Processes whose mappings are known.", Some(number(&counts.processes))),
-            (
-                "profile_prunings_total",
-                "Times that rare stacks were folded into their callers to bound memory.",
-                Some(number(&counts.prunings)),
-            ),
-            (
-                "sampling_frequency_hertz",
-                "Samples per second of CPU time.",
-                Some(number(&counts.frequency) / 1000.0),
-            ),
-            (
-                "side_band_gaps_total",
-                "Times that records about processes were lost.",
-                Some(number(&counts.side_band_gaps)),
-            ),
-            (
-                "snapshot_bytes_total",
-                "Stack bytes copied for unwinding in user space.",
-                Some(number(&counts.snapshot_bytes)),
-            ),
-            (
-                "storage_blocks_lost_total",
-                "Blocks of history that were lost to damage.",
-                Some(number(&self.incidents.blocks_lost)),
-            ),
-            (
-                "storage_damaged_total",
-                "Times that the store was damaged, and was rebuilt or set aside.",
-                Some(number(&self.incidents.damaged)),
-            ),
-            (
-                "storage_removed_total",
-                "Times that the store was removed or replaced under the agent.",
-                Some(number(&self.incidents.removed)),
-            ),
-            ("storage_limit_bytes", "What --max-disk allows.", Some(number(&storage.limit_bytes))),
-            (
-                "storage_oldest_timestamp_seconds",
-                "Where history begins.",
-                time(&storage.oldest_unix_ns),
-            ),
-            (
-                "storage_size_bytes",
-                "Size of the history, with its write-ahead log.",
-                Some(number(&storage.bytes)),
-            ),
-            (
-                "storage_windows_dropped_total",
-                "Windows that never reached the store.",
-                Some(number(&storage.windows_dropped)),
-            ),
-            (
-                "storage_write_failures_total",
-                "Attempts to write history that failed.",
-                Some(number(&storage.write_failures)),
-            ),
-            (
-                "unwind_pieces_evicted_total",
-                "Pieces of code that the kernel's tables forgot to make room.",
-                Some(number(&counts.pieces_evicted)),
-            ),
-            (
-                "unwind_pieces_loaded_total",
-                "Pieces of code that the kernel was taught.",
-                Some(number(&counts.pieces_loaded)),
-            ),
-            (
-                "unwind_table_bytes",
-                "Use of the kernel's unwind tables.",
-                Some(number(&counts.table_bytes_used)),
-            ),
-            (
-                "unwind_table_capacity_bytes",
-                "Size of the kernel's unwind tables.",
-                Some(number(&counts.table_bytes_total)),
-            ),
-        ];
-        for (name, help, value) in plain {
-            scrape.family(name, help, [], value.map(|value| ([""; 0], value)))?;
-        }
+        let help = "Times that records about processes were lost.";
+        scrape.count("side_band_gaps_total", help, &counts.side_band_gaps)?;
+        let help = "Stack bytes copied for unwinding in user space.";
+        scrape.count("snapshot_bytes_total", help, &counts.snapshot_bytes)?;
+        let help = "Blocks of history that were lost to damage.";
+        scrape.count("storage_blocks_lost_total", help, &self.incidents.blocks_lost)?;
+        let help = "Times that the store was damaged, and was rebuilt or set aside.";
+        scrape.count("storage_damaged_total", help, &self.incidents.damaged)?;
+        let help = "Times that the store was removed or replaced under the agent.";
+        scrape.count("storage_removed_total", help, &self.incidents.removed)?;
+        scrape.count("storage_limit_bytes", "What --max-disk allows.", &storage.limit_bytes)?;
+        let help = "Where history begins.";
+        scrape.single("storage_oldest_timestamp_seconds", help, time(&storage.oldest_unix_ns))?;
+        let help = "Size of the history, with its write-ahead log.";
+        scrape.count("storage_size_bytes", help, &storage.bytes)?;
+        let help = "Windows that never reached the store.";
+        scrape.count("storage_windows_dropped_total", help, &storage.windows_dropped)?;
+        let help = "Attempts to write history that failed.";
+        scrape.count("storage_write_failures_total", help, &storage.write_failures)?;
+        let help = "Pieces of code that the kernel's tables forgot to make room.";
+        scrape.count("unwind_pieces_evicted_total", help, &counts.pieces_evicted)?;
+        let help = "Pieces of code that the kernel was taught.";
+        scrape.count("unwind_pieces_loaded_total", help, &counts.pieces_loaded)?;
+        let help = "Use of the kernel's unwind tables.";
+        scrape.count("unwind_table_bytes", help, &counts.table_bytes_used)?;
+        let help = "Size of the kernel's unwind tables.";
+        scrape.count("unwind_table_capacity_bytes", help, &counts.table_bytes_total)?;
         self.render_pushes(&scrape)?;
         Ok(TextEncoder::new().encode_to_string(&scrape.finish())?)
     }
@@ -304,7 +219,7 @@ impl Metrics {
         let help = "1 if this client does not get the series of functions and watches. \
             Give it the token of --metrics-token-file, or the agent --metrics-open-functions.";
         let is_withheld = functions == Functions::Withheld;
-        scrape.family("functions_withheld", help, [], [([""; 0], f64::from(is_withheld))])?;
+        scrape.single("functions_withheld", help, Some(f64::from(is_withheld)))?;
         if is_withheld {
             return Ok(());
         }

@@ -62,11 +62,9 @@ impl<Key: Clone + Eq + Hash + Ord> Ranking<Key> {
             claim(b).total_cmp(&claim(a)).then_with(|| a_key.cmp(b_key))
         });
         ranked.truncate(self.places.saturating_mul(WATCHED_PER_PLACE));
-        self.entries.extend(
-            ranked.into_iter().enumerate().map(|(rank, (key, entry))| {
-                (key, Entry { has_place: rank < self.places, ..entry })
-            }),
-        );
+        for (rank, (key, entry)) in ranked.into_iter().enumerate() {
+            self.entries.insert(key, Entry { has_place: rank < self.places, ..entry });
+        }
     }
 }
 
