@@ -73,9 +73,14 @@ impl Processor for X86_64 {
         let mut next = instructions(Code { address: 0, bytes });
         let (first, second) = (next.next().unwrap_or_default(), next.next().unwrap_or_default());
         let leaves = matches!(second.mnemonic(), Mnemonic::Ret | Mnemonic::Jmp);
-        // `mov %rsp,%rbp`; or before Go 1.21, `mov %rbp,N(%rsp)` and then `lea N(%rsp),%rbp`.
-        matches!(bytes, [0x48, 0x89, 0xe5, ..] | [0x48, 0x89 | 0x8d, 0x6c | 0xac, 0x24, ..])
-            || (first.op0_register() == Register::RSP && leaves)
+        match (first.mnemonic(), first.op0_register(), first.op1_register(), first.memory_base()) {
+            // `mov %rsp,%rbp`; or before Go 1.21, `mov %rbp,N(%rsp)` and then `lea N(%rsp),%rbp`.
+            (Mnemonic::Mov, Register::RBP, Register::RSP, _)
+            | (Mnemonic::Mov, _, Register::RBP, Register::RSP)
+            | (Mnemonic::Lea, Register::RBP, _, Register::RSP) => true,
+            (_, Register::RSP, ..) => leaves,
+            _ => false,
+        }
     }
 
     fn is_padding(&self, bytes: &[u8]) -> bool {
