@@ -71,7 +71,9 @@ impl Processor for X86_64 {
 
     fn is_go_frame_unchained(&self, bytes: &[u8]) -> bool {
         let mut next = instructions(Code { address: 0, bytes });
-        let (first, second) = (next.next().unwrap_or_default(), next.next().unwrap_or_default());
+        let first = next.next().unwrap_or_default();
+        // Go pads, so that no jump crosses a boundary of 32 bytes.
+        let second = next.take(32).find(|it| it.mnemonic() != Mnemonic::Nop).unwrap_or_default();
         let leaves = matches!(second.mnemonic(), Mnemonic::Ret | Mnemonic::Jmp);
         match (first.mnemonic(), first.op0_register(), first.op1_register(), first.memory_base()) {
             // `mov %rsp,%rbp`; or before Go 1.21, `mov %rbp,N(%rsp)` and then `lea N(%rsp),%rbp`.
