@@ -14,6 +14,7 @@ use pilotlight_ebpf::record::counter;
 use rustix::event::epoll;
 
 use crate::clocks::Clocks;
+use crate::overflow::Overflow;
 use crate::perf_ring::PerfRing;
 use crate::privilege::{self, raise_limits};
 use crate::programs::Programs;
@@ -201,10 +202,11 @@ impl Capture {
         }
         let is_target = |pid| self.marks.as_ref().is_none_or(|marks| marks.contains(pid));
         for cpu in self.cpus.values_mut() {
-            let mut last_ns = None;
+            let mut overflow = Overflow::default();
             let may_have_overflowed = cpu.side_band.drain(|bytes| {
-                let Some(record) = side_band::parse_live(bytes) else { return };
-                last_ns = Some(record.time_ns);
+                let record = side_band::parse_live(bytes);
+                overflow.see(bytes, record.as_ref().map(|record| record.time_ns));
+                let Some(record) = record else { return };
                 let concerns_us = match record.body {
                     // A command that is started for profiling.
                     Body::Forked { parent, .. } if parent == std::process::id() => true,
@@ -218,7 +220,8 @@ impl Capture {
             });
             // The kernel reports a loss only with its next record, which may be much later.
             if may_have_overflowed {
-                records.push(Record { time_ns: last_ns.unwrap_or(0), body: Body::Gap });
+                let time_ns = overflow.complete_until_ns.unwrap_or(0);
+                records.push(Record { time_ns, body: Body::Gap });
             }
         }
         self.hooks.follow(records);

@@ -8,6 +8,7 @@ mod capture;
 mod clocks;
 mod cpus;
 mod native;
+mod overflow;
 mod perf_event;
 mod perf_ring;
 mod privilege;
