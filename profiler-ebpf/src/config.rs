@@ -51,6 +51,8 @@ pub struct KernelOffsets {
     pub task_comm: u32,
     pub task_exec_id: u32,
     pub task_flags: u32,
+    /// In bits, as it is a bit field.
+    pub task_in_execve_bit: u32,
     pub task_leader: u32,
     pub task_mm: u32,
     pub task_pid: u32,

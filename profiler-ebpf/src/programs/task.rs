@@ -9,6 +9,8 @@ const UPID_BYTES: u32 = 16;
 const UPID_NAMESPACE: u32 = 8;
 const PF_EXITING: u32 = 0x4;
 const PF_IO_WORKER: u32 = 0x10;
+/// Set by `fork`, and cleared by `exec` once the old program is gone.
+const PF_FORKNOEXEC: u32 = 0x40;
 /// Since Linux 6.4, the workers of vhost are threads of the process that they serve.
 const PF_USER_WORKER: u32 = 0x4000;
 const PF_KTHREAD: u32 = 0x20_0000;
@@ -96,11 +98,19 @@ impl Task {
         if memory == 0 || flags & KERNEL_THREAD != 0 {
             return 0;
         }
-        // `exec` sets this last. Until then the registers belong to a program that is gone.
-        if read::<u64>(memory, setting!(offsets.mm_start_code)) == 0 {
+        // `exec` replaces the memory long before the registers. New memory has no code at first,
+        // and by the time that it has, the flag is gone.
+        let has_code = read::<u64>(memory, setting!(offsets.mm_start_code)) != 0;
+        if !has_code || (flags & PF_FORKNOEXEC == 0 && self.is_in_exec()) {
             return 0;
         }
         read(memory, setting!(offsets.mm_start_stack))
+    }
+
+    #[inline(always)]
+    fn is_in_exec(self) -> bool {
+        let bit = setting!(offsets.task_in_execve_bit);
+        read::<u8>(self.0, bit / 8) >> (bit % 8) & 1 != 0
     }
 
     /// This thread's ID in the profiler's PID namespace, or 0 when it has none there.

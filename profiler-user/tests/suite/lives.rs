@@ -76,6 +76,14 @@ fn program_that_a_shell_becomes_is_named_from_its_first_sample() {
 }
 
 #[test]
+fn old_registers_are_never_read_as_the_new_programs() {
+    let profile = record(&["-F", "9973", "--", &workload("execs"), "4000"]).profile;
+    let loading = profile.only(|stack| stack.kernel.iter().any(|name| name == "load_elf_binary"));
+    assert!(loading.total() >= 1000, "{profile}");
+    assert_eq!(loading.count(|stack| stack.truncated || !stack.user.is_empty()), 0, "{loading}");
+}
+
+#[test]
 fn programs_that_take_turns_at_one_pid_and_address_never_lend_their_names() {
     let files = Scratch::new();
     let mut command = Command::new("unshare");

@@ -33,13 +33,14 @@ pub fn kernel_offsets() -> Result<KernelOffsets> {
         .with_context(|| format!("{BTF_PATH} is in a format that this version does not know"))?;
     let [task, memory, pid, namespace] =
         ["task_struct", "mm_struct", "pid", "pid_namespace"].map(|name| types.structure(name));
-    let offset = |structure: Option<usize>, path: &str| {
+    let bit = |structure: Option<usize>, path: &str| {
         let found = structure.and_then(|id| {
             path.split('.').try_fold((id, 0), |(id, base), name| types.member(id, name, base))
         });
         let missing = || format!("this kernel's structures have no field `{path}`");
-        found.map(|(_, bits)| bits / 8).with_context(missing)
+        found.map(|(_, bits)| bits).with_context(missing)
     };
+    let offset = |structure, path| bit(structure, path).map(|bits| bits / 8);
     // They are at the top of the kernel's stack, which is 16 KiB or else one page.
     let stack_bytes = rustix::param::page_size().max(16 << 10) as u32;
     let registers_bytes =
@@ -48,6 +49,7 @@ pub fn kernel_offsets() -> Result<KernelOffsets> {
         task_comm: offset(task, "comm")?,
         task_exec_id: offset(task, "self_exec_id")?,
         task_flags: offset(task, "flags")?,
+        task_in_execve_bit: bit(task, "in_execve")?,
         task_leader: offset(task, "group_leader")?,
         task_mm: offset(task, "mm")?,
         task_pid: offset(task, "pid")?,

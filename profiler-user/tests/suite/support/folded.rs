@@ -62,12 +62,8 @@ impl Stack {
         !self.truncated && self.user.iter().any(|frame| frame.starts_with("__libc_start_main"))
     }
 
-    /// Whether it was taken in exec, or is whole and was taken in exit or the loader's start-up.
+    /// Whether it is whole, and was taken in exec, exit or the loader's start-up.
     pub fn is_outside_program(&self) -> bool {
-        // At the end of exec the registers are still the old program's, and lead nowhere.
-        if self.user.is_empty() && self.kernel.iter().any(|frame| frame == "load_elf_binary") {
-            return true;
-        }
         let is_loader = |frame: &String| frame.starts_with("_dl_") || frame.starts_with("ld-linux");
         let in_loader = !self.reaches_libc_entry() && self.user.iter().take(3).any(is_loader);
         !self.truncated && (self.user.is_empty() || self.user == ["_start"] || in_loader)

@@ -37,6 +37,7 @@ const RECIPES: &[(&str, &str, &str)] = &[
     ("clock", "clock.c", ""),
     ("datagrams", "datagrams.c", ""),
     ("deep", "deep.c", ""),
+    ("execs", "execs.c", "-static"),
     ("family", "family.c", "-pthread"),
     ("faults", "faults.c", ""),
     ("filters", "filters.c", ""),
