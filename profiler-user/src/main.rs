@@ -4,6 +4,7 @@
 mod browser;
 mod cli;
 mod doctor;
+mod report;
 mod sudo;
 mod top;
 

@@ -17,12 +17,24 @@ const GOS: [&str; 7] = ["1.20", "1.21", "1.22", "1.23", "1.24", "1.25", "1.26"];
 
 /// The folder that it is installed in.
 pub fn python(version: &str) -> Result<PathBuf> {
-    install::from_conda_forge(&format!("python-{version}"), &[&format!("python={version}")])
+    from_conda_forge("python", version)
 }
 
 /// A folder with pytest's Python, and py-spy.
 pub fn python_tools() -> Result<PathBuf> {
     Ok(install::python_environment("python-tools", &["pytest", "py-spy"])?.join("bin"))
+}
+
+fn from_conda_forge(name: &str, version: &str) -> Result<PathBuf> {
+    install::from_conda_forge(&format!("{name}-{version}"), &[&format!("{name}={version}")])
+}
+
+/// One whose compiler takes profiles, as Debian's does not.
+pub fn go_with_profiles() -> Result<PathBuf> {
+    if succeeds(Command::new("sh").args(["-c", "go help build | grep -q -e -pgo"])) {
+        return Ok("go".into());
+    }
+    Ok(from_conda_forge("go-nocgo", GOS[GOS.len() - 1])?.join("bin/go"))
 }
 
 /// Installs them, and returns the variables that name them to the suite. Debian's Python, which
@@ -38,10 +50,8 @@ pub fn install(is_all: bool) -> Result<Vec<String>> {
         install::packages(&["default-jdk-headless"])?;
     }
     let mut variables = vec![variable("SUITE_PYTHONS", pythons)?];
+    variables.push(variable("SUITE_NEW_GO", vec![go_with_profiles()?])?);
     if is_all {
-        let from_conda_forge = |name, version| {
-            install::from_conda_forge(&format!("{name}-{version}"), &[&format!("{name}={version}")])
-        };
         let javas =
             ["17", "21"].map(|version| Ok(from_conda_forge("openjdk", version)?.join("lib/jvm")));
         let nodes = ["20", "22", "24", "26"]

@@ -4,10 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use formats::replay::{self, Input};
-use formats::{Format, View, input};
+use formats::{Format, View};
 use host::Account;
 use model::{KeptLabels, Profile, usage};
 
+use super::files;
+use super::frames::Frames;
 use super::narrowing::Narrowing;
 use super::output::{self, Output, Outputs};
 use super::recordings::Recordings;
@@ -19,6 +21,8 @@ pub struct Arguments {
     inputs: Inputs,
     #[command(flatten)]
     outputs: Outputs,
+    #[command(flatten)]
+    frames: Frames,
 }
 
 /// Profiles in files.
@@ -35,9 +39,7 @@ pub struct Inputs {
 
 impl Inputs {
     pub fn read(&self) -> Result<(Profile, View)> {
-        let options = self.recordings.options()?;
-        let profiles = self.files.iter().map(|path| replay::read_file(path, &options));
-        self.select(input::merge(profiles.collect::<Result<_>>()?))
+        self.select(files::read(&self.files, &self.recordings)?)
     }
 
     /// As `read`, and writes each sample to `outputs` on the way.
@@ -61,24 +63,11 @@ impl Inputs {
         self.select(profile)
     }
 
-    fn select(&self, mut profile: Profile) -> Result<(Profile, View)> {
-        if let Some(name) = &self.narrowing.event
-            && profile.event_named(name).is_none()
-        {
-            let known: Vec<_> = profile.events().map(|(_, event)| &*event.name).collect();
-            let cause = format!("the input has no event `{name}`");
-            return Err(usage(cause, format!("one of {}", known.join(", "))));
-        }
-        if self.narrowing.drops_samples() {
-            profile = profile.filtered(&self.narrowing.filter(KeptLabels::All));
-        }
-        if profile.is_empty() {
-            log::warn!("no samples are in the input, or none match");
-        }
-        let names = self.files.iter().map(|path| path.file_name().unwrap_or_default());
-        let names: Vec<_> = names.map(|name| name.to_string_lossy()).collect();
-        let title = model::text::shortened(&names.join(", "), 100).into();
-        let view = View::of(&profile, title, &self.narrowing.group_by);
+    fn select(&self, profile: Profile) -> Result<(Profile, View)> {
+        let profile = self
+            .narrowing
+            .focused(files::narrowed(profile, &self.narrowing.filter(KeptLabels::All))?);
+        let view = View::of(&profile, files::title(&self.files), &self.narrowing.group_by);
         Ok((profile, view))
     }
 }
@@ -89,8 +78,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         let advice = "add -o FILE, such as -o flamegraph.svg, or -o - for folded text";
         return Err(usage("nothing to write", advice));
     }
-    let (streamed, outputs): (Vec<_>, Vec<_>) =
-        outputs.into_iter().partition(|output| output.format.is_streamed());
+    let hiding = arguments.frames.hiding();
+    let (streamed, outputs) = output::streamed_apart(outputs, hiding)?;
     let inputs = &arguments.inputs;
     let (profile, view) =
         if streamed.is_empty() { inputs.read() } else { inputs.read_streaming(streamed) }?;
@@ -103,5 +92,5 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
             profile.event(view.event).name
         );
     }
-    output::write_profile(&outputs, &profile, &view).map(|()| 0)
+    output::write_profile(&outputs, &profile.hiding(hiding), &view).map(|()| 0)
 }

@@ -3,25 +3,27 @@
 use std::path::{Path, PathBuf};
 
 use agent::{Selection, parse_range, status};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use formats::{Difference, View, growth};
 use host::Account;
 use model::{Extent, Filter, Matchers, Normalization, Profile, problem, usage, user_regex};
 
-use super::diff_table::{name, table};
+use super::frames::TableFrames;
 use super::logging::say;
 use super::output::{self, Outputs};
 use super::source::Source;
+use crate::report::{self, Sort};
 
 const TITLES: [&str; 2] = ["before: ", "after:  "];
+const RANGE_ADVICE: &str = "write a range as SINCE..UNTIL, such as 2h..1h";
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// A file, or a time range such as 25h..24h
-    #[arg(required_unless_present = "before_runs")]
+    #[arg(required_unless_present_any = ["before_runs", "versions"])]
     before: Option<String>,
     /// A file, or a time range such as 1h..now
-    #[arg(required_unless_present = "after_runs")]
+    #[arg(required_unless_present_any = ["after_runs", "versions"])]
     after: Option<String>,
     /// In place of BEFORE: several files, each of one or more runs
     #[arg(long = "before", value_name = "FILE", num_args = 1.., requires = "after_runs", conflicts_with = "before", help_heading = "Selection")]
@@ -29,6 +31,9 @@ pub struct Arguments {
     /// In place of AFTER: several files, each of one or more runs
     #[arg(long = "after", value_name = "FILE", num_args = 1.., requires = "before_runs", conflicts_with = "after", help_heading = "Selection")]
     after_runs: Vec<PathBuf>,
+    /// Compare the versions before and after the last deploy: of all history, or of the range BEFORE
+    #[arg(long, conflicts_with_all = ["after", "before_runs", "before_match", "after_match"], help_heading = "Selection")]
+    versions: bool,
     /// Prometheus matchers for both sides
     #[arg(long = "match", value_name = "MATCHERS", help_heading = "Selection")]
     matchers: Option<Matchers>,
@@ -55,7 +60,15 @@ pub struct Arguments {
     #[command(flatten)]
     recordings: super::recordings::Recordings,
     #[command(flatten)]
+    frames: TableFrames,
+    #[command(flatten)]
     outputs: Outputs,
+    /// Which changes come first
+    #[arg(long, value_name = "BY", default_value = "self", help_heading = "Output")]
+    sort: Sort,
+    /// Compare source lines, and not functions
+    #[arg(long, help_heading = "Output")]
+    lines: bool,
     /// Print every function's change as JSON
     #[arg(long, help_heading = "Output")]
     json: bool,
@@ -93,8 +106,7 @@ impl Arguments {
         let selection = range.and_then(|[since, until]| {
             Selection::new(since, until, Filter { event: self.event.clone(), ..filter })
         });
-        let selection = selection
-            .map_err(|cause| usage(cause, "write a range as SINCE..UNTIL, such as 2h..1h"))?;
+        let selection = selection.map_err(|cause| usage(cause, RANGE_ADVICE))?;
         Ok(Side::Range(selection))
     }
 
@@ -125,6 +137,35 @@ impl Arguments {
         Ok([alone(TITLES[0], before)?, alone(TITLES[1], after)?])
     }
 
+    /// With their title.
+    fn sides_of_last_deploy(&self) -> Result<([Profile; 2], String)> {
+        const MAX_OTHERS: usize = 5;
+        let matchers = self.matchers.clone().unwrap_or_default();
+        let filter =
+            Filter { matchers, event: self.event.clone(), labels: Difference::kept_labels(&[]) };
+        let range = |text: &str| match parse_range(text) {
+            Some(range) => {
+                range.and_then(|[since, until]| Selection::new(since, until, filter.clone()))
+            }
+            None => Err(format!("--versions looks in history, and `{text}` is not a range")),
+        };
+        let range = self
+            .before
+            .as_deref()
+            .map(range)
+            .transpose()
+            .map_err(|cause| usage(cause, RANGE_ADVICE))?;
+        let deploys = self.source.deploys(range.map(|it| it.range), &filter)?;
+        let mut newest_first = deploys.iter().rev();
+        let last = newest_first.next().context("no deploy was found")?;
+        say(&report::deploy(last));
+        for other in newest_first.take(MAX_OTHERS) {
+            say(&format!("  earlier, for --match or a range: {}", report::deploy(other)));
+        }
+        let sides = self.source.pair(TITLES, last.sides(&filter).each_ref())?;
+        Ok((sides, format!("{}: {} → {}", last.service, last.from, last.to)))
+    }
+
     fn title(&self) -> String {
         let side = |text: &Option<String>, runs: &[PathBuf]| {
             text.clone()
@@ -142,19 +183,38 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         return Err(usage(cause, "write .svg, .html, .pb.gz or .folded, or use --json"));
     }
     let (event, focus) = (arguments.event.as_deref(), arguments.focus.as_ref());
-    let sides = arguments.sides()?;
+    let (sides, title) = if arguments.versions {
+        arguments.sides_of_last_deploy()?
+    } else {
+        (arguments.sides()?, arguments.title())
+    };
     if arguments.fail_above.is_some() && sides[1].is_empty() {
         let cause = "the later side has no samples, so the gate has nothing to judge";
         return Err(problem(cause, "check the range and the matchers with `pilotlight query`"));
     }
-    let difference = Difference::new(sides, event, focus, arguments.normalize)?;
+    let (of_files, of_tables) = (arguments.frames.of_files.hiding(), arguments.frames.hiding());
+    let hiding = if outputs.is_empty() { of_tables } else { of_files };
+    let mut difference = Difference::new(sides, event, focus, arguments.normalize, hiding)?;
+    if arguments.lines {
+        difference = difference.reshaped(Profile::split_by_lines);
+    }
+    let view = View::of(&Profile::default(), title, &[]);
+    let written = output::write_all(&outputs, |format, out| difference.write(format, &view, out));
+    if hiding != of_tables
+        && let Some(charged) = difference.charged()
+    {
+        difference = charged;
+    }
+    if arguments.sort == Sort::Total {
+        difference.comparison.sort_by_total();
+    }
     if arguments.json {
         output::print(&serde_json::to_string_pretty(&difference.comparison)?)?;
     } else if outputs.is_empty() {
-        output::print(&table(&difference, arguments.top))?;
+        let lines = if arguments.lines { String::new() } else { report::rising_lines(&difference) };
+        output::print(&(report::changes(&difference, arguments.sort, arguments.top) + &lines))?;
     }
-    let view = View::of(&Profile::default(), arguments.title(), &[]);
-    output::write_all(&outputs, |format, out| difference.write(format, &view, out))?;
+    written?;
     arguments.fail_above.map_or(Ok(0), |percent| gate(&difference, percent, arguments.top))
 }
 
@@ -177,7 +237,7 @@ fn gate(difference: &Difference, percent: f64, rows: usize) -> Result<u8> {
     for change in regressions.iter().take(rows) {
         let own = growth(change.before_self, change.after_self);
         let total = growth(change.before_total, change.after_total);
-        say(&format!("regression: {} (self {own}, total {total})", name(change)));
+        say(&format!("regression: {} (self {own}, total {total})", report::name(&change.name)));
     }
     Ok(if regressions.is_empty() { 0 } else { status::REGRESSION })
 }

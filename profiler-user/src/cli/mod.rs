@@ -1,18 +1,22 @@
 //! The command line, one file a command: parse, wire the stages together, print.
 
+mod annotate;
 mod budget_options;
 mod config;
 mod convert;
 mod diff;
-mod diff_table;
 mod doctor;
 mod event_options;
 mod events;
+mod files;
+mod frames;
 mod logging;
+mod mcp;
 mod narrowing;
 mod output;
 mod push_options;
 mod query;
+mod question;
 mod record;
 mod recordings;
 mod sampling;
@@ -47,9 +51,11 @@ enum Command {
     Record(record::Arguments),
     /// Profile for ever: keep history and serve it over HTTP
     Agent(service::Arguments),
-    /// Read history: the top functions, a timeline or a profile of any range
+    /// Read history or files: the top functions, callers, a timeline or a profile
     Query(query::Arguments),
-    /// Compare two files or two time ranges
+    /// Show a function's source lines, with their shares
+    Annotate(annotate::Arguments),
+    /// Compare two files, two time ranges or two versions
     Diff(diff::Arguments),
     /// Merge and convert profiles
     Convert(convert::Arguments),
@@ -57,6 +63,8 @@ enum Command {
     View(view::Arguments),
     /// Show the hottest functions, live, in the terminal
     Top(top::Arguments),
+    /// Answer an assistant over the Model Context Protocol, on standard input and output
+    Mcp(mcp::Arguments),
     /// List the events that this host offers
     Events(events::Arguments),
     /// Say whether this host can be profiled, and how to fix what can't
@@ -84,6 +92,8 @@ pub fn main() -> ExitCode {
         Command::Record(arguments) => record::run(&arguments),
         Command::Agent(arguments) => service::run(arguments, Cli::command()),
         Command::Query(arguments) => query::run(&arguments),
+        Command::Annotate(arguments) => annotate::run(&arguments),
+        Command::Mcp(arguments) => mcp::run(arguments),
         Command::Diff(arguments) => diff::run(&arguments),
         Command::Convert(arguments) => convert::run(&arguments),
         Command::View(arguments) => view::run(&arguments),

@@ -1,6 +1,6 @@
-//! The options by which `query` and `convert` narrow and split a profile.
+//! The options by which commands narrow and split a profile.
 
-use model::{Filter, KeptLabels, Matchers};
+use model::{Filter, KeptLabels, Matchers, Profile, user_regex};
 
 #[derive(clap::Args)]
 pub struct Narrowing {
@@ -10,6 +10,9 @@ pub struct Narrowing {
     /// Keep only this event
     #[arg(short, long, value_name = "NAME", help_heading = "Selection")]
     pub event: Option<String>,
+    /// Only stacks that hold a matching function
+    #[arg(long, value_name = "REGEX", value_parser = user_regex, help_heading = "Selection")]
+    pub focus: Option<regex::Regex>,
     /// Split by this label, whose value becomes the first frame. Repeatable
     #[arg(long, value_name = "LABEL", value_delimiter = ',', help_heading = "Selection")]
     pub group_by: Vec<String>,
@@ -17,7 +20,16 @@ pub struct Narrowing {
 
 impl Narrowing {
     pub fn drops_samples(&self) -> bool {
-        self.matchers.is_some() || self.event.is_some()
+        self.matchers.is_some() || self.event.is_some() || self.focus.is_some()
+    }
+
+    pub fn focused(&self, profile: Profile) -> Profile {
+        let Some(focus) = &self.focus else { return profile };
+        let focused = profile.focused(focus);
+        if focused.is_empty() && !profile.is_empty() {
+            log::warn!("no sampled function matches `{focus}`");
+        }
+        focused
     }
 
     pub fn filter(&self, labels: KeptLabels) -> Filter {

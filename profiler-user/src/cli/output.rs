@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use formats::{Format, View};
 use host::{Account, acting_as};
-use model::{Profile, in_words, problem, usage};
+use model::{Hiding, Profile, in_words, problem, usage};
 use tempfile::NamedTempFile;
 
 use super::logging::say;
@@ -83,7 +83,22 @@ pub fn write_all(
 }
 
 pub fn write_profile(outputs: &[Output], profile: &Profile, view: &View) -> Result<()> {
-    write_all(outputs, |format, out| format.write(profile, view, out))
+    let write_one = |output: &Output| {
+        output.format.check(profile)?;
+        output.destination.write(|out| output.format.write(profile, view, out))
+    };
+    Vec::from_iter(outputs.iter().map(write_one)).into_iter().collect()
+}
+
+/// Those that take single samples, and the others.
+pub fn streamed_apart(outputs: Vec<Output>, hiding: Hiding) -> Result<(Vec<Output>, Vec<Output>)> {
+    let (streamed, others): (Vec<_>, Vec<_>) =
+        outputs.into_iter().partition(|output| output.format.is_streamed());
+    if !streamed.is_empty() && hiding != Hiding::default() {
+        let cause = ".data and .jsonl files hold each sample as it was taken, with every frame";
+        return Err(usage(cause, "write them without --hide-runtime and --hide-kernel"));
+    }
+    Ok((streamed, others))
 }
 
 /// Prints a line or more of results. A reader that has gone away is no error.
@@ -120,6 +135,10 @@ impl Destination {
     /// Absent for standard output.
     pub fn file(&self) -> Option<&Path> {
         Some(&*self.path).filter(|path| *path != STANDARD_OUTPUT)
+    }
+
+    pub fn is_standard_output(&self) -> bool {
+        [STANDARD_OUTPUT, "/dev/stdout"].iter().any(|name| self.path == Path::new(name))
     }
 
     fn as_owner<T: Send>(&self, work: impl FnOnce() -> io::Result<T> + Send) -> Result<T> {

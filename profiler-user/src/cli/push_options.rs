@@ -7,7 +7,7 @@ use std::time::Duration;
 use agent::{Backend, Credentials, Password, Protocol, Url, header_given_by, parse_pairs};
 use anyhow::Result;
 use model::text::parse_duration;
-use model::usage;
+use model::{Hiding, usage};
 
 const PASSWORD_VARIABLE: &str = "PILOTLIGHT_PYROSCOPE_PASSWORD";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -84,11 +84,11 @@ fn understood<T>(ending: &str, wanted: &str, parse: impl Fn(&str) -> Option<T>) 
 }
 
 impl PushOptions {
-    pub fn backends(&self) -> Result<Vec<Backend>> {
-        Ok(self.pyroscope()?.into_iter().chain(self.otlp()?).collect())
+    pub fn backends(&self, hiding: Hiding) -> Result<Vec<Backend>> {
+        Ok(self.pyroscope(hiding)?.into_iter().chain(self.otlp(hiding)?).collect())
     }
 
-    fn pyroscope(&self) -> Result<Option<Backend>> {
+    fn pyroscope(&self, hiding: Hiding) -> Result<Option<Backend>> {
         let Some(url) = &self.pyroscope else { return Ok(None) };
         let url = Url::parse(url, Protocol::Pyroscope.route(), "--pyroscope")?;
         let password = (self.pyroscope_password_file.clone().map(Password::File))
@@ -104,6 +104,7 @@ impl PushOptions {
         let tenant = (self.pyroscope_tenant.iter())
             .map(|tenant| header_given_by("--pyroscope-tenant", ("x-scope-orgid", tenant)));
         Ok(Some(Backend {
+            hiding,
             protocol: Protocol::Pyroscope,
             url,
             credentials: Credentials {
@@ -117,7 +118,7 @@ impl PushOptions {
         }))
     }
 
-    fn otlp(&self) -> Result<Option<Backend>> {
+    fn otlp(&self, hiding: Hiding) -> Result<Option<Backend>> {
         let is_off = [("OTEL_SDK_DISABLED", "true"), ("OTEL_PROFILES_EXPORTER", "none")]
             .iter()
             .any(|(name, off)| variable(name).is_some_and(|value| value.eq_ignore_ascii_case(off)));
@@ -155,6 +156,7 @@ impl PushOptions {
         let route = if place.contains("PROFILES") { "" } else { protocol.route() };
         let headers_file = self.otlp_headers_file.clone();
         Ok(Some(Backend {
+            hiding,
             url: Url::parse(&url, route, &place)?,
             protocol,
             credentials: Credentials { headers, headers_file, basic: None },

@@ -12,11 +12,13 @@ use formats::{Format, View};
 use indicatif::{ProgressBar, ProgressStyle};
 use model::{Counts, Profile, usage};
 
+use super::frames::TableFrames;
 use super::logging::{TERMINAL, say};
 use super::output::{self, Destination, Output, Outputs};
 use super::sampling::Sampling;
 use super::streams::Streams;
 use super::summary;
+use crate::report::top_functions;
 use crate::{browser, sudo};
 
 const TOP_FUNCTIONS: usize = 10;
@@ -29,6 +31,8 @@ pub struct Arguments {
     pub sampling: Sampling,
     #[command(flatten)]
     outputs: Outputs,
+    #[command(flatten)]
+    frames: TableFrames,
     /// Run the command this many times, so that `diff` can judge by how much runs differ
     #[arg(long, value_name = "N", requires = "command", conflicts_with_all = ["duration", "pid", "cgroup", "all"], value_parser = clap::value_parser!(u16).range(1..=1000), help_heading = "Sampling")]
     repeat: Option<u16>,
@@ -49,14 +53,16 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     }
     let account = sampling.account();
     let runs = arguments.repeat.unwrap_or(1);
-    let config = Config { runs, ..sampling.over(Config::recording())? };
+    let mut config = Config { runs, ..sampling.over(Config::recording())? };
     let default = if arguments.open { "flamegraph.html" } else { "flamegraph.svg" };
     let outputs = arguments.outputs.check_with_streams(Some(default), account.as_ref())?;
     let shown = arguments.open.then(|| page_among(&outputs)).transpose()?;
-    let (streamed, outputs): (Vec<_>, Vec<_>) =
-        outputs.into_iter().partition(|output| output.format.is_streamed());
     let check = |path| Destination::check(path, account.as_ref());
     let statistics = arguments.stats.as_deref().map(check).transpose()?;
+    let mut destinations = outputs.iter().map(|output| &output.destination).chain(&statistics);
+    config.diverts_output = destinations.any(Destination::is_standard_output);
+    let hiding = arguments.frames.of_files.hiding();
+    let (streamed, outputs) = output::streamed_apart(outputs, hiding)?;
 
     agent::block_on(async {
         let counts = Arc::new(Counts::default());
@@ -79,7 +85,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         progress.finish_and_clear();
         let (profile, ender) = ended?;
 
-        report(&profile, &counts);
+        report(&profile.hiding(arguments.frames.hiding()), &counts);
         let view = View::of(&profile, sampling.title(), &sampling.group_by());
         if profile.events().len() > 1
             && outputs.iter().any(|output| matches!(output.format, Format::Folded | Format::Svg))
@@ -89,7 +95,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
                 profile.event(view.event).name
             );
         }
-        let written = output::write_profile(&outputs, &profile, &view).and(streams.finish());
+        let written =
+            output::write_profile(&outputs, &profile.hiding(hiding), &view).and(streams.finish());
         if let Some(destination) = statistics {
             destination
                 .write(|out| writeln!(out, "{:#}", summary::statistics(&counts, launched_ns)))?;
@@ -116,7 +123,7 @@ fn page_among(outputs: &[Output]) -> Result<PathBuf> {
 
 fn report(profile: &Profile, counts: &Counts) {
     for (event, _) in profile.events().filter(|&(event, _)| profile.total(event).samples > 0) {
-        say(&format!("\n{}\n", summary::top_functions(profile, event, TOP_FUNCTIONS)));
+        say(&format!("\n{}\n", top_functions(profile, event, TOP_FUNCTIONS)));
     }
     say(&summary::counts_in_full(counts));
     if let Some(text) = summary::unnamed_files(profile, profile.main_event().unwrap_or_default()) {

@@ -15,6 +15,7 @@ use model::text::{parse_duration, parse_size};
 use model::{Extras, is_label_name, usage, user_regex};
 
 use super::budget_options::BudgetOptions;
+use super::frames::{Frames, SourceRoots};
 use super::logging::say;
 use super::sampling::Sampling;
 use super::scope_options::ScopeOptions;
@@ -83,6 +84,11 @@ pub struct Arguments {
     scope: Box<ScopeOptions>,
     #[command(flatten)]
     budget: BudgetOptions,
+    // Of what is pushed. History keeps every frame.
+    #[command(flatten)]
+    frames: Frames,
+    #[command(flatten)]
+    sources: SourceRoots,
 
     /// TOML with the long options as keys. Flags beat PILOTLIGHT_* variables, which beat the file
     #[arg(long, value_name = "FILE", env = "PILOTLIGHT_CONFIG", help_heading = "Configuration")]
@@ -160,7 +166,8 @@ pub fn run(flags: Arguments, root: clap::Command) -> Result<u8> {
         let cause = "--retention is shorter than one --window";
         return Err(usage(cause, "give it a unit, as in --retention 7d"));
     }
-    let (backends, scope) = (arguments.push.backends()?, arguments.scope.scope()?);
+    let (backends, scope) =
+        (arguments.push.backends(arguments.frames.hiding())?, arguments.scope.scope()?);
     if arguments.check_config {
         backends.iter().try_for_each(Backend::check_files)?;
         say("the configuration is valid");
@@ -189,6 +196,7 @@ pub fn run(flags: Arguments, root: clap::Command) -> Result<u8> {
         external_url: arguments.external_url,
         access,
         tls,
+        source_roots: arguments.sources.source_root,
         group_by: arguments.sampling.group_by(),
     };
     block_on(service.run(say))

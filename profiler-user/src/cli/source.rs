@@ -1,15 +1,16 @@
-//! Where `query` and `diff` read history: a folder, a running agent, or several.
+//! Where commands read history: a folder, a running agent, or several.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use agent::{
-    Answer, DEFAULT_ADDRESS, Fleet, History, Remote, Selection, Timeline, kept_apart, parse_url,
+    Answer, DEFAULT_ADDRESS, Deploy, Fleet, History, Remote, Selection, Timeline, kept_apart,
+    parse_url,
 };
 use anyhow::Result;
-use model::Profile;
 use model::text::{grouped, printable};
+use model::{Filter, KeptLabels, Profile, SECOND_NS, Span, label, problem};
 
 use super::logging::say;
 use super::push_options::parse_timeout;
@@ -83,28 +84,64 @@ impl Source {
         selection: &Selection,
         group_by: &str,
         points: usize,
+        focus: Option<&regex::Regex>,
     ) -> Result<Timeline> {
-        let timeline = match &self.data_dir {
+        match &self.data_dir {
             Some(folder) => {
-                History::Folder(folder.clone()).timeline(selection, group_by, points, None)?
+                History::Folder(folder.clone()).timeline(selection, group_by, points, focus)
             }
             None => match <[Remote; 1]>::try_from(self.remotes()?) {
-                Ok([remote]) => remote.timeline(selection, group_by, points)?,
-                Err(remotes) => Fleet(remotes).timeline(selection, group_by, points)?,
+                Ok([remote]) => remote.timeline(selection, group_by, points, focus),
+                Err(remotes) => Fleet(remotes).timeline(selection, group_by, points, focus),
             },
+        }
+    }
+
+    /// The changes of version in a range, oldest first; at least one. With no range, those of the
+    /// last hour, else day, else month.
+    pub fn deploys(&self, range: Option<Span>, filter: &Filter) -> Result<Vec<Deploy>> {
+        const HOUR_NS: i64 = 3600 * SECOND_NS as i64;
+        const POINTS: usize = 1000;
+        let filter = Filter { labels: KeptLabels::Only(Vec::new()), ..filter.clone() };
+        let within = |range| {
+            self.timeline(&Selection { range, filter: filter.clone() }, label::HOST, POINTS, None)
         };
-        timeline.warnings.iter().for_each(|warning| log::warn!("{warning}"));
-        Ok(timeline)
+        let end_ns = host::clock::unix_ns();
+        let usual =
+            [1, 24, 31 * 24].map(|hours| Span { start_ns: end_ns - hours * HOUR_NS, end_ns });
+        let mut warnings = Vec::new();
+        for range in range.map_or(usual.into(), |range| vec![range]) {
+            let timeline = within(range)?;
+            if let Some(last) = timeline.deploys.last() {
+                // A long range is answered from coarse blocks, and the hours around it from finer ones.
+                let [start_ns, end_ns] =
+                    [last.before_ms[0], last.after_ms[1]].map(|ms| ms * 1_000_000);
+                let is_same = |it: &Deploy| it.is_same_change(last);
+                let finer = within(Span { start_ns, end_ns })?.deploys.into_iter().rfind(is_same);
+                let mut deploys = timeline.deploys.clone();
+                deploys.splice(deploys.len() - 1.., [finer.unwrap_or(last.clone())]);
+                return Ok(deploys);
+            }
+            warnings = if timeline.series.is_empty() { timeline.warnings } else { Vec::new() };
+        }
+        let cause = ["no service has changed its version".to_owned()].into_iter().chain(warnings);
+        let advice = "a script's version must be declared, as by OTEL_RESOURCE_ATTRIBUTES=service.version=1.2; or compare two ranges";
+        Err(problem(Vec::from_iter(cause).join("; "), advice))
     }
 }
 
+/// The range that a profile covers, and its samples.
+pub fn basis(profile: &Profile) -> Option<String> {
+    let (span, event) = (profile.span?, profile.main_event());
+    let samples = event.map_or(0, |event| profile.total(event).samples);
+    let [samples, lost] = [samples, profile.lost].map(grouped);
+    let rate = event.map(|event| format!("; {}", printable(&profile.event_title(event))));
+    Some(format!("{span}: {samples} samples, {lost} lost{}", rate.unwrap_or_default()))
+}
+
 fn announced(title: &str, Answer { profile, warnings, .. }: Answer) -> Profile {
-    if let Some(span) = profile.span {
-        let event = profile.main_event();
-        let samples = event.map_or(0, |event| profile.total(event).samples);
-        let [samples, lost] = [samples, profile.lost].map(grouped);
-        let rate = event.map(|event| format!("; {}", printable(&profile.event_title(event))));
-        say(&format!("{title}{span}: {samples} samples, {lost} lost{}", rate.unwrap_or_default()));
+    if let Some(basis) = basis(&profile) {
+        say(&format!("{title}{basis}"));
     }
     warnings.iter().for_each(|warning| log::warn!("{warning}"));
     profile

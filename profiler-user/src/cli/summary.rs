@@ -2,34 +2,8 @@
 
 use std::fmt::Write;
 
-use model::text::{grouped, printable, shortened};
-use model::{Counts, EventId, Loss, Profile, Truncation, Value};
-
-const MAX_NAME_BYTES: usize = 110;
-
-/// A table of the functions with the most self time.
-pub fn top_functions(profile: &Profile, event: EventId, rows: usize) -> String {
-    let total = profile.total(event).weight.max(1) as f64;
-    let mut table =
-        format!("{:>7} {:>7} {:>10}  function", "self", "total", profile.event(event).name);
-    let mut functions = profile.functions(event);
-    functions.retain(|function| function.own.weight > 0);
-    let rest = functions.split_off(rows.min(functions.len()));
-    for function in functions {
-        let [own, with_callees] =
-            [function.own, function.total].map(|value| 100.0 * value.weight as f64 / total);
-        let amount = profile.event(event).describe(function.own.weight);
-        let name = printable(&shortened(&function.label(), MAX_NAME_BYTES)).into_owned();
-        let _ = write!(table, "\n{own:>6.1}% {with_callees:>6.1}% {amount:>10}  {name}");
-    }
-    if !rest.is_empty() {
-        let weight = rest.iter().map(|function| function.own).sum::<Value>().weight;
-        let share = 100.0 * weight as f64 / total;
-        let (amount, count) = (profile.event(event).describe(weight), grouped(rest.len() as u64));
-        let _ = write!(table, "\n{share:>6.1}% {:>7} {amount:>10}  ({count} more)", "");
-    }
-    table
-}
+use model::text::{grouped, printable};
+use model::{Counts, EventId, Loss, Profile, Truncation};
 
 /// The files in which frames went unnamed, with the share of the profile that ends in each.
 pub fn unnamed_files(profile: &Profile, event: EventId) -> Option<String> {

@@ -12,8 +12,10 @@ use formats::View;
 use model::text::parse_duration;
 use model::{Counts, Filter, KeptLabels, Matchers, Profile, causes, label};
 
+use super::frames::TableFrames;
 use super::sampling::Sampling;
 use super::{output, summary};
+use crate::report::top_functions;
 use crate::sudo;
 use crate::top::{HeldOutput, Recent, Screen, Top};
 
@@ -28,6 +30,8 @@ const PLAIN_DURATION: Duration = Duration::from_secs(3);
 pub struct Arguments {
     #[command(flatten)]
     pub sampling: Sampling,
+    #[command(flatten)]
+    frames: TableFrames,
     /// How much of the recent past the table covers [default: 5s; 30s of an agent]
     #[arg(long, value_name = "TIME", value_parser = parse_over, help_heading = "Selection")]
     over: Option<Duration>,
@@ -78,9 +82,11 @@ impl Arguments {
 
     fn print(&self, profile: &Profile) -> Result<()> {
         match profile.main_event() {
-            Some(event) if !profile.is_empty() => {
-                output::print(&summary::top_functions(profile, event, self.top))
-            }
+            Some(event) if !profile.is_empty() => output::print(&top_functions(
+                &profile.hiding(self.frames.hiding()),
+                event,
+                self.top,
+            )),
             _ => output::print("no samples fell: the target was idle, or nothing matches"),
         }
     }
@@ -105,7 +111,8 @@ impl Arguments {
         let run =
             Run::start(config, Outlets { streams: Vec::new(), on_close: Some(on_close) }, counts)?;
         let mut recent = Recent::new(self.over.unwrap_or(Duration::from_secs(5)), self.filter());
-        let (mut screen, mut top) = (Screen::enter(&held)?, Top::new(self.sampling.title()));
+        let (mut screen, mut top) =
+            (Screen::enter(&held)?, Top::new(self.sampling.title(), self.frames.hiding()));
         let on_tick = || {
             closed.try_iter().for_each(|window| top.show(recent.add(&window)));
             screen.attend(&mut top)
@@ -145,7 +152,8 @@ impl Arguments {
         let end = self.sampling.duration().map(|duration| Instant::now() + duration);
         agent::block_on(async {
             let (mut signals, held) = (StopSignals::catch()?, HeldOutput::start()?);
-            let (mut screen, mut top) = (Screen::enter(&held)?, Top::new(url));
+            let (mut screen, mut top) =
+                (Screen::enter(&held)?, Top::new(url, self.frames.hiding()));
             top.show(first);
             while screen.attend(&mut top) && end.is_none_or(|end| Instant::now() < end) {
                 match answers.try_recv() {

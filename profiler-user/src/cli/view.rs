@@ -9,6 +9,7 @@ use formats::{FORMATS, replay};
 use host::Account;
 use model::problem;
 
+use super::frames::{Frames, SourceRoots};
 use super::logging::say;
 use super::recordings::Recordings;
 use crate::browser;
@@ -27,11 +28,15 @@ pub struct Arguments {
     no_open: bool,
     #[command(flatten)]
     recordings: Recordings,
+    #[command(flatten)]
+    frames: Frames,
+    #[command(flatten)]
+    sources: SourceRoots,
 }
 
 impl Arguments {
     fn read(&self) -> Result<Files> {
-        let files = Files::new(self.recordings.options()?);
+        let files = Files::new(self.recordings.options()?, self.frames.hiding());
         for path in &self.files {
             let profile = replay::read_file(path, &files.recordings)?;
             if profile.is_empty() {
@@ -49,7 +54,12 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let (files, account) = (Arc::new(arguments.read()?), Account::behind_sudo());
     let own_user = rustix::process::geteuid().as_raw();
     let users = account.iter().map(|account| account.uid).chain([own_user]).collect();
-    let routes = Viewing { files, access: Access { users, ..Access::default() } }.routes();
+    let routes = Viewing {
+        files,
+        sources: arguments.sources.finder(),
+        access: Access { users, ..Access::default() },
+    }
+    .routes();
     agent::block_on(async {
         let (listener, mut signals) = (bind(&arguments.listen).await?, StopSignals::catch()?);
         let mut address = listener.local_addr()?;

@@ -6,7 +6,7 @@ mod recent;
 mod rows;
 mod screen;
 
-use model::{EventId, Profile};
+use model::{EventId, Hiding, Profile};
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 pub use held_output::HeldOutput;
@@ -31,6 +31,7 @@ struct Place {
 #[derive(Default)]
 pub struct Top {
     title: String,
+    hiding: Hiding,
     profile: Option<Profile>,
     /// Counted from the profile's main one.
     event: usize,
@@ -46,12 +47,13 @@ pub struct Top {
 }
 
 impl Top {
-    pub fn new(title: String) -> Self {
-        Self { title, needs_drawing: true, ..Self::default() }
+    pub fn new(title: String, hiding: Hiding) -> Self {
+        Self { title, hiding, needs_drawing: true, ..Self::default() }
     }
 
-    pub fn show(&mut self, profile: Profile) {
+    pub fn show(&mut self, mut profile: Profile) {
         if !self.is_paused {
+            profile.hide(self.hiding);
             (self.profile, self.warning) = (Some(profile), None);
             self.list();
         }

@@ -36,7 +36,7 @@ fn sample_names_its_host_program_build_process_and_thread() {
     }
 }
 
-/// Who names a cgroup so; its path; and its service, where that is not the container.
+/// Who names a cgroup so; its path; and its service, where it is not a container.
 const LAYOUTS: [(&str, &str, Option<&str>); 10] = [
     ("systemd", "system.slice/api.service", Some("api")),
     ("systemd, delegated", "system.slice/db.service/workers", Some("db")),
@@ -94,7 +94,7 @@ fn cgroups_of_systemd_and_each_container_engine_name_the_service() {
         wait::until("the job's samples", || !values(&agent, "cgroup", &of_job).is_empty());
         let value = |label| values(&agent, label, &of_job).pop();
         assert_eq!(value("cgroup").as_deref(), folder.strip_prefix(&mount_point()), "{engine}");
-        assert_eq!(value("service_name").as_deref(), service.or(Some(&id[..12])), "{engine}");
+        assert_eq!(value("service_name").as_deref(), service.or(Some("chain")), "{engine}");
         assert_eq!(value("container_id"), service.is_none().then_some(id), "{engine}");
         if engine.starts_with("systemd") {
             assert_eq!(value("unit"), service.map(|name| format!("{name}.service")), "{engine}");

@@ -4,6 +4,7 @@
 mod agent;
 mod always_on;
 mod bpf_time;
+mod compilers;
 mod convert;
 mod fdinfo;
 mod history;
@@ -31,11 +32,12 @@ use crate::{cargo, install};
 
 type Benchmark = fn(&Bench) -> Result<Vec<Figure>>;
 
-const BENCHMARKS: [(&str, Benchmark); 13] = [
+const BENCHMARKS: [(&str, Benchmark); 14] = [
     ("table", table::measure),
     ("agent", always_on::at_defaults),
     ("bpf-time", bpf_time::measure),
     ("budget", always_on::under_budget),
+    ("compilers", compilers::measure),
     ("convert", convert::measure),
     ("history", history::measure),
     ("intake", intake::measure),

@@ -21,6 +21,8 @@ pub struct Config {
     pub command: Vec<OsString>,
     pub account: Option<Account>,
     pub environment: Option<Environment>,
+    /// Our standard output holds a profile, so the command gets our standard error in its place.
+    pub diverts_output: bool,
     pub runs: u16,
     pub duration: Option<Duration>,
     /// For events that are given none.
@@ -54,6 +56,7 @@ impl Config {
             command: Vec::new(),
             account: None,
             environment: None,
+            diverts_output: false,
             runs: 1,
             duration: None,
             usual_frequency: 997,

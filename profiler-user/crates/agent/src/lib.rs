@@ -19,7 +19,9 @@ pub use config::{Config, Environment, cpus};
 pub use export::{
     Backend, CpuTotals, Credentials, Password, Protocol, Url, Watch, header_given_by, parse_pairs,
 };
-pub use history::{Answer, Files, History, Moment, Selection, Timeline, kept_apart, parse_range};
+pub use history::{
+    Answer, Deploy, Files, History, Moment, Selection, Timeline, kept_apart, parse_range,
+};
 pub use kubernetes::pod_label_name;
 pub use remote::{Fleet, Remote, parse_url};
 pub use run::{Launch, LaunchFailure, Run, Running, StopSignals, block_on, status};

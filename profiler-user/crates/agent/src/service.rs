@@ -41,6 +41,8 @@ pub struct Service {
     pub tls: Option<Arc<rustls::ServerConfig>>,
     /// Labels that every answer is grouped by.
     pub group_by: Vec<String>,
+    /// The only places that it serves source from.
+    pub source_roots: Vec<PathBuf>,
 }
 
 pub struct Node {
@@ -100,6 +102,7 @@ impl Service {
             live: Live::new(run.viewer()),
             access: self.access,
             group_by: self.group_by,
+            source_roots: self.source_roots,
         };
         let serving =
             tokio::spawn(server::serve(listener, agent.routes(), self.tls.map(Into::into)));

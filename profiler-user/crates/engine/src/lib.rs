@@ -10,12 +10,13 @@ mod events;
 mod ledger;
 mod process;
 mod runtime;
+mod service;
 mod stages;
 mod symbolize;
 mod unwind;
 
 pub use arch::{Abi, NATIVE, PROCESSORS, Processor};
-pub use binary::{Binary, FrameTable, Search, VDSO, find_debug_file, guarded};
+pub use binary::{Binary, FrameTable, Search, VDSO, fetch_source, find_debug_file, guarded};
 pub use events::{
     Asked, Counter, EventSpec, Program, Rate, Source, Tuning, counter_event, event_programs,
     named_counters, parse_event,

@@ -1,12 +1,12 @@
 //! The difference of two profiles, in the formats that can hold one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use anyhow::Result;
 use model::{
-    Comparison, Event, Extent, Filter, Importer, KeptLabels, Normalization, Profile, SampleKey,
-    Scale, Side, label, problem, tell_apart, usage,
+    Comparison, Event, Extent, Filter, Hiding, Importer, KeptLabels, Normalization, Profile,
+    SampleKey, Scale, Side, label, problem, tell_apart, usage,
 };
 
 use crate::format::Format;
@@ -17,6 +17,7 @@ pub struct Difference {
     /// Before and after, each with just the event that is compared.
     sides: [Profile; 2],
     pub comparison: Comparison,
+    scale: Scale,
     /// The other way to scale the sides, where they do not say which is right.
     doubt: Option<Scale>,
 }
@@ -77,6 +78,7 @@ impl Difference {
         event: Option<&str>,
         focus: Option<&regex::Regex>,
         normalization: Normalization,
+        hiding: Hiding,
     ) -> Result<Self> {
         let mut sides = of_one_event(sides, event)?;
         let [before, after] = &mut sides;
@@ -99,7 +101,36 @@ impl Difference {
                 return Err(problem(cause, "check the pattern against the diff with no focus"));
             }
         }
-        Ok(Self { comparison: Comparison::of(paired(&sides), scale), sides, doubt })
+        sides.iter_mut().for_each(|side| side.hide(hiding));
+        Ok(Self { comparison: Comparison::of(paired(&sides), scale), sides, scale, doubt })
+    }
+
+    /// Judged again, at the same scale, after `change` to each side.
+    pub fn reshaped(&self, change: impl Fn(&mut Profile)) -> Self {
+        let mut sides = self.sides.clone();
+        sides.iter_mut().for_each(change);
+        Self { comparison: Comparison::of(paired(&sides), self.scale), sides, ..*self }
+    }
+
+    /// Absent where no side has frames of a runtime.
+    pub fn charged(&self) -> Option<Self> {
+        let has_runtime = self.sides.iter().any(Profile::has_runtime_frames);
+        has_runtime.then(|| self.reshaped(|side| side.hide(Hiding::CHARGING)))
+    }
+
+    /// The file of the later side, and the line at which a function's total rose most: or those
+    /// that it may be.
+    pub fn lines_of_rise(&self, label: &str) -> Option<(&str, BTreeSet<u32>)> {
+        let [before, after] =
+            self.sides.each_ref().map(|side| side.listings(Default::default(), label));
+        let (total, listing) = (self.sides[1].total(Default::default()), after.first()?);
+        let sample_weight = total.weight.checked_div(total.samples).unwrap_or(0) as f64;
+        let lines = listing.lines_of_rise(
+            before.first(),
+            self.scale.factor,
+            sample_weight * self.scale.factor.max(1.0),
+        );
+        (!lines.is_empty()).then_some((listing.file, lines))
     }
 
     pub fn event(&self) -> &Event {
@@ -169,7 +200,11 @@ impl Difference {
                 let sides = svg::Sides { lines, noun, subtitle, warnings, comparison };
                 svg::write_difference(&sides, view, out)
             }
-            Format::Html => html::write(&self.with_base(), view, Some(&self.comparison), out),
+            Format::Html => {
+                let charged = self.charged().map(|it| (it.with_base(), it.comparison));
+                let charged = charged.as_ref().map(|(both, comparison)| (both, Some(comparison)));
+                html::write((&self.with_base(), Some(&self.comparison)), charged, view, out)
+            }
             _ => pprof::write_difference(&self.with_base(), view, self.comparison.scale, out),
         }
     }

@@ -3,10 +3,10 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use model::Profile;
+use model::{Hiding, Profile};
 
 use crate::view::View;
-use crate::{folded, html, pprof, speedscope, svg};
+use crate::{folded, html, llvm, pgo, pprof, speedscope, svg};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -20,6 +20,10 @@ pub enum Format {
     Pprof,
     /// speedscope (.speedscope.json)
     Speedscope,
+    /// pprof for `go build -pgo` (.pgo)
+    Pgo,
+    /// A sample profile for clang and rustc (.afdo.txt)
+    Llvm,
     /// perf.data, from `record` (.data)
     Perf,
     /// One JSON object a sample, from `record` or a perf.data file (.jsonl)
@@ -37,7 +41,8 @@ impl Format {
         matches!(self, Self::Pprof | Self::Html)
     }
 
-    pub const ENDINGS: [(&str, Self); 9] = [
+    pub const ENDINGS: [(&str, Self); 11] = [
+        (".afdo.txt", Self::Llvm),
         (".folded", Self::Folded),
         (".txt", Self::Folded),
         (".svg", Self::Svg),
@@ -45,6 +50,7 @@ impl Format {
         (".pb.gz", Self::Pprof),
         (".pprof", Self::Pprof),
         (".speedscope.json", Self::Speedscope),
+        (".pgo", Self::Pgo),
         (".data", Self::Perf),
         (".jsonl", Self::Samples),
     ];
@@ -62,11 +68,20 @@ impl Format {
 
     pub fn content_type(self) -> &'static str {
         match self {
-            Self::Folded => "text/plain; charset=utf-8",
+            Self::Folded | Self::Llvm => "text/plain; charset=utf-8",
             Self::Svg => "image/svg+xml",
             Self::Html => "text/html; charset=utf-8",
-            Self::Pprof | Self::Perf | Self::Samples => "application/octet-stream",
+            Self::Pprof | Self::Pgo | Self::Perf | Self::Samples => "application/octet-stream",
             Self::Speedscope => "application/json",
+        }
+    }
+
+    /// Refuses a profile of which a compiler could use nothing.
+    pub fn check(self, profile: &Profile) -> anyhow::Result<()> {
+        match self {
+            Self::Pgo => pgo::check(profile),
+            Self::Llvm => llvm::check(profile),
+            _ => Ok(()),
         }
     }
 
@@ -74,7 +89,13 @@ impl Format {
         match self {
             Self::Folded => folded::write(profile, view, out),
             Self::Svg => svg::write(profile, view, out),
-            Self::Html => html::write(profile, view, None, out),
+            Self::Html => {
+                let charged =
+                    profile.has_runtime_frames().then(|| profile.hiding(Hiding::CHARGING));
+                html::write((profile, None), charged.as_deref().map(|it| (it, None)), view, out)
+            }
+            Self::Pgo => pgo::write(profile, view, out),
+            Self::Llvm => llvm::write(profile, view, out),
             Self::Pprof => pprof::write(profile, view, out),
             Self::Speedscope => speedscope::write(profile, view, out),
             Self::Perf | Self::Samples => Err(io::Error::other(

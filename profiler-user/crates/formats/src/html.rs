@@ -55,16 +55,15 @@ impl Page {
 struct Embedded<'a> {
     version: &'static str,
     trees: Vec<Tree<'a>>,
+    /// The same with a runtime's frames charged to scripts; empty if it has none.
+    charged_trees: Vec<Tree<'a>>,
     pprof: String,
 }
 
-/// With a `comparison`, `profile` holds both sides, as [`Tree::of`] takes them.
-pub fn write(
-    profile: &Profile,
-    view: &View,
-    comparison: Option<&Comparison>,
-    out: &mut dyn Write,
-) -> io::Result<()> {
+/// With a comparison, the profile holds both sides, as [`Tree::of`] takes them.
+pub type Shown<'a> = (&'a Profile, Option<&'a Comparison>);
+
+fn trees<'a>((profile, comparison): Shown<'a>, view: &View) -> Vec<Tree<'a>> {
     let lens = Lens {
         max_nodes: MAX_EMBEDDED_NODES,
         keeps_labels: true,
@@ -72,16 +71,29 @@ pub fn write(
         ..Lens::default()
     };
     let others = profile.events().map(|(event, _)| event).filter(|&event| event != view.event);
-    let trees = ([view.event].into_iter().chain(others))
+    ([view.event].into_iter().chain(others))
         .map(|event| Tree::of(profile, &View { event, ..view.clone() }, &lens, comparison))
-        .collect();
+        .collect()
+}
+
+/// `charged` is the first view, where a runtime's frames make that differ from the whole.
+pub fn write(
+    whole: Shown,
+    charged: Option<Shown>,
+    view: &View,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let (view, (profile, comparison)) =
+        (&View { has_runtime: charged.is_some(), ..view.clone() }, whole);
+    let (trees, charged_trees) =
+        (trees(whole, view), charged.map_or_else(Vec::new, |it| trees(it, view)));
     let mut packed = Vec::new();
     match comparison {
         Some(comparison) => pprof::write_difference(profile, view, comparison.scale, &mut packed)?,
         None => pprof::write(profile, view, &mut packed)?,
     }
     let pprof = BASE64_STANDARD.encode(packed);
-    let embedded = Embedded { version: env!("CARGO_PKG_VERSION"), trees, pprof };
+    let embedded = Embedded { version: env!("CARGO_PKG_VERSION"), trees, charged_trees, pprof };
     // With no `<`, nothing in a name can end the element or open a comment.
     let json = serde_json::to_string(&embedded)?.replace('<', r"\u003c");
     let element = format!("{EMBEDDED_START}{json}</script>\n");

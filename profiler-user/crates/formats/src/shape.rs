@@ -1,6 +1,6 @@
 //! How the page has shaped its graph, so that a download shows the same.
 
-use model::{FrameId, FrameKind, Importer, Profile, SampleKey};
+use model::{FrameKind, Profile, SampleKey};
 
 use crate::format::Format;
 use crate::view::{Shape, View};
@@ -74,16 +74,4 @@ impl View {
         }
         drawn
     }
-}
-
-/// Kernel time becomes self time of the user function that entered the kernel.
-pub fn without_kernel(profile: &Profile) -> Profile {
-    let (mut user, mut importer) = (profile.emptied(), Importer::new(profile));
-    for (key, value) in profile.samples() {
-        let kept = profile.user_part(profile.stack(key.stack)).iter();
-        let frames: Vec<FrameId> = kept.map(|&frame| importer.frame(&mut user, frame)).collect();
-        let (stack, labels) = (user.intern_stack(&frames), importer.labels(&mut user, key.labels));
-        user.add(SampleKey { labels, stack, ..key }, value);
-    }
-    user
 }

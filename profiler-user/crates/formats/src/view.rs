@@ -10,6 +10,8 @@ pub struct View {
     /// The event to show in formats that hold only one.
     pub event: EventId,
     pub shape: Shape,
+    /// Whether the profile has frames of a runtime, or had before they were hidden.
+    pub has_runtime: bool,
 }
 
 impl View {
@@ -33,7 +35,9 @@ impl View {
     /// Shows the profile's main event.
     pub fn of(profile: &Profile, title: String, group_by: &[String]) -> Self {
         let event = profile.main_event().unwrap_or_default();
-        Self { title, root_labels: Self::root_labels(group_by), event, shape: Shape::default() }
+        let (root_labels, has_runtime) =
+            (Self::root_labels(group_by), profile.has_runtime_frames());
+        Self { title, root_labels, event, shape: Shape::default(), has_runtime }
     }
 }
 

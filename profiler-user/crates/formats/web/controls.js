@@ -11,7 +11,7 @@ import { currentState, hasBaseline, toggleShape, update } from "./state.js";
 /** @import {State} from "./state.js" */
 /** @import {About, Source} from "./types.js" */
 
-const SHAPES = /** @type {const} */ (["inverted", "hide_kernel", "collapse"]);
+const SHAPES = /** @type {const} */ (["inverted", "hide_kernel", "collapse", "show_runtime"]);
 const LAYOUTS = ["graph", "both", "table"];
 const SEARCH_DELAY_MS = 120;
 
@@ -64,6 +64,7 @@ export function renderControls(state, about, { profile, matched, events }) {
   offer(file, fileOptions(about, !hasBaseline(state)), requiredValue(state.match, "file") ?? "", "As the filter says");
   file.hidden = about.files.length < 2;
   for (const shape of SHAPES) press(shape, state[shape]);
+  byId("show_runtime").hidden = !profile?.doc.has_runtime;
   for (const layout of LAYOUTS) press(`layout-${layout}`, layout === layoutOf(state));
   byId("panes").dataset.layout = layoutOf(state);
   byId("focus").hidden = !state.focus;

@@ -8,7 +8,7 @@ import { splitStep } from "./symbols.js";
 
 /** @import {State} from "./state.js" */
 /** @import {Query, Source} from "./types.js" */
-/** @typedef {{query: Query, isDiff: boolean, zoom: string[]}} Shown `zoom` is as far as the graph could follow it. */
+/** @typedef {{query: Query, isDiff: boolean, hasRuntime: boolean, zoom: string[]}} Shown `zoom` is as far as the graph could follow it. */
 
 /** @type {Record<string, [title: string, ending: string]>} */
 const FORMATS = {
@@ -36,17 +36,18 @@ async function fileOf(source, format, { query, isDiff, zoom }) {
   const { hide_kernel, inverted, collapse, search } = state;
   if (format !== "html") return source.download(format, { ...query, hide_kernel, inverted, collapse, search, zoom }, isDiff);
   // The page keeps all its stacks, and opens as this one is now. Encoded text holds no markup.
-  const page = await (await source.download(format, query, isDiff)).text();
+  const page = await (await source.download(format, { ...query, charge_runtime: "" }, isDiff)).text();
   const view = viewText({ ...state, live: "", timeline_since: "", timeline_until: "" }).replaceAll("&", "&amp;");
   return new Blob([page.replace("<head>", () => `<head>\n<meta id="opening-view" name="view" content="${view}">`)]);
 }
 
-/** @param {State} state @param {string[]} zoom */
-function leftOut({ hide_kernel }, zoom) {
+/** @param {State} state @param {Shown} shown */
+function leftOut({ hide_kernel, show_runtime }, { zoom, hasRuntime }) {
   const last = zoom.at(-1);
   return [
     last && `Zoomed into ${splitStep(last).name}.`,
     hide_kernel && "Without kernel frames.",
+    hasRuntime && !show_runtime && "Without runtime frames.",
   ].filter(Boolean).join(" ");
 }
 
@@ -67,11 +68,11 @@ export function setUpDownloads(source, shown) {
     byId("download").ariaBusy = "false";
   }
   onClick("download", () => {
-    const { isDiff, zoom } = shown();
+    const { isDiff } = shown();
     const items = source.formats(isDiff).map((format) =>
       button("plain", () => download(format), FORMATS[format][0], make("span", "faint", FORMATS[format][1])));
     items[0].autofocus = true;
-    const note = leftOut(currentState(), zoom);
+    const note = leftOut(currentState(), shown());
     fill(menu, ...items, note !== "" && make("p", "faint", note));
   });
 }

@@ -6,6 +6,7 @@ import { button, byId, fill, make, onClick, typed } from "./dom.js";
 import { amount, growth, percent, place, printable, signedAmount } from "./format.js";
 import { palette } from "./palette.js";
 import { memo } from "./slot.js";
+import { renderSource, toggleSource } from "./source.js";
 import { update } from "./state.js";
 import { barCell, changeClass, functionName } from "./table.js";
 
@@ -64,13 +65,16 @@ export class Inspector {
 
   constructor() {
     onClick("close-inspector", () => update({ function: "" }));
+    onClick("source", toggleSource);
     repaintOnChange(this.#canvas, () => this.#paint());
   }
 
   /** @param {Loaded} loaded @param {State} state */
-  render({ profile, neighbours, share }, state) {
+  render({ profile, neighbours, annotations, share }, state) {
     byId("inspector").hidden = !profile || !state.function || profile.isEmpty;
     if (profile && state.function) renderLists(profile, state.function, neighbours);
+    const isOpen = Boolean(state.source && state.function) && document.body.dataset.mode !== "offline";
+    renderSource(isOpen, annotations, isOpen ? profile?.rows.find((row) => row.id === state.function) : undefined);
     this.#shown = { share, state };
     this.#paint();
   }

@@ -4,6 +4,7 @@ import { toggleCompare } from "./compare.js";
 import { nextLayout } from "./controls.js";
 import { byId, fill, make, onClick, typed } from "./dom.js";
 import { moveRange, toggleLive } from "./range.js";
+import { toggleSource } from "./source.js";
 import { currentState, toggleShape, update } from "./state.js";
 import { toggleTheme } from "./theme.js";
 
@@ -31,6 +32,8 @@ function shortcuts(about, nextMatch, refresh) {
   ];
   /** @type {Shortcut} */
   const compare = ["c", "Compare", () => toggleCompare(about)];
+  /** @type {Shortcut} */
+  const source = ["s", "Source of the chosen function", toggleSource];
   return [
     ["/", "Search", () => typed("search", HTMLInputElement).select()],
     ["n", "Next match", nextMatch],
@@ -42,10 +45,11 @@ function shortcuts(about, nextMatch, refresh) {
     ["Escape", "Close, clear or reset", stepBack],
     ["i", "Invert", () => toggleShape("inverted")],
     ["k", "Hide kernel frames", () => toggleShape("hide_kernel")],
+    ["x", "Show runtime frames", () => toggleShape("show_runtime")],
     ["r", "Collapse recursion", () => toggleShape("collapse")],
     ["v", "Graph, table or both", nextLayout],
     ["f", "Filter by label", () => byId("match").focus()],
-    ...(about.mode === "offline" ? [] : [compare]),
+    ...(about.mode === "offline" ? [] : [compare, source]),
     ...(about.mode === "agent" ? overTime : []),
     ["d", "Download", () => byId("download").click()],
     ["t", "Light or dark", toggleTheme],

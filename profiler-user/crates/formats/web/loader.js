@@ -5,14 +5,14 @@ import { eventsOfFiles } from "./files.js";
 import { keptLabels } from "./offline.js";
 import { Profile } from "./profile.js";
 import { escapeRegex, searchPattern } from "./search.js";
-import { fetchTimeline } from "./server.js";
+import { fetchSource, fetchTimeline } from "./server.js";
 import { Slot, memo } from "./slot.js";
-import { hasBaselineRange, selectionOf } from "./state.js";
+import { hasBaselineRange, requestOf } from "./state.js";
 import { PRUNED, splitFunctionId, splitStep } from "./symbols.js";
 import { parseSpan, spanParameters } from "./time.js";
 
 /** @import {State} from "./state.js" */
-/** @import {About, Catalog, Query, Source, Span, Timeline, TreeDocument} from "./types.js" */
+/** @import {About, Annotation, Catalog, Query, Source, Span, Timeline, TreeDocument} from "./types.js" */
 /** @typedef {ReturnType<Profile["neighbours"]>} Neighbours */
 
 /**
@@ -72,7 +72,7 @@ function pinned(state, doc) {
   const { selection, baseline } = coveredBy(doc);
   const before = (baseline || hasBaselineRange(state)) && pin(baseline, state.baseline_since, state.baseline_until);
   return {
-    ...selectionOf(state),
+    ...requestOf(state),
     ...pin(selection, state.since, state.until),
     ...(before && { baseline_since: before.since, baseline_until: before.until }),
   };
@@ -103,6 +103,7 @@ export class Loader {
       /** @type {Slot<Profile>} */ shaped: new Slot(onLoaded),
       /** @type {Slot<{profile: Profile, scope: string, zoom: string[]}>} */ detail: new Slot(onLoaded),
       /** @type {Slot<Neighbours>} */ neighbours: new Slot(onLoaded),
+      /** @type {Slot<Annotation[]>} */ annotations: new Slot(onLoaded),
       /** @type {Slot<number | null>} */ matched: new Slot(onLoaded),
       /** @type {Slot<Timeline>} */ timeline: new Slot(onLoaded),
       /** @type {Slot<Timeline[]>} */ share: new Slot(onLoaded),
@@ -127,9 +128,9 @@ export class Loader {
 
   /** All that is known of a state so far. @param {State} state */
   load(state) {
-    const { base, shaped, detail, neighbours, timeline, share } = this.#slots;
+    const { base, shaped, detail, neighbours, annotations, timeline, share } = this.#slots;
     const { mode, files } = this.#about;
-    const selection = selectionOf(state);
+    const selection = requestOf(state);
     base.need(mode === "view" && files.length === 0 ? null : selection, this.#generation, async (signal) => {
       const doc = await this.#source.tree(selection, signal);
       return { doc, selection, query: mode === "agent" ? pinned(state, doc) : selection, arrivedAt: Date.now() };
@@ -147,11 +148,12 @@ export class Loader {
       graph: this.#detail(state, ofPruned, profile) ?? profile,
       matched: this.#matched(state, ofPruned, profile),
       neighbours: this.#neighbours(state, ofPruned, profile),
+      annotations: this.#annotations(state, answer),
       ...this.#history(state),
       ...this.#catalog(state, answer),
       isLoading: base.isPending,
       error: base.error,
-      problems: [shaped, detail, neighbours, timeline, share].map((slot) => slot.error).filter((error) => error && error !== base.error),
+      problems: [shaped, detail, neighbours, annotations, timeline, share].map((slot) => slot.error).filter((error) => error && error !== base.error),
     };
   }
 
@@ -206,6 +208,12 @@ export class Loader {
     const counted = this.#slots.neighbours.need(refetch && id ? [refetch.subject, id] : null, refetch?.version, async (signal) =>
       (await this.#profile({ ...refetch?.query, function: id, max_nodes: "1" }, signal)).neighbours(id));
     return refetch || !profile || !id ? counted : this.#localNeighbours(profile, id);
+  }
+
+  /** Of the later side, in a diff. @param {State} state @param {Answer | null} answer */
+  #annotations({ source, function: id, hide_kernel }, answer) {
+    const subject = answer && source && id && this.#about.mode !== "offline" ? [answer.selection, id, hide_kernel] : null;
+    return this.#slots.annotations.need(subject, answer?.arrivedAt, (signal) => fetchSource({ ...answer?.query, function: id, hide_kernel }, signal));
   }
 
   /** @param {State} state */

@@ -88,7 +88,7 @@ function run(source, about) {
   setUpKeys(about, () => flame.nextMatch(), refresh);
   setUpDownloads(source, () => {
     const { query, profile } = loader.load(currentState());
-    return { query, isDiff: Boolean(profile?.isDiff), zoom: flame.zoom };
+    return { query, isDiff: Boolean(profile?.isDiff), hasRuntime: Boolean(profile?.doc.has_runtime), zoom: flame.zoom };
   });
   if (about.mode === "view") {
     acceptFiles(async (name) => {

@@ -11,11 +11,12 @@ export function keptLabels(doc, match) {
   return match ? doc.label_sets.map(compileMatchers(match)) : null;
 }
 
-/** @param {{version: string, trees: TreeDocument[], pprof?: string}} embedded @returns {Source} */
-export function offlineSource({ version, trees, pprof }) {
+/** @param {{version: string, trees: TreeDocument[], charged_trees: TreeDocument[], pprof?: string}} embedded @returns {Source} */
+export function offlineSource({ version, trees, charged_trees, pprof }) {
   /** @param {Query} query */
-  const treeOf = ({ event }) => {
-    const doc = event ? trees.find((tree) => tree.event.name === event) : trees[0];
+  const treeOf = ({ event, charge_runtime }) => {
+    const shown = charge_runtime && charged_trees.length > 0 ? charged_trees : trees;
+    const doc = event ? shown.find((tree) => tree.event.name === event) : shown[0];
     if (!doc) throw new Error(event ? `this file has no samples of the event \`${event}\`` : "this file has no samples");
     return { ...doc, events: trees.map((tree) => tree.event.name) };
   };

@@ -7,7 +7,7 @@ const SELECTION = /** @type {const} */ ([
 ]);
 const VIEW = /** @type {const} */ ([
   "timeline_since", "timeline_until", "live", "search", "inverted", "hide_kernel", "collapse",
-  "function", "sort", "layout",
+  "show_runtime", "source", "function", "sort", "layout",
 ]);
 
 /**
@@ -37,7 +37,10 @@ export function encode(query) {
 const pick = (state, names) => Object.fromEntries(names.map((name) => [name, state[name]]));
 
 /** @param {State} state */
-export const selectionOf = (state) => pick(state, SELECTION);
+const selectionOf = (state) => pick(state, SELECTION);
+
+/** The selection, with the frames that the view shows. @param {State} state */
+export const requestOf = (state) => ({ ...selectionOf(state), charge_runtime: state.show_runtime ? "" : "1" });
 
 /** As the URL's fragment has it. @param {State} state */
 export const viewText = (state) => encode(pick(state, [...VIEW, "zoom"]));
@@ -61,7 +64,7 @@ export function update(change, how = "pushState") {
 
 /**
  * These reshape the graph, so a zoom path would lead nowhere.
- * @param {"inverted" | "hide_kernel" | "collapse"} name
+ * @param {"inverted" | "hide_kernel" | "collapse" | "show_runtime"} name
  */
 export function toggleShape(name) {
   update({ [name]: currentState()[name] ? "" : "1", zoom: [] });

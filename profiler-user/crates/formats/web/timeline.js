@@ -2,6 +2,7 @@
 
 import { repaintOnChange } from "./canvas.js";
 import { LEFT_PX, paintChart, shownSpan } from "./chart.js";
+import { renderDeploys } from "./deploys.js";
 import { button, byId, fill, make, offer, onClick, swatch, typed } from "./dom.js";
 import { amount, threeDigits } from "./format.js";
 import { requiredValue, withLabel } from "./matchers.js";
@@ -69,6 +70,7 @@ export class TimelineView {
     this.#shown = timeline && { timeline, span: shownSpan(timeline, state), state, covered };
     if (timeline) this.#renderLegend(timeline, state);
     else fill(byId("legend"));
+    renderDeploys(timeline?.deploys ?? [], this.#shown?.span ?? { since: 0, until: 0 });
     this.#paint();
   }
 

@@ -13,6 +13,7 @@
  * @property {{samples: number, weight: number}} total
  * @property {number} lost
  * @property {boolean} has_uncounted_loss
+ * @property {boolean} has_runtime
  * @property {number} truncated
  * @property {number} unnamed
  * @property {{path: string, weight: number}[]} unnamed_files
@@ -51,6 +52,17 @@
  * @property {number} step_ms
  * @property {number[]} sampled_ms
  * @property {{name: string, values: number[]}[]} series
+ * @property {Deploy[]} deploys
+ */
+
+/** @typedef {Record<"service" | "namespace" | "container" | "from" | "to", string> & Record<"before_ms" | "after_ms", number[]> & {time_ms: number}} Deploy */
+
+/**
+ * @typedef {object} Annotation
+ * @property {string} file
+ * @property {string | null} source
+ * @property {string | null} warning
+ * @property {{line: number, self: number, total: number, text: string | null}[]} lines
  */
 
 /** @typedef {{mode: "agent" | "view" | "offline", version: string, host: string, files: string[], file_events: string[][]}} About */

@@ -53,14 +53,22 @@ impl Cgroup {
     pub fn may_hide_containers(&self) -> bool {
         const ENGINES: [&str; 6] = ["containerd", "cri-docker", "crio", "docker", "k3s", "kubelet"];
         let is_engine = |name: &str| ENGINES.iter().any(|engine| name.starts_with(engine));
-        has_version_1() && (self.path == "/" || self.service_name().is_some_and(is_engine))
+        has_version_1() && (self.path == "/" || self.systemd_service().is_some_and(is_engine))
     }
 
-    /// The container, else the systemd service.
-    pub fn service_name(&self) -> Option<&str> {
+    /// Absent in a container, as the service around that is its engine's.
+    pub fn systemd_service(&self) -> Option<&str> {
+        if self.container_id.is_some() {
+            None
+        } else {
+            self.unit.as_deref()?.strip_suffix(".service")
+        }
+    }
+
+    /// The container's short ID, else the systemd service.
+    pub fn short_name(&self) -> Option<&str> {
         const SHORT_ID_DIGITS: usize = 12;
-        let service = self.unit.as_deref().and_then(|unit| unit.strip_suffix(".service"));
-        self.container_id.as_deref().map(|id| &id[..SHORT_ID_DIGITS]).or(service)
+        self.container_id.as_deref().map(|id| &id[..SHORT_ID_DIGITS]).or(self.systemd_service())
     }
 }
 
@@ -126,8 +134,8 @@ mod tests {
         ] {
             let cgroup = Cgroup::parse(&text.replace("ID", ID)).unwrap();
             assert_eq!(
-                (cgroup.container_id.as_deref(), cgroup.service_name()),
-                (Some(ID), Some(&ID[..12])),
+                (cgroup.container_id.as_deref(), cgroup.short_name(), cgroup.systemd_service()),
+                (Some(ID), Some(&ID[..12]), None),
                 "{text}"
             );
         }
@@ -162,7 +170,11 @@ mod tests {
             ("0::/", None, None),
         ] {
             let cgroup = Cgroup::parse(&text.replace("ID", ID)).unwrap();
-            assert_eq!((cgroup.unit.as_deref(), cgroup.service_name()), (unit, service), "{text}");
+            assert_eq!(
+                (cgroup.unit.as_deref(), cgroup.systemd_service()),
+                (unit, service),
+                "{text}"
+            );
         }
     }
 }

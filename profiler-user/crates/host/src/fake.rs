@@ -11,6 +11,7 @@ use model::{Pid, Region, TaskName};
 use crate::cgroup::Cgroup;
 use crate::files::{Found, Stamp, Whereabouts, open_own};
 use crate::procfs::Running;
+use crate::start::Start;
 use crate::system::Host;
 
 #[derive(Debug, Default)]
@@ -26,6 +27,8 @@ pub struct World {
     /// Real files, by the inode number in their mappings.
     pub files: HashMap<u64, PathBuf>,
     pub names: HashMap<Pid, TaskName>,
+    pub starts: HashMap<Pid, Start>,
+    pub start_reads: usize,
     pub process_reads: usize,
     pub file_searches: usize,
 }
@@ -64,6 +67,24 @@ impl Host for Fake {
         let regions =
             world.processes.get(&pid)?.clone()?.into_iter().map(|it| (it, true)).collect();
         Some(Running { tid, status: Default::default(), executable: None, regions })
+    }
+
+    fn read_start(&self, pid: Pid, _: Pid) -> Option<Start> {
+        let mut world = self.world();
+        world.start_reads += 1;
+        world.starts.get(&pid).cloned()
+    }
+
+    fn has_in_folder(&self, _: Pid, _: Pid, _: Vec<String>) -> bool {
+        false
+    }
+
+    fn read_variables(&self, _: Pid, _: Pid, _: u64, _: &'static [&str]) -> Option<Vec<u8>> {
+        None
+    }
+
+    fn read_context(&self, _: Pid, _: Pid) -> Option<Vec<u8>> {
+        None
     }
 
     fn name_of(&self, pid: Pid) -> Option<TaskName> {

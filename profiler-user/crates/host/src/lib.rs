@@ -19,6 +19,7 @@ pub mod mounts;
 mod process_memory;
 pub mod procfs;
 pub mod random;
+mod start;
 mod system;
 
 pub use account::{Account, acting_as, group_id};
@@ -31,4 +32,5 @@ pub use files::{
 pub use linux::Linux;
 pub use meter::Meter;
 pub use process_memory::Memory;
+pub use start::Start;
 pub use system::Host;

@@ -9,6 +9,7 @@ use model::{Pid, TaskName};
 use crate::cgroup::{Cgroup, path_of_id};
 use crate::deadline::{Obstacle, within_deadline};
 use crate::files::{Found, Stamp, Whereabouts, find_again, find_mapped};
+use crate::start::{self, Start};
 use crate::system::Host;
 use crate::{clock, procfs};
 
@@ -37,6 +38,36 @@ impl Host for Linux {
         within_deadline(Obstacle::Process(pid), move || {
             procfs::read_task(tid).or_else(|| procfs::read_task(pid))
         })
+    }
+
+    fn read_start(&self, pid: Pid, tid: Pid) -> Option<Start> {
+        within_deadline(Obstacle::Process(pid), move || {
+            start::read(tid).or_else(|| start::read(pid))
+        })
+    }
+
+    fn has_in_folder(&self, pid: Pid, tid: Pid, paths: Vec<String>) -> bool {
+        let find = move || {
+            paths
+                .iter()
+                .find_map(|path| std::fs::symlink_metadata(format!("/proc/{tid}/cwd/{path}")).ok())
+        };
+        within_deadline(Obstacle::Process(pid), find).is_some()
+    }
+
+    fn read_variables(
+        &self,
+        pid: Pid,
+        tid: Pid,
+        address: u64,
+        names: &'static [&str],
+    ) -> Option<Vec<u8>> {
+        let read = move |task| start::read_variables(task, address, names);
+        within_deadline(Obstacle::Process(pid), move || read(tid).or_else(|| read(pid)))
+    }
+
+    fn read_context(&self, pid: Pid, tid: Pid) -> Option<Vec<u8>> {
+        within_deadline(Obstacle::Process(pid), move || start::read_context(tid))
     }
 
     fn name_of(&self, pid: Pid) -> Option<TaskName> {

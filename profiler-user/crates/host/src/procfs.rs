@@ -17,6 +17,8 @@ pub struct Status {
     pub threads: u64,
     pub started_ticks: i64,
     pub start_stack: u64,
+    /// Where its arguments start and end, and then its environment.
+    pub texts: [u64; 4],
 }
 
 pub struct Running {
@@ -51,6 +53,7 @@ fn parse_status(stat: &[u8]) -> Option<Status> {
         threads: field(20)?.parse().ok()?,
         started_ticks: field(22)?.parse().ok()?,
         start_stack: field(28)?.parse().ok()?,
+        texts: [48, 49, 50, 51].map(|at| field(at).and_then(|it| it.parse().ok()).unwrap_or(0)),
     })
 }
 
@@ -202,7 +205,8 @@ mod tests {
                 parent: 42,
                 threads: 3,
                 started_ticks: 0,
-                start_stack: 4096
+                start_stack: 4096,
+                texts: [0; 4],
             })
         );
     }

@@ -9,6 +9,7 @@ use model::{Pid, TaskName};
 use crate::cgroup::Cgroup;
 use crate::files::{Found, Stamp, Whereabouts};
 use crate::procfs::Running;
+use crate::start::Start;
 
 /// Whatever fails or hangs gives nothing, and may succeed later.
 pub trait Host: std::fmt::Debug + Sync {
@@ -29,6 +30,23 @@ pub trait Host: std::fmt::Debug + Sync {
 
     /// Through the thread `tid` if that still lives.
     fn read_process(&self, pid: Pid, tid: Pid) -> Option<Running>;
+
+    fn read_start(&self, pid: Pid, tid: Pid) -> Option<Start>;
+
+    /// Whether one of these paths leads to a file from the process's working folder.
+    fn has_in_folder(&self, pid: Pid, tid: Pid, paths: Vec<String>) -> bool;
+
+    /// Those of `names` that the C library's `environ`, at `address`, has now.
+    fn read_variables(
+        &self,
+        pid: Pid,
+        tid: Pid,
+        address: u64,
+        names: &'static [&str],
+    ) -> Option<Vec<u8>>;
+
+    /// The payload of OpenTelemetry's process context.
+    fn read_context(&self, pid: Pid, tid: Pid) -> Option<Vec<u8>>;
 
     fn name_of(&self, pid: Pid) -> Option<TaskName>;
 

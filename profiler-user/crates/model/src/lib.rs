@@ -20,10 +20,11 @@ pub use problem::{causes, explain, find_problem, in_words, problem, usage};
 #[cfg(any(test, feature = "testing"))]
 pub use profile::arbitrary;
 pub use profile::{
-    Accrual, CallTree, Change, Comparison, End, Event, EventId, Extent, Filter, Frame, FrameId,
-    FrameKind, Importer, KeptLabels, LabelsId, Matchers, Measure, Module, ModuleId, Normalization,
-    Owner, PRUNED, Path, Profile, SampleKey, Scale, Side, Span, StackId, StringId, TRUNCATED,
-    UNKNOWN, Unit, Value, is_label_name, tell_apart, user_regex,
+    Accrual, CallTree, Change, Comparison, Direction, End, Event, EventId, Extent, Filter, Frame,
+    FrameId, FrameKind, FunctionTotals, Hiding, Importer, KeptLabels, LabelsId, Listing, Matchers,
+    Measure, Module, ModuleId, Normalization, Owner, PRUNED, Path, Profile, RuntimeFrames,
+    SampleKey, Scale, Side, Span, StackId, StringId, TRUNCATED, UNKNOWN, Unit, Value,
+    is_label_name, tell_apart, user_regex,
 };
 pub use raw::{
     Backing, Body, Ending, Extras, ForeignFrame, KernelChange, KernelImage, MappedFile, Pid,

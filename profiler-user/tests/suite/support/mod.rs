@@ -1,6 +1,7 @@
 //! What the tests stand on: running pilotlight and the workloads, and reading what comes out.
 
 pub mod agent;
+pub mod cart;
 pub mod cgroup;
 pub mod cluster;
 pub mod colour;

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use model::text::{printable, shortened};
-use model::{Frame, FrameKind, Owner, Profile, label};
+use model::{Frame, FrameKind, Hiding, Owner, Profile, label};
 use regex::Regex;
 
 use super::ranking::Ranking;
@@ -90,7 +90,10 @@ impl CpuTotals {
             .collect();
 
         let by_leaf = sums(samples().map(|(key, seconds)| {
-            let leaf = window.stack(key.stack).last().map(|&leaf| window.frame(leaf));
+            let leaf = window
+                .visible(window.stack(key.stack), Hiding::CHARGING)
+                .next_back()
+                .map(|leaf| window.frame(leaf));
             let function = leaf.map_or(OTHER, |leaf| window.string(leaf.name));
             let script = leaf.and_then(|leaf| script_of(window, leaf));
             let is_kernel = leaf.is_some_and(|leaf| leaf.owner() == Owner::Kernel);

@@ -4,7 +4,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use anyhow::Result;
 use formats::{input, replay};
-use model::{Event, Filter, Matchers, Profile, label, usage};
+use model::{Event, Filter, Hiding, Matchers, Profile, label, usage};
 
 const MAX_FILES: usize = 256;
 const MAX_BYTES: usize = 4 << 30;
@@ -14,12 +14,13 @@ type Named = (String, Arc<Profile>);
 pub struct Files {
     /// How perf.data is read, also when it comes later.
     pub recordings: replay::Options,
+    hiding: Hiding,
     open: RwLock<Vec<Named>>,
 }
 
 impl Files {
-    pub fn new(recordings: replay::Options) -> Self {
-        Self { recordings, open: RwLock::default() }
+    pub fn new(recordings: replay::Options, hiding: Hiding) -> Self {
+        Self { recordings, hiding, open: RwLock::default() }
     }
 
     /// Returns the value of its samples' `file` label: `name`, or a variant if that is taken.
@@ -35,6 +36,7 @@ impl Files {
         let name =
             names.find(|name| files.iter().all(|(taken, _)| taken != name)).unwrap_or_default();
         profile.tell_namesakes_apart();
+        profile.hide(self.hiding);
         profile.relabel(|_, _| Some(vec![(label::FILE.into(), name.clone())]));
         files.push((name.clone(), profile.into()));
         Ok(name)

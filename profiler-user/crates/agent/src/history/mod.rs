@@ -3,6 +3,7 @@
 
 mod apart;
 mod archive;
+mod deploys;
 mod explain;
 mod files;
 mod selection;
@@ -18,6 +19,7 @@ use model::{Extent, Filter, Profile, Span, causes, usage};
 
 pub use apart::kept_apart;
 pub use archive::Archive;
+pub use deploys::Deploy;
 pub use explain::label_values;
 pub use files::Files;
 pub use selection::{Moment, Selection, parse_range};

@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 
 use anyhow::Result;
 use foldhash::HashMap;
-use model::{Profile, Span, Value};
+use model::{KeptLabels, Profile, Span, Value};
 use serde::{Deserialize, Serialize};
 
 use super::History;
+use super::deploys::{Deploy, Deploys};
 use super::selection::Selection;
 use crate::store::{Part, Resolution};
 
@@ -28,6 +29,9 @@ pub struct Timeline {
     pub sampled_ms: Vec<f64>,
     /// Largest first.
     pub series: Vec<Series>,
+    /// Oldest first.
+    #[serde(default)]
+    pub deploys: Vec<Deploy>,
     pub warnings: Vec<String>,
 }
 
@@ -73,7 +77,11 @@ impl History {
         let mut sampled_ms = vec![0.0; steps];
         let mut by_name = HashMap::<String, Vec<f64>>::default();
         let (mut event, mut covered, mut sampled_ns) = (None, None::<Span>, 0);
-        let mut total = Value::default();
+        let (mut total, mut deploys, mut filter) =
+            (Value::default(), Deploys::default(), selection.filter.clone());
+        if let KeptLabels::Only(names) = &mut filter.labels {
+            names.extend(Deploys::LABELS.map(String::from));
+        }
         let part = if focus.is_some() { Part::Stacks } else { Part::Summary };
         let add_block = |block: &mut Profile, span: Span, sampled: i64| {
             let block = std::mem::take(block);
@@ -84,6 +92,7 @@ impl History {
             if event.get_or_insert_with(|| block.event(id).clone()).name != block.event(id).name {
                 return;
             }
+            deploys.add(&block, id, span);
             let is_focused = focus.map(|focus| block.stacks_matching(focus));
             for (key, value) in block.samples_of(id) {
                 if is_focused.as_ref().is_some_and(|is_focused| !is_focused[key.stack.index()]) {
@@ -96,7 +105,7 @@ impl History {
                 spread(series.or_insert_with(|| vec![0.0; steps]), span, value.weight as f64);
             }
         };
-        self.read(&mut sources, part, &selection.filter, &mut Profile::default(), add_block)?;
+        self.read(&mut sources, part, &filter, &mut Profile::default(), add_block)?;
 
         let mut warnings = std::mem::take(&mut sources.warnings);
         let is_empty = by_name.is_empty() && focus.is_none();
@@ -104,8 +113,17 @@ impl History {
         let event = event.unwrap_or_else(|| model::Event::cpu(0));
         warnings.extend(super::explain::thinned(&event, total));
         let (start_ms, step_ms) = (start_ns / 1_000_000, step_ns / 1_000_000);
-        let (unit, series) = (event.unit.name().into(), largest(by_name));
-        Ok(Timeline { event: event.name, unit, start_ms, step_ms, sampled_ms, series, warnings })
+        let (unit, series, deploys) = (event.unit.name().into(), largest(by_name), deploys.found());
+        Ok(Timeline {
+            event: event.name,
+            unit,
+            start_ms,
+            step_ms,
+            sampled_ms,
+            series,
+            deploys,
+            warnings,
+        })
     }
 }
 

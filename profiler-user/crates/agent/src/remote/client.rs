@@ -134,8 +134,13 @@ impl Remote {
         selection: &Selection,
         group_by: &str,
         points: usize,
+        focus: Option<&regex::Regex>,
     ) -> Result<Timeline> {
-        let more = [("group_by", group_by), ("points", &points.to_string())];
+        let more = [
+            ("group_by", group_by),
+            ("points", &points.to_string()),
+            ("focus", focus.map_or("", |it| it.as_str())),
+        ];
         let (_, body) = self.get("timeline", selection, &more)?;
         serde_json::from_slice(&body)
             .with_context(|| format!("cannot read the answer of {}", self.url))

@@ -80,10 +80,11 @@ impl Fleet {
         selection: &Selection,
         group_by: &str,
         points: usize,
+        focus: Option<&regex::Regex>,
     ) -> Result<Timeline> {
         let (mut timelines, mut remarks) = (Vec::<Timeline>::new(), Remarks::default());
         self.ask(
-            |remote| remote.timeline(selection, group_by, points),
+            |remote| remote.timeline(selection, group_by, points, focus),
             |url, mut timeline| {
                 let has_history = timeline.sampled_ms.iter().any(|&ms| ms > 0.0);
                 let warnings = std::mem::take(&mut timeline.warnings);
@@ -140,6 +141,7 @@ fn add_timeline(sum: &mut Timeline, other: Timeline) -> bool {
     }
     // Hosts run side by side, so a step lasts as long as its longest host ran.
     std::iter::zip(&mut sum.sampled_ms, other.sampled_ms).for_each(|(sum, ms)| *sum = sum.max(ms));
+    other.deploys.into_iter().for_each(|deploy| deploy.join(&mut sum.deploys));
     for series in other.series {
         match sum.series.iter_mut().find(|known| known.name == series.name) {
             Some(known) => {

@@ -60,6 +60,11 @@ impl Launch {
         Some(Self { command, account, limits })
     }
 
+    pub fn printing_to_standard_error(mut self) -> Self {
+        self.command.stdout(io::stderr());
+        self
+    }
+
     /// Starts it apart from our terminal, and forgets it.
     pub fn detach(self) -> io::Result<()> {
         let Self { mut command, account, .. } = self;

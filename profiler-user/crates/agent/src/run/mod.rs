@@ -45,7 +45,12 @@ impl Run {
     /// Starts sampling, then the command if there is one. Call it inside a runtime.
     pub fn start(mut config: Config, outlets: Outlets, counts: Arc<Counts>) -> Result<Self> {
         let prepare = |_| {
-            Launch::prepare(&config.command, config.account.clone(), config.environment.clone())
+            let launch = Launch::prepare(
+                &config.command,
+                config.account.clone(),
+                config.environment.clone(),
+            )?;
+            Some(if config.diverts_output { launch.printing_to_standard_error() } else { launch })
         };
         let launches = (0..config.runs).filter_map(prepare).collect();
         config.engine.fixed_labels.push((label::HOST.into(), procfs::host_name()));

@@ -7,7 +7,7 @@ use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::IntoResponse;
-use formats::{Difference, Format, View, without_kernel};
+use formats::{Difference, Format, View};
 use model::text::{printable, shortened};
 use model::{KeptLabels, Profile, label, rfc3339};
 use serde_json::json;
@@ -128,19 +128,19 @@ pub fn select(
         answer.profile = answer.profile.focused(&focus);
     }
     let view = View::of(&answer.profile, title(shared, parameters), &group_by);
+    answer.profile.hide(parameters.hiding()?);
     Ok((answer, view))
 }
 
 fn profile_reply(shared: &Shared, parameters: &Parameters, format: Format) -> Outcome<Reply> {
     let (answer, view) = select(shared, parameters, format.keeps_labels())?;
     let (headers, view) = (headers_of(&answer), View { shape: parameters.shape()?, ..view });
-    let profile = view.shaped(wanted_frames(answer.profile, parameters)?, format);
+    let profile = view.shaped(answer.profile, format);
+    format
+        .check(&profile)
+        .map_err(|error| Refusal::new(StatusCode::NOT_FOUND, model::causes(&error)))?;
     let reply = Reply::written(format.content_type(), |out| format.write(&profile, &view, out))?;
     Ok(Reply { headers, ..reply })
-}
-
-fn wanted_frames(profile: Profile, parameters: &Parameters) -> Outcome<Profile> {
-    Ok(if parameters.is_on("hide_kernel")? { without_kernel(&profile) } else { profile })
 }
 
 /// The selection against its baseline. The answer describes the later side, and has no samples.
@@ -169,10 +169,12 @@ pub fn compare(shared: &Shared, parameters: &Parameters) -> Outcome<(Difference,
         sampled_ns: after.sampled_ns,
         warnings: after.warnings.iter().cloned().chain(of_baseline).collect(),
     };
-    let sides =
-        [wanted_frames(before.profile, parameters)?, wanted_frames(after.profile, parameters)?];
-    let difference = Difference::new(sides, None, focus.as_ref(), normalization)?;
-    Ok((difference, outline, View::of(&Profile::default(), title(shared, parameters), &group_by)))
+    let sides = [before.profile, after.profile];
+    let has_runtime = sides.iter().any(Profile::has_runtime_frames);
+    let difference =
+        Difference::new(sides, None, focus.as_ref(), normalization, parameters.hiding()?)?;
+    let view = View::of(&Profile::default(), title(shared, parameters), &group_by);
+    Ok((difference, outline, View { has_runtime, ..view }))
 }
 
 /// JSON when there is no `format`.
@@ -201,7 +203,7 @@ pub(super) async fn profile(State(shared): Served, parameters: Parameters) -> Ou
     let format = parameters.choice("format")?.unwrap_or(Format::Folded);
     if format.is_streamed() {
         return Err(Refusal::bad_request(
-            "format: the agent keeps no single samples; ask for folded, svg, html, pprof or speedscope",
+            "format: the agent keeps no single samples; ask for folded, svg, html, pprof, speedscope, pgo or llvm",
         ));
     }
     answer(shared, move |shared| profile_reply(shared, &parameters, format)).await
@@ -211,6 +213,17 @@ pub(super) async fn diff(State(shared): Served, parameters: Parameters) -> Outco
     let is_json = parameters.get("format") == Some("json");
     let format = if is_json { None } else { parameters.choice("format")? };
     answer(shared, move |shared| diff_reply(shared, &parameters, format)).await
+}
+
+pub(super) async fn source(State(shared): Served, parameters: Parameters) -> Outcome {
+    let missing =
+        || Refusal::bad_request("function: give a function's name, as a tree or a diff has it");
+    let function = parameters.get("function").ok_or_else(missing)?.to_owned();
+    answer(shared, move |shared| {
+        let (Answer { profile, .. }, view) = select(shared, &parameters, true)?;
+        Reply::json(json!({ "files": shared.sources.annotate(&profile, view.event, &function) }))
+    })
+    .await
 }
 
 pub(super) async fn timeline(State(shared): Served, parameters: Parameters) -> Outcome {

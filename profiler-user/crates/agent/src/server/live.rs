@@ -48,6 +48,7 @@ pub(super) async fn profile(
     let length = Duration::from_secs(parameters.number("seconds", 1..=MAX_SECONDS)?.unwrap_or(30));
     let mut filter = parameters.selection("", KeptLabels::NotOfTasks)?.filter;
     filter.event.get_or_insert_with(|| model::Event::CPU.into());
+    let hiding = parameters.hiding()?;
 
     let _turn = live.recordings.try_acquire().map_err(|_| {
         Refusal::new(StatusCode::TOO_MANY_REQUESTS, "four profiles are being taken already")
@@ -58,6 +59,7 @@ pub(super) async fn profile(
         let mut profile = recorded.filtered(&filter);
         profile.extent = Extent::Time { sampled_ns: length.as_nanos() as i64 };
         profile.tell_namesakes_apart();
+        profile.hide(hiding);
         Reply::written(Format::Pprof.content_type(), |out| {
             Format::Pprof.write(&profile, &View::default(), out)
         })

@@ -12,12 +12,14 @@ mod refusal;
 mod shared;
 mod upload;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Router, middleware};
+use formats::SourceFinder;
 use host::random;
 use tokio::sync::Semaphore;
 
@@ -44,19 +46,33 @@ pub struct Agent {
     pub access: Access,
     /// Labels that every answer is grouped by.
     pub group_by: Vec<String>,
+    /// The only places that it serves source from.
+    pub source_roots: Vec<PathBuf>,
 }
 
 /// What `view` serves.
 pub struct Viewing {
     pub files: Arc<Files>,
+    pub sources: SourceFinder,
     pub access: Access,
 }
 
 type Routes = Router<Arc<Shared>>;
 
 impl Shared {
-    fn new(history: History, access: Access, group_by: Vec<String>) -> Arc<Self> {
-        Arc::new(Self { history, access, group_by, queries: Arc::new(Semaphore::new(MAX_QUERIES)) })
+    fn new(
+        history: History,
+        access: Access,
+        group_by: Vec<String>,
+        sources: SourceFinder,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            history,
+            access,
+            group_by,
+            sources,
+            queries: Arc::new(Semaphore::new(MAX_QUERIES)),
+        })
     }
 
     /// Adds what every server has. `guarded` routes show profiles.
@@ -67,6 +83,7 @@ impl Shared {
             .route("/api/v1/tree", get(page::tree))
             .route("/api/v1/profile", get(api::profile))
             .route("/api/v1/diff", get(api::diff))
+            .route("/api/v1/source", get(api::source))
             .route("/api/v1/timeline", get(api::timeline))
             .route("/api/v1/labels", get(api::labels))
             .route("/api/v1/label/{name}/values", get(api::label_values))
@@ -89,7 +106,8 @@ impl Shared {
 
 impl Agent {
     pub fn routes(self) -> Router {
-        let shared = Shared::new(self.history, self.access, self.group_by);
+        let sources = SourceFinder { roots: self.source_roots, follows_profile: false };
+        let shared = Shared::new(self.history, self.access, self.group_by, sources);
         let live = Extension(Arc::new(self.live));
         let metrics = get(metrics)
             .route_layer(Extension(self.metrics))
@@ -108,7 +126,7 @@ impl Agent {
 impl Viewing {
     pub fn routes(self) -> Router {
         let upload = post(upload::add_file).layer(Extension(self.files.clone()));
-        let shared = Shared::new(History::Files(self.files), self.access, Vec::new());
+        let shared = Shared::new(History::Files(self.files), self.access, Vec::new(), self.sources);
         shared.routes(Router::new().route("/api/v1/files", upload), Router::new())
     }
 }

@@ -6,7 +6,7 @@ use axum::http::header;
 use axum::response::{Html, IntoResponse};
 use formats::html::Page;
 use formats::{CallsOf, Lens, Tree, View};
-use model::{End, KeptLabels, user_regex};
+use model::{End, Hiding, KeptLabels, user_regex};
 
 use super::api::{Reply, answer, compare, select, title};
 use super::parameters::Parameters;
@@ -78,6 +78,7 @@ fn tree_reply(shared: &Shared, parameters: &Parameters, lens: Lens) -> Outcome<R
     {
         let view =
             View { event, ..View::of(file, title(shared, parameters), &parameters.group_by()?) };
+        let file = &file.hiding(Hiding { kernel: false, ..parameters.hiding()? });
         let lens = Lens { matchers: filter.matchers, ..lens };
         return Reply::json(Tree::of(file, &view, &lens, None));
     }

@@ -6,12 +6,12 @@ use axum::extract::{FromRequestParts, Query};
 use axum::http::request::Parts;
 use clap::ValueEnum;
 use formats::{Shape, parse_step};
-use model::{Filter, KeptLabels, is_label_name, user_regex};
+use model::{Filter, Hiding, KeptLabels, RuntimeFrames, is_label_name, user_regex};
 
 use super::refusal::{Outcome, Refusal};
 use crate::history::Selection;
 
-const KNOWN: [&str; 24] = [
+const KNOWN: [&str; 26] = [
     "since",
     "until",
     "match",
@@ -29,6 +29,8 @@ const KNOWN: [&str; 24] = [
     "max_nodes",
     "inverted",
     "hide_kernel",
+    "hide_runtime",
+    "charge_runtime",
     "through",
     "search",
     "name",
@@ -100,6 +102,15 @@ impl Parameters {
 
     pub fn is_on(&self, name: &str) -> Outcome<bool> {
         Ok(self.number(name, 0..=1)? == Some(1))
+    }
+
+    pub fn hiding(&self) -> Outcome<Hiding> {
+        let runtime = match (self.is_on("hide_runtime")?, self.is_on("charge_runtime")?) {
+            (true, _) => RuntimeFrames::Hidden,
+            (false, true) => RuntimeFrames::Charged,
+            (false, false) => RuntimeFrames::Shown,
+        };
+        Ok(Hiding { runtime, kernel: self.is_on("hide_kernel")? })
     }
 
     pub fn shape(&self) -> Outcome<Shape> {

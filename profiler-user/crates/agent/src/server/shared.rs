@@ -12,6 +12,7 @@ pub struct Shared {
     pub history: History,
     pub access: Access,
     pub group_by: Vec<String>,
+    pub sources: formats::SourceFinder,
     pub queries: Arc<Semaphore>,
 }
 

@@ -1,5 +1,7 @@
 //! A block: one profile, self-contained and compressed. docs/history.md describes the bytes.
 
+use std::ops::Range;
+
 use anyhow::{Context, Result, ensure};
 use model::{
     Accrual, Event, EventId, Filter, Frame, FrameId, FrameKind, LabelsId, Measure, Module,
@@ -61,26 +63,39 @@ pub fn encode(profile: &Profile) -> std::io::Result<Vec<u8>> {
         labels.iter().flat_map(|&(name, value)| [name, value]).for_each(|id| out.number(id.0));
     }
     out.number(profile.frames().len());
-    for column in 0..FRAME_COLUMNS {
-        profile.frames().map(|frame| frame_row(frame)[column]).fold(0, |previous, value| {
-            out.difference(value, if DELTA_COLUMNS.contains(&column) { previous } else { 0 });
-            value
-        });
-    }
+    encode_frames(profile, FIRST_COLUMNS, &mut out);
     encode_samples(profile, &mut out);
+    if profile.frames().any(|frame| frame_row(frame)[LAST_COLUMNS].iter().any(|&value| value != 0))
+    {
+        encode_frames(profile, LAST_COLUMNS, &mut out);
+    }
 
     let mut compressor = zstd::bulk::Compressor::new(COMPRESSION_LEVEL)?;
     compressor.include_checksum(true)?;
     compressor.compress(&out.0)
 }
 
-const FRAME_COLUMNS: usize = 5;
+const FRAME_COLUMNS: usize = 8;
+const FIRST_COLUMNS: Range<usize> = 0..5;
+/// They end the block, which leaves them out if they are all 0.
+const LAST_COLUMNS: Range<usize> = 5..FRAME_COLUMNS;
 /// Names and files are numbered in order of first use, so each is near the one before.
 const DELTA_COLUMNS: [usize; 2] = [0, 1];
 
 fn frame_row(frame: &Frame) -> [u64; FRAME_COLUMNS] {
     let kind = frame.kind as usize + FLAG * usize::from(frame.is_of_runtime);
-    [frame.name.0, frame.file.0, frame.line, frame.module.0, kind as u32].map(u64::from)
+    let Frame { name, file, line, module, start_line, discriminator, linkage_name, .. } = *frame;
+    [name.0, file.0, line, module.0, kind as u32, start_line, discriminator, linkage_name.0]
+        .map(u64::from)
+}
+
+fn encode_frames(profile: &Profile, columns: Range<usize>, out: &mut Writer) {
+    for column in columns {
+        profile.frames().map(|frame| frame_row(frame)[column]).fold(0, |previous, value| {
+            out.difference(value, if DELTA_COLUMNS.contains(&column) { previous } else { 0 });
+            value
+        });
+    }
 }
 
 /// Sorted by stack, so that each stack is mostly the one before it.
@@ -174,6 +189,17 @@ struct Tables<'a> {
 }
 
 impl Tables<'_> {
+    fn read_frames(&mut self, columns: Range<usize>, reader: &mut Reader) -> Option<()> {
+        for column in columns {
+            self.frames.iter_mut().try_fold(0, |previous, (row, _)| {
+                row[column] =
+                    reader.after(if DELTA_COLUMNS.contains(&column) { previous } else { 0 })?;
+                Some(row[column])
+            })?;
+        }
+        Some(())
+    }
+
     fn string(&mut self, index: usize, into: &mut Profile) -> Option<StringId> {
         let (text, id) = self.strings.get_mut(index)?;
         Some(*id.get_or_insert_with(|| into.intern(text)))
@@ -191,12 +217,16 @@ impl Tables<'_> {
 
     fn frame(&mut self, index: usize, into: &mut Profile) -> Option<FrameId> {
         if let (row, None) = *self.frames.get(index)? {
-            let [name, file, line, module, kind] = row.map(|value| value as usize);
+            let [name, file, line, module, kind, start_line, discriminator, linkage_name] =
+                row.map(|value| value as usize);
             let frame = Frame {
                 name: self.string(name, into)?,
                 file: self.string(file, into)?,
                 module: self.module(module, into)?,
                 line: line as u32,
+                start_line: start_line as u32,
+                discriminator: discriminator as u32,
+                linkage_name: self.string(linkage_name, into)?,
                 kind: *FrameKind::ALL.get(kind & !FLAG)?,
                 is_of_runtime: kind & FLAG != 0,
                 address: 0,
@@ -229,19 +259,16 @@ fn merge_unpacked(mut reader: Reader, filter: &Filter, into: &mut Profile) -> Op
         let kept = labels.iter().copied().filter(|(name, _)| filter.keeps_label(name));
         Some(filter.matchers.accept(labels.iter().copied()).then(|| into.intern_labels(kept)))
     })?;
-    let mut frames = reader.list(|_| Some(([0; FRAME_COLUMNS], None)))?;
-    for column in 0..FRAME_COLUMNS {
-        frames.iter_mut().try_fold(0, |previous, (row, _)| {
-            row[column] =
-                reader.after(if DELTA_COLUMNS.contains(&column) { previous } else { 0 })?;
-            Some(row[column])
-        })?;
-    }
+    let frames = reader.list(|_| Some(([0; FRAME_COLUMNS], None)))?;
     let mut tables = Tables { strings, modules, frames };
+    tables.read_frames(FIRST_COLUMNS, &mut reader)?;
 
     let count = reader.index()?;
     let (mut shapes, mut frames, mut values) =
         (Reader(reader.bytes()?), Reader(reader.bytes()?), Reader(reader.bytes()?));
+    if !reader.0.is_empty() {
+        tables.read_frames(LAST_COLUMNS, &mut reader)?;
+    }
     // `imported` is as much of `stored` as has been needed.
     let (mut stored, mut imported, mut stack): (Vec<u64>, Vec<FrameId>, Option<StackId>) =
         Default::default();

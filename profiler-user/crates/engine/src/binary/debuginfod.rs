@@ -9,6 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Result;
 use foldhash::HashMap;
 use host::http;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 const MAX_CACHE_BYTES: u64 = 1 << 30;
 const MAX_FILE_BYTES: u64 = MAX_CACHE_BYTES / 2;
@@ -42,9 +43,7 @@ pub struct Debuginfod {
 impl Debuginfod {
     pub fn from_environment(patience: Duration) -> Option<Self> {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-        let urls = variable("DEBUGINFOD_URLS")?;
-        let urls = urls.to_str()?.split_whitespace();
-        let servers: Vec<String> = urls.map(|url| url.trim_end_matches('/').into()).collect();
+        let servers = Some(servers()).filter(|servers| !servers.is_empty())?;
         let cache =
             (variable("CACHE_DIRECTORY").or(variable("STATE_DIRECTORY")).map(PathBuf::from))
                 .or(variable("XDG_CACHE_HOME").map(|cache| Path::new(&cache).join("pilotlight")))
@@ -111,6 +110,32 @@ impl Debuginfod {
             self.asked.insert(build_id.into(), Instant::now() + RETRY_AFTER_FAILURE);
         }
     }
+}
+
+fn servers() -> Vec<String> {
+    let urls = std::env::var("DEBUGINFOD_URLS").unwrap_or_default();
+    urls.split_whitespace().map(|url| url.trim_end_matches('/').into()).collect()
+}
+
+/// A source file of the build with that ID, from the first server that has it.
+pub fn fetch_source(build_id: &str, path: &str, max_bytes: u64) -> Option<Vec<u8>> {
+    const RESERVED: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
+    let is_id = !build_id.is_empty() && build_id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    // The protocol takes absolute paths. A `..` could lead to another of the server's routes.
+    let mut parts = Vec::new();
+    for part in path.strip_prefix('/').filter(|_| is_id)?.split('/') {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()),
+            _ => parts.push(part),
+        }
+    }
+    let path = utf8_percent_encode(&parts.join("/"), RESERVED).to_string();
+    servers().iter().find_map(|server| {
+        let request = client_for(server)?.get(format!("{server}/buildid/{build_id}/source/{path}"));
+        request.call().ok()?.into_body().with_config().limit(max_bytes).read_to_vec().ok()
+    })
 }
 
 fn client_for(url: &str) -> Option<ureq::Agent> {

@@ -22,6 +22,8 @@ pub struct Layout {
     /// Where a process starts, if the file is a program or a dynamic loader.
     pub entry: Option<ElfAddress>,
     pub build_id: Vec<u8>,
+    /// The part of Go's own build ID that follows the code. Before 1.24 it writes no other.
+    pub go_content_id: String,
     pub eh_frame_hdr: Option<ElfAddress>,
     pub eh_frame: Option<Range<ElfAddress>>,
     /// The size of the file's own DWARF, unpacked.
@@ -77,6 +79,8 @@ impl Layout {
             let build_id = file.build_id().ok().flatten();
             layout.build_id =
                 build_id.filter(|id| id.len() <= MAX_BUILD_ID_BYTES).unwrap_or_default().into();
+            let note = file.section_by_name(".note.go.buildid").and_then(|it| it.data().ok());
+            layout.go_content_id = note.and_then(go_content_id).unwrap_or_default().into();
             let range = |name| {
                 let section = file.section_by_name(name)?;
                 let end = section.address().checked_add(section.size())?;
@@ -108,6 +112,13 @@ impl Layout {
     pub fn is_for(&self, processor: &dyn Processor) -> bool {
         self.processor.is_some_and(|own| own.abi().name == processor.abi().name)
     }
+}
+
+/// The note's text is hashes with `/` between them.
+fn go_content_id(note: &[u8]) -> Option<&str> {
+    const HEADER_BYTES: usize = 16;
+    let text = str::from_utf8(model::text::until_nul(note.get(HEADER_BYTES..)?)).ok()?;
+    text.rsplit_once('/').map(|(_, id)| id).filter(|id| id.len() <= MAX_BUILD_ID_BYTES)
 }
 
 impl std::ops::Deref for Layout {

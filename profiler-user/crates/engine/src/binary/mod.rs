@@ -16,7 +16,7 @@ mod shrink_guard;
 
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use host::{Found, Host, Linux, Stamp, Whereabouts, open_own};
@@ -26,7 +26,7 @@ pub use debug_file::{
     build_id_path, find_debug_file, find_package, find_shared_debug_file, open_downloaded,
     path_in_own_root,
 };
-pub use debuginfod::Debuginfod;
+pub use debuginfod::{Debuginfod, fetch_source};
 pub use frame_table::{Description, FrameTable};
 pub use function_starts::FunctionStarts;
 pub use go::{GoFunction, GoTable};
@@ -53,8 +53,8 @@ pub struct Binary {
     layout: OnceLock<Option<Layout>>,
     state: Mutex<State>,
     last_used_ns: AtomicU64,
-    /// Its code is an interpreter or a virtual machine that we have recognized.
-    pub(crate) holds_runtime: AtomicBool,
+    /// Set when it holds a runtime: by its name, whether a function is that runtime's own.
+    pub(crate) runtime_owns: OnceLock<fn(&str) -> bool>,
 }
 
 #[derive(Debug, Default)]
@@ -84,7 +84,7 @@ impl Binary {
             layout: OnceLock::new(),
             state: Mutex::new(State { handle, ..State::default() }),
             last_used_ns: AtomicU64::new(host.monotonic_ns()),
-            holds_runtime: false.into(),
+            runtime_owns: OnceLock::new(),
         }
     }
 

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use host::{Cgroup, Host};
-use model::{Body, Ending, Pid, Record, SECOND_NS, Sample, Subject, TaskName};
+use model::{Body, Ending, Pid, Record, SECOND_NS, Sample, Subject, TaskName, label};
 use pilotlight_ebpf::config::{MAX_VERDICTS, verdict};
 
 use super::MAX_PROCESSES;
 use super::cgroups::Cgroups;
+use super::inquiry::MAX_ANCESTORS;
 use super::labels::Labels;
-use super::scope::{Scope, Verdict};
+use super::scope::{Names, Scope, Verdict};
+use crate::service::{Identity, Reading};
 
 /// A move between version 1 cgroups shows in no record.
 const TRUSTED_NS: u64 = SECOND_NS;
@@ -18,13 +20,15 @@ const TRUSTED_NS: u64 = SECOND_NS;
 /// Sets or removes one of the kernel's verdicts.
 pub type VerdictWriter = Box<dyn FnMut(u64, Option<u32>) + Send>;
 
-/// All that is looked at to judge a process. None of it is the process's memory or files.
+/// All that is looked at to judge a process. Only its identity comes from its memory.
 #[derive(Clone, Default)]
 struct Seen {
     cgroup: Arc<Cgroup>,
     cgroup_id: u64,
     name: TaskName,
     program: String,
+    identity: Option<Arc<Identity>>,
+    works_for: Option<Pid>,
     time_ns: u64,
     exec_ns: u64,
     /// With the scope's generation.
@@ -55,7 +59,29 @@ impl Gate {
     /// Of a sample whose stack was withheld.
     pub fn labels(&mut self, subject: &Subject) -> Arc<Labels> {
         let cgroup = self.cgroups.find(subject.cgroup_id, subject.tid, &[]);
-        Arc::new(Labels::of(subject, None, &cgroup))
+        let identity = self.processes.get(&subject.pid).and_then(|seen| seen.identity.as_deref());
+        Arc::new(Labels::of(subject, None, &cgroup, identity))
+    }
+
+    /// For a process that has been admitted, and has since told more of its names.
+    pub fn excludes_as(
+        &mut self,
+        subject: &Subject,
+        identity: &Arc<Identity>,
+        time_ns: u64,
+    ) -> bool {
+        if !self.scope.tests(label::SERVICE_NAME) {
+            return false;
+        }
+        let seen = self.processes.entry(subject.pid).or_default();
+        // The gate is ahead, and may know the process's next program by now.
+        if time_ns < seen.exec_ns {
+            return false;
+        }
+        if seen.identity.as_ref() != Some(identity) {
+            (seen.identity, seen.verdict) = (Some(identity.clone()), None);
+        }
+        self.judge(subject, time_ns) == Verdict::Excluded
     }
 
     /// Drops the samples of what is excluded, empties those of what is undecided, and hides what
@@ -82,6 +108,7 @@ impl Gate {
                 Body::Exec { pid } => {
                     let seen = self.processes.entry(pid).or_default();
                     (seen.time_ns, seen.exec_ns) = (0, *time_ns);
+                    (seen.identity, seen.works_for) = (None, None);
                     (pid, self.includes(pid, *time_ns))
                 }
                 Body::Forked { parent, child, .. } => {
@@ -129,8 +156,23 @@ impl Gate {
         verdict != Verdict::Excluded
     }
 
-    /// A `subject` that is not a sample's has only its IDs.
+    /// A `subject` that is not a sample's has only its IDs. A worker has the name of the process that
+    /// it works for, and so its verdict.
     fn judge(&mut self, subject: &Subject, time_ns: u64) -> Verdict {
+        let (mut verdict, mut worker) = (self.judge_alone(subject, time_ns), subject.pid);
+        for _ in 0..MAX_ANCESTORS {
+            let Some(pid) = self.processes[&worker].works_for else { break };
+            let of_parent =
+                self.judge_alone(&Subject { pid, tid: pid, ..Subject::default() }, time_ns);
+            if self.processes[&pid].program != self.processes[&worker].program {
+                break;
+            }
+            (verdict, worker) = (of_parent, pid);
+        }
+        verdict
+    }
+
+    fn judge_alone(&mut self, subject: &Subject, time_ns: u64) -> Verdict {
         let &Subject { pid, tid, cgroup_id, process_name, .. } = subject;
         let seen = self.processes.entry(pid).or_default();
         let has_changed =
@@ -147,15 +189,35 @@ impl Gate {
             };
             if self.scope.needs_names(&seen.cgroup) {
                 let path = self.host.program_of(tid).unwrap_or_default();
-                seen.program =
-                    path.file_name().map_or(seen.name.text(), |name| name.to_string_lossy()).into();
+                // A parent that has ended is still known by the program that its workers run.
+                if path.file_name().is_some() || seen.identity.is_none() {
+                    seen.program = path
+                        .file_name()
+                        .map_or(seen.name.text(), |name| name.to_string_lossy())
+                        .into();
+                }
             }
             (seen.cgroup_id, seen.time_ns, seen.verdict) = (cgroup_id, time_ns, None);
         }
         seen.verdict.take_if(|(_, generation)| *generation != self.generation);
-        let judge = || match &*seen.cgroup.path {
-            "" => Verdict::Open,
-            _ => self.scope.judge(&seen.cgroup, [&seen.name.text(), &seen.program]).0,
+        let mut judge = || {
+            if seen.cgroup.path.is_empty() {
+                return Verdict::Open;
+            }
+            let mut names =
+                Names { comm: &seen.name.text(), program: &seen.program, ..Names::default() };
+            if seen.identity.is_none()
+                && self.scope.needs_identity(&seen.cgroup, names)
+                && let Some(reading) = Reading::of(self.host, pid, tid, None)
+            {
+                (seen.identity, seen.works_for) =
+                    (Some(reading.identity.into()), reading.works_for);
+            }
+            if let Some(identity) = &seen.identity {
+                (names.declared, names.own) = (&identity.declared.name, &identity.own.name);
+                names.aliases = &identity.aliases;
+            }
+            self.scope.judge(&seen.cgroup, names).0
         };
         seen.verdict.get_or_insert_with(|| (judge(), self.generation)).0
     }
@@ -164,7 +226,7 @@ impl Gate {
         let verdict = if self.scope.needs_names(&cgroup) || cgroup.may_hide_containers() {
             verdict::BY_PROCESS
         } else {
-            number(self.scope.judge(&cgroup, ["", ""]).0)
+            number(self.scope.judge(&cgroup, Names::default()).0)
         };
         self.tell(id, verdict, Some(cgroup));
     }

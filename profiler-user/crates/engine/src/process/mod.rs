@@ -6,6 +6,7 @@ mod cgroups;
 mod copied_code;
 mod copies;
 mod gate;
+mod inquiry;
 mod jit_files;
 mod labels;
 mod pods;
@@ -26,11 +27,13 @@ pub use jit_files::JitFormat;
 pub use labels::Labels;
 pub use pods::{Facts, MAX_CONTAINERS, Pods};
 pub use recovery::Trust;
-pub use scope::Scope;
+pub use scope::{DECLARED, Scope};
 
 use crate::binary::{Binaries, Binary, RecordedFiles};
 use crate::ledger::{LEDGER, NOBODY, Work};
+use crate::service::Identity;
 use cgroups::Cgroups;
+use inquiry::{Asked, Inquiry};
 
 /// Past this, the processes that were sampled longest ago are forgotten, and read again if need be.
 const MAX_PROCESSES: usize = 1 << 15;
@@ -49,6 +52,7 @@ pub struct Process {
     /// Its files have been searched for a language runtime, in vain.
     pub has_no_runtime: bool,
     labels: Option<Labelled>,
+    inquiry: Inquiry,
     /// The top of the main stack according to `/proc`, which tells one `exec` from the next.
     start_stack: Option<u64>,
     /// Samples from before this time may have had other mappings.
@@ -104,6 +108,13 @@ impl Process {
 
     pub fn is_ending(&self) -> bool {
         self.gone_at_ns.is_some()
+    }
+
+    fn is_other_run(&self, run: Option<ProcessKey>) -> bool {
+        run.is_some_and(|run| {
+            self.run.is_some_and(|known| known != run)
+                || self.start_stack.is_some_and(|top| top != run.start_stack)
+        })
     }
 }
 
@@ -194,7 +205,8 @@ impl Processes {
 
     pub fn exec(&mut self, pid: Pid) {
         let (relatives, last_mapped_ns) = (self.relatives(pid), self.host.monotonic_ns());
-        self.replace(pid, Process { relatives, last_mapped_ns, ..Process::default() });
+        let inquiry = Inquiry::after_exec(last_mapped_ns);
+        self.replace(pid, Process { relatives, last_mapped_ns, inquiry, ..Process::default() });
     }
 
     pub fn fork(&mut self, parent: Pid, parent_tid: Pid, child: Pid) {
@@ -204,6 +216,7 @@ impl Processes {
         let process = Process {
             space: parent.space.clone(),
             executable: parent.executable.clone(),
+            inquiry: parent.inquiry.after_fork(last_mapped_ns),
             start_stack: parent.start_stack,
             trusted_from_ns: parent.trusted_from_ns,
             is_unread: parent.is_unread,
@@ -231,12 +244,7 @@ impl Processes {
     /// The process that a sample fell in, and whether its mappings are those of the sample's time.
     pub fn of_sample(&mut self, sample: &Sample, time_ns: u64) -> (&mut Process, bool) {
         let (pid, tid) = (sample.subject.pid, sample.subject.tid);
-        let is_other_run = |process: &Process| {
-            sample.run.is_some_and(|run| {
-                process.run.is_some_and(|known| known != run)
-                    || process.start_stack.is_some_and(|top| top != run.start_stack)
-            })
-        };
+        let is_other_run = |process: &Process| process.is_other_run(sample.run);
         // An `exec` that went unreported, as one of a set-user-ID program can.
         let known = self.by_pid.get(&pid);
         if known.is_some_and(|known| is_other_run(known) && known.last_seen_ns < time_ns) {
@@ -253,6 +261,29 @@ impl Processes {
         (process, is_trusted)
     }
 
+    /// What the process of a sample calls itself. It is asked if that is due, and it can pay.
+    pub fn identify(
+        &mut self,
+        sample: &Sample,
+        time_ns: u64,
+        may_read: &mut dyn FnMut(Pid) -> bool,
+    ) -> Option<&Arc<Identity>> {
+        let subject = &sample.subject;
+        let process = self.by_pid.get_mut(&subject.pid)?;
+        if let (Some(run), None) = (sample.run, &self.recorded)
+            && process.inquiry.is_due(time_ns)
+            && !process.is_other_run(sample.run)
+            && !LEDGER.holds_back(subject.pid, Work::Stacks)
+        {
+            let (space, executable) = (&process.space, process.executable.as_deref());
+            let mut asked = Asked { subject, run, space, executable, may_read };
+            if process.inquiry.ask(self.host, &mut asked, time_ns) {
+                process.labels = None;
+            }
+        }
+        process.inquiry.identity()
+    }
+
     pub fn labels(&mut self, subject: &Subject, time_ns: u64) -> Arc<Labels> {
         // A move between version 1 cgroups shows in no sample.
         const REFRESH_NS: u64 = 10 * SECOND_NS;
@@ -267,7 +298,9 @@ impl Processes {
                 Some(_) => Default::default(),
                 None => self.cgroups.find(subject.cgroup_id, subject.tid, &process.relatives),
             };
-            let labels = Arc::new(Labels::of(subject, process.executable.as_deref(), &cgroup));
+            let identity = process.inquiry.identity().map(Arc::as_ref);
+            let labels =
+                Arc::new(Labels::of(subject, process.executable.as_deref(), &cgroup, identity));
             let has_failed = cgroup.path.is_empty() && self.recorded.is_none();
             let valid_until_ns = time_ns + if has_failed { SECOND_NS / 4 } else { REFRESH_NS };
             let (name, cgroup_id) = (subject.process_name, subject.cgroup_id);

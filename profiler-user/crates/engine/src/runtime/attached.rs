@@ -191,7 +191,6 @@ impl Runtimes {
         if recognized.is_none() && !contents.is_intact() {
             return Err(Unreadable);
         }
-        binary.holds_runtime.store(recognized.is_some(), std::sync::atomic::Ordering::Relaxed);
         let notice = |cause: &String| {
             log::warn!("{} shows only native frames: {cause}", binary.path.display())
         };

@@ -24,6 +24,8 @@ pub struct RuntimeFrame {
     pub name: Arc<str>,
     pub file: Arc<str>,
     pub line: u32,
+    /// Where the function begins; 0 where that is not known.
+    pub start_line: u32,
     pub kind: FrameKind,
     /// The runtime's own code, and not the program's.
     pub is_stub: bool,
@@ -32,7 +34,11 @@ pub struct RuntimeFrame {
 impl RuntimeFrame {
     /// Of the program's own code.
     pub(super) fn new(name: Arc<str>, file: Arc<str>, line: u32, kind: FrameKind) -> Self {
-        Self { name, file, line, kind, is_stub: false }
+        Self { name, file, line, start_line: 0, kind, is_stub: false }
+    }
+
+    pub(super) fn starting_at(self, start_line: u32) -> Self {
+        Self { start_line, ..self }
     }
 
     pub fn stub(name: &str) -> Arc<Self> {

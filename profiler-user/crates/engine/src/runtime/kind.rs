@@ -18,6 +18,8 @@ pub struct Kind {
     pub is_likely: fn(&str) -> bool,
     /// Absent when the file is not this runtime.
     pub recognize: fn(&Image) -> Option<Recognized>,
+    /// By its name: whether a function of that file is the runtime's, and not of a library in it.
+    pub owns: fn(&str) -> bool,
 }
 
 /// One file that holds a runtime.

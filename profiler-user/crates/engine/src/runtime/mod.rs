@@ -32,6 +32,9 @@ pub fn recognize_runtime(binary: &Binary) -> Option<Recognized> {
     let layout = binary.layout().filter(|layout| layout.is_64_bit)?;
     guarded(&contents, || {
         let image = Image::new(binary.id, &contents, layout)?;
-        KINDS.iter().find_map(|kind| (kind.recognize)(&image))
+        let (kind, recognized) =
+            KINDS.iter().find_map(|kind| Some((kind, (kind.recognize)(&image)?)))?;
+        binary.runtime_owns.get_or_init(|| kind.owns);
+        Some(recognized)
     })?
 }

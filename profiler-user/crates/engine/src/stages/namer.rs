@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -15,7 +14,7 @@ use super::batches::Unwound;
 use super::config::{Config, Detail, Feed};
 use super::stream::{SampleWriter, StreamedSample};
 use crate::binary::BinaryId;
-use crate::process::Labels;
+use crate::process::{DECLARED, Labels};
 use crate::runtime::RuntimeFrame;
 use crate::symbolize::{KernelSymbols, Symbol, Symbolizer};
 use crate::unwind::{BinarySet, Place};
@@ -265,10 +264,12 @@ impl Namer {
         let thread = sample.subject.thread_name;
         let intern = || {
             let fixed = self.config.fixed_labels.iter().map(|(name, value)| (&**name, &**value));
-            let of_process = sample.labels.0.iter().map(|(name, value)| (&**name, &**value));
+            let of_process = sample.labels.all.iter().map(|(name, value)| (&**name, &**value));
             let thread = thread.text();
-            let all =
-                fixed.chain(of_process).chain([(label::THREAD, &*thread), (label::STATE, state)]);
+            let has_pods = self.config.scope.as_ref().is_some_and(|scope| scope.pods.is_some());
+            let declared = if has_pods { &*sample.labels.declared } else { "" };
+            let own = [(label::THREAD, &*thread), (label::STATE, state), (DECLARED, declared)];
+            let all = fixed.chain(of_process).chain(own);
             (self.profile.intern_labels(all), sample.labels.clone())
         };
         let key = (Arc::as_ptr(&sample.labels).addr(), thread, state);
@@ -278,8 +279,9 @@ impl Namer {
     fn push_runtime_frame(&mut self, frame: &Arc<RuntimeFrame>) {
         let intern = || {
             let (name, file) = (self.profile.intern(&frame.name), self.profile.intern(&frame.file));
-            let RuntimeFrame { line, kind, is_stub: is_of_runtime, .. } = **frame;
-            let named = Frame { name, file, line, kind, is_of_runtime, ..Frame::default() };
+            let RuntimeFrame { line, start_line, kind, is_stub: is_of_runtime, .. } = **frame;
+            let named =
+                Frame { name, file, line, start_line, kind, is_of_runtime, ..Frame::default() };
             (self.profile.intern_frame(named), frame.clone())
         };
         let key = Arc::as_ptr(frame).addr();
@@ -302,14 +304,17 @@ impl Namer {
             })
         });
         let address = if self.config.detail == Detail::Addresses { address } else { 0 };
-        let is_of_runtime =
-            binary.is_some_and(|binary| binary.holds_runtime.load(Ordering::Relaxed));
+        let symbols = self.symbolizer.user(place, binaries);
+        let owns = binary.and_then(|binary| binary.runtime_owns.get());
+        let is_of_runtime = owns.zip(symbols.first()).is_some_and(|(owns, it)| owns(&it.name));
         let start = interned.frames.len() as u32;
-        for symbol in self.symbolizer.user(place, binaries).iter() {
+        for symbol in symbols.iter() {
             let name = profile.intern(&symbol.name);
             let file = profile.intern(symbol.file.as_deref().unwrap_or_default());
-            let Symbol { kind, line, .. } = *symbol;
-            let frame = Frame { name, kind, is_of_runtime, file, line, module, address };
+            let linkage_name = profile.intern(symbol.linkage_name.as_deref().unwrap_or_default());
+            let Symbol { kind, line, start_line, discriminator, .. } = *symbol;
+            let named = Frame { name, kind, is_of_runtime, module, address, ..Frame::default() };
+            let frame = Frame { file, line, start_line, discriminator, linkage_name, ..named };
             interned.frames.push(profile.intern_frame(frame));
         }
         self.stack.extend_from_slice(&interned.frames[start as usize..]);

@@ -148,7 +148,11 @@ impl Unwinding {
                     self.counts.before_exec.add(1)
                 }
                 Body::Sample(_) if !self.has_room => self.counts.lost(Loss::SymbolBacklog).add(1),
-                Body::Sample(sample) => return Some(self.prepare(*sample, time_ns)),
+                Body::Sample(sample) => {
+                    if let Some(walk) = self.prepare(*sample, time_ns) {
+                        return Some(walk);
+                    }
+                }
                 Body::Ended(subject) => self.ended(*subject, time_ns),
                 Body::Mapped { pid, tid, region } => match code {
                     Some(code) => self.map(pid, tid, &region, code, time_ns),
@@ -252,9 +256,9 @@ impl Unwinding {
     fn ended(&mut self, subject: Subject, time_ns: u64) {
         if let Some(Some(pairing)) = self.pairings.get_mut(usize::from(subject.event))
             && pairing.end(&subject, time_ns, &mut self.out)
+            && let Some(walk) = self.prepare(Sample { subject, ..Sample::default() }, time_ns)
         {
-            let walked = self.prepare(Sample { subject, ..Sample::default() }, time_ns).run();
-            let (mut unwound, _) = self.conclude(walked);
+            let (mut unwound, _) = self.conclude(walk.run());
             unwound.user.truncation = Some(Truncation::WaitNotSampled);
             self.counts.truncated(Truncation::WaitNotSampled).add(1);
             self.counts.taken_otherwise.add(1);
@@ -315,7 +319,8 @@ impl Unwinding {
         }
     }
 
-    fn prepare(&mut self, sample: Sample, time_ns: u64) -> Walk {
+    /// Absent when a name that the process has only now told excludes it.
+    fn prepare(&mut self, sample: Sample, time_ns: u64) -> Option<Walk> {
         let unwinder = self.unwinder.take().unwrap_or_else(|| Unwinder::new(self.processor).into());
         let bill = LEDGER.bill_if_slow(sample.subject.pid, Work::Stacks);
         let (space, withheld, loan) = (None, None, None);
@@ -324,7 +329,7 @@ impl Unwinding {
         let subject = &walk.sample.subject;
         if let (Some(gate), Ending::Withheld) = (&mut self.gate, walk.sample.ending) {
             walk.withheld = Some(gate.labels(subject));
-            return walk;
+            return Some(walk);
         }
         let (process, trust) = self.processes.of_sample_within_budget(&walk.sample, time_ns);
         let is_trusted = trust == Trust::Full;
@@ -332,6 +337,14 @@ impl Unwinding {
         walk.space = is_trusted.then(|| process.space.clone());
         // An `exec` that went unreported has only now ended the last run.
         self.retire();
+        let may_read = &mut |pid| self.gate.as_mut().is_none_or(|gate| gate.includes(pid, time_ns));
+        let identity = self.processes.identify(&walk.sample, time_ns, may_read);
+        if let Some((gate, identity)) = self.gate.as_mut().zip(identity)
+            && gate.excludes_as(subject, identity, time_ns)
+        {
+            self.unwinder = Some(walk.unwinder);
+            return None;
+        }
         if let (Some(runtimes), Some(run), true) = (&mut self.runtimes, walk.sample.run, is_trusted)
         {
             let process = self.processes.known_or_read(subject.pid, subject.tid);
@@ -343,7 +356,7 @@ impl Unwinding {
             }
             walk.loan = runtimes.lend(subject);
         }
-        walk
+        Some(walk)
     }
 
     fn conclude(&mut self, walked: Walked) -> (Unwound, BinarySet) {

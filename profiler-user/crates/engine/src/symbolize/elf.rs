@@ -6,6 +6,7 @@ use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
 use model::{ElfAddress, FrameKind};
 use object::{Object, ObjectSymbol};
 
+use super::declarations::Declarations;
 use super::exports::Exports;
 use super::sources::Sources;
 use super::symbol::{Symbol, SymbolOptions, Texts};
@@ -24,6 +25,8 @@ pub struct ElfSymbols {
     blazesym: Symbolizer,
     /// One that fails is dropped.
     sources: Sources,
+    /// Read at the first name that comes from DWARF.
+    declarations: Option<Option<Declarations>>,
     exports: Exports,
     inlined_frames: bool,
 }
@@ -43,7 +46,7 @@ impl ElfSymbols {
             let own = std::mem::take(&mut sources.list);
             sources.add(binary, &file, &layout, options.max_debug_bytes);
             sources.list.extend(own);
-            sources.hold(file);
+            sources.debug_file = Some(file);
         }
         let builder = Symbolizer::builder()
             .enable_auto_reload(false)
@@ -56,6 +59,7 @@ impl ElfSymbols {
             contents,
             blazesym: builder.enable_inlined_fns(true).build(),
             sources,
+            declarations: None,
             inlined_frames: options.inlined_frames,
         })
     }
@@ -82,10 +86,17 @@ impl ElfSymbols {
             let found = guarded(&self.contents, || {
                 let found = self.blazesym.symbolize_single(source, Input::VirtOffset(address.0))?;
                 let found = found.into_sym().filter(|found| self.is_certain(found, address));
-                Ok::<_, blazesym::Error>(found.map(|found| self.expand(&found, address, texts)))
+                Ok::<_, blazesym::Error>(
+                    found.map(|found| {
+                        (self.expand(&found, address, texts), 1 + found.inlined.len())
+                    }),
+                )
             });
             match found {
-                Some(Ok(Some(symbols))) => return self.contents.is_intact().then_some(symbols),
+                Some(Ok(Some((mut symbols, depth)))) => {
+                    self.declare(&mut symbols, depth, address, texts);
+                    return self.contents.is_intact().then_some(symbols);
+                }
                 Some(Ok(None)) => index += 1,
                 failure => {
                     if let Some(name) = self.malformed_name(address) {
@@ -100,6 +111,31 @@ impl ElfSymbols {
         self.go_symbols(address, false, texts)
     }
 
+    /// Adds what DWARF declares of the functions, unless it disagrees that there are `depth` of them.
+    fn declare(
+        &mut self,
+        symbols: &mut [Symbol],
+        depth: usize,
+        address: ElfAddress,
+        texts: &mut Texts,
+    ) -> Option<()> {
+        symbols.first()?.file.as_ref()?;
+        let file = self.sources.debug_file.as_ref().unwrap_or(&*self.contents);
+        let load = || guarded(file, || Declarations::load(file)).flatten();
+        let declarations = self.declarations.get_or_insert_with(load).as_mut()?;
+        let mut found = guarded(file, || declarations.at(file.bytes(), address))??;
+        if found.len() != depth || symbols.len() != depth {
+            found.truncate(1);
+        }
+        for (symbol, declaration) in std::iter::zip(symbols, found) {
+            (symbol.start_line, symbol.discriminator) =
+                (declaration.line, declaration.discriminator);
+            let linkage_name = declaration.linkage_name.filter(|name| *name != *symbol.name);
+            symbol.linkage_name = linkage_name.map(|name| texts.share(&name));
+        }
+        Some(())
+    }
+
     /// blazesym fails on a name that is not UTF-8, which says nothing about the file's others.
     fn malformed_name(&self, address: ElfAddress) -> Option<String> {
         const MAX_SYMBOLS: usize = 1 << 20;
@@ -112,7 +148,7 @@ impl ElfSymbols {
                 .find(|name| str::from_utf8(name).is_err())?;
             Some(String::from_utf8_lossy(name).into_owned())
         };
-        let mut files = self.sources.held().iter().chain([&*self.contents]);
+        let mut files = self.sources.held().chain([&*self.contents]);
         files.find_map(|file| guarded(file, || search(file.bytes()))?)
     }
 
@@ -154,6 +190,7 @@ impl ElfSymbols {
             kind,
             file: source.map(|source| texts.share(&source.to_path().to_string_lossy())),
             line: source.and_then(|source| source.line).unwrap_or(0),
+            ..Symbol::default()
         };
         let name = self.exports.name_at(address).unwrap_or(&found.name);
         let mut symbols = vec![symbol(name, FrameKind::Native, found.code_info.as_deref())];

@@ -12,19 +12,26 @@ pub fn symbols(
     inlined_frames: bool,
     texts: &mut Texts,
 ) -> Option<Vec<Symbol>> {
-    let mut symbol = |name: &str, kind, address| {
+    let mut symbol = |name: &str, kind, address, start_line| {
         let (file, line) =
             function.source_at(address).map(|(file, line)| (texts.share(&file), line)).unzip();
-        Symbol { name: texts.share(name), kind, file, line: line.unwrap_or(0) }
+        Symbol {
+            name: texts.share(name),
+            kind,
+            file,
+            line: line.unwrap_or(0),
+            start_line,
+            ..Symbol::default()
+        }
     };
     let (mut symbols, mut address) = (Vec::new(), address);
     for call in function.inlined_at(address) {
         if inlined_frames {
-            symbols.push(symbol(&call.name, FrameKind::Inlined, address));
+            symbols.push(symbol(&call.name, FrameKind::Inlined, address, call.start_line));
         }
         address = call.site;
     }
-    symbols.push(symbol(&function.name()?, FrameKind::Native, address));
+    symbols.push(symbol(&function.name()?, FrameKind::Native, address, function.start_line()));
     symbols.reverse();
     Some(symbols)
 }

@@ -1,6 +1,7 @@
 //! Gives places their names: function, file and line, with the functions inlined there.
 //! Each distinct place is looked up once, and kept in a bounded cache.
 
+mod declarations;
 mod doubts;
 mod elf;
 mod exports;

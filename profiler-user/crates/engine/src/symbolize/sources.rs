@@ -28,6 +28,8 @@ pub struct Sources {
     /// The DWARF that they hold, unpacked.
     pub debug_bytes: u64,
     pub shared: Option<SharedDwarf>,
+    /// Present when the DWARF is not in the binary itself.
+    pub debug_file: Option<Contents>,
     links: Option<TempDir>,
     /// What the links lead to.
     held: Vec<Contents>,
@@ -38,12 +40,8 @@ impl Sources {
         self.links.as_ref().map(TempDir::path)
     }
 
-    pub fn held(&self) -> &[Contents] {
-        &self.held
-    }
-
-    pub fn hold(&mut self, file: Contents) {
-        self.held.push(file);
+    pub fn held(&self) -> impl Iterator<Item = &Contents> {
+        self.held.iter().chain(&self.debug_file)
     }
 
     /// Adds `file`, which is `binary` or its debug file: its DWARF if that is within `max_debug_bytes`, then its symbols.
@@ -94,13 +92,13 @@ impl Sources {
             self.debug_bytes += layout.debug_bytes;
             let load = || guarded(&shared, || SharedDwarf::load(file.bytes(), shared.bytes()));
             self.shared = guarded(file, load).flatten().flatten();
-            self.hold(shared);
+            self.held.push(shared);
         }
         let package = if is_split { find_package(binary).filter(is_usable) } else { None };
         let Some((package, layout)) = package else { return Some(file.path()) };
         self.link("split.dwp".as_ref(), &package)?;
         self.debug_bytes += layout.debug_bytes;
-        self.hold(package);
+        self.held.push(package);
         self.link("split".as_ref(), file)
     }
 

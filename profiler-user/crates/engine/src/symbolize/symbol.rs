@@ -11,17 +11,21 @@ pub struct SymbolOptions {
     pub max_debug_bytes: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Symbol {
     pub name: Rc<str>,
     pub kind: FrameKind,
     pub file: Option<Rc<str>>,
     pub line: u32,
+    /// These three are as [`model::Frame`] has them.
+    pub start_line: u32,
+    pub discriminator: u32,
+    pub linkage_name: Option<Rc<str>>,
 }
 
 impl Symbol {
     pub fn bare(name: &str, kind: FrameKind) -> Self {
-        Self { name: name.into(), kind, file: None, line: 0 }
+        Self { name: name.into(), kind, ..Self::default() }
     }
 }
 

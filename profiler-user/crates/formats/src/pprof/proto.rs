@@ -104,6 +104,9 @@ pub struct Line {
     pub function_id: u64,
     #[prost(int64, tag = "2")]
     pub line: i64,
+    /// Ours. Other readers pass over a field that they do not know.
+    #[prost(uint32, tag = "1000")]
+    pub discriminator: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -116,4 +119,9 @@ pub struct Function {
     pub system_name: i64,
     #[prost(int64, tag = "4")]
     pub filename: i64,
+    #[prost(int64, tag = "5")]
+    pub start_line: i64,
+    /// Ours.
+    #[prost(bool, tag = "1000")]
+    pub is_of_runtime: bool,
 }

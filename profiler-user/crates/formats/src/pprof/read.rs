@@ -282,8 +282,19 @@ impl Source {
                     FrameKind::Inlined
                 };
                 let file = intern(profile, function.filename)?;
-                let line = line.line.try_into().unwrap_or(0);
-                let frame = Frame { name, kind, file, line, ..base };
+                let linkage_name =
+                    Some(intern(profile, function.system_name)?).filter(|it| *it != name);
+                let frame = Frame {
+                    name,
+                    kind,
+                    is_of_runtime: function.is_of_runtime,
+                    file,
+                    line: line.line.try_into().unwrap_or(0),
+                    start_line: function.start_line.try_into().unwrap_or(0),
+                    discriminator: line.discriminator,
+                    linkage_name: linkage_name.unwrap_or_default(),
+                    ..base
+                };
                 frames.extend((name != Default::default()).then(|| profile.intern_frame(frame)));
             }
             if frames.is_empty() {

@@ -141,7 +141,7 @@ struct Encoder<'a> {
     out: proto::Profile,
     strings: IndexSet<String, RandomState>,
     mappings: HashMap<(i64, i64), u64>,
-    functions: HashMap<(StringId, StringId), u64>,
+    functions: HashMap<([i64; 3], u32, bool), u64>,
     locations: HashMap<&'a [FrameId], u64>,
 }
 
@@ -161,7 +161,11 @@ impl<'a> Encoder<'a> {
             .iter()
             .rev()
             .map(|&id| profile.frame(id))
-            .map(|frame| proto::Line { function_id: self.function(frame), line: frame.line.into() })
+            .map(|frame| proto::Line {
+                function_id: self.function(frame),
+                line: frame.line.into(),
+                discriminator: frame.discriminator,
+            })
             .collect();
         let (id, outermost) = (self.out.location.len() as u64 + 1, profile.frame(frames[0]));
         let (mapping_id, address) = (self.mapping(outermost), outermost.address);
@@ -171,12 +175,20 @@ impl<'a> Encoder<'a> {
     }
 
     fn function(&mut self, frame: &Frame) -> u64 {
-        let [name, filename] =
-            [frame.name, frame.file].map(|id| self.string(self.profile.string(id)));
-        *self.functions.entry((frame.name, frame.file)).or_insert_with(|| {
-            let id = self.out.function.len() as u64 + 1;
-            // With no system name, pprof leaves the name as it is.
-            self.out.function.push(proto::Function { id, name, system_name: 0, filename });
+        // pprof leaves a name as it is, unless the system name is the same.
+        let texts @ [name, system_name, filename] = [frame.name, frame.linkage_name, frame.file]
+            .map(|id| self.string(self.profile.string(id)));
+        let Frame { start_line, is_of_runtime, .. } = *frame;
+        *self.functions.entry((texts, start_line, is_of_runtime)).or_insert_with(|| {
+            let (id, start_line) = (self.out.function.len() as u64 + 1, start_line.into());
+            self.out.function.push(proto::Function {
+                id,
+                name,
+                system_name,
+                filename,
+                start_line,
+                is_of_runtime,
+            });
             id
         })
     }

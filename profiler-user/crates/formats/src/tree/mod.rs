@@ -249,6 +249,7 @@ fn about(profile: &Profile, view: &View, lens: &Lens, keys: &Keys, samples: &[Sa
         "event": { "name": event.name, "unit": event.unit.name(), "step": event.step(), "title": event.title(total) },
         "events": Vec::from_iter(profile.events().map(|(_, event)| &event.name)),
         "total": { "samples": total.samples, "weight": total.weight },
+        "has_runtime": view.has_runtime,
         "lost": profile.lost,
         "has_uncounted_loss": profile.has_uncounted_loss,
         "truncated": truncated.weight,

@@ -25,7 +25,23 @@ pub fn profile() -> impl Strategy<Value = Profile> {
                 } else {
                     *kind
                 };
-                profile.intern_frame(Frame { name, kind, file, line: *line, ..Frame::default() })
+                // What is declared of a function follows from its name, as it does in a program.
+                let length = profile.string(name).len() as u32;
+                let linkage_name = profile.intern(if length > 3 { "_Z1f" } else { "" });
+                let declared = Frame {
+                    start_line: length / 2,
+                    linkage_name,
+                    is_of_runtime: length == 2,
+                    ..Frame::default()
+                };
+                profile.intern_frame(Frame {
+                    name,
+                    kind,
+                    file,
+                    line: *line,
+                    discriminator: line / 2,
+                    ..declared
+                })
             };
             let frames: Vec<_> = frames.iter().enumerate().map(&mut frame).collect();
             let (stack, labels) =
@@ -39,13 +55,49 @@ pub fn profile() -> impl Strategy<Value = Profile> {
     })
 }
 
+/// One sample of each stack, whose frames are as `run@12`: a name and a line of `a.c`. Before it,
+/// `s:` makes it a script's, `r:` a runtime's, `k:` the kernel's and `i:` an inlined one.
+pub fn spelt(stacks: &[&str]) -> Profile {
+    let mut profile = Profile::default();
+    let event = profile.intern_event(&Event::cpu(100));
+    for stack in stacks {
+        let mut frame = |word: &str| {
+            let (mark, word) = word.split_once(':').unwrap_or(("", word));
+            let (name, line) = word.split_once('@').unwrap_or((word, "0"));
+            let kind = match mark {
+                "s" => FrameKind::Interpreted,
+                "k" => FrameKind::Kernel,
+                "i" => FrameKind::Inlined,
+                _ => FrameKind::Native,
+            };
+            let (name, file, line) =
+                (profile.intern(name), profile.intern("a.c"), line.parse().unwrap_or(0));
+            // Functions start at each tenth line.
+            let placed = Frame { file, line, start_line: line / 10 * 10, ..Frame::default() };
+            profile.intern_frame(Frame { name, kind, is_of_runtime: mark == "r", ..placed })
+        };
+        let frames: Vec<_> = stack.split(' ').map(&mut frame).collect();
+        let key =
+            SampleKey { event, labels: Default::default(), stack: profile.intern_stack(&frames) };
+        profile.add(key, Value { samples: 1, weight: 10_000_000 });
+    }
+    profile
+}
+
 /// What a profile says, whatever its IDs.
 pub fn contents(profile: &Profile) -> BTreeMap<String, (u64, u64)> {
     let sample = |(key, value): (SampleKey, Value)| {
         let frames = profile.stack(key.stack).iter().map(|&id| profile.frame(id));
         let frames: Vec<_> = frames
             .map(|frame| {
-                (profile.string(frame.name), frame.kind, profile.string(frame.file), frame.line)
+                let texts =
+                    [frame.name, frame.file, frame.linkage_name].map(|id| profile.string(id));
+                (
+                    texts,
+                    frame.kind,
+                    frame.owner(),
+                    [frame.line, frame.start_line, frame.discriminator],
+                )
             })
             .collect();
         let labels: Vec<_> = profile.labels(key.labels).collect();

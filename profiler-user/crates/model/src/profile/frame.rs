@@ -73,6 +73,12 @@ pub struct Frame {
     pub is_of_runtime: bool,
     pub file: StringId,
     pub line: u32,
+    /// Where the function is declared; 0 where that is not known.
+    pub start_line: u32,
+    /// Tells the blocks of code on one line apart, as DWARF has it.
+    pub discriminator: u32,
+    /// The function's name as the linker knows it, where that is another.
+    pub linkage_name: StringId,
     pub module: ModuleId,
     /// In the module's ELF layout; 0 where it is not kept.
     pub address: u64,

@@ -38,13 +38,47 @@ impl Matchers {
         &self.text
     }
 
+    /// With one more, that a label has this value.
+    pub fn and(mut self, name: &str, value: &str) -> Self {
+        let inner = self
+            .text
+            .strip_prefix('{')
+            .and_then(|text| text.strip_suffix('}'))
+            .unwrap_or(&self.text);
+        let quoted = value.replace('\\', "\\\\").replace('"', "\\\"");
+        let inner = inner.trim().trim_end_matches(',');
+        self.text =
+            format!("{inner}{}{name}=\"{quoted}\"", if inner.is_empty() { "" } else { "," });
+        self.all.push(Matcher {
+            name: name.into(),
+            value: value.into(),
+            regex: None,
+            is_negated: false,
+        });
+        self
+    }
+
     /// Each label that is looked at, with the value or pattern that it is compared with.
     pub fn comparisons(&self) -> impl Iterator<Item = (&str, &str)> {
         self.all.iter().map(|matcher| (&*matcher.name, &*matcher.value))
     }
 
+    /// Whether a matcher of that label says what it must not be.
+    pub fn negates(&self, name: &str) -> bool {
+        self.all.iter().any(|matcher| matcher.is_negated && matcher.name == name)
+    }
+
     pub fn accept<'a>(&self, labels: impl Iterator<Item = (&'a str, &'a str)> + Clone) -> bool {
-        self.all.iter().all(|matcher| {
+        self.accept_all_but("", labels)
+    }
+
+    /// Leaves out the matchers of one label.
+    pub fn accept_all_but<'a>(
+        &self,
+        name: &str,
+        labels: impl Iterator<Item = (&'a str, &'a str)> + Clone,
+    ) -> bool {
+        self.all.iter().filter(|matcher| matcher.name != name).all(|matcher| {
             let label = labels.clone().find(|(name, _)| *name == matcher.name);
             let value = label.map_or("", |(_, value)| value);
             matcher.regex.as_ref().map_or(value == matcher.value, |regex| regex.is_match(value))
@@ -179,7 +213,7 @@ mod tests {
         #[test]
         fn any_value_can_be_quoted_and_no_text_panics(value in "[\\\\\"'{},=~ é\\PC]{0,12}") {
             let _ = value.parse::<Matchers>();
-            let matchers: Matchers = format!("a=\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"")).parse().unwrap();
+            let matchers: Matchers = "{b='',}".parse::<Matchers>().unwrap().and("a", &value).text().parse().unwrap();
             prop_assert!(matchers.accept([("a", &*value)].into_iter()));
         }
     }

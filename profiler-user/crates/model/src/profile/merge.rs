@@ -57,10 +57,11 @@ impl Profile {
     fn copy_frame(&mut self, source: &Profile, id: FrameId) -> FrameId {
         let frame = source.frame(id);
         let module = source.module(frame.module);
-        let [name, file, path, build_id] = [frame.name, frame.file, module.path, module.build_id]
-            .map(|id| self.intern(source.string(id)));
+        let [name, file, linkage_name, path, build_id] =
+            [frame.name, frame.file, frame.linkage_name, module.path, module.build_id]
+                .map(|id| self.intern(source.string(id)));
         let module = self.intern_module(Module { path, build_id });
-        self.intern_frame(Frame { name, file, module, ..*frame })
+        self.intern_frame(Frame { name, file, linkage_name, module, ..*frame })
     }
 
     /// Adds one sample of a profile that is still growing. For many, [`Importer`] is quicker.

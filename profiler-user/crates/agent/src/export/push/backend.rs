@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use model::usage;
+use model::{Hiding, usage};
 use ureq::http::Uri;
 
 use super::headers::Credentials;
@@ -19,6 +19,7 @@ pub struct Backend {
     /// A certificate and its key.
     pub identity: Option<[PathBuf; 2]>,
     pub timeout: Duration,
+    pub hiding: Hiding,
 }
 
 /// It is shown without its query, which may hold a key.

@@ -232,8 +232,12 @@ impl<'a> Encoder<'a> {
         self.functions.get(&(frame.name, frame.file)).copied().unwrap_or_else(|| {
             let [name_strindex, filename_strindex] =
                 [frame.name, frame.file].map(|id| self.string(self.window.string(id)));
-            let function =
-                proto::Function { name_strindex, filename_strindex, ..Default::default() };
+            let function = proto::Function {
+                name_strindex,
+                filename_strindex,
+                start_line: frame.start_line.into(),
+                ..Default::default()
+            };
             let index = append(&mut self.out.function_table, function);
             *self.functions.entry((frame.name, frame.file)).or_insert(index)
         })

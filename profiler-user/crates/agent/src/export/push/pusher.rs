@@ -162,7 +162,10 @@ impl Pusher {
     fn push(&mut self, queued: &QueuedWindow) -> Result<Progress> {
         let done = Cursor::after(self.cursor.store, queued.number);
         let window = match queued.profile() {
-            Ok(window) => pieces::with_short_stacks(window),
+            Ok(mut window) => {
+                window.hide(self.backend.hiding);
+                pieces::with_short_stacks(window)
+            }
             Err(error) => {
                 self.drop_windows(1, Dropped::Damaged, &causes(&error));
                 self.move_to(done);

@@ -24,6 +24,7 @@ const FILES: usize = 5;
 const LINES: usize = 6;
 const TABLE_COUNT: usize = 7;
 const UNIT: usize = 8;
+const START_LINE: usize = 9;
 /// Among the further tables that follow a record, and among the data that follows those.
 const INLINED_INDEX_TABLE: usize = 2;
 const INLINED_CALLS_DATA: usize = 3;
@@ -36,12 +37,26 @@ struct Format {
     /// `runtime.inlinedCall`, where the call's site follows the name.
     call_words: usize,
     call_name: usize,
+    /// A call's follows its site.
+    has_start_lines: bool,
 }
 
 /// Of Go 1.18 and of Go 1.20.
 static FORMATS: [Format; 2] = [
-    Format { magic: 0xffff_fff0, record_words: 10, call_words: 5, call_name: 3 },
-    Format { magic: 0xffff_fff1, record_words: 11, call_words: 4, call_name: 1 },
+    Format {
+        magic: 0xffff_fff0,
+        record_words: 10,
+        call_words: 5,
+        call_name: 3,
+        has_start_lines: false,
+    },
+    Format {
+        magic: 0xffff_fff1,
+        record_words: 11,
+        call_words: 4,
+        call_name: 1,
+        has_start_lines: true,
+    },
 ];
 
 fn format_of(header: u64) -> Option<&'static Format> {
@@ -80,6 +95,7 @@ pub struct InlinedCall<'a> {
     pub name: Cow<'a, str>,
     /// An instruction that has the call's file and line, and belongs to the caller.
     pub site: ElfAddress,
+    pub start_line: u32,
 }
 
 fn word(bytes: &[u8], index: usize) -> Option<u32> {
@@ -163,6 +179,15 @@ impl<'a> GoFunction<'_, 'a> {
         text(self.table.names, word(self.record, NAME)?)
     }
 
+    /// 0 before Go 1.20.
+    pub fn start_line(&self) -> u32 {
+        if self.table.format.has_start_lines {
+            word(self.record, START_LINE).unwrap_or(0)
+        } else {
+            0
+        }
+    }
+
     /// Go's own linker also lists the C functions that it links, by their names alone.
     pub fn is_go(&self) -> bool {
         self.frame_sizes().next().is_some()
@@ -215,7 +240,8 @@ impl<'a> GoFunction<'_, 'a> {
         if !starts_name || !self.range.contains(&site) {
             return None;
         }
-        Some(InlinedCall { name: text(names, name)?, site })
+        let start_line = if format.has_start_lines { word(calls, name_field + 2)? } else { 0 };
+        Some(InlinedCall { name: text(names, name)?, site, start_line })
     }
 
     /// Absent where it is negative.

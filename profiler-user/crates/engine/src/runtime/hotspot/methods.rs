@@ -165,8 +165,9 @@ impl Method {
         let line = self.lines.line(index);
         let known = self.frames.iter().find(|frame| (frame.line, frame.kind) == (line, kind));
         known.cloned().unwrap_or_else(|| {
-            let frame =
-                Arc::new(RuntimeFrame::new(self.name.clone(), self.file.clone(), line, kind));
+            let frame = RuntimeFrame::new(self.name.clone(), self.file.clone(), line, kind);
+            // A class file has no line for a declaration, so this is that of the first statement.
+            let frame = Arc::new(frame.starting_at(self.lines.line(0)));
             self.frames.push(frame.clone());
             *cache_bytes += FRAME_BYTES;
             frame

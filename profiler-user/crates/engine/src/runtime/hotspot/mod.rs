@@ -51,7 +51,8 @@ use walk::Walker;
 #[cfg(test)]
 mod tests;
 
-pub const KIND: Kind = Kind { is_likely: |name| name == "libjvm.so", recognize: build::recognize };
+pub const KIND: Kind =
+    Kind { is_likely: |name| name == "libjvm.so", recognize: build::recognize, owns: |_| true };
 
 impl Build for HotSpot {
     fn describe(&self) -> String {

@@ -83,7 +83,8 @@ impl CodeCache {
                     .wrapping_sub(python.settings.offsets.code_instructions.into()),
             };
             let line = lines::line_at(python.minor, line_table, *first_line, offset as i32);
-            Arc::new(RuntimeFrame::new(name.clone(), file.clone(), line, FrameKind::Interpreted))
+            let frame = RuntimeFrame::new(name.clone(), file.clone(), line, FrameKind::Interpreted);
+            Arc::new(frame.starting_at((*first_line).try_into().unwrap_or(0)))
         };
         Some(frames.entry(frame.instruction).or_insert_with(at_instruction).clone())
     }

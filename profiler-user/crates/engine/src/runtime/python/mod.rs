@@ -24,6 +24,7 @@ use code::CodeCache;
 pub const KIND: Kind = Kind {
     is_likely: |name| name.strip_prefix("lib").unwrap_or(name).starts_with("python"),
     recognize: build::recognize,
+    owns: |_| true,
 };
 
 const MARK_SHIFT: u32 = 56;

@@ -52,8 +52,10 @@ pub struct Scripted {
 
 impl Scripted {
     pub fn frame(&self, script_offset: Option<u32>, kind: FrameKind) -> RuntimeFrame {
-        let line = script_offset.and_then(|offset| self.script.line_of(offset)).unwrap_or(0);
+        let [line, start_line] = [script_offset, self.start]
+            .map(|offset| offset.and_then(|it| self.script.line_of(it)).unwrap_or(0));
         RuntimeFrame::new(self.name.clone(), self.script.name.clone(), line, kind)
+            .starting_at(start_line)
     }
 }
 

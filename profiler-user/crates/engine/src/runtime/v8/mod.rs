@@ -34,7 +34,17 @@ mod tests;
 pub const KIND: Kind = Kind {
     is_likely: |name| matches!(name, "node" | "nodejs") || name.starts_with("libnode.so"),
     recognize: build::recognize,
+    owns,
 };
+
+/// Node's file also holds zlib, OpenSSL and other libraries, in C and in their own namespaces.
+fn owns(function: &str) -> bool {
+    const PARTS: [&str; 7] =
+        ["v8::", "node::", "cppgc::", "heap::base::", "unibrow::", "std::", "+0x"];
+    const STARTS: [&str; 5] = ["Builtins_", "v8_", "uv_", "napi_", "PushAllRegisters"];
+    PARTS.iter().any(|part| function.contains(part))
+        || STARTS.iter().any(|start| function.starts_with(start))
+}
 
 impl Build for V8 {
     fn describe(&self) -> String {

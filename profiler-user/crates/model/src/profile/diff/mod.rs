@@ -1,5 +1,6 @@
 //! Compares two profiles, function by function, and tells real change from noise.
 
+mod lines;
 mod noise;
 mod pruning;
 mod scale;
@@ -179,6 +180,14 @@ impl Comparison {
             after_runs: runs[1],
             functions,
         }
+    }
+
+    /// Real changes of the total first, largest first.
+    pub fn sort_by_total(&mut self) {
+        let size = |change: &Change| (change.after_total - change.before_total).abs();
+        self.functions.sort_by(|a, b| {
+            b.total_significant.cmp(&a.total_significant).then(size(b).total_cmp(&size(a)))
+        });
     }
 
     /// Functions whose self or total value rose by more than `percent`, beyond noise.

@@ -1,0 +1,128 @@
+//! Leaves out frames that are not the program's. Their time goes to the nearest caller that is left.
+
+use std::borrow::Cow;
+
+use super::Profile;
+use super::frame::{Frame, FrameKind, Owner, UNKNOWN};
+use super::merge::Importer;
+use super::sample::{FrameId, SampleKey};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RuntimeFrames {
+    #[default]
+    Shown,
+    /// Hidden in stacks that have a script's function to charge them to. A collector's or a
+    /// compiler's thread keeps its own.
+    Charged,
+    Hidden,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Hiding {
+    pub runtime: RuntimeFrames,
+    pub kernel: bool,
+}
+
+impl Hiding {
+    /// What tables do unless they are told otherwise.
+    pub const CHARGING: Self = Self { runtime: RuntimeFrames::Charged, kernel: false };
+}
+
+impl Profile {
+    pub fn has_runtime_frames(&self) -> bool {
+        self.frames().any(|frame| frame.owner() == Owner::Runtime)
+    }
+
+    fn is_of_script(&self, frame: &Frame) -> bool {
+        match frame.kind {
+            FrameKind::Interpreted | FrameKind::Jit => frame.owner() == Owner::Program,
+            FrameKind::Unnamed => self.string(frame.name) == UNKNOWN,
+            _ => false,
+        }
+    }
+
+    /// The frames of a stack that are left, root first.
+    pub fn visible(
+        &self,
+        stack: &[FrameId],
+        hiding: Hiding,
+    ) -> impl DoubleEndedIterator<Item = FrameId> {
+        let hides_runtime = match hiding.runtime {
+            RuntimeFrames::Charged => {
+                stack.iter().any(|&frame| self.is_of_script(self.frame(frame)))
+            }
+            runtime => runtime == RuntimeFrames::Hidden,
+        };
+        stack.iter().copied().filter(move |&frame| match self.frame(frame).owner() {
+            Owner::Program => true,
+            Owner::Runtime => !hides_runtime,
+            Owner::Kernel => !hiding.kernel,
+        })
+    }
+
+    pub fn hiding(&self, hiding: Hiding) -> Cow<'_, Self> {
+        if !hiding.kernel && (hiding.runtime == RuntimeFrames::Shown || !self.has_runtime_frames())
+        {
+            return Cow::Borrowed(self);
+        }
+        let (mut left, mut importer) = (self.emptied(), Importer::new(self));
+        let mut stacks = vec![None; self.stack_count()];
+        for (key, value) in self.samples() {
+            let stack = *stacks[key.stack.index()].get_or_insert_with(|| {
+                let visible = self.visible(self.stack(key.stack), hiding);
+                let frames: Vec<_> =
+                    visible.map(|frame| importer.frame(&mut left, frame)).collect();
+                left.intern_stack(&frames)
+            });
+            let labels = importer.labels(&mut left, key.labels);
+            left.add(SampleKey { labels, stack, ..key }, value);
+        }
+        Cow::Owned(left)
+    }
+
+    /// As [`Self::hiding`], with no copy where there is nothing to hide.
+    pub fn hide(&mut self, hiding: Hiding) {
+        if let Cow::Owned(left) = self.hiding(hiding) {
+            *self = left;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::arbitrary::{contents, profile, spelt};
+
+    #[test]
+    fn time_goes_to_the_nearest_caller_that_is_left() {
+        let all = spelt(&[
+            "main r:run s:handle r:sort",
+            "main r:run s:handle r:call deflate k:fault",
+            "main r:collect",
+        ]);
+        for (runtime, kernel, expected) in [
+            (
+                RuntimeFrames::Charged,
+                false,
+                ["main s:handle", "main s:handle deflate k:fault", "main r:collect"],
+            ),
+            (RuntimeFrames::Hidden, true, ["main s:handle", "main s:handle deflate", "main"]),
+        ] {
+            assert_eq!(
+                contents(&all.hiding(Hiding { runtime, kernel })),
+                contents(&spelt(&expected))
+            );
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn hiding_keeps_totals_and_leaves_only_the_program(original in profile()) {
+            let left = original.hiding(Hiding { runtime: RuntimeFrames::Hidden, kernel: true });
+            prop_assert!(left.frames().all(|frame| frame.owner() == Owner::Program));
+            prop_assert_eq!(contents(&left.summary()), contents(&original.summary()));
+        }
+    }
+}

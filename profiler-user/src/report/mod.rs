@@ -1,0 +1,15 @@
+//! Profiles come in; tables go out, as text for a terminal or an assistant, or as JSON.
+
+mod calls;
+mod changes;
+mod functions;
+mod lines;
+mod naming;
+mod timeline;
+
+pub use calls::Calls;
+pub use changes::{changes, rising_lines};
+pub use functions::{Layout, Sort, functions_json, functions_text, services, top_functions};
+pub use lines::Annotated;
+pub use naming::name;
+pub use timeline::{deploy, timeline};
