@@ -9,12 +9,14 @@ use crate::command::{Checked, as_root};
 use crate::{arm64, bpf, cargo, circles, install, runtimes, stand_in, suite, vm, web};
 
 /// What the tests profile, what reads their output, and the linters of scripts and units.
-const PACKAGES: [&str; 16] = [
+const PACKAGES: [&str; 18] = [
     "debuginfod",
     "dwz",
     "g++",
     "golang-go",
+    "google-perftools",
     "iproute2",
+    "libjemalloc-dev",
     "linux-perf",
     "lld",
     "mold",

@@ -28,7 +28,7 @@ pub struct Arguments {
 /// Profiles in files.
 #[derive(clap::Args)]
 pub struct Inputs {
-    /// Folded stacks, pprof or perf.data; `-` is standard input
+    /// Folded stacks, pprof, perf.data or another profiler's file; `-` is standard input
     #[arg(required = true, value_name = "INPUT")]
     files: Vec<PathBuf>,
     #[command(flatten)]

@@ -1,4 +1,4 @@
-//! Options of the commands that read perf.data.
+//! Options of the commands that read perf.data, or profiles with bare addresses.
 
 use std::path::PathBuf;
 

@@ -17,7 +17,7 @@ use crate::browser;
 #[derive(clap::Args)]
 #[command(after_help = "More files can be dropped on the page. Ctrl-C ends it.")]
 pub struct Arguments {
-    /// Folded stacks, pprof or perf.data; `-` is standard input
+    /// Folded stacks, pprof, perf.data or another profiler's file; `-` is standard input
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Where to serve the page [default: a free port of 127.0.0.1]

@@ -28,7 +28,7 @@ pub use stages::{
     Batch, Config, Detail, Engine, Feed, Item, KernelMaps, Outlets, RawParts, SampleWriter,
     StreamedSample, Unwinding, UnwoundBatch, Walk, Windows,
 };
-pub use symbolize::{RecordedKernel, running_kernel};
+pub use symbolize::{Evidence, FileNames, RecordedKernel, running_kernel};
 pub use unwind::TableWriter;
 
 #[cfg(test)]

@@ -1,13 +1,15 @@
 //! What reading a file may cost. Compression and shared tables let a few bytes stand for very much.
 
 use anyhow::Result;
-use model::problem;
+use model::{FrameId, Profile, StackId, problem};
 
 const BASE_BYTES: usize = 128 << 20;
 const BYTES_PER_BYTE_OF_FILE: usize = 500;
 const MAX_BYTES: usize = 8 << 30;
 /// A frame's place in a stack, in a call tree, and on the way there.
 const FRAME_BYTES: usize = 24;
+/// A stack's entries among the stacks and the samples.
+const STACK_BYTES: usize = 128;
 
 /// Memory, or time that is worth as much, in bytes.
 pub struct Allowance {
@@ -31,5 +33,18 @@ impl Allowance {
     /// For one frame of one stack. Some outputs spell its name each time.
     pub fn spend_on_frame(&mut self, name: &str) -> Result<()> {
         self.spend(FRAME_BYTES + name.len() / 4)
+    }
+
+    /// For formats that spell a stack again for each sample: only a new one costs.
+    pub fn intern_stack(&mut self, profile: &mut Profile, frames: &[FrameId]) -> Result<StackId> {
+        let known = profile.stack_count();
+        let stack = profile.intern_stack(frames);
+        if stack.index() == known {
+            self.spend(STACK_BYTES)?;
+            for &frame in frames {
+                self.spend_on_frame(profile.string(profile.frame(frame).name))?;
+            }
+        }
+        Ok(stack)
     }
 }

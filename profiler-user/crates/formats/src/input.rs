@@ -9,8 +9,10 @@ use anyhow::Result;
 use model::{Profile, in_words, problem};
 
 use crate::allowance::Allowance;
+use crate::bare::Parsed;
 use crate::folded::{self, FORMATS};
-use crate::{html, pprof};
+use crate::legacy::{gperftools_cpu, gperftools_heap, jemalloc};
+use crate::{cpuprofile, html, json, perf_script, pprof, speedscope, unread};
 
 /// Packed or unpacked.
 pub const MAX_INPUT_BYTES: u64 = 256 << 20;
@@ -28,11 +30,11 @@ pub fn unreadable(error: std::io::Error) -> anyhow::Error {
 }
 
 /// `start` is what has been read of `file`.
-pub fn read(start: &[u8], file: File) -> Result<Profile> {
+pub(crate) fn read(start: &[u8], file: File) -> Result<Parsed> {
     if file.metadata()?.len() > MAX_INPUT_BYTES {
         return Err(too_large());
     }
-    parse(&read_within_limit(start.chain(file)).map_err(unreadable)?.ok_or_else(too_large)?)
+    parse_file(&read_within_limit(start.chain(file)).map_err(unreadable)?.ok_or_else(too_large)?)
 }
 
 fn read_within_limit(source: impl Read) -> std::io::Result<Option<Vec<u8>>> {
@@ -46,7 +48,12 @@ fn too_large() -> anyhow::Error {
     problem(cause, "split it, or record a shorter time")
 }
 
+/// Bare addresses stay bare.
 pub fn parse(bytes: &[u8]) -> Result<Profile> {
+    Ok(parse_file(bytes)?.profile)
+}
+
+fn parse_file(bytes: &[u8]) -> Result<Parsed> {
     let allowance = Allowance::for_file(bytes.len());
     if !bytes.starts_with(&GZIP_MAGIC) {
         return parse_unpacked(bytes, allowance);
@@ -62,32 +69,48 @@ fn unpacked(bytes: &[u8]) -> Result<Vec<u8>> {
     unpacked.ok_or_else(too_large)
 }
 
-fn parse_unpacked(bytes: &[u8], mut allowance: Allowance) -> Result<Profile> {
+fn parse_unpacked(bytes: &[u8], mut allowance: Allowance) -> Result<Parsed> {
     // They are held, and gone through several times.
     allowance.spend(2 * bytes.len())?;
+    if gperftools_cpu::is_profile(bytes) {
+        return gperftools_cpu::read(bytes, allowance);
+    }
     if pprof::is_pprof(bytes) {
         return pprof::read(bytes, allowance);
     }
     let text = model::text::decode(bytes);
-    if text.contains('\0') {
-        return Err(problem(
-            "it is not a profile, or is a damaged one, or is UTF-16 with no byte-order mark",
-            FORMATS,
-        ));
+    if text.contains('\0') || unread::has_binary_magic(bytes) {
+        return Err(unread::binary(bytes));
     }
+    parse_text(&text, allowance)
+}
+
+fn parse_text(text: &str, allowance: Allowance) -> Result<Parsed> {
     let start = text.trim_start().chars().take(16).collect::<String>().to_lowercase();
-    let kind = if start.starts_with("<?xml") || start.starts_with("<svg ") {
-        "a picture or other XML, which holds no whole stacks"
-    } else if start.starts_with("{\"") {
-        "JSON, which pilotlight writes and does not read"
-    } else if !start.starts_with("<!doctype html") {
-        return folded::read(&text, allowance);
-    } else if let Some(packed) = html::packed_profile(&text) {
-        return pprof::read(&unpacked(&packed)?, allowance);
+    if start.starts_with("<!doctype html") || start.starts_with("<html") {
+        let empty = || problem("it is a web page with none of our profiles inside", FORMATS);
+        return pprof::read(&unpacked(&html::packed_profile(text).ok_or_else(empty)?)?, allowance);
+    }
+    if gperftools_heap::is_profile(text) {
+        return gperftools_heap::read(text, allowance);
+    }
+    if jemalloc::is_profile(text) {
+        return jemalloc::read(text, allowance);
+    }
+    let profile = if json::is_object(text) {
+        match json::kind(text)? {
+            json::Kind::Speedscope => speedscope::read(text, allowance),
+            json::Kind::CpuProfile => cpuprofile::read(text, allowance),
+            json::Kind::Other => Err(unread::json(text)),
+        }
+    } else if let Some(refusal) = unread::text(text) {
+        Err(refusal)
+    } else if perf_script::is_perf_script(text) {
+        perf_script::read(text, allowance)
     } else {
-        "a web page with none of our profiles inside"
+        folded::read(text, allowance)
     };
-    Err(problem(format!("it is {kind}"), FORMATS))
+    profile.map(Parsed::from)
 }
 
 /// Merges profiles from files. Folded stacks say nothing of their event, so they stay one of their own.

@@ -2,14 +2,21 @@
 //! file is one more source of records, which [`replay`] takes through the engine.
 
 mod allowance;
+mod bare;
+mod cpuprofile;
 mod diff;
 mod folded;
 mod format;
+mod fractions;
 pub mod html;
 pub mod input;
+mod json;
 pub mod jsonl;
+mod legacy;
+mod lines;
 mod llvm;
 pub mod perf;
+mod perf_script;
 mod pgo;
 pub mod pprof;
 pub mod replay;
@@ -18,6 +25,7 @@ mod source;
 mod speedscope;
 mod svg;
 mod tree;
+mod unread;
 mod view;
 
 pub use diff::{Difference, growth};

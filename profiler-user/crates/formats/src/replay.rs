@@ -11,6 +11,7 @@ use engine::{Batch, Config, Engine, Feed, NATIVE, Outlets, RecordedKernel, Sampl
 use model::text::grouped;
 use model::{Counts, Owner, Profile, Span, Truncation};
 
+use crate::bare::{Naming, Parsed};
 use crate::{input, perf};
 
 /// Where the names of a recording come from.
@@ -22,7 +23,8 @@ pub struct Options {
 }
 
 pub enum Input {
-    Profile(Box<Profile>),
+    /// With the time at which its file was last written.
+    Profile(Box<Parsed>, Option<i64>),
     Recording(Box<Recording>),
 }
 
@@ -35,8 +37,30 @@ pub struct Recording {
 
 /// Any format that we read. `-` is standard input.
 pub fn read_file(path: &Path, options: &Options) -> Result<Profile> {
+    read(path, options, |parsed, written_ns| {
+        let (search, inlined_frames) = (&options.search, !options.no_inline);
+        parsed.named(&Naming { search, inlined_frames, written_ns })
+    })
+}
+
+/// For a file that was sent to a server. A finished profile's bare addresses stay bare, so that
+/// the paths in it are never opened.
+pub fn read_upload(path: &Path, options: &Options) -> Result<Profile> {
+    read(path, options, |parsed, _| Ok(parsed.profile))
+}
+
+fn read(
+    path: &Path,
+    options: &Options,
+    finish: impl FnOnce(Parsed, Option<i64>) -> Result<Profile>,
+) -> Result<Profile> {
     let mut profile = match open(path)? {
-        Input::Profile(profile) => *profile,
+        Input::Profile(parsed, written_ns) => {
+            let profile = finish(*parsed, written_ns);
+            let profile = profile.with_context(|| format!("cannot read {}", path.display()))?;
+            profile.warnings.iter().for_each(|it| log::warn!("{}: {it}", path.display()));
+            profile
+        }
         Input::Recording(recording) => recording.replay(options, Vec::new())?,
     };
     let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -49,10 +73,11 @@ pub fn open(path: &Path) -> Result<Input> {
         let (mut file, mut start) = (input::open(path)?, Vec::new());
         let magic = (&mut file).take(perf::MAGIC.len() as u64).read_to_end(&mut start);
         magic.map_err(input::unreadable)?;
+        let modified_ns = modified_ns(&file);
         if start != perf::MAGIC && start != perf::SWAPPED_MAGIC {
-            return Ok(Input::Profile(input::read(&start, file)?.into()));
+            return Ok(Input::Profile(input::read(&start, file)?.into(), modified_ns));
         }
-        let (modified_ns, reader) = (modified_ns(&file), perf::Reader::open(&start, file)?);
+        let reader = perf::Reader::open(&start, file)?;
         Ok(Input::Recording(Recording { path: path.into(), reader, modified_ns }.into()))
     };
     open().with_context(|| format!("cannot read {}", path.display()))

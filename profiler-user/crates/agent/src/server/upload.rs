@@ -45,9 +45,10 @@ pub(super) async fn add_file(
             let modified = UNIX_EPOCH + Duration::from_millis(ms);
             copy.as_file().set_modified(modified).map_err(anyhow::Error::from)?;
         }
-        let mut profile = replay::read_file(copy.path(), &files.recordings).map_err(|error| {
+        let mut profile = replay::read_upload(copy.path(), &files.recordings).map_err(|error| {
             let cause = model::causes(&error).replace(&*copy.path().to_string_lossy(), &name);
-            Refusal::bad_request(format!("{cause}; {FORMATS}"))
+            let advice = model::find_problem(&error).map_or(FORMATS, |problem| &problem.advice);
+            Refusal::bad_request(format!("{cause}; {advice}"))
         })?;
         if profile.is_empty() {
             return Err(Refusal::bad_request(format!("{name} holds no samples; {FORMATS}")));

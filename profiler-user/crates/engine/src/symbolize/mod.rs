@@ -5,6 +5,7 @@ mod declarations;
 mod doubts;
 mod elf;
 mod exports;
+mod file_names;
 mod go;
 mod jit;
 mod kernel;
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use model::{ElfAddress, FrameKind, KernelAddress, KernelChange, Pid};
 
+pub use file_names::{Evidence, FileNames};
 pub use kernel::{KernelSymbols, RecordedKernel, running_kernel};
 pub use symbol::{Symbol, SymbolOptions, Symbols};
 

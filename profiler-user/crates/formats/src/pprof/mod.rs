@@ -5,9 +5,9 @@ mod proto;
 mod read;
 mod write;
 
-use model::{Event, FrameKind};
+use model::{Accrual, Event, FrameKind};
 
-pub use read::{is_pprof, read};
+pub(crate) use read::{is_pprof, read};
 pub use write::{BASE_LABEL, encode, write, write_difference};
 
 /// The mapping of kernel frames, as perf and its converters name it.
@@ -25,6 +25,12 @@ const LOST_COMMENT: &str = "lost samples: ";
 const WORK_COMMENT: &str = "extent: a command, run to its end";
 /// Followed by nanoseconds.
 const TIME_COMMENT: &str = "extent: sampled for ";
+
+/// pprof has no field for it, so this goes by the names of Go's profiles.
+pub(crate) fn accrual_of(event: &str) -> Accrual {
+    let is_level = event.starts_with("inuse_") || ["goroutine", "threadcreate"].contains(&event);
+    if is_level { Accrual::Level } else { Accrual::Flow }
+}
 
 /// An event's name as a sample type. Back ends accept only letters, digits and `_` there.
 pub fn sample_type(event: &Event) -> String {

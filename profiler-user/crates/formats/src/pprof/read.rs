@@ -5,14 +5,18 @@ use std::borrow::Cow;
 use anyhow::Result;
 use foldhash::HashMap;
 use model::{
-    Accrual, Event, Extent, Frame, FrameId, FrameKind, Measure, Module, Profile, SampleKey, Span,
-    Unit, Value, problem,
+    Event, Extent, Frame, FrameId, FrameKind, Measure, Module, Profile, SampleKey, Span, Unit,
+    Value, problem,
 };
 use prost::Message;
 use prost::encoding::{DecodeContext, WireType, decode_key, skip_field};
 
-use super::{EVENT_COMMENT, LOST_COMMENT, PSEUDO_FILES, TIME_COMMENT, WORK_COMMENT, census, proto};
+use super::{
+    EVENT_COMMENT, LOST_COMMENT, PSEUDO_FILES, TIME_COMMENT, WORK_COMMENT, accrual_of, census,
+    proto,
+};
 use crate::allowance::Allowance;
+use crate::bare::{BareFrame, Parsed};
 
 const MAX_RECORDS: usize = 8 << 20;
 const MAX_STRING_BYTES: usize = 8 * model::text::MAX_NAME_BYTES;
@@ -80,7 +84,7 @@ struct Source {
     message: proto::Profile,
 }
 
-pub fn read(bytes: &[u8], mut allowance: Allowance) -> Result<Profile> {
+pub fn read(bytes: &[u8], mut allowance: Allowance) -> Result<Parsed> {
     if count_records(bytes).is_none_or(|records| records > MAX_RECORDS) {
         let cause = "it holds more than the limit of 8 million records";
         return Err(problem(cause, "split it, or record a shorter time"));
@@ -99,7 +103,8 @@ pub fn read(bytes: &[u8], mut allowance: Allowance) -> Result<Profile> {
     profile.extent = source.comments().find_map(|comment| extent_of(&comment)).unwrap_or_default();
     let interned = |columns: Columns| (profile.intern_event(&columns.event), columns);
     let events: Vec<_> = source.events()?.into_iter().map(interned).collect();
-    let locations = source.locations(&mut profile, &mut allowance)?;
+    let mut bare = Vec::new();
+    let locations = source.locations(&mut profile, &mut bare, &mut allowance)?;
 
     let mut frames = Vec::new();
     for (number, sample) in message.sample.iter().enumerate() {
@@ -142,7 +147,7 @@ pub fn read(bytes: &[u8], mut allowance: Allowance) -> Result<Profile> {
             }
         }
     }
-    Ok(profile)
+    Ok(Parsed { profile, bare })
 }
 
 impl Source {
@@ -226,17 +231,14 @@ impl Source {
         let counts_samples = unit == Unit::Nanoseconds && (has_samples || period > 1);
         let measure = if counts_samples { Measure::Samples } else { Measure::Weight };
         let (name, measure) = ours.unwrap_or((name.into(), measure));
-        // pprof has no field for it, so this goes by the names of Go's profiles.
-        let is_level =
-            name.starts_with("inuse_") || ["goroutine", "threadcreate"].contains(&&*name);
-        let accrual = if is_level { Accrual::Level } else { Accrual::Flow };
-        Event { name, accrual, unit, measure, period }
+        Event { accrual: accrual_of(&name), name, unit, measure, period }
     }
 
     /// Each location's frames, outermost first.
     fn locations(
         &self,
         profile: &mut Profile,
+        bare: &mut Vec<BareFrame>,
         allowance: &mut Allowance,
     ) -> Result<HashMap<u64, Vec<FrameId>>> {
         let mappings: HashMap<_, _> =
@@ -260,6 +262,7 @@ impl Source {
             };
             let path = profile.string(module.path);
             allowance.spend(path.len())?;
+            let is_file = !path.is_empty() && !path.starts_with('[');
             let pseudo_file = PSEUDO_FILES.iter().find(|(_, file)| path.starts_with(file));
             let pseudo_kind = pseudo_file.map(|(kind, _)| *kind);
             let offset = location.address.wrapping_sub(mapping.memory_start);
@@ -301,7 +304,12 @@ impl Source {
                 let file = profile.string(module.path).rsplit('/').next();
                 let file = file.filter(|name| !name.is_empty()).unwrap_or("[unknown]");
                 let name = profile.intern(&format!("{file}+{address:#x}"));
-                frames.push(profile.intern_frame(Frame { name, kind: FrameKind::Unnamed, ..base }));
+                let frame = profile.intern_frame(Frame { name, kind: FrameKind::Unnamed, ..base });
+                frames.push(frame);
+                // Otherwise the address may be a file's offset or its own address: writers differ.
+                let is_mapped = mapping.memory_start != 0
+                    && (mapping.memory_start..mapping.memory_limit).contains(&location.address);
+                bare.extend((is_file && is_mapped).then_some(BareFrame { frame, inode: None }));
             }
             locations.insert(location.id, frames);
         }
@@ -332,7 +340,7 @@ mod tests {
     proptest! {
         #[test]
         fn our_pprof_reads_back_the_same(original in profile()) {
-            prop_assert_eq!(contents(&read(&encode(&original, &View::default()), Allowance::for_file(0)).unwrap()), contents(&original));
+            prop_assert_eq!(contents(&read(&encode(&original, &View::default()), Allowance::for_file(0)).unwrap().profile), contents(&original));
         }
 
         #[test]
