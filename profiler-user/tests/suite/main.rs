@@ -26,6 +26,7 @@ mod formats;
 mod guest;
 mod history;
 mod hostile;
+mod inputs;
 mod java;
 mod jit;
 mod kubernetes;

@@ -25,11 +25,13 @@ pub struct BareFrame {
 pub struct Parsed {
     pub profile: Profile,
     pub bare: Vec<BareFrame>,
+    /// What is left of it. Inlined functions make stacks longer.
+    pub allowance: Allowance,
 }
 
 impl From<Profile> for Parsed {
     fn from(profile: Profile) -> Self {
-        Self { profile, bare: Vec::new() }
+        Self { profile, bare: Vec::new(), allowance: Allowance::for_file(0) }
     }
 }
 
@@ -43,7 +45,7 @@ pub struct Naming<'a> {
 impl Parsed {
     /// Opens the paths that the profile names, so it is not for a file that someone else has sent.
     pub fn named(self, naming: &Naming) -> Result<Profile> {
-        let Self { profile, bare } = self;
+        let Self { profile, bare, allowance } = self;
         if bare.is_empty() {
             return Ok(profile);
         }
@@ -80,7 +82,7 @@ impl Parsed {
         }
         named.warnings.extend(unproven_warning(&unproven));
         named.warnings.extend(refusals.into_iter().take(MAX_MENTIONS));
-        copy_samples(&profile, &replacements, &mut named)?;
+        copy_samples(&profile, &replacements, allowance, &mut named)?;
         Ok(named)
     }
 }
@@ -116,10 +118,9 @@ fn unproven_warning(paths: &[&str]) -> Option<String> {
 fn copy_samples(
     source: &Profile,
     replacements: &HashMap<FrameId, Vec<FrameId>>,
+    mut allowance: Allowance,
     into: &mut Profile,
 ) -> Result<()> {
-    // Inlined functions make stacks longer.
-    let mut allowance = Allowance::for_file(source.heap_bytes());
     let (mut importer, mut stacks) = (Importer::new(source), vec![None; source.stack_count()]);
     let mut frames = Vec::new();
     for (key, value) in source.samples() {
@@ -128,12 +129,16 @@ fn copy_samples(
             None => {
                 frames.clear();
                 for id in source.stack(key.stack) {
-                    match replacements.get(id) {
-                        Some(named) => frames.extend(named),
-                        None => frames.push(importer.frame(into, *id)),
+                    let Some(named) = replacements.get(id) else {
+                        frames.push(importer.frame(into, *id));
+                        continue;
+                    };
+                    for &frame in named {
+                        allowance.spend_on_frame(into.string(into.frame(frame).name))?;
+                        frames.push(frame);
                     }
                 }
-                *stacks[key.stack.index()].insert(allowance.intern_stack(into, &frames)?)
+                *stacks[key.stack.index()].insert(into.intern_stack(&frames))
             }
         };
         let labels = importer.labels(into, key.labels);

@@ -35,3 +35,6 @@ pub use shape::parse_step;
 pub use source::{Annotation, SourceFinder};
 pub use tree::{CallsOf, Lens, Tree};
 pub use view::{Shape, View};
+
+#[cfg(test)]
+mod tests;

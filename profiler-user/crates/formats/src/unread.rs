@@ -60,11 +60,16 @@ const BY_KEYS: [Kind<&[&str]>; 11] = [
 ];
 
 /// Each by how one of its first lines starts.
-const BY_LINE: [Kind<&[&str]>; 7] = [
+const BY_LINE: [Kind<&[&str]>; 8] = [
     (
         &["# callgrind format", "fl=", "fn="],
         "callgrind or cachegrind output, which holds calls and not whole stacks",
         "open it in KCachegrind",
+    ),
+    (
+        &["Weight\tSelf", "Running Time\t", "Bytes Used\t"],
+        "a copy from Instruments",
+        THROUGH_SPEEDSCOPE,
     ),
     (&["time_unit: "], "the output of valgrind's massif", "read it with ms_print"),
     (&["v8-version,"], "the log of `node --prof`", "record with `node --cpu-prof`"),

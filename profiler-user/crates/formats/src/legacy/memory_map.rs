@@ -76,6 +76,6 @@ impl Stacks {
     }
 
     pub fn finish(self) -> Parsed {
-        Parsed { profile: self.profile, bare: self.bare }
+        Parsed { profile: self.profile, bare: self.bare, allowance: self.allowance }
     }
 }

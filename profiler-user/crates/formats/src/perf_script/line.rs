@@ -156,6 +156,19 @@ fn split_binary(text: &str) -> (&str, &str) {
     followed.unwrap_or((text, ""))
 }
 
+/// On the line of a sample with no call chain.
+fn instruction_address(line: &str) -> Option<Word<'_>> {
+    let is_address = |word: &Word| word.width >= ADDRESS_WIDTH && word.address().is_some();
+    let last = words(line).filter(is_address).last()?;
+    // After a tracepoint's text or a data address, perf leaves out a space. Either can hold such a
+    // number too, but a data address follows the event, and such text names no binary.
+    let before = line[..last.start].trim_end();
+    let follows_text = !before.ends_with(':') && before.contains(": ");
+    let has_binary =
+        || Place::after(last, line).is_some_and(|it| it.binary.starts_with(['/', '[']));
+    (last.is_as_wide_as(ADDRESS_WIDTH + 1) || (follows_text && has_binary())).then_some(last)
+}
+
 /// The line that starts a sample. Any line gives one, if only with a name.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Head<'a> {
@@ -173,10 +186,7 @@ pub struct Head<'a> {
 
 impl<'a> Head<'a> {
     pub fn parse(line: &'a str) -> Self {
-        // A data address or a tracepoint's text may come before the instruction's address.
-        let is_address =
-            |word: &Word| word.is_as_wide_as(ADDRESS_WIDTH + 1) && word.address().is_some();
-        let address = words(line).filter(is_address).last();
+        let address = instruction_address(line);
         let fields = &line[..address.map_or(line.len(), |word| word.start)];
         let mut head =
             Self { place: address.and_then(|it| Place::after(it, line)), ..Self::default() };

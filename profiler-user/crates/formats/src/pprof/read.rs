@@ -147,7 +147,7 @@ pub fn read(bytes: &[u8], mut allowance: Allowance) -> Result<Parsed> {
             }
         }
     }
-    Ok(Parsed { profile, bare })
+    Ok(Parsed { profile, bare, allowance })
 }
 
 impl Source {
