@@ -98,7 +98,11 @@ fn frames_at(
     let frames = symbols.iter().map(|symbol| {
         let name = profile.intern(&symbol.name);
         let file = profile.intern(symbol.file.as_deref().unwrap_or_default());
-        profile.intern_frame(Frame { name, kind: symbol.kind, file, line: symbol.line, ..base })
+        let linkage_name = profile.intern(symbol.linkage_name.as_deref().unwrap_or_default());
+        let (line, start_line, discriminator) =
+            (symbol.line, symbol.start_line, symbol.discriminator);
+        let named = Frame { name, kind: symbol.kind, linkage_name, ..base };
+        profile.intern_frame(Frame { file, line, start_line, discriminator, ..named })
     });
     Some(frames.collect())
 }
