@@ -94,12 +94,12 @@ fn services_in_one_cgroup_have_their_own_names_versions_and_functions() {
         let (process, matchers) =
             (shop.start(line), format!("service_name={name:?},service_version={version:?}"));
         shop.await_pricing(&matchers, 1.0);
-        drop(process);
         let rows = shop.query(&matchers, &["--top", "3"])["functions"].to_string();
         assert!(rows.contains("price_cart"), "{line}: {rows}");
         let series = [&*format!("service_name={name:?}"), "price_cart"];
         shop.agent
             .await_metrics(|it| it.sum("pilotlight_function_cpu_seconds_total", &series) > 0.4);
+        drop(process);
     }
     let stored =
         formats::input::parse(&shop.agent.get("/api/v1/profile?format=pprof").body).unwrap();

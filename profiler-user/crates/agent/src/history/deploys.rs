@@ -132,8 +132,11 @@ impl Deploys {
         let mut all = Vec::new();
         for ([service, namespace, container, _], stints) in &self.0 {
             for new in stints {
+                // Of two that begin in one block, one that also ends in it is the earlier.
+                let is_brief = |old: &Stint| old.last == new.first && new.last != new.first;
                 let earlier = stints.iter().filter(|old| {
-                    old.first.start_ns < new.first.start_ns && old.version != new.version
+                    (old.first.start_ns < new.first.start_ns || is_brief(old))
+                        && old.version != new.version
                 });
                 let Some(old) = earlier.max_by_key(|old| old.last.end_ns) else { continue };
                 let end_ns = old.last.end_ns.min(new.first.start_ns);
@@ -141,6 +144,7 @@ impl Deploys {
                 let before = inner(&[
                     (old.first.end_ns, old.last.start_ns.min(end_ns)),
                     (old.first.start_ns, end_ns),
+                    (old.first.start_ns, old.last.end_ns),
                 ]);
                 let after = inner(&[
                     (new.first.end_ns, new.last.end_ns),
@@ -188,10 +192,12 @@ fn note(stints: &mut Vec<Stint>, versions: &BTreeMap<&str, u64>, span: Span) {
 }
 
 /// The first range that is not empty, in milliseconds, and narrower so that it widens to no neighbour.
-fn inner(ranges: &[(i64, i64); 2]) -> [i64; 2] {
-    let [first, second] =
-        ranges.map(|(start_ns, end_ns)| [start_ns / 1_000_000 + 1, end_ns / 1_000_000 - 1]);
-    if first[0] < first[1] { first } else { second }
+fn inner(ranges: &[(i64, i64)]) -> [i64; 2] {
+    let narrowed =
+        ranges.iter().map(|(start_ns, end_ns)| [start_ns / 1_000_000 + 1, end_ns / 1_000_000 - 1]);
+    narrowed
+        .reduce(|first, next| if first[0] < first[1] { first } else { next })
+        .unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -235,6 +241,7 @@ mod tests {
             ("a ab a b a a a ab", "a>b@1"),
             ("a aH a H a", ""),
             ("ab ab", ""),
+            ("ab b", "a>b@0"),
         ] {
             let found = deploys(blocks)
                 .into_iter()
