@@ -9,8 +9,11 @@ const START_BYTES: usize = 4096;
 
 const THROUGH_SPEEDSCOPE: &str = "open it in speedscope and export it; pilotlight reads that file";
 const THROUGH_PPROF: &str = "turn it into pprof with `go tool pprof -proto -output out.pb.gz FILE`";
+const THROUGH_INFERNO: &str = "turn it into folded stacks with `inferno-collapse-guess FILE`";
 const UNPACK: &str = "unpack it first; only gzip is read as it is";
 const GIVE_SOURCE: &str = "give the profile that it was made from";
+
+const DTRACE: &str = "the output of DTrace";
 
 /// A sign in the file's start, what the file then is, and the way out.
 type Kind<Sign> = (Sign, &'static str, &'static str);
@@ -60,7 +63,11 @@ const BY_KEYS: [Kind<&[&str]>; 11] = [
 ];
 
 /// Each by how one of its first lines starts.
-const BY_LINE: [Kind<&[&str]>; 8] = [
+const BY_LINE: [Kind<&[&str]>; 12] = [
+    (&["Analysis of sampling "], "the output of macOS's `sample`", THROUGH_INFERNO),
+    (&["Level,Function Name,"], "a call tree from Visual Studio", THROUGH_INFERNO),
+    (&["Function Stack,"], "a call tree from VTune", THROUGH_INFERNO),
+    (&["CPU     ID "], DTRACE, THROUGH_INFERNO),
     (
         &["# callgrind format", "fl=", "fn="],
         "callgrind or cachegrind output, which holds calls and not whole stacks",
@@ -89,6 +96,12 @@ const BY_LINE: [Kind<&[&str]>; 8] = [
         "a Go profile as text",
         "fetch it again without `debug=1`",
     ),
+];
+
+/// Each by text anywhere in its start.
+const BY_TEXT: [Kind<&str>; 2] = [
+    ("Time and Allocation Profiling Report", "a report from Haskell's GHC", THROUGH_INFERNO),
+    ("<trace-query-result", "an export from Instruments", THROUGH_INFERNO),
 ];
 
 fn refusal<Sign>((_, kind, advice): &Kind<Sign>) -> anyhow::Error {
@@ -142,6 +155,16 @@ pub fn text(text: &str) -> Option<anyhow::Error> {
     let lower = start.to_ascii_lowercase();
     if lower.starts_with("<svg") || (lower.starts_with("<?xml") && lower.contains("<svg")) {
         return Some(problem("it is an SVG picture, which holds no whole stacks", GIVE_SOURCE));
+    }
+    if let Some(kind) = BY_TEXT.iter().find(|(sign, ..)| start.contains(sign)) {
+        return Some(refusal(kind));
+    }
+    // Its frames are indented, as MODULE`FUNCTION. Its counts would pass for perf's addresses.
+    let is_frame = |line: &str| {
+        line.starts_with(' ') && line.contains('`') && !line.trim().contains([' ', ';'])
+    };
+    if text.lines().take(32).any(is_frame) {
+        return Some(refusal(&((), DTRACE, THROUGH_INFERNO)));
     }
     if lower.starts_with("<?xml") {
         return Some(problem("it is XML", FORMATS));

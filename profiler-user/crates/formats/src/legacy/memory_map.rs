@@ -33,7 +33,7 @@ impl Stacks {
         let mut profile = Profile::default();
         if regions.is_empty() {
             let warning = "it does not end with a copy of /proc/PID/maps, so its addresses stay \
-                           unnamed, and it may be cut off";
+                           unnamed; it may be cut off, or list its mappings in another form";
             profile.warnings.push(warning.into());
         }
         Ok(Self { profile, bare: Vec::new(), regions, known: HashMap::default(), allowance })

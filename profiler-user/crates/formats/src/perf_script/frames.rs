@@ -47,7 +47,15 @@ fn intern_one(place: &Place, binary: &str, kind: FrameKind, profile: &mut Profil
     let is_named = !place.symbol.is_empty() && place.symbol != UNKNOWN;
     // perf prints an offset in the file or an address in the process, and does not say which.
     let (name, kind) = match kind {
-        _ if is_named => (profile.intern(place.symbol), kind),
+        _ if is_named => (
+            profile.intern(engine::demangled(place.symbol).as_deref().unwrap_or(place.symbol)),
+            kind,
+        ),
+        FrameKind::Kernel
+            if is_kernel(binary) && binary.starts_with('[') && !binary.starts_with("[kernel") =>
+        {
+            (profile.intern(binary), kind)
+        }
         FrameKind::Kernel => (profile.intern("[kernel]"), kind),
         FrameKind::Jit => (profile.intern("[anonymous code]"), FrameKind::Unnamed),
         _ if binary.is_empty() => (profile.intern(UNKNOWN), FrameKind::Unnamed),

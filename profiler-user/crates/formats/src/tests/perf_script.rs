@@ -135,3 +135,9 @@ proptest! {
         prop_assert!(profile.samples().all(|(key, _)| profile.label(key.labels, "comm") == Some(&comm)));
     }
 }
+
+#[test]
+fn mangled_names_are_as_ours_and_a_bare_kernel_frame_keeps_its_module() {
+    let text = "app  1234 1.000001: 1 cycles:\n\tffffffffc087cbc0 [unknown] ([nvidia])\n\t 6f1 _Z5gammav (/a)\n";
+    assert_eq!(folded(&read(text)), "app;gamma();[nvidia]_[k] 1\n");
+}

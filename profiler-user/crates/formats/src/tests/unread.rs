@@ -2,7 +2,10 @@ use super::{assert_refused, folded, read};
 
 #[test]
 fn kinds_that_are_not_read_are_named() {
-    let cases: [(&[u8], &str); 14] = [
+    let cases: [(&[u8], &str); 17] = [
+        (b"              a`f\n                7\n", "DTrace"),
+        (b"Level,Function Name,Number of Calls\n1,\"main\",1\n", "Visual Studio"),
+        (b"<?xml version=\"1.0\"?>\n<trace-query-result>", "Instruments"),
         (b"FLR\0\0\x02\0\x01", "Java Flight Recorder"),
         (b"\x7fELF\x02\x01\x01\0", "ELF"),
         (b"\x28\xb5\x2f\xfd\x24", "zstd"),
