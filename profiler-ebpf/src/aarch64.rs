@@ -5,6 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::rule::{Cursor, INTERRUPTED, Rule, Step};
 use crate::stepping::Stepping;
 
+pub const FUTEX_CALL: u64 = 98;
 pub const REGISTER_COUNT: usize = 34;
 /// The ABI has none, but Go keeps its frame pointer there, and an epilogue's rules may point there.
 pub const RED_ZONE: u64 = 16;
@@ -30,6 +31,9 @@ impl Default for Registers {
 }
 
 impl Registers {
+    /// Of a system call.
+    pub const FIRST_ARGUMENT: usize = 0;
+    pub const SECOND_ARGUMENT: usize = 1;
     pub const BP: usize = 29;
     pub const LINK: usize = 30;
     pub const SP: usize = 31;

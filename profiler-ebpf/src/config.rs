@@ -68,6 +68,21 @@ pub struct KernelOffsets {
     pub pid_level: u32,
     pub pid_numbers: u32,
     pub namespace_inode: u32,
+    pub task_cgroups: u32,
+    /// 0 in a kernel for one CPU.
+    pub task_on_cpu: u32,
+    /// Those by choice, which the others follow.
+    pub task_switches: u32,
+    /// When the scheduler last counted the task's time; its total then; and that before its turn.
+    pub task_counted_at: u32,
+    pub task_runtime: u32,
+    pub task_earlier_runtime: u32,
+    /// Of the system call's number.
+    pub registers_call: u32,
+    pub cgroups_unified: u32,
+    pub cgroup_parent: u32,
+    pub cgroup_node: u32,
+    pub node_id: u32,
 }
 
 #[repr(C)]
@@ -75,6 +90,8 @@ pub struct KernelOffsets {
 pub struct Config {
     pub offsets: KernelOffsets,
     pub target: u32,
+    /// The ID of a cgroup that is the target, low half first.
+    pub cgroup_id: [u32; 2],
     /// Nonzero when a cgroup must have a verdict before its stacks are read.
     pub has_gate: u32,
     /// Nonzero when user space may lower the rate.

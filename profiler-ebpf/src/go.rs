@@ -8,6 +8,29 @@ use bytemuck::{Pod, Zeroable};
 use crate::rule::{Crossing, Cursor, INTERRUPTED, Step};
 use crate::stepping::Stepping;
 
+/// `runtime.g` starts with the bounds of its stack.
+const G_MACHINE: u64 = 48;
+pub const G_NOTE: u64 = 56;
+/// In `runtime.m`, which starts with the system stack's `g`. These and `NOTE_LINK` are as of
+/// Go 1.25; each was one word higher before.
+const M_SIGNAL_G: u64 = 72;
+const M_CURRENT_G: u64 = 184;
+pub const NOTE_LINK: u64 = 32;
+
+/// Other thread-local variables, of the program or of libraries, move Go's away from its usual slot.
+pub const THREAD_LOCAL_WORDS: u64 = 64;
+
+/// A process's memory.
+pub trait Words {
+    fn words<const N: usize>(&self, address: u64) -> Option<[u64; N]>;
+
+    /// 0 if it cannot be read.
+    #[inline(always)]
+    fn word(&self, address: u64) -> u64 {
+        self.words(address).map_or(0, |[word]| word)
+    }
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Stack {
@@ -54,6 +77,44 @@ pub struct GoThread {
 
 impl GoThread {
     pub const WORDS: usize = size_of::<Self>() / 8;
+
+    /// `any_g` may be any number: it counts only if what it leads to points back as Go's structures do.
+    #[inline(always)]
+    pub fn read(&mut self, any_g: u64, memory: &impl Words) -> Option<()> {
+        let machine_of = |g: u64| memory.word(g.wrapping_add(G_MACHINE));
+        let machine = machine_of(any_g);
+        let field = |offset| memory.word(machine.wrapping_add(offset));
+        let [system_g] = memory.words(machine)?;
+        if machine_of(system_g) != machine {
+            return None;
+        }
+        let shift = if machine_of(field(M_SIGNAL_G + 8)) == machine {
+            8
+        } else if machine_of(field(M_SIGNAL_G)) == machine {
+            0
+        } else {
+            return None;
+        };
+        let current_g = field(M_CURRENT_G + shift);
+        self.address = 0;
+        let [low, high] = memory.words(system_g)?;
+        self.system_stack = Stack { low, high };
+        self.system_sp = memory.word(system_g.wrapping_add(G_NOTE));
+        self.goroutine_stack.high = 0;
+        if current_g != 0 {
+            // A thread and a goroutine take hold of each other in two steps, and let go in two.
+            let [owner, sp, ip, itself] = memory.words(current_g.wrapping_add(G_MACHINE))?;
+            if itself != current_g || (owner != machine && owner != 0) {
+                return None;
+            }
+            let [link, bp] = memory.words(current_g.wrapping_add(G_NOTE + NOTE_LINK + shift))?;
+            self.note = Note { sp, ip, link, bp };
+            let [low, high] = memory.words(current_g)?;
+            self.goroutine_stack = Stack { low, high };
+        }
+        self.address = machine;
+        Some(())
+    }
 
     #[inline(always)]
     pub fn forget(&mut self) {

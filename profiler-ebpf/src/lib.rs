@@ -11,6 +11,7 @@ pub mod record;
 pub mod rule;
 pub mod runtime;
 pub mod stepping;
+pub mod survey;
 pub mod table;
 pub mod x86_64;
 

@@ -17,6 +17,10 @@ pub mod kind {
     /// A header alone: what a sample of its thread began is over. If that sample was not sent,
     /// `period` is how long it lasted.
     pub const END: u32 = 3;
+    /// A sample of something that is over, and lasted `period`.
+    pub const WHOLE: u32 = 4;
+    /// A sample of a thread as it wakes another, whose ID is `period`; or 0, if that was not asleep yet.
+    pub const WAKER: u32 = 5;
 }
 
 /// Programs that can interrupt each other work in different scratch areas.
@@ -25,7 +29,8 @@ pub mod area {
     pub const SCHEDULER: u32 = 1;
     pub const TRACEPOINT: u32 = 2;
     pub const PROBE: u32 = 3;
-    pub const COUNT: u32 = 4;
+    pub const WAKER: u32 = 4;
+    pub const COUNT: u32 = 8;
 }
 
 /// Bits of [`SampleHeader::flags`].
@@ -91,6 +96,8 @@ pub struct SampleHeader {
     pub period: u64,
     pub cgroup_id: u64,
     pub process: ProcessKey,
+    /// The address that a waiter or a waker has given the kernel, in words; 0 if it is not known.
+    pub futex: u64,
     pub resume_sp: u64,
     pub resume_bp: u64,
     pub tid: u32,

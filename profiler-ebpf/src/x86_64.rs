@@ -5,6 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::rule::{Cursor, INTERRUPTED, Rule, Step};
 use crate::stepping::Stepping;
 
+pub const FUTEX_CALL: u64 = 202;
 pub const REGISTER_COUNT: usize = 21;
 /// Bytes under the stack pointer that a function may use, and signals leave alone.
 pub const RED_ZONE: u64 = 128;
@@ -26,6 +27,9 @@ pub struct Registers(pub [u64; REGISTER_COUNT]);
 
 impl Registers {
     pub const BP: usize = 4;
+    /// Of a system call.
+    pub const FIRST_ARGUMENT: usize = 14;
+    pub const SECOND_ARGUMENT: usize = 13;
     pub const IP: usize = 16;
     /// The word that tells the CPU's mode: `cs`.
     pub const MODE: usize = 17;

@@ -1,5 +1,5 @@
 // Prints the fields of one CPython's `Offsets`, from its headers:
-// the offsets, `--`, and where it publishes them.
+// the offsets, where it publishes them, and those that lead to tasks, with `--` between them.
 
 #define Py_BUILD_CORE 1
 #include <Python.h>
@@ -10,6 +10,7 @@
 #include <internal/pycore_runtime.h>
 #if PY_MINOR_VERSION >= 14
 #include <internal/pycore_interpframe.h>
+#include <internal/pycore_tstate.h>
 #elif PY_MINOR_VERSION >= 11
 #include <internal/pycore_frame.h>
 #endif
@@ -115,9 +116,45 @@ static void debug_places(void) {
 #endif
 }
 
+static void task_offsets(void) {
+#if PY_MINOR_VERSION <= 11
+    AT(interpreter_modules, PyInterpreterState, modules);
+#else
+    AT(interpreter_modules, PyInterpreterState, imports.modules);
+#endif
+#if PY_MINOR_VERSION <= 13
+    NONE(thread_tasks);
+#else
+    AT(thread_tasks, _PyThreadStateImpl, asyncio_tasks_head);
+#endif
+#if PY_MINOR_VERSION <= 10
+    AT(coroutine_frame, PyCoroObject, cr_frame);
+    AT(frame_values, PyFrameObject, f_valuestack);
+#else
+    AT(coroutine_frame, PyCoroObject, cr_iframe);
+    AT(coroutine_state, PyCoroObject, cr_frame_state);
+    AT(frame_values, _PyInterpreterFrame, localsplus);
+#endif
+#if PY_MINOR_VERSION == 9
+    NONE(coroutine_state);
+    AT(frame_top, PyFrameObject, f_stacktop);
+#elif PY_MINOR_VERSION == 10
+    AT(coroutine_state, PyFrameObject, f_state);
+    AT(frame_top, PyFrameObject, f_stackdepth);
+#elif PY_MINOR_VERSION <= 13
+    AT(frame_top, _PyInterpreterFrame, stacktop);
+#else
+    AT(frame_top, _PyInterpreterFrame, stackpointer);
+#endif
+    _Static_assert(offsetof(PyDictObject, ma_keys) == 32 && offsetof(PyDictObject, ma_values) == 40, "dictionaries have moved");
+    _Static_assert(offsetof(PySetObject, mask) == 32 && offsetof(PySetObject, table) == 40, "sets have moved");
+}
+
 int main(void) {
     offsets();
     puts("--");
     debug_places();
+    puts("--");
+    task_offsets();
     return 0;
 }

@@ -1,3 +1,4 @@
 //! What the two halves of a kind of event agree on.
 
 pub mod off_cpu;
+pub mod wall;

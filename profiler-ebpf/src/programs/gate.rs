@@ -4,7 +4,9 @@ use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::HashMap;
 use pilotlight_ebpf::config::{MAX_VERDICTS, verdict};
-use pilotlight_ebpf::record::SampleHeader;
+use pilotlight_ebpf::record::ProcessKey;
+
+use crate::task::Task;
 
 #[map]
 static VERDICTS: HashMap<u64, u32> = HashMap::with_max_entries(MAX_VERDICTS, 0);
@@ -23,10 +25,22 @@ pub fn excludes_current_cgroup() -> bool {
 }
 
 #[inline(always)]
-pub fn may_read(header: &SampleHeader) -> bool {
-    setting!(has_gate) == 0
-        || match verdict_on(header.cgroup_id) {
-            verdict::BY_PROCESS => verdict_on(verdict::key_of(header.process)),
-            of_cgroup => of_cgroup,
-        } == verdict::INCLUDED
+pub fn excludes_cgroup_of(task: Task) -> bool {
+    setting!(has_gate) != 0 && verdict_on(task.cgroup().id()) == verdict::EXCLUDED
+}
+
+#[inline(always)]
+pub fn verdict_on_process(cgroup_id: &u64, process: &ProcessKey) -> u32 {
+    if setting!(has_gate) == 0 {
+        return verdict::INCLUDED;
+    }
+    match verdict_on(*cgroup_id) {
+        verdict::BY_PROCESS => verdict_on(verdict::key_of(*process)),
+        of_cgroup => of_cgroup,
+    }
+}
+
+#[inline(always)]
+pub fn may_read(cgroup_id: &u64, process: &ProcessKey) -> bool {
+    verdict_on_process(cgroup_id, process) == verdict::INCLUDED
 }

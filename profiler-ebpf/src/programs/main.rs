@@ -15,12 +15,14 @@ macro_rules! setting {
 mod events;
 mod gate;
 mod goroutine;
+mod lottery;
 mod maps;
 
 mod runtime;
 mod sample;
 mod scratch;
 mod snapshot;
+mod survey;
 mod target;
 mod task;
 mod thinning;

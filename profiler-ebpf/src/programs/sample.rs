@@ -71,6 +71,7 @@ pub fn begin(scratch: &mut Scratch, cause: Cause, task: Task, (pid, tid): (u32, 
     header.process.pid = pid;
     header.process.exec_id = task.exec_id();
     header.process.start_stack = task.start_stack();
+    header.futex = 0;
     header.resume_sp = 0;
     header.resume_bp = 0;
     header.generation = 0;
@@ -86,7 +87,7 @@ pub fn begin(scratch: &mut Scratch, cause: Cause, task: Task, (pid, tid): (u32, 
 /// Appends the current task's chains, and whatever else was asked for.
 #[inline(always)]
 pub fn take_stacks(context: &impl EbpfContext, scratch: &mut Scratch) {
-    if !crate::gate::may_read(&scratch.header) {
+    if !crate::gate::may_read(&scratch.header.cgroup_id, &scratch.header.process) {
         scratch.header.ending = ending::WITHHELD;
         return;
     }
@@ -95,7 +96,7 @@ pub fn take_stacks(context: &impl EbpfContext, scratch: &mut Scratch) {
         scratch.header.kernel_frames = frames as u8;
     }
     if scratch.header.process.start_stack != 0 {
-        task::user_registers_into(&mut scratch.user_registers);
+        task::user_registers_into(task::current_pointer(), &mut scratch.user_registers);
         if scratch.user_registers.in_user_mode() {
             user_chain(context, scratch);
             crate::runtime::walk_runtime(scratch.area());
@@ -217,7 +218,7 @@ extern "C" fn look_at_leaf(area: u32) -> i32 {
 #[inline(always)]
 fn push_user_registers(scratch: &mut Scratch) {
     if let Some(room) = scratch.room::<REGISTER_COUNT>() {
-        task::user_registers_into(bytemuck::must_cast_mut(room));
+        task::user_registers_into(task::current_pointer(), bytemuck::must_cast_mut(room));
         scratch.length += REGISTER_COUNT as u64;
         scratch.header.flags |= flag::USER_REGISTERS;
     }

@@ -1,13 +1,42 @@
 //! Decides whether a task is profiled, before anything else about it is read.
 
 use pilotlight_ebpf::config::target;
+use pilotlight_ebpf::table::turns;
 
 use crate::maps::{CGROUP, TARGETS, bit, set_bit};
-use crate::task::{self, Task};
+use crate::task::{self, Cgroup, Task};
 
 #[inline(always)]
 pub fn includes_current(pid: u32) -> bool {
     follows_current(pid) && !crate::gate::excludes_current_cgroup()
+}
+
+/// For a task that is not the current one.
+#[inline(always)]
+pub fn includes(task: Task, pid: u32) -> bool {
+    let is_followed = match setting!(target) {
+        target::PROCESSES => bit(&TARGETS, pid),
+        target::CGROUP => is_under_target(task.cgroup().0) != 0,
+        _ => true,
+    };
+    pid != 0 && is_followed && !crate::gate::excludes_cgroup_of(task)
+}
+
+#[inline(never)]
+#[unsafe(no_mangle)]
+extern "C" fn is_under_target(cgroup: u64) -> i32 {
+    const MAX_DEPTH: u64 = 32;
+    let ([low, high], mut cgroup) = (setting!(cgroup_id), Cgroup(cgroup));
+    for _ in turns(MAX_DEPTH) {
+        if cgroup.0 == 0 {
+            break;
+        }
+        if cgroup.id() == u64::from(high) << 32 | u64::from(low) {
+            return 1;
+        }
+        cgroup = cgroup.parent();
+    }
+    0
 }
 
 /// Whether this is a CPU's idle task, and the whole host is profiled.

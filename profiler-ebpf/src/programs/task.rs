@@ -1,5 +1,6 @@
 //! Reads the kernel's `task_struct`, at offsets that user space took from BTF.
 
+use aya_ebpf::bindings::task_struct;
 use aya_ebpf::helpers::generated as helpers;
 use pilotlight_ebpf::arch::Registers;
 use pilotlight_ebpf::table::turns;
@@ -38,6 +39,28 @@ fn read<T: Default>(base: u64, offset: u32) -> T {
     value
 }
 
+/// The number in a pointer, which the verifier then lets go anywhere.
+#[inline(always)]
+pub fn address_of<T>(pointer: *const T) -> u64 {
+    read((&raw const pointer) as u64, 0)
+}
+
+#[derive(Clone, Copy)]
+pub struct Cgroup(pub u64);
+
+impl Cgroup {
+    #[inline(always)]
+    pub fn id(self) -> u64 {
+        read(read(self.0, setting!(offsets.cgroup_node)), setting!(offsets.node_id))
+    }
+
+    /// The root's is at address 0.
+    #[inline(always)]
+    pub fn parent(self) -> Self {
+        Self(read(self.0, setting!(offsets.cgroup_parent)))
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Task(u64);
 
@@ -51,6 +74,64 @@ impl Task {
     pub fn current() -> Self {
         // SAFETY: the helper takes no arguments.
         Self(unsafe { helpers::bpf_get_current_task() })
+    }
+
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        self.0
+    }
+
+    /// Of version 2.
+    #[inline(always)]
+    pub fn cgroup(self) -> Cgroup {
+        Cgroup(read(self.cgroups(), setting!(offsets.cgroups_unified)))
+    }
+
+    /// Changes with any of its cgroups.
+    #[inline(always)]
+    pub fn cgroups(self) -> u64 {
+        read(self.0, setting!(offsets.task_cgroups))
+    }
+
+    /// How often it has left a CPU. That is counted before [`Self::is_on_cpu`] ends.
+    #[inline(always)]
+    pub fn switches(self) -> u64 {
+        let [by_choice, others] = read::<[u64; 2]>(self.0, setting!(offsets.task_switches));
+        by_choice.wrapping_add(others)
+    }
+
+    #[inline(always)]
+    pub fn is_on_cpu(self) -> bool {
+        match setting!(offsets.task_on_cpu) {
+            0 => self.0 == Self::current().0,
+            // It is a byte in newer kernels.
+            offset => read::<u8>(self.0, offset) != 0,
+        }
+    }
+
+    /// Whether it left its CPU at the moment when the current task got its own.
+    #[inline(always)]
+    pub fn is_displaced_by_current(self) -> bool {
+        const SAME_MOMENT_NS: u64 = 5000;
+        let (current, counted_at) = (Self::current().0, setting!(offsets.task_counted_at));
+        let turn_ns = read::<u64>(current, setting!(offsets.task_runtime))
+            .wrapping_sub(read(current, setting!(offsets.task_earlier_runtime)));
+        let start_ns = read::<u64>(current, counted_at).wrapping_sub(turn_ns);
+        start_ns.abs_diff(read(self.0, counted_at)) < SAME_MOMENT_NS
+    }
+
+    /// Its process's ID and its own, in the profiler's PID namespace.
+    #[inline(always)]
+    pub fn visible_ids(self) -> (u32, u32) {
+        if setting!(pid_namespace) == 0 {
+            return (read(self.0, setting!(offsets.task_tgid)), self.visible_id());
+        }
+        (self.leader().visible_id(), self.visible_id())
+    }
+
+    #[inline(always)]
+    fn kernel_stack(self) -> u64 {
+        read(self.0, setting!(offsets.task_stack))
     }
 
     #[inline(always)]
@@ -149,33 +230,57 @@ pub fn current_ids() -> (u32, u32) {
         let both = aya_ebpf::helpers::bpf_get_current_pid_tgid();
         return ((both >> 32) as u32, both as u32);
     }
-    let task = Task::current();
-    (task.leader().visible_id(), task.visible_id())
+    Task::current().visible_ids()
 }
 
-/// At the top of the current task's kernel stack.
+/// At the top of the task's kernel stack. The verifier must know `task` for one.
 #[inline(always)]
-fn user_registers_address() -> u64 {
+pub fn user_registers_address(task: *mut task_struct) -> u64 {
     #[cfg(feature = "walk")]
-    // SAFETY: the second helper gets the pointer that it asks for from the first.
-    return unsafe { helpers::bpf_task_pt_regs(helpers::bpf_get_current_task_btf()) } as u64;
+    // SAFETY: the verifier checks the pointer.
+    return unsafe { helpers::bpf_task_pt_regs(task) } as u64;
     #[cfg(not(feature = "walk"))]
-    kernel_stack().wrapping_add(setting!(offsets.stack_registers).into())
+    Task(task as u64).kernel_stack().wrapping_add(setting!(offsets.stack_registers).into())
 }
 
 #[inline(always)]
-fn kernel_stack() -> u64 {
-    read(Task::current().0, setting!(offsets.task_stack))
+pub fn current_pointer() -> *mut task_struct {
+    #[cfg(feature = "walk")]
+    // SAFETY: the helper takes no arguments.
+    return unsafe { helpers::bpf_get_current_task_btf() };
+    #[cfg(not(feature = "walk"))]
+    (Task::current().0 as _)
 }
 
 /// Whether a stack pointer is in the current task's kernel stack.
 #[inline(always)]
 pub fn is_on_own_stack(sp: u64) -> bool {
-    (kernel_stack()..=user_registers_address()).contains(&sp)
+    (Task::current().kernel_stack()..=user_registers_address(current_pointer())).contains(&sp)
 }
 
-/// The registers that the current task had when it last entered the kernel.
+/// Whether the code at this stack pointer works for the current task, and not for an interrupt.
 #[inline(always)]
-pub fn user_registers_into(registers: &mut Registers) {
-    read_into(registers, user_registers_address(), 0);
+pub fn is_own_work(sp: u64) -> bool {
+    let call =
+        || read::<i32>(user_registers_address(current_pointer()), setting!(offsets.registers_call));
+    is_on_own_stack(sp) && (!Task::current().has_waits_worth_counting() || call() >= 0)
+}
+
+#[inline(always)]
+pub fn register_at(address: u64, index: usize) -> u64 {
+    read(address, 8 * index as u32)
+}
+
+#[inline(always)]
+pub fn registers_at(address: u64) -> Registers {
+    let mut registers = core::mem::MaybeUninit::uninit();
+    read_into(&mut registers, address, 0);
+    // SAFETY: the helper has filled it, with zeros if it failed.
+    unsafe { registers.assume_init() }
+}
+
+/// The registers that a task had when it last entered the kernel.
+#[inline(always)]
+pub fn user_registers_into(task: *mut task_struct, registers: &mut Registers) {
+    read_into(registers, user_registers_address(task), 0);
 }

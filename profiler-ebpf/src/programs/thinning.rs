@@ -6,9 +6,9 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, PerCpuArray};
 use pilotlight_ebpf::config::{MAX_EVENTS, THINNING_SCALE};
 
-/// How many of `THINNING_SCALE` samples to pass over.
+/// For each event, how many of `THINNING_SCALE` samples to pass over.
 #[map]
-static THINNING: Array<u64> = Array::with_max_entries(1, 0);
+static THINNING: Array<u64> = Array::with_max_entries(MAX_EVENTS as u32, 0);
 #[map]
 static CARRIES: PerCpuArray<Carry> = PerCpuArray::with_max_entries(MAX_EVENTS as u32, 0);
 
@@ -21,6 +21,17 @@ struct Carry {
     period: u64,
 }
 
+/// `amount`, divided by the share of the event's samples that are taken.
+#[inline(always)]
+pub fn stretched(event: u8, amount: u64) -> u64 {
+    match THINNING.get(event.into()) {
+        Some(&passed_over) if setting!(has_budget) != 0 => {
+            amount.wrapping_mul(THINNING_SCALE) / THINNING_SCALE.wrapping_sub(passed_over).max(1)
+        }
+        _ => amount,
+    }
+}
+
 /// The period of this sample, if it is to be taken.
 #[inline(always)]
 pub fn period_if_taken(event: u8, period: u64) -> Option<u64> {
@@ -30,7 +41,7 @@ pub fn period_if_taken(event: u8, period: u64) -> Option<u64> {
     // SAFETY: the value is this CPU's own, and an event does not interrupt itself.
     let carry = unsafe { &mut *CARRIES.get_ptr_mut(event.into())? };
     carry.period += period;
-    let passed_over = *THINNING.get(0)?;
+    let passed_over = *THINNING.get(event.into())?;
     carry.credit += THINNING_SCALE.wrapping_sub(passed_over) as i64;
     if passed_over != 0 && carry.credit <= carry.bar {
         return None;

@@ -8,6 +8,11 @@ pub const CODE_WORDS: usize = 8;
 /// Of a SharedFunctionInfo, from its script to its number within that script.
 pub const SHARED_WORDS: usize = 3;
 
+pub const MAX_FRAME_BYTES: u64 = 8 << 20;
+/// Under the frame pointer.
+const FUNCTION_SLOT: u64 = 16;
+pub const BYTECODE_OFFSET_SLOT: u64 = 40;
+
 const ADDRESS_MASK: u64 = (1 << 48) - 1;
 
 /// Offsets from an object's tagged address.
@@ -65,6 +70,25 @@ impl Frame {
     pub fn bytecode_offset(self) -> u16 {
         (self.0[0] >> 48) as u16
     }
+}
+
+#[inline(always)]
+fn is_object(word: u64) -> bool {
+    word & 7 == 1
+}
+
+/// The function and the bytecode offset in the `slots` under the frame pointer of a frame of `size`.
+#[inline(always)]
+pub fn function_in(slots: [u64; 5], size: u64) -> Option<(u64, u16)> {
+    let [offset, bytecode, _, function, context] = slots;
+    // V8's other frames have a number in the place of the context.
+    if size < FUNCTION_SLOT || !is_object(context) || !is_object(function) {
+        return None;
+    }
+    // A small integer is the upper half of its word.
+    let has_offset =
+        size >= BYTECODE_OFFSET_SLOT && is_object(bytecode) && offset & !(0xffff << 32) == 0;
+    Some((function, if has_offset { (offset >> 32) as u16 } else { 0 }))
 }
 
 /// The numbers of a function's script and of the function within it, 24 bits of each. They stay

@@ -32,8 +32,10 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let whole = arguments
         .question
         .profile(KeptLabels::Only(Annotation::LABELS.map(String::from).into()))?;
-    let (profile, event) =
-        (whole.hiding(arguments.frames.hiding()), whole.main_event().unwrap_or_default());
+    let (profile, event) = (
+        whole.hiding(arguments.frames.hiding_for(arguments.question.narrowing.matchers.as_ref())),
+        whole.main_event().unwrap_or_default(),
+    );
     let annotated = Annotated::of(
         &profile,
         event,

@@ -97,7 +97,7 @@ impl Arguments {
         matchers: &Option<Matchers>,
     ) -> Result<Side> {
         let matchers = matchers.clone().or(self.matchers.clone()).unwrap_or_default();
-        let filter = Filter { matchers, event: None, labels: Difference::kept_labels(&[]) };
+        let filter = Filter { matchers, labels: Difference::kept_labels(&[]), ..Filter::default() };
         let Some(range) = text.filter(|text| !Path::new(text).exists()).and_then(parse_range)
         else {
             let paths = text.map(Path::new).into_iter().chain(runs.iter().map(PathBuf::as_path));
@@ -141,8 +141,12 @@ impl Arguments {
     fn sides_of_last_deploy(&self) -> Result<([Profile; 2], String)> {
         const MAX_OTHERS: usize = 5;
         let matchers = self.matchers.clone().unwrap_or_default();
-        let filter =
-            Filter { matchers, event: self.event.clone(), labels: Difference::kept_labels(&[]) };
+        let filter = Filter {
+            matchers,
+            event: self.event.clone(),
+            labels: Difference::kept_labels(&[]),
+            ..Filter::default()
+        };
         let range = |text: &str| match parse_range(text) {
             Some(range) => {
                 range.and_then(|[since, until]| Selection::new(since, until, filter.clone()))
@@ -192,7 +196,10 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         let cause = "the later side has no samples, so the gate has nothing to judge";
         return Err(problem(cause, "check the range and the matchers with `pilotlight query`"));
     }
-    let (of_files, of_tables) = (arguments.frames.of_files.hiding(), arguments.frames.hiding());
+    let (of_files, of_tables) = (
+        arguments.frames.of_files.hiding(),
+        arguments.frames.hiding_for(arguments.matchers.as_ref()),
+    );
     let hiding = if outputs.is_empty() { of_tables } else { of_files };
     let mut difference = Difference::new(sides, event, focus, arguments.normalize, hiding)?;
     if arguments.lines {
@@ -201,7 +208,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let view = View::of(&Profile::default(), title, &[]);
     let written = output::write_all(&outputs, |format, out| difference.write(format, &view, out));
     if hiding != of_tables
-        && let Some(charged) = difference.charged()
+        && let charged = difference.reshaped(|side| side.hide(of_tables))
     {
         difference = charged;
     }

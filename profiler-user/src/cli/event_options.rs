@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use capture::{Tracefs, unknown_event};
-use engine::{Asked, EventSpec, Rate, parse_event};
+use engine::{Asked, EventSpec, Rate, parse_event, share_clocks};
 use model::text::{nearest, parse_duration, parse_size};
 use model::{Event, Extras, usage};
 use pilotlight_ebpf::config::MAX_EVENTS;
@@ -15,7 +15,7 @@ const REGISTER_SETS: [&str; 2] = ["intr", "user"];
 
 #[derive(clap::Args)]
 pub struct EventOptions {
-    /// What to sample: cpu-clock (default), off-cpu, page-faults, cycles, sched:sched_switch, uprobe:PATH:SYMBOL. Repeatable
+    /// What to sample: cpu-clock (default; the agent adds wall), wall, off-cpu, page-faults, cycles, sched:sched_switch, uprobe:PATH:SYMBOL. Repeatable
     #[arg(short, long, value_name = "NAME", value_delimiter = ',', help_heading = "Sampling")]
     event: Vec<String>,
     /// Samples per second of CPU time [default: 997 for record, 199 for top, 19 for agent]
@@ -30,6 +30,9 @@ pub struct EventOptions {
     /// Leave out waits shorter than this
     #[arg(long, value_name = "TIME", default_value = "100us", value_parser = parse_duration, help_heading = "Sampling")]
     pub off_cpu_min: Duration,
+    /// With -e off-cpu: add the stack of the thread that ended each wait
+    #[arg(long, help_heading = "Sampling")]
+    pub wakers: bool,
     /// Keep registers with each sample: intr (at the interrupt), user (last in user mode), or both
     #[arg(long, value_name = "SETS", value_delimiter = ',', help_heading = "Sampling")]
     regs: Vec<String>,
@@ -52,10 +55,10 @@ fn parse_stack_bytes(text: &str) -> Result<u32, String> {
 }
 
 impl EventOptions {
-    pub fn events(&self, default_frequency: u64) -> Result<Vec<EventSpec>> {
+    pub fn events(&self, usual: &[&str], default_frequency: u64) -> Result<Vec<EventSpec>> {
         let mut events: Vec<EventSpec> = Vec::new();
         let names = self.event.iter().map(|name| name.trim());
-        for name in names.chain(self.event.is_empty().then_some(Event::CPU)) {
+        for name in names.chain(if self.event.is_empty() { usual } else { &[] }.iter().copied()) {
             let frequency = self.frequency.unwrap_or(default_frequency);
             let parse =
                 |count| parse_event(name, Asked { frequency, count, precise: self.precise });
@@ -81,6 +84,13 @@ impl EventOptions {
             let cause = format!("{} events are more than the limit of {MAX_EVENTS}", events.len());
             return Err(usage(cause, "split them over several runs"));
         }
+        if self.wakers && events.iter().all(|event| event.name != Event::OFF_CPU) {
+            return Err(usage(
+                "--wakers needs the event that sees each wait end",
+                "add -e off-cpu",
+            ));
+        }
+        share_clocks(&mut events);
         Ok(events)
     }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use formats::SourceFinder;
-use model::{Hiding, RuntimeFrames, in_words};
+use model::{Hiding, Matchers, RuntimeFrames, in_words};
 
 #[derive(clap::Args)]
 pub struct Frames {
@@ -18,7 +18,7 @@ pub struct Frames {
 impl Frames {
     pub fn hiding(&self) -> Hiding {
         let runtime = if self.hide_runtime { RuntimeFrames::Hidden } else { RuntimeFrames::Shown };
-        Hiding { runtime, kernel: self.hide_kernel }
+        Hiding { runtime, kernel: self.hide_kernel, ..Hiding::default() }
     }
 }
 
@@ -27,16 +27,32 @@ impl Frames {
 pub struct TableFrames {
     #[command(flatten)]
     pub of_files: Frames,
-    /// List a runtime's own functions in tables, which otherwise charge them to the script's
+    /// List a runtime's own functions, and all that is under a wait; tables otherwise charge them to the program's
     #[arg(long, conflicts_with = "hide_runtime", help_heading = "Frames")]
     show_runtime: bool,
+    /// Count idle threads in tables of waits
+    #[arg(long, help_heading = "Frames")]
+    show_idle: bool,
 }
 
 impl TableFrames {
     pub fn hiding(&self) -> Hiding {
         let hiding = self.of_files.hiding();
         let least = if self.show_runtime { RuntimeFrames::Shown } else { RuntimeFrames::Charged };
-        Hiding { runtime: hiding.runtime.max(least), ..hiding }
+        Hiding {
+            runtime: hiding.runtime.max(least),
+            under_waits: !self.show_runtime,
+            idle: !self.show_idle,
+            ..hiding
+        }
+    }
+
+    /// Matchers that choose by reason get what they ask for.
+    pub fn hiding_for(&self, matchers: Option<&Matchers>) -> Hiding {
+        Hiding {
+            idle: !self.show_idle && matchers.is_none_or(Matchers::ignore_reason),
+            ..self.hiding()
+        }
     }
 }
 

@@ -23,6 +23,7 @@ mod sampling;
 mod scope_options;
 mod service;
 mod source;
+mod stacks;
 mod streams;
 mod summary;
 mod top;
@@ -63,6 +64,8 @@ enum Command {
     View(view::Arguments),
     /// Show the hottest functions, live, in the terminal
     Top(top::Arguments),
+    /// Print what every thread and task of a process is doing now, without stopping it
+    Stacks(stacks::Arguments),
     /// Answer an assistant over the Model Context Protocol, on standard input and output
     Mcp(mcp::Arguments),
     /// List the events that this host offers
@@ -98,6 +101,7 @@ pub fn main() -> ExitCode {
         Command::Convert(arguments) => convert::run(&arguments),
         Command::View(arguments) => view::run(&arguments),
         Command::Top(arguments) => top::run(arguments),
+        Command::Stacks(arguments) => stacks::run(&arguments),
         Command::Events(arguments) => events::run(&arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
         Command::SelfTestWorkload => Ok(u8::from(crate::doctor::workload() == 0)),

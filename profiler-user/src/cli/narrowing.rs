@@ -34,6 +34,6 @@ impl Narrowing {
 
     pub fn filter(&self, labels: KeptLabels) -> Filter {
         let matchers = self.matchers.clone().unwrap_or_default();
-        Filter { matchers, event: self.event.clone(), labels }
+        Filter { matchers, event: self.event.clone(), labels, ..Filter::default() }
     }
 }

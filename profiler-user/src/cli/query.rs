@@ -1,10 +1,11 @@
 //! `pilotlight query`
 
+use agent::Timeline;
 use anyhow::Result;
 use formats::{Format, View};
 use host::Account;
 use model::text::nearest;
-use model::{Direction, KeptLabels, Profile, label, usage};
+use model::{Direction, Event, KeptLabels, Profile, label, usage};
 
 use super::frames::TableFrames;
 use super::logging::say;
@@ -26,7 +27,7 @@ pub struct Arguments {
     frames: TableFrames,
     #[command(flatten)]
     outputs: Outputs,
-    /// Print CPU over time, and changes of version
+    /// Print CPU or another event over time, and changes of version
     #[arg(long, conflicts_with = "files", help_heading = "Output")]
     timeline: bool,
     /// How many functions to print [default: 20, or 5 for each group; all in JSON]
@@ -58,12 +59,17 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         ));
     }
     let (question, group_by) = (&arguments.question, &arguments.question.narrowing.group_by);
+    let hiding = arguments.frames.hiding_for(question.narrowing.matchers.as_ref());
     if arguments.timeline {
-        let group_by = group_by.first().map_or(label::SERVICE_NAME, |name| name);
-        let (selection, focus) = (
+        let event = question.narrowing.event.as_deref();
+        let group_by = group_by.first().map_or(Timeline::usual_label(event), |name| name);
+        let (mut selection, focus) = (
             question.selection(KeptLabels::Only(vec![group_by.into()]))?,
             question.narrowing.focus.as_ref(),
         );
+        if hiding.idle && event.is_some_and(Event::has_waits) {
+            selection.filter.matchers = selection.filter.matchers.without_idle();
+        }
         let timeline = question.source.timeline(&selection, group_by, TIMELINE_ROWS, focus)?;
         timeline.warnings.iter().for_each(|warning| log::warn!("{warning}"));
         output::print(&if arguments.json {
@@ -88,7 +94,9 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let asks_for_table =
         arguments.json || arguments.callers.is_some() || arguments.callees.is_some();
     if !arguments.timeline && (outputs.is_empty() || asks_for_table) {
-        arguments.print(&profile.hiding(arguments.frames.hiding()))?;
+        arguments.print(&profile.hiding(hiding))?;
+        summary::idle_time(&profile, profile.main_event().unwrap_or_default(), hiding)
+            .inspect(|text| say(text));
     }
     let view = View::of(&profile, question.title(), group_by);
     output::write_profile(&outputs, &profile.hiding(arguments.frames.of_files.hiding()), &view)
@@ -125,7 +133,10 @@ impl Arguments {
             (Some(calls), true) => format!("{:#}", calls.json(rows)),
             (Some(calls), false) => calls.text(rows),
             (None, true) => format!("{:#}", report::functions_json(profile, event, layout)),
-            (None, false) => report::functions_text(profile, event, layout),
+            (None, false) => {
+                report::functions_text(profile, event, layout)
+                    + &report::wakers(profile, event, rows)
+            }
         })?;
         if let Some(text) = summary::unnamed_files(profile, event) {
             say(&text);

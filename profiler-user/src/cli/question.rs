@@ -41,7 +41,13 @@ impl Question {
         let selection = self.selection(labels)?;
         let profile = match &self.files[..] {
             [] => self.source.profile("", &selection, &self.narrowing.group_by)?,
-            paths => files::narrowed(files::read(paths, &self.recordings)?, &selection.filter)?,
+            paths => {
+                let profile =
+                    files::narrowed(files::read(paths, &self.recordings)?, &selection.filter)?;
+                let notes = profile.main_event().map(|event| profile.wait_notes(event));
+                notes.into_iter().flatten().for_each(|note| log::warn!("{note}"));
+                profile
+            }
         };
         Ok(self.narrowing.focused(profile))
     }

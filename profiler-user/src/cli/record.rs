@@ -10,7 +10,7 @@ use anyhow::Result;
 use engine::Outlets;
 use formats::{Format, View};
 use indicatif::{ProgressBar, ProgressStyle};
-use model::{Counts, Profile, usage};
+use model::{Counts, Event, Hiding, Profile, usage};
 
 use super::frames::TableFrames;
 use super::logging::{TERMINAL, say};
@@ -18,7 +18,7 @@ use super::output::{self, Destination, Output, Outputs};
 use super::sampling::Sampling;
 use super::streams::Streams;
 use super::summary;
-use crate::report::top_functions;
+use crate::report::{top_functions, wakers};
 use crate::{browser, sudo};
 
 const TOP_FUNCTIONS: usize = 10;
@@ -64,6 +64,12 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let hiding = arguments.frames.of_files.hiding();
     let (streamed, outputs) = output::streamed_apart(outputs, hiding)?;
 
+    let has_wall = config.engine.events.iter().any(|event| event.name == Event::WALL);
+    if !streamed.is_empty() && (has_wall || config.engine.tuning.has_wakers) {
+        let cause = ".data and .jsonl files hold single samples, and -e wall and --wakers join several into one";
+        return Err(usage(cause, "-o FILE.pb.gz, or plain -e off-cpu"));
+    }
+
     agent::block_on(async {
         let counts = Arc::new(Counts::default());
         let (streams, writers) = Streams::open(streamed, &config.engine.events, config.extras)?;
@@ -85,7 +91,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         progress.finish_and_clear();
         let (profile, ender) = ended?;
 
-        report(&profile.hiding(arguments.frames.hiding()), &counts);
+        report(&profile, arguments.frames.hiding(), &counts);
         let view = View::of(&profile, sampling.title(), &sampling.group_by());
         if profile.events().len() > 1
             && outputs.iter().any(|output| matches!(output.format, Format::Folded | Format::Svg))
@@ -121,18 +127,27 @@ fn page_among(outputs: &[Output]) -> Result<PathBuf> {
     Ok(std::path::absolute(path)?)
 }
 
-fn report(profile: &Profile, counts: &Counts) {
-    for (event, _) in profile.events().filter(|&(event, _)| profile.total(event).samples > 0) {
-        say(&format!("\n{}\n", top_functions(profile, event, TOP_FUNCTIONS)));
+fn report(whole: &Profile, hiding: Hiding, counts: &Counts) {
+    let profile = &whole.hiding(hiding);
+    for (event, _) in profile.events() {
+        if profile.total(event).samples > 0 {
+            say(&format!(
+                "\n{}{}\n",
+                top_functions(profile, event, TOP_FUNCTIONS),
+                wakers(profile, event, TOP_FUNCTIONS)
+            ));
+        }
+        summary::idle_time(whole, event, hiding).inspect(|text| say(text));
+        whole.wait_notes(event).iter().for_each(|note| log::warn!("{note}"));
     }
     say(&summary::counts_in_full(counts));
     if let Some(text) = summary::unnamed_files(profile, profile.main_event().unwrap_or_default()) {
         say(&text);
     }
-    if profile.is_empty() && counts.total_lost() == 0 {
-        say(match profile.event_named(model::Event::CPU) {
+    if whole.is_empty() && counts.total_lost() == 0 {
+        say(match profile.event_named(Event::CPU) {
             Some(_) => {
-                "no samples fell: the target used almost no CPU time\n  try: a longer run, a higher -F, or -e off-cpu to see where it waits"
+                "no samples fell: the target used almost no CPU time\n  try: a longer run, a higher -F, or -e wall or -e off-cpu to see where it waits"
             }
             None => {
                 "no samples fell: the event did not occur in the target\n  try: a longer run, -c 1, or another event"

@@ -147,8 +147,9 @@ impl Sampling {
     /// `config`, with what the options say in place of its defaults.
     pub fn over(&self, mut config: Config) -> Result<Config> {
         let engine = &mut config.engine;
-        engine.events = self.events.events(config.usual_frequency)?;
+        engine.events = self.events.events(config.usual_events, config.usual_frequency)?;
         engine.tuning.shortest = self.events.off_cpu_min;
+        engine.tuning.has_wakers = self.events.wakers;
         engine.symbols.inlined_frames = !self.no_inline;
         engine.symbols.max_debug_bytes =
             self.max_debug_info.unwrap_or(engine.symbols.max_debug_bytes);

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use model::text::{grouped, printable};
-use model::{Counts, EventId, Loss, Profile, Truncation};
+use model::{Counts, EventId, Hiding, Loss, Miss, Profile, Truncation};
 
 /// The files in which frames went unnamed, with the share of the profile that ends in each.
 pub fn unnamed_files(profile: &Profile, event: EventId) -> Option<String> {
@@ -21,6 +21,17 @@ pub fn unnamed_files(profile: &Profile, event: EventId) -> Option<String> {
     (!lines.is_empty()).then(|| lines.concat() + "  try: install the debug package, set DEBUGINFOD_URLS, or have the runtime write /tmp/perf-PID.map")
 }
 
+/// Says what a table has left out.
+pub fn idle_time(whole: &Profile, event: EventId, hiding: Hiding) -> Option<String> {
+    let weight = whole.idle_total(event).weight;
+    (hiding.idle && weight > 0).then(|| {
+        format!(
+            "{} of idle threads is left out; --show-idle counts it",
+            whole.event(event).describe(weight)
+        )
+    })
+}
+
 pub fn count_line(counts: &Counts) -> String {
     let [samples, lost, truncated] =
         [counts.samples(), counts.total_lost(), counts.total_truncated()].map(grouped);
@@ -30,7 +41,8 @@ pub fn count_line(counts: &Counts) -> String {
 /// The counts, with the cause of each loss and truncation.
 pub fn counts_in_full(counts: &Counts) -> String {
     let mut text = count_line(counts);
-    if let Some(percent) = (100 * counts.unwound_in_kernel.get()).checked_div(counts.samples()) {
+    let begun_in_kernel = counts.unwound_in_kernel.get() + counts.unwound_in_user.get();
+    if let Some(percent) = (100 * counts.unwound_in_kernel.get()).checked_div(begun_in_kernel) {
         let _ = write!(text, "; {percent}% unwound in the kernel");
     }
     let losses =
@@ -38,7 +50,12 @@ pub fn counts_in_full(counts: &Counts) -> String {
     let truncations = Truncation::ALL
         .iter()
         .map(|&reason| (counts.truncated(reason).get(), "truncated", reason.remedy()));
-    for (count, what, why) in losses.chain(truncations).filter(|(count, ..)| *count > 0) {
+    let misses = Miss::ALL
+        .iter()
+        .map(|&reason| (counts.missed(reason).get(), "looks at a wait missed", reason.remedy()));
+    for (count, what, why) in
+        losses.chain(truncations).chain(misses).filter(|(count, ..)| *count > 0)
+    {
         let _ = write!(text, "\n  {} {what}: {why}", grouped(count));
     }
     if counts.prunings.get() > 0 {
@@ -59,6 +76,7 @@ pub fn statistics(counts: &Counts, launched_ns: u64) -> serde_json::Value {
         "taken": (counts.taken.get() + counts.taken_otherwise.get()).saturating_sub(counts.before_exec.get()),
         "lost_by_reason": serde_json::Value::from_iter(lost),
         "truncated_by_reason": serde_json::Value::from_iter(truncated),
+        "waits_missed": serde_json::Value::from_iter(Miss::ALL.iter().map(|&it| (it.label(), counts.missed(it).get()))),
         "side_band_gaps": counts.side_band_gaps.get(),
         "snapshot_bytes": counts.snapshot_bytes.get(),
         "pieces_loaded": counts.pieces_loaded.get(),

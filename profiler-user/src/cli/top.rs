@@ -77,13 +77,13 @@ pub fn run(mut arguments: Arguments) -> Result<u8> {
 impl Arguments {
     fn filter(&self) -> Filter {
         let labels = KeptLabels::Only(View::root_labels(&[label::PID.into()]));
-        Filter { matchers: self.matchers.clone().unwrap_or_default(), event: None, labels }
+        Filter { matchers: self.matchers.clone().unwrap_or_default(), labels, ..Filter::default() }
     }
 
     fn print(&self, profile: &Profile) -> Result<()> {
         match profile.main_event() {
             Some(event) if !profile.is_empty() => output::print(&top_functions(
-                &profile.hiding(self.frames.hiding()),
+                &profile.hiding(self.frames.hiding_for(self.matchers.as_ref())),
                 event,
                 self.top,
             )),
@@ -111,8 +111,10 @@ impl Arguments {
         let run =
             Run::start(config, Outlets { streams: Vec::new(), on_close: Some(on_close) }, counts)?;
         let mut recent = Recent::new(self.over.unwrap_or(Duration::from_secs(5)), self.filter());
-        let (mut screen, mut top) =
-            (Screen::enter(&held)?, Top::new(self.sampling.title(), self.frames.hiding()));
+        let (mut screen, mut top) = (
+            Screen::enter(&held)?,
+            Top::new(self.sampling.title(), self.frames.hiding_for(self.matchers.as_ref())),
+        );
         let on_tick = || {
             closed.try_iter().for_each(|window| top.show(recent.add(&window)));
             screen.attend(&mut top)
@@ -152,8 +154,10 @@ impl Arguments {
         let end = self.sampling.duration().map(|duration| Instant::now() + duration);
         agent::block_on(async {
             let (mut signals, held) = (StopSignals::catch()?, HeldOutput::start()?);
-            let (mut screen, mut top) =
-                (Screen::enter(&held)?, Top::new(url, self.frames.hiding()));
+            let (mut screen, mut top) = (
+                Screen::enter(&held)?,
+                Top::new(url, self.frames.hiding_for(self.matchers.as_ref())),
+            );
             top.show(first);
             while screen.attend(&mut top) && end.is_none_or(|end| Instant::now() < end) {
                 match answers.try_recv() {

@@ -3,8 +3,8 @@
 use std::fmt::Write;
 
 use agent::{Deploy, Timeline};
-use model::Unit;
 use model::text::{printable, shortened};
+use model::{Event, Unit};
 
 const BAR_WIDTH: usize = 30;
 
@@ -18,7 +18,11 @@ pub fn timeline(timeline: &Timeline, group_by: &str) -> String {
     let sampled: Vec<_> =
         (0..timeline.sampled_ms.len()).filter(|&step| timeline.sampled_ms[step] > 0.0).collect();
     let peak = sampled.iter().map(|&step| rate(step)).fold(f64::MIN_POSITIVE, f64::max);
-    let unit = if timeline.event == model::Event::CPU { "CPUs" } else { "per second" };
+    let unit = match &*timeline.event {
+        Event::CPU => "CPUs",
+        event if Event::has_waits(event) => "threads",
+        _ => "per second",
+    };
     let mut text = format!("{:<19} {unit:>10}  {:<BAR_WIDTH$}  top {group_by}", "time", "");
     for step in sampled {
         let time_ms = timeline.start_ms + step as i64 * timeline.step_ms;

@@ -78,7 +78,7 @@ fn nothing_to_list(top: &Top) -> Option<&'static str> {
     top.table.rows.is_empty().then_some(match () {
         () if top.profile.is_none() => "Sampling; the first table comes within a second.",
         () if top.table.total.samples == 0 => {
-            "No samples: the target is idle. -e off-cpu shows where it waits."
+            "No samples: the target is idle. -e wall shows where it waits."
         }
         () if !top.place.filter.is_empty() => "No name holds that text. Esc clears the filter.",
         () => "There are none. Esc goes back.",

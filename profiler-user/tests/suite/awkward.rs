@@ -1,7 +1,7 @@
 //! Stacks that break simple unwinders come out whole, and no frame is ever wrong.
 
 mod copied_code;
-mod go;
+pub mod go;
 
 use std::collections::BTreeMap;
 

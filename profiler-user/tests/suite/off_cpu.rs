@@ -25,7 +25,7 @@ fn is_preempted(stack: &Stack) -> bool {
 }
 
 /// The microseconds for which `naps` says that a function did not run.
-fn own_measure(recorded: &Recorded, function: &str) -> u64 {
+pub fn own_measure(recorded: &Recorded, function: &str) -> u64 {
     let mut lines = recorded.output.stdout.lines();
     lines.find_map(|line| line.strip_prefix(function)).unwrap().trim().parse().unwrap()
 }
@@ -83,11 +83,33 @@ fn waits_under_the_minimum_are_left_out() {
 #[test]
 fn long_wait_after_a_burst_of_short_ones_is_counted_exactly() {
     let recorded = record_naps(&[], "restless");
-    // The stack may not have been taken, and the burst may have had long waits of its own.
-    let found = recorded.profile.count(|stack| stack.has("long_nap") || stack.truncated);
-    let [nap, burst] = ["long_nap", "fidget"].map(|function| own_measure(&recorded, function));
-    let expected = nap * 95 / 100..nap * 105 / 100 + burst;
-    assert!(expected.contains(&found), "not in {expected:?}:\n{}", recorded.profile);
+    assert_within_5_percent(&recorded, "long_nap");
+}
+
+/// The agent takes only four of a thread's waits in a row, so each long one has to get its stack late.
+fn assert_agent_keeps_long_waits(bursts: u64) {
+    let data = Scratch::new();
+    let options = ["-e", "off-cpu", "--", &workload("naps"), "bursts", &bursts.to_string()];
+    let said = run(&mut agent_command(pilotlight(), data.folder(), &options));
+    let line =
+        said.assert_status(0).stdout.lines().find_map(|line| line.strip_prefix("half_second "));
+    let expected: u64 = line.unwrap().parse().unwrap();
+    let profile = Profile::parse(&query(data.folder(), &["-o", "-"]).stdout);
+    let found = profile.count(|stack| stack.is(&["main", "half_second"]));
+    println!("off-cpu: {found} of {expected} us");
+    assert!(found.abs_diff(expected) <= expected / 20, "{expected} us\n{profile}");
+}
+
+#[test]
+fn agent_keeps_the_stack_of_each_long_wait_after_short_ones() {
+    assert_agent_keeps_long_waits(6);
+}
+
+#[test]
+fn agent_shows_a_sleep_after_a_burst_while_it_lasts() {
+    let agent =
+        Agent::start(&["-e", "off-cpu", "--window", "500ms", "--", &workload("naps"), "relapse"]);
+    agent.await_profile(|profile| profile.count(|stack| stack.is(HIBERNATING)) > 500_000);
 }
 
 #[test]
@@ -116,7 +138,7 @@ fn start_sleeper() -> Process {
 fn thread_asleep_before_the_start_is_counted_from_the_start() {
     let (naps, started) = (start_sleeper(), Instant::now());
     let profile = record(&["-e", "off-cpu", "-d", "500ms", "-p", &naps.pid()]).profile;
-    profile.assert_share(100.0, |stack| stack.is(HIBERNATING) && stack.kernel.is_empty());
+    profile.assert_share(100.0, |stack| stack.is(HIBERNATING) && !stack.kernel.is_empty());
     let expected = 475_000..started.elapsed().as_micros() as u64;
     assert!(expected.contains(&profile.total()), "not in {expected:?}:\n{profile}");
 }
@@ -174,5 +196,20 @@ mod guest {
         let recorded = record_naps(&[], "timed");
         assert_within_5_percent(&recorded, "long_nap");
         assert_within_5_percent(&recorded, "short_naps");
+    }
+
+    #[test]
+    #[ignore = "runs in the guest"]
+    fn long_waits_keep_their_stacks_on_this_kernel() {
+        require_guest();
+        assert_agent_keeps_long_waits(4);
+    }
+}
+
+mod thorough {
+    #[test]
+    #[ignore = "takes 20 seconds"]
+    fn agent_keeps_forty_long_waits() {
+        super::assert_agent_keeps_long_waits(40);
     }
 }

@@ -45,7 +45,8 @@ impl Host {
     }
 
     fn command(&self, arguments: &[&str]) -> Command {
-        let sampling = ["-F", "199", "--window", "200ms", "-p", &self.target.pid()];
+        let sampling =
+            ["-e", "cpu-clock", "-F", "199", "--window", "200ms", "-p", &self.target.pid()];
         let mut command = agent_command(pilotlight(), self.data.folder(), &sampling);
         command.args(arguments);
         command
@@ -147,6 +148,23 @@ fn both_back_ends_get_what_the_history_holds() {
     let host_name = &first.labels["host"];
     assert_has(&otlp[0].labels, &[("service.name", "chain"), ("host.name", host_name)]);
     assert_has(&otlp[0].sample_labels, &[("process.pid", &host.target.pid())]);
+}
+
+#[test]
+fn wall_time_arrives_by_default_with_its_reasons() {
+    let sleeper = Process::spawn(Command::new("sleep").arg("600"));
+    let servers = ["ok"; 2].map(StandIn::start);
+    let sampling = ["--window", "200ms", "-p", &sleeper.pid()];
+    let _agent = Agent::start(&[&sampling[..], &both(&servers)].concat());
+    let [pyroscope, otlp] = servers.each_ref().map(|server| {
+        let is_sleep = |it: &Received| it.stacks.keys().any(|stack| stack.contains("nanosleep"));
+        let find = || server.accepted().into_iter().find(is_sleep);
+        wait::until("a profile of the sleep", || find().is_some());
+        find().unwrap()
+    });
+    assert_has(&pyroscope.labels, &[("__name__", "wall"), ("reason", "sleep")]);
+    assert_eq!(otlp.types, ["wall/nanoseconds"; 2]);
+    assert_has(&otlp.sample_labels, &[("reason", "sleep")]);
 }
 
 #[test]

@@ -1,5 +1,5 @@
 // hanging FOLDER FILE: mounts a FUSE file system in which any name is FILE, padded to 4 MiB, and
-// says "ready". After SIGUSR1 it answers no more reads.
+// says "ready". A sync takes 20 ms. After SIGUSR1 it answers no more reads.
 
 #include <err.h>
 #include <errno.h>
@@ -70,6 +70,10 @@ int main(int, char **argv) {
         case FUSE_READ:
             if (!hangs)
                 reply(0, content + request.read.offset, request.read.size);
+            break;
+        case FUSE_FSYNC:
+            usleep(20000);
+            reply(0, NULL, 0);
             break;
         case FUSE_FORGET:
         case FUSE_BATCH_FORGET:

@@ -1,6 +1,7 @@
-// impostor stall|idle CHILDREN: poses as CPython 3.9, says "ready", and after a line of input forks
+// impostor stall|doze|idle CHILDREN: poses as CPython 3.9, says "ready", and after a line of input forks
 // that many children and says "forked". With "stall", each child runs for a moment in a frame whose
-// code lies in a page that userfaultfd never fills. Build it with -rdynamic.
+// code lies in a page that userfaultfd never fills. With "doze", it then sleeps there.
+// Build it with -rdynamic.
 
 #include <err.h>
 #include <fcntl.h>
@@ -20,9 +21,11 @@ void *_PyRuntime[8] = {[4] = interpreter};
 
 void PyFrame_GetBack(void) {}
 
-FRAME void _PyEval_EvalFrameDefault(void *code) {
+FRAME void _PyEval_EvalFrameDefault(void *code, int dozes) {
     frame[4] = code;
     thread[22] = (void *)pthread_self();
+    if (dozes)
+        pause();
     BURN(20);
 }
 
@@ -41,8 +44,8 @@ int main(int, char **argv) {
     getchar();
     for (long left = NUMBER(argv[2]); left > 0; left--) {
         if (fork() == 0) {
-            if (!strcmp(argv[1], "stall"))
-                _PyEval_EvalFrameDefault(page_that_never_comes());
+            if (strcmp(argv[1], "idle"))
+                _PyEval_EvalFrameDefault(page_that_never_comes(), !strcmp(argv[1], "doze"));
             pause();
         }
     }

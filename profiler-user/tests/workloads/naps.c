@@ -3,6 +3,9 @@
 //   timed     0.9 s in `long_nap` at one go, then 0.3 s in `short_naps` in six
 //   rival     burns in `toil` on a CPU that a child wants too, then `short_naps`
 //   restless  2,000 of the shortest sleeps in `fidget`, then `long_nap`
+//   bursts N  N times: ten sleeps of 1 ms in `winks`, then one of 0.5 s in `half_second`
+//   flicker   for a second, the shortest sleeps, by turns under `left_outer` and `right_outer`
+//   relapse   `fidget`, then says "ready", and sleeps in `hibernate`
 //   migrant   moves to each CPU in turn in `wander`, twice over
 //   forever   says "ready", and sleeps in `hibernate`
 
@@ -39,6 +42,8 @@
 TIMED(long_nap, CPU_NS, SLEEP_US(900000))
 TIMED(short_naps, CPU_NS, for (int turn = 0; turn < 6; turn++) SLEEP_US(50000))
 TIMED(fidget, CPU_NS, for (int turn = 0; turn < 2000; turn++) SLEEP_US(1))
+TIMED(winks, CPU_NS, for (int turn = 0; turn < 10; turn++) SLEEP_US(1000))
+TIMED(half_second, CPU_NS, SLEEP_US(500000))
 // What a hypervisor steals from a running thread is no wait.
 TIMED(toil, TASK_NS, BURN(300))
 
@@ -46,6 +51,18 @@ FRAME void hibernate(void) {
     for (;;)
         SYSCALL(SYS_pause, 0, 0, 0);
 }
+
+// Both sides have frames of one size, so that a stack that is read too late still unwinds.
+#define SIDE(side)                  \
+    FRAME void side##_inner(void) { \
+        SLEEP_US(1);                \
+    }                               \
+    FRAME void side##_outer(void) { \
+        side##_inner();             \
+        KEEP_FRAME();               \
+    }
+SIDE(left)
+SIDE(right)
 
 static void pin(int cpu) {
     cpu_set_t only = {0};
@@ -82,9 +99,20 @@ int main(int, char **argv) {
     } else if (IS("restless")) {
         REPORT(fidget);
         REPORT(long_nap);
+    } else if (IS("bursts")) {
+        long short_us = 0, long_us = 0;
+        for (long left = NUMBER(argv[2]); left > 0; left--)
+            short_us += winks(), long_us += half_second();
+        printf("winks %ld\nhalf_second %ld\n", short_us, long_us);
+    } else if (IS("flicker")) {
+        prctl(PR_SET_TIMERSLACK, 10000);
+        for (long end = WALL_NS() + 1000000000; WALL_NS() < end;)
+            left_outer(), right_outer();
     } else if (IS("migrant")) {
         wander();
     } else {
+        if (IS("relapse"))
+            fidget();
         SAY("ready");
         hibernate();
     }

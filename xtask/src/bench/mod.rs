@@ -10,13 +10,14 @@ mod fdinfo;
 mod history;
 mod intake;
 mod large_debug_info;
-mod off_cpu;
 mod page;
+mod ping_pong;
 mod process;
 mod push;
 mod python;
 mod report;
 mod setup;
+mod sleepers;
 mod soak;
 mod table;
 mod workloads;
@@ -32,7 +33,7 @@ use crate::{cargo, install};
 
 type Benchmark = fn(&Bench) -> Result<Vec<Figure>>;
 
-const BENCHMARKS: [(&str, Benchmark); 14] = [
+const BENCHMARKS: [(&str, Benchmark); 16] = [
     ("table", table::measure),
     ("agent", always_on::at_defaults),
     ("bpf-time", bpf_time::measure),
@@ -42,10 +43,12 @@ const BENCHMARKS: [(&str, Benchmark); 14] = [
     ("history", history::measure),
     ("intake", intake::measure),
     ("large-debug-info", large_debug_info::measure),
-    ("off-cpu", off_cpu::measure),
+    ("off-cpu", ping_pong::with_off_cpu),
     ("page", page::measure),
+    ("ping-pong", ping_pong::at_defaults),
     ("push", push::measure),
     ("python", python::measure),
+    ("sleepers", sleepers::measure),
     ("soak", soak::measure),
 ];
 

@@ -22,11 +22,12 @@ use crate::{arm64, cargo, install, suite};
 const GUEST_MODULES: [&str; 4] = ["guest::", "stacks::", "targets::", "unwinders::"];
 
 /// What differs most between kernels, for those that do not run it all.
-const CORE_TESTS: [&str; 12] = [
+const CORE_TESTS: [&str; 14] = [
     "events::guest::uprobe_traps_only",
     "events::guest::tracepoint_and_uprobe",
     "guest::small_limit_on_locked_memory",
     "guest::workers_of_vhost",
+    "off_cpu::guest::long_waits",
     "off_cpu::guest::sleeps",
     "stacks::kernel_chain",
     "stacks::position_independent",
@@ -35,6 +36,7 @@ const CORE_TESTS: [&str; 12] = [
     "targets::command_includes",
     "targets::several_pids",
     "unwinders::auto_and_snapshot",
+    "wall::guest::sleeps",
 ];
 
 const PILOTLIGHT: &str = "/usr/bin/pilotlight";

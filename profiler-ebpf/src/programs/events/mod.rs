@@ -2,3 +2,4 @@
 
 mod counters;
 mod off_cpu;
+mod wall;

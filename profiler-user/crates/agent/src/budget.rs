@@ -1,7 +1,8 @@
 //! Holds the agent to its share of the host. What it has used comes in, once a second; the share
-//! of samples to take, what single processes may cost, and whether to drop caches go out.
+//! of each event's samples to take, what single processes may cost, and whether to drop caches go out.
 
 use host::Meter;
+use model::MAX_EVENTS;
 
 /// What may be saved up or owed, and how soon it is evened out.
 const HORIZON_SECONDS: f64 = 3.0;
@@ -9,6 +10,8 @@ const HORIZON_SECONDS: f64 = 3.0;
 const PAYING_UP_TO: f64 = 0.8;
 /// They get this part at least, or no new program could be read while samples are thinned.
 const LEAST_PAYMENT: f64 = 0.2;
+/// The events beside CPU time share this part of the budget, and are thinned first while they use more.
+const OTHER_EVENTS_PART: f64 = 0.1;
 /// At this, rounds are as far apart as they get.
 const LEAST_PROMPTNESS: f64 = 0.2;
 /// In a storm, they come closer again while less than this part of the budget is used.
@@ -38,6 +41,8 @@ pub struct Usage {
     pub seconds: f64,
     /// Without what was billed to single processes.
     pub cpu_seconds: f64,
+    /// Of each event. The time is taken to have gone where they were.
+    pub samples: [u64; MAX_EVENTS],
     /// What they owe in all.
     pub owed_seconds: f64,
     /// Records of mappings and forks far outnumbered samples.
@@ -47,7 +52,8 @@ pub struct Usage {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Decision {
-    pub share_of_samples: f64,
+    /// Of each event.
+    pub shares: [f64; MAX_EVENTS],
     /// Under 1, records about processes wait longer for their round.
     pub promptness: f64,
     pub passes_over_floods: bool,
@@ -56,10 +62,25 @@ pub struct Decision {
     pub sheds_caches: bool,
 }
 
+/// What the governor knows of an event.
+#[derive(Clone, Copy, Debug)]
+pub struct Claimant {
+    pub is_cpu: bool,
+    /// 0 for one that is counted.
+    pub frequency: u64,
+}
+
+impl Claimant {
+    /// One sample a second, or a thousandth of the events.
+    fn least_share(&self) -> f64 {
+        1.0 / if self.frequency == 0 { 1000.0 } else { self.frequency as f64 }
+    }
+}
+
 pub struct Governor {
     budget: Budget,
-    least_share: f64,
-    share: f64,
+    events: Vec<Claimant>,
+    shares: [f64; MAX_EVENTS],
     promptness: f64,
     passes_over_floods: bool,
     saved_cpu_seconds: f64,
@@ -68,12 +89,11 @@ pub struct Governor {
 }
 
 impl Governor {
-    /// It never goes under one sample a second, or a thousandth of the events.
-    pub fn new(budget: Budget, frequency: u64) -> Self {
+    pub fn new(budget: Budget, events: Vec<Claimant>) -> Self {
         Self {
             budget,
-            least_share: 1.0 / if frequency == 0 { 1000.0 } else { frequency as f64 },
-            share: 1.0,
+            events,
+            shares: [1.0; MAX_EVENTS],
             promptness: 1.0,
             passes_over_floods: false,
             saved_cpu_seconds: budget.cores * HORIZON_SECONDS,
@@ -100,8 +120,11 @@ impl Governor {
             self.seconds_since_shedding = 0.0;
         }
         Decision {
-            share_of_samples: self.share,
-            promptness: self.promptness.min(self.share),
+            shares: self.shares,
+            // Rounds cost by the wake-up, which any event that is not thinned may need.
+            promptness: self
+                .promptness
+                .min(self.shares[..self.events.len()].iter().copied().fold(0.0, f64::max)),
             passes_over_floods: self.passes_over_floods,
             payment_seconds,
             is_short_of_memory: self.seconds_since_tight < RELIEF_SECONDS,
@@ -109,7 +132,7 @@ impl Governor {
         }
     }
 
-    fn steer(&mut self, Usage { seconds, is_storm, .. }: Usage, cpu_seconds: f64) {
+    fn steer(&mut self, Usage { seconds, is_storm, samples, .. }: Usage, cpu_seconds: f64) {
         let (cores, most_saved) = (self.budget.cores, self.budget.cores * HORIZON_SECONDS);
         // A storm costs by the round and by the record, and fewer samples would save neither.
         if is_storm && cpu_seconds > cores * seconds {
@@ -127,8 +150,41 @@ impl Governor {
         self.saved_cpu_seconds = saved.clamp(-most_saved / 2.0, most_saved);
         // Much of the cost does not follow the rate, so the share moves in steps until it fits.
         let allowed = (cores + self.saved_cpu_seconds / HORIZON_SECONDS) * seconds;
-        let step = (allowed / cpu_seconds.max(f64::MIN_POSITIVE)).clamp(0.5, 1.5);
-        self.share = (self.share * step).clamp(self.least_share, 1.0);
+        let fit = allowed / cpu_seconds.max(f64::MIN_POSITIVE);
+        let chosen = if fit < 1.0 {
+            self.to_thin(samples, fit, cores * seconds / cpu_seconds)
+        } else {
+            self.to_restore()
+        };
+        for event in chosen {
+            let share = self.shares[event] * fit.clamp(0.5, 1.5);
+            self.shares[event] = share.clamp(self.events[event].least_share(), 1.0);
+        }
+    }
+
+    /// CPU time only if the others cannot make room. `fit` and `budget` are parts of what was used.
+    fn to_thin(&self, samples: [u64; MAX_EVENTS], fit: f64, budget: f64) -> Vec<usize> {
+        let part = |event: usize| samples[event] as f64 / samples.iter().sum::<u64>().max(1) as f64;
+        let (cpu, others): (Vec<_>, Vec<_>) =
+            (0..self.events.len()).partition(|&event| self.events[event].is_cpu);
+        let own = OTHER_EVENTS_PART * budget / others.len() as f64;
+        let can_yield = |&event: &usize| {
+            part(event) > own && self.shares[event] > self.events[event].least_share()
+        };
+        let greedy: Vec<_> = others.iter().copied().filter(can_yield).collect();
+        if greedy.iter().map(|&event| part(event) - own).sum::<f64>() >= 1.0 - fit {
+            greedy
+        } else if cpu.is_empty() {
+            others
+        } else {
+            [greedy, cpu].concat()
+        }
+    }
+
+    fn to_restore(&self) -> Vec<usize> {
+        let thinned = (0..self.events.len()).filter(|&event| self.shares[event] < 1.0);
+        let (cpu, others): (Vec<_>, Vec<_>) = thinned.partition(|&event| self.events[event].is_cpu);
+        if cpu.is_empty() { others } else { cpu }
     }
 }
 
@@ -143,13 +199,55 @@ mod tests {
 
     const BUDGET: Budget = Budget { cores: 0.02, memory_bytes: 100 };
 
+    fn of_cpu(frequency: u64) -> Governor {
+        Governor::new(BUDGET, vec![Claimant { is_cpu: true, frequency }])
+    }
+
+    /// The shares of CPU time and of another event once they have settled, and the least of the first.
+    fn settled(needs: [f64; 2]) -> ([f64; 2], f64) {
+        let events = vec![
+            Claimant { is_cpu: true, frequency: 997 },
+            Claimant { is_cpu: false, frequency: 0 },
+        ];
+        let (mut governor, mut shares, mut least) =
+            (Governor::new(BUDGET, events), [1.0; MAX_EVENTS], 1.0f64);
+        for _ in 0..60 {
+            let (costs, mut samples) =
+                ([0, 1].map(|event| needs[event] * shares[event]), [0; MAX_EVENTS]);
+            samples[..2].copy_from_slice(&costs.map(|cost| (cost * 1e6) as u64));
+            shares = governor
+                .decide(Usage {
+                    seconds: 1.0,
+                    cpu_seconds: costs[0] + costs[1],
+                    samples,
+                    ..Usage::default()
+                })
+                .shares;
+            least = least.min(shares[0]);
+        }
+        ([shares[0], shares[1]], least)
+    }
+
     proptest! {
         #[test]
+        fn greedy_event_is_thinned_and_cpu_time_is_not(cpu in 0.0001..0.007, other in 0.04..2.0) {
+            let ([_, share], least_of_cpu) = settled([cpu, other]);
+            prop_assert_eq!(least_of_cpu, 1.0);
+            prop_assert!((0.8..1.2).contains(&((cpu + other * share) / BUDGET.cores)));
+        }
+
+        #[test]
+        fn modest_event_keeps_its_share_while_cpu_time_is_thinned(cpu in 0.04..2.0, other in 0.0001..0.0019) {
+            let ([of_cpu, share], _) = settled([cpu, other]);
+            prop_assert!(of_cpu < 0.6 && share == 1.0);
+        }
+
+        #[test]
         fn cpu_settles_at_the_budget_and_the_rate_returns_with_the_calm(fixed in 0.0..0.015, need in 0.04..2.0) {
-            let (mut governor, mut share) = (Governor::new(BUDGET, 997), 1.0);
+            let (mut governor, mut share) = (of_cpu(997), 1.0);
             let mut second = |need: f64| {
                 let cpu_seconds = fixed + need * share;
-                share = governor.decide(Usage { seconds: 1.0, cpu_seconds, ..Usage::default() }).share_of_samples;
+                share = governor.decide(Usage { seconds: 1.0, cpu_seconds, ..Usage::default() }).shares[0];
                 (cpu_seconds, share)
             };
             let used: Vec<_> = (0..60).map(|_| second(need).0).collect();
@@ -161,7 +259,7 @@ mod tests {
 
     #[test]
     fn debts_and_storms_cost_no_samples_and_stay_inside_the_budget() {
-        let (mut governor, mut promptness) = (Governor::new(BUDGET, 19), 1.0);
+        let (mut governor, mut promptness) = (of_cpu(19), 1.0);
         for second in 0..20 {
             let cpu_seconds = 0.002 + 0.2 * promptness * promptness;
             let usage = Usage {
@@ -169,18 +267,18 @@ mod tests {
                 cpu_seconds,
                 owed_seconds: 9.0,
                 is_storm: true,
-                memory_bytes: 0,
+                ..Usage::default()
             };
             let decision = governor.decide(usage);
             promptness = decision.promptness;
-            assert_eq!(decision.share_of_samples, 1.0);
+            assert_eq!(decision.shares[0], 1.0);
             assert!(second == 0 || cpu_seconds + decision.payment_seconds <= BUDGET.cores);
         }
     }
 
     #[test]
     fn caches_are_shed_now_and_then_and_grow_again_only_after_a_calm_minute() {
-        let mut governor = Governor::new(BUDGET, 19);
+        let mut governor = of_cpu(19);
         for (seconds, memory_bytes, expected) in [
             (1.0, 90, (false, false)),
             (1.0, 110, (true, true)),
@@ -192,7 +290,7 @@ mod tests {
         ] {
             let found = governor.decide(Usage { seconds, memory_bytes, ..Usage::default() });
             assert_eq!((found.sheds_caches, found.is_short_of_memory), expected);
-            assert_eq!(found.share_of_samples, 1.0);
+            assert_eq!(found.shares[0], 1.0);
         }
     }
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use capture::{Settings, Target, Unwind, online_cpus};
-use engine::{Detail, Feed, Rate};
+use engine::{Detail, Feed, Rate, Source};
 use host::{Account, Linux};
-use model::Extras;
+use model::{Event, Extras};
 
 use crate::budget::Budget;
 
@@ -25,6 +25,8 @@ pub struct Config {
     pub diverts_output: bool,
     pub runs: u16,
     pub duration: Option<Duration>,
+    /// When `-e` names none.
+    pub usual_events: &'static [&'static str],
     /// For events that are given none.
     pub usual_frequency: u64,
     /// They are taken only when a stream will hold them.
@@ -39,6 +41,8 @@ pub struct Config {
     pub queue_bytes: usize,
     pub longest_poll: Duration,
     pub budget: Option<Budget>,
+    /// Without a budget, looks at sleeping threads are paced as if this were one.
+    pub cores_for_looks: f64,
 }
 
 pub fn cpus() -> u64 {
@@ -59,6 +63,7 @@ impl Config {
             diverts_output: false,
             runs: 1,
             duration: None,
+            usual_events: &[Event::CPU],
             usual_frequency: 997,
             extras: Extras::default(),
             unwind: Unwind::Auto,
@@ -68,6 +73,7 @@ impl Config {
             queue_bytes: 256 << 20,
             longest_poll: Duration::from_millis(100),
             budget: None,
+            cores_for_looks: 4.0,
         }
     }
 
@@ -75,7 +81,12 @@ impl Config {
     pub fn watching() -> Self {
         let mut config = Self::lasting(|bytes| bytes);
         config.engine.tuning.exact_per_thread = 64;
-        Self { usual_frequency: 199, snapshot_bytes_per_second: 32 * MIB, ..config }
+        Self {
+            usual_frequency: 199,
+            snapshot_bytes_per_second: 32 * MIB,
+            cores_for_looks: 0.5,
+            ..config
+        }
     }
 
     /// For ever, at little cost. With less memory than the default, all that it keeps shrinks in proportion.
@@ -84,7 +95,12 @@ impl Config {
         let memory_mib = (budget.memory_bytes / MIB).min(USUAL_MEMORY_MIB);
         let config = Self::lasting(|bytes| bytes * memory_mib / USUAL_MEMORY_MIB);
         let table_bytes = config.table_bytes.min(budget.memory_bytes / 16).min((2 + cpus()) * MIB);
-        Self { table_bytes, budget: Some(budget), ..config }
+        Self {
+            table_bytes,
+            usual_events: &[Event::CPU, Event::WALL],
+            budget: Some(budget),
+            ..config
+        }
     }
 
     fn lasting(scaled: impl Fn(u64) -> u64) -> Self {
@@ -116,9 +132,10 @@ impl Config {
         const TYPICAL_SNAPSHOT_BYTES: u64 = 16 << 10;
         let extras = if is_streamed { self.extras } else { Extras::default() };
         // Room for a tenth of a second of snapshots from every CPU. Events that are counted come in bursts.
-        let rates = self.engine.events.iter().map(|event| match event.rate {
-            Rate::Frequency(frequency) => frequency,
-            Rate::Every(_) => 8 * self.usual_frequency,
+        let rates = self.engine.events.iter().map(|event| match (&event.source, event.rate) {
+            (Source::Echo(_), _) => 0,
+            (_, Rate::Frequency(frequency)) => frequency,
+            (_, Rate::Every(_)) => 8 * self.usual_frequency,
         });
         let per_second = rates.fold(0, u64::saturating_add).saturating_mul(cpus());
         let ring_bytes =

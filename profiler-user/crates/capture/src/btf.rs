@@ -8,9 +8,12 @@ use pilotlight_ebpf::config::KernelOffsets;
 use crate::native;
 
 pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
+const TASK_ITERATOR: &str = "bpf_iter_task";
 const MAGIC: u16 = 0xeb9f;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
+const POINTER: u32 = 2;
+const FUNCTION: u32 = 12;
 /// A type starts with three words: name, kind with member count, and size or target.
 const TYPE_WORDS: usize = 3;
 
@@ -24,7 +27,46 @@ fn contents() -> std::io::Result<Box<dyn AsRef<[u8]>>> {
     }
 }
 
+/// What the programs need to know of the kernel.
+pub struct Kernel {
+    pub offsets: KernelOffsets,
+    /// The ID of the function that iterators of tasks attach to.
+    task_iterator: Option<usize>,
+}
+
+impl Kernel {
+    /// aya looks that ID up in a description of the kernel, and the real one takes tens of megabytes
+    /// to parse. This has only that function, after as many other types as give it its ID.
+    pub fn description_for_iterators(&self) -> Result<aya::Btf> {
+        const HEADER_BYTES: u32 = 24;
+        let advice = "use Linux 5.10 or later, or choose events with -e cpu-clock";
+        let id = self
+            .task_iterator
+            .ok_or_else(|| problem("this kernel cannot iterate over tasks in BPF", advice))?;
+        let strings = format!("\0{TASK_ITERATOR}\0");
+        let types_bytes = (4 * TYPE_WORDS * id) as u32;
+        let header = [
+            u32::from(MAGIC) | 1 << 16,
+            HEADER_BYTES,
+            0,
+            types_bytes,
+            types_bytes,
+            strings.len() as u32,
+        ];
+        let words =
+            [&header[..], &[0, POINTER << 24, 0].repeat(id - 1), &[1, FUNCTION << 24, 0]].concat();
+        Ok(aya::Btf::parse(
+            &[bytemuck::cast_slice(&words), strings.as_bytes()].concat(),
+            Default::default(),
+        )?)
+    }
+}
+
 pub fn kernel_offsets() -> Result<KernelOffsets> {
+    Ok(kernel()?.offsets)
+}
+
+pub fn kernel() -> Result<Kernel> {
     let advice = "use a kernel built with CONFIG_DEBUG_INFO_BTF, as distributions ship";
     let bytes = contents().map_err(|error| {
         problem(format!("cannot read {BTF_PATH}: {}", in_words(&error)), advice)
@@ -43,9 +85,10 @@ pub fn kernel_offsets() -> Result<KernelOffsets> {
     let offset = |structure, path| bit(structure, path).map(|bits| bits / 8);
     // They are at the top of the kernel's stack, which is 16 KiB or else one page.
     let stack_bytes = rustix::param::page_size().max(16 << 10) as u32;
-    let registers_bytes =
-        types.structure("pt_regs").and_then(|id| types.word(types.starts[id] as usize + 2));
-    Ok(KernelOffsets {
+    let [registers, cgroups, cgroup, node] =
+        ["pt_regs", "css_set", "cgroup", "kernfs_node"].map(|name| types.structure(name));
+    let registers_bytes = registers.and_then(|id| types.word(types.starts[id] as usize + 2));
+    let offsets = KernelOffsets {
         task_comm: offset(task, "comm")?,
         task_exec_id: offset(task, "self_exec_id")?,
         task_flags: offset(task, "flags")?,
@@ -64,7 +107,19 @@ pub fn kernel_offsets() -> Result<KernelOffsets> {
         pid_level: offset(pid, "level")?,
         pid_numbers: offset(pid, "numbers")?,
         namespace_inode: offset(namespace, "ns.inum")?,
-    })
+        task_cgroups: offset(task, "cgroups")?,
+        task_on_cpu: offset(task, "on_cpu").unwrap_or(0),
+        task_switches: offset(task, "nvcsw")?,
+        task_counted_at: offset(task, "se.exec_start")?,
+        task_runtime: offset(task, "se.sum_exec_runtime")?,
+        task_earlier_runtime: offset(task, "se.prev_sum_exec_runtime")?,
+        registers_call: offset(registers, native::CALL_FIELD)?,
+        cgroups_unified: offset(cgroups, "dfl_cgrp")?,
+        cgroup_parent: offset(cgroup, "self.parent")?,
+        cgroup_node: offset(cgroup, "kn")?,
+        node_id: offset(node, "id")?,
+    };
+    Ok(Kernel { offsets, task_iterator: types.function(TASK_ITERATOR) })
 }
 
 struct Types<'a> {
@@ -124,6 +179,12 @@ impl<'a> Types<'a> {
     fn structure(&self, name: &str) -> Option<usize> {
         self.starts.iter().map(|&at| at as usize).position(|at| {
             matches!(self.kind_and_members(at), Some((STRUCT, 1..))) && self.is_named(at, name)
+        })
+    }
+
+    fn function(&self, name: &str) -> Option<usize> {
+        self.starts.iter().map(|&at| at as usize).position(|at| {
+            matches!(self.kind_and_members(at), Some((FUNCTION, _))) && self.is_named(at, name)
         })
     }
 

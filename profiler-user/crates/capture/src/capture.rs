@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use bytemuck::Pod;
 use engine::KernelMaps;
 use model::{Body, Counts, Loss, Pid, Record, side_band};
+use pilotlight_ebpf::config::MAX_EVENTS;
 use pilotlight_ebpf::record::counter;
 use rustix::event::epoll;
 
@@ -21,6 +22,7 @@ use crate::programs::Programs;
 use crate::sample_ring::SampleRing;
 use crate::samplers::{self, Hooks, Resolved};
 use crate::settings::Settings;
+use crate::survey::Passes;
 use crate::target::{self, Marks, Target};
 use crate::{cpus, perf_event, table_maps};
 
@@ -44,6 +46,8 @@ pub struct Capture {
     /// Tracepoints and probes. They close before `resolved` removes the probes' definitions.
     hooks: Hooks,
     resolved: Vec<Resolved>,
+    /// With their events.
+    surveys: Vec<(u8, Passes)>,
     /// Records that did not come from a ring.
     own_records: Vec<Record>,
     marks: Option<Arc<Marks>>,
@@ -73,6 +77,7 @@ impl Capture {
             cpus: BTreeMap::new(),
             hooks: Hooks::default(),
             resolved,
+            surveys: Vec::new(),
             own_records: Vec::new(),
             marks,
             cgroup,
@@ -80,7 +85,7 @@ impl Capture {
             wakeups,
             counts,
         };
-        capture.take_share(1.0);
+        capture.take_shares(&[1.0; MAX_EVENTS]);
         capture.wake_on(&capture.samples)?;
         for cpu in cpus::online_cpus()? {
             capture.open_cpu(cpu)?;
@@ -97,16 +102,11 @@ impl Capture {
             (Some(marks), None) => Some((&**marks, &*capture.already_running)),
             _ => None,
         };
-        capture.hooks = Hooks::start(&capture.resolved, &mut capture.programs, family)?;
-        // Their stacks would be read before any verdict.
-        if !capture.settings.has_gate {
-            for (event, program) in capture.settings.programs() {
-                let marks = capture.programs.marks(program.marks)?;
-                let mark = Arc::new(move |tid| marks.mark(tid));
-                let under_way = (program.under_way)(&capture.already_running, event, mark);
-                capture.own_records.extend(under_way);
-            }
-            capture.counts.taken_otherwise.add(capture.own_records.len() as u64);
+        capture.hooks = Hooks::start(&capture.resolved, &capture.programs, family)?;
+        for (event, program) in capture.settings.programs() {
+            capture
+                .surveys
+                .push((event, capture.programs.follow(program, capture.settings.tuning)?));
         }
         Ok(capture)
     }
@@ -148,6 +148,11 @@ impl Capture {
     /// Targets that were there first, and should be read before they can end.
     pub fn already_running(&self) -> &[Pid] {
         &self.already_running
+    }
+
+    /// Each with its event's index.
+    pub fn take_surveys(&mut self) -> Vec<(u8, Passes)> {
+        std::mem::take(&mut self.surveys)
     }
 
     pub fn take_maps(&mut self) -> Result<KernelMaps> {
@@ -242,10 +247,17 @@ impl Capture {
         &self.settings
     }
 
-    /// With a budget, takes only this share of the samples, each with a longer period.
-    pub fn take_share(&mut self, share: f64) {
-        self.programs.thin_to(share);
-        self.counts.frequency.set((1000.0 * share * self.settings.frequency() as f64) as u64);
+    /// With a budget, takes only these shares of each event's samples, each with a longer period.
+    pub fn take_shares(&mut self, shares: &[f64; MAX_EVENTS]) {
+        for (event, &share) in shares.iter().enumerate() {
+            self.programs.thin_to(event, share);
+            self.counts.budget.passed_over[event].set((1e6 * (1.0 - share)) as u64);
+        }
+        let (share, frequency) = self
+            .settings
+            .main_rate()
+            .map_or((0.0, 0), |(event, frequency)| (shares[event], frequency));
+        self.counts.frequency.set((1000.0 * share * frequency as f64) as u64);
     }
 
     /// Copies BPF's own counters.

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use engine::{EventSpec, Source};
+use engine::{EventSpec, Rate, Source};
 use host::clock::monotonic_ns;
 use host::random;
-use model::{Body, Record};
+use model::{Body, Record, SECOND_NS};
 
 use crate::cadence::{self, Cadence};
 use crate::perf_event;
@@ -32,7 +32,10 @@ impl Clocks {
         let mut clocks = Vec::new();
         for (counter, (event, spec, is_clock)) in counters.enumerate() {
             if is_clock {
-                let period_ns = spec.event().period;
+                let period_ns = match spec.rate {
+                    Rate::Frequency(frequency) => SECOND_NS / frequency,
+                    Rate::Every(period_ns) => period_ns,
+                };
                 let due_ns = monotonic_ns() + cadence::stretch_ns(period_ns, random::fraction());
                 clocks.push(Clock { event, counter, period_ns, due_ns, by_cpu: BTreeMap::new() });
             }

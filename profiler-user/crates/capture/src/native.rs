@@ -2,7 +2,7 @@
 
 use engine::NATIVE;
 
-pub use own::{COPYING_OBJECT, THREAD_POINTER_FIELD, WALKING_OBJECT};
+pub use own::{CALL_FIELD, COPYING_OBJECT, THREAD_POINTER_FIELD, WALKING_OBJECT};
 
 #[cfg(target_arch = "x86_64")]
 mod own {
@@ -10,6 +10,8 @@ mod own {
     pub static COPYING_OBJECT: &[u8] = aya::include_bytes_aligned!("../bpf/x86_64-copy.o");
     /// In `task_struct`.
     pub const THREAD_POINTER_FIELD: &str = "thread.fsbase";
+    /// In `pt_regs`: the number of the system call, which is negative after an interrupt.
+    pub const CALL_FIELD: &str = "orig_ax";
 }
 
 #[cfg(target_arch = "aarch64")]
@@ -18,6 +20,7 @@ mod own {
     pub static COPYING_OBJECT: &[u8] = aya::include_bytes_aligned!("../bpf/aarch64-copy.o");
     /// It is as of the thread's last switch.
     pub const THREAD_POINTER_FIELD: &str = "thread.uw.tp_value";
+    pub const CALL_FIELD: &str = "syscallno";
 }
 
 /// The bits above these may hold a signature. The kernel puts each program's first stack at the

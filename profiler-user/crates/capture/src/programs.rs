@@ -1,23 +1,28 @@
 //! Loads the BPF object that suits this kernel.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
 use aya::maps::{Array, CgroupArray, Map, MapData, PerCpuArray};
 use aya::programs::raw_trace_point::RawTracePointLinkId;
-use aya::programs::{KProbe, PerfEvent, ProgramError, ProgramType, RawTracePoint, TracePoint};
+use aya::programs::{
+    Iter, KProbe, PerfEvent, ProgramError, ProgramType, RawTracePoint, TracePoint,
+};
 use aya::sys::{BpfHelper, is_helper_supported};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
-use engine::{Program, Source, event_programs};
+use engine::{Need, Program, Source, Tuning, event_programs};
 use host::procfs::sysctl;
+use memmap2::MmapOptions;
 use model::{SECOND_NS, causes, problem};
-use pilotlight_ebpf::config::{Config, THINNING_SCALE, target, unwind};
+use pilotlight_ebpf::config::{Config, KernelOffsets, THINNING_SCALE, target, unwind};
 use pilotlight_ebpf::record::{MAX_USER_FRAMES, PAGE_BYTES, area};
+use pilotlight_ebpf::survey::NOTE_SLOTS;
 use pilotlight_ebpf::table::Block;
 
 use crate::settings::{Settings, Unwind};
+use crate::survey::Passes;
 use crate::table_maps::{Plain, TableMaps};
 use crate::target::{Marks, Target};
 use crate::{btf, native};
@@ -30,8 +35,9 @@ pub struct Programs {
     counters: PerCpuArray<MapData, u64>,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     uses_tables: bool,
-    /// The program of each event.
-    samplers: Vec<String>,
+    kernel: btf::Kernel,
+    /// The program that each event's counter, tracepoint or probe runs.
+    samplers: Vec<Option<String>>,
     /// Of the events' own programs.
     links: Vec<(&'static str, RawTracePointLinkId)>,
 }
@@ -52,7 +58,10 @@ impl Programs {
                 "this kernel cannot walk stacks in BPF (that takes Linux 5.17); unwinding from snapshots"
             );
         }
-        let config = Plain(config(settings, uses_tables)?);
+        let kernel = btf::kernel()?;
+        let cgroup_id =
+            cgroup.map(rustix::fs::fstat).transpose()?.map_or(0, |status| status.st_ino);
+        let config = Plain(config(settings, kernel.offsets, cgroup_id, uses_tables)?);
         let table_bytes = if uses_tables { settings.table_bytes } else { 0 };
         let blocks = (table_bytes / size_of::<Block>() as u64).clamp(1, u16::MAX.into()) as u32;
         let is_logging = log::log_enabled!(target: "programs", log::Level::Debug);
@@ -62,7 +71,9 @@ impl Programs {
             .map(|(event, program)| (program.global, (program.settings)(event, settings.tuning)))
             .collect();
         let verbosity = if is_logging { VerifierLogLevel::DEBUG } else { VerifierLogLevel::STATS };
-        let last_area = settings.events.iter().map(|event| scratch_area(&event.source)).max();
+        let hooks = settings.programs().flat_map(|(_, program)| program.hooks_for(settings.tuning));
+        let areas = settings.events.iter().map(|event| scratch_area(&event.source));
+        let last_area = areas.chain(hooks.map(|hook| hook.scratch_area)).max();
         let mut loader = loader_without_btf();
         for (name, bytes) in &globals {
             loader.override_global(name, &bytes[..], true);
@@ -87,7 +98,7 @@ impl Programs {
             }
         }
         for (program, _) in event_programs() {
-            if settings.programs().all(|(_, used)| used.name != program.name) {
+            if settings.programs().all(|(_, used)| used.global != program.global) {
                 program.maps.iter().for_each(|map| _ = loader.map_max_entries(map, 1));
             }
         }
@@ -104,7 +115,7 @@ impl Programs {
             samplers.push(load_sampler(&mut object, index, &event.source)?);
         }
         let counters = object.take_map("COUNTERS").context("no counters")?.try_into()?;
-        Ok(Self { object, counters, logger, uses_tables, samplers, links: Vec::new() })
+        Ok(Self { object, counters, logger, uses_tables, kernel, samplers, links: Vec::new() })
     }
 
     pub fn take_map(&mut self, name: &str) -> Result<Map> {
@@ -128,13 +139,54 @@ impl Programs {
             let program = program::<RawTracePoint>(&mut self.object, name)?;
             program.load().and_then(|()| program.attach(tracepoint)).map_err(refusal)?;
         }
-        (*target != Target::All).then(|| self.marks("TARGETS")).transpose()
+        (*target != Target::All).then(|| Ok(Marks::map(self.array("TARGETS")?)?)).transpose()
     }
 
-    pub fn follow(&mut self, own: &Program) -> Result<()> {
-        let link = program::<RawTracePoint>(&mut self.object, own.name)?.attach(own.tracepoint);
-        self.links.push((own.name, link.map_err(refusal)?));
-        Ok(())
+    /// Attaches a kind's own hooks, and loads its survey.
+    pub fn follow(&mut self, own: &Program, tuning: Tuning) -> Result<Passes> {
+        let mut has_all_hooks = true;
+        for hook in own.hooks_for(tuning) {
+            let program = program::<RawTracePoint>(&mut self.object, hook.name)?;
+            match program.load().and_then(|()| program.attach(hook.tracepoint)) {
+                Ok(link) => self.links.push((hook.name, link)),
+                Err(ProgramError::SyscallError(error))
+                    if hook.need == Need::WherePossible
+                        && error.io_error.kind() == std::io::ErrorKind::NotFound =>
+                {
+                    log::info!("this kernel has no tracepoint {}", hook.tracepoint);
+                    has_all_hooks = false;
+                }
+                Err(error) => return Err(refusal(error)),
+            }
+        }
+        let description = self.kernel.description_for_iterators()?;
+        let iterator = program::<Iter>(&mut self.object, own.survey.name)?;
+        iterator.load("task", &description).map_err(refusal)?;
+        let iterator = iterator.fd()?.as_fd().try_clone_to_owned()?;
+        let descriptors = [
+            iterator,
+            self.runnable("is_still")?,
+            self.runnable("resight")?,
+            self.runnable(own.survey.claim)?,
+        ];
+        let map = |name| {
+            Ok::<_, anyhow::Error>(
+                MmapOptions::new()
+                    .len(4 * NOTE_SLOTS as usize)
+                    .map_raw(self.array(name)?.as_raw_fd())?,
+            )
+        };
+        Passes::new(descriptors, own.survey.notes.map(map).transpose()?, has_all_hooks)
+            .map_err(refusal)
+    }
+
+    /// A program that we run ourselves.
+    fn runnable(&mut self, name: &str) -> Result<OwnedFd> {
+        let program = program::<RawTracePoint>(&mut self.object, name)?;
+        if program.fd().is_err() {
+            program.load().map_err(refusal)?;
+        }
+        Ok(program.fd()?.as_fd().try_clone_to_owned()?)
     }
 
     pub fn stop_following(&mut self) {
@@ -143,21 +195,22 @@ impl Programs {
         }
     }
 
-    pub fn marks(&self, name: &str) -> Result<Marks> {
-        let Some(Map::Array(bits)) = self.object.map(name) else {
+    fn array(&self, name: &str) -> Result<BorrowedFd<'_>> {
+        let Some(Map::Array(array)) = self.object.map(name) else {
             anyhow::bail!("the BPF object has no map {name}")
         };
-        Ok(Marks::map(bits.fd())?)
+        Ok(array.fd().as_fd())
     }
 
     pub fn sampler(&self, event: usize) -> Result<BorrowedFd<'_>> {
-        Ok(self.object.program(&self.samplers[event]).context("no sampler")?.fd()?.as_fd())
+        let program = self.samplers[event].as_ref().and_then(|name| self.object.program(name));
+        Ok(program.context("no sampler")?.fd()?.as_fd())
     }
 
-    pub fn thin_to(&mut self, share: f64) {
+    pub fn thin_to(&mut self, event: usize, share: f64) {
         let passed_over = ((1.0 - share) * THINNING_SCALE as f64) as u64;
         if let Some(Ok(mut thinning)) = self.object.map_mut("THINNING").map(Array::try_from) {
-            let _ = thinning.set(0, passed_over.min(THINNING_SCALE - 1), 0);
+            let _ = thinning.set(event as u32, passed_over.min(THINNING_SCALE - 1), 0);
         }
     }
 
@@ -187,28 +240,26 @@ fn loader_without_btf<'a>() -> EbpfLoader<'a> {
 
 fn scratch_area(source: &Source) -> u32 {
     match source {
-        Source::Counter(_) => area::OVERFLOW,
-        Source::Program(program) => program.scratch_area,
+        Source::Counter(_) | Source::Own | Source::Echo(_) => area::OVERFLOW,
         Source::Tracepoint { .. } => area::TRACEPOINT,
         Source::Uprobe { .. } | Source::Kprobe { .. } => area::PROBE,
     }
 }
 
 /// Returns the program's name.
-fn load_sampler(object: &mut Ebpf, index: usize, source: &Source) -> Result<String> {
+fn load_sampler(object: &mut Ebpf, index: usize, source: &Source) -> Result<Option<String>> {
     let name = match source {
         Source::Counter(_) => format!("on_overflow_{index}"),
-        Source::Program(program) => program.name.into(),
+        Source::Own | Source::Echo(_) => return Ok(None),
         Source::Tracepoint { .. } => format!("on_tracepoint_{index}"),
         Source::Uprobe { .. } | Source::Kprobe { .. } => format!("on_probe_{index}"),
     };
     let loaded = match source {
         Source::Counter(_) => program::<PerfEvent>(object, &name)?.load(),
-        Source::Program(_) => program::<RawTracePoint>(object, &name)?.load(),
         Source::Tracepoint { .. } => program::<TracePoint>(object, &name)?.load(),
-        Source::Uprobe { .. } | Source::Kprobe { .. } => program::<KProbe>(object, &name)?.load(),
+        _ => program::<KProbe>(object, &name)?.load(),
     };
-    loaded.map(|()| name).map_err(refusal)
+    loaded.map(|()| Some(name)).map_err(refusal)
 }
 
 fn program<'a, Kind>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut Kind>
@@ -219,7 +270,12 @@ where
     Ok(object.program_mut(name).with_context(missing)?.try_into()?)
 }
 
-fn config(settings: &Settings, uses_tables: bool) -> Result<Config> {
+fn config(
+    settings: &Settings,
+    offsets: KernelOffsets,
+    cgroup_id: u64,
+    uses_tables: bool,
+) -> Result<Config> {
     let namespace = std::fs::metadata("/proc/self/ns/pid")
         .map_or(ROOT_PID_NAMESPACE, |status| status.ino() as u32);
     let own_pid = std::process::id().to_string();
@@ -232,7 +288,8 @@ fn config(settings: &Settings, uses_tables: bool) -> Result<Config> {
     let page_cost_ns = PAGE_BYTES as u64 * SECOND_NS / settings.snapshot_bytes_per_second.max(1);
     let ring_bytes = settings.ring_bytes.clamp(rustix::param::page_size() as u64, 1 << 30);
     Ok(Config {
-        offsets: btf::kernel_offsets()?,
+        offsets,
+        cgroup_id: [cgroup_id as u32, (cgroup_id >> 32) as u32],
         target: match settings.target {
             Target::All => target::ALL,
             Target::Command(_) | Target::Processes(_) => target::PROCESSES,

@@ -6,8 +6,8 @@ use anyhow::Result;
 use aya::maps::{Map, MapData, RingBuf};
 use foldhash::HashMap;
 use model::{
-    Body, ChainEntry, Counts, Ending, KernelAddress, Record, Registers, Sample, StackMemory,
-    Subject, TaskName,
+    Body, ChainEntry, Counts, Ending, KernelAddress, Pid, Record, Registers, Role, Sample,
+    StackMemory, Subject, TaskName,
 };
 use pilotlight_ebpf::arch::REGISTER_COUNT;
 use pilotlight_ebpf::go::GoThread;
@@ -102,6 +102,12 @@ fn parse_sample(record: &[u8]) -> Option<(&SampleHeader, Box<Sample>)> {
             cgroup_id: header.cgroup_id,
             in_kernel: header.flags & flag::IN_KERNEL != 0,
             state: header.state,
+            futex: header.futex,
+            role: match header.kind {
+                kind::WHOLE => Role::Whole,
+                kind::WAKER => Role::WakerOf(header.period as Pid),
+                _ => Role::Plain,
+            },
         },
         run: (ending != Ending::NoUserStack).then_some(header.process),
         generation: header.generation,

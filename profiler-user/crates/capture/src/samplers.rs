@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use engine::{Counter, EventSpec, Program, Source};
+use engine::{Counter, EventSpec, Source};
 use model::{Pid, Record, problem};
 
 use crate::breakpoints::Breakpoints;
@@ -22,7 +22,8 @@ pub enum Resolved {
     Tracepoint(u64),
     Uprobe(Probe),
     Kprobe(Probe),
-    Program(&'static Program),
+    /// It has nothing to open.
+    Elsewhere,
 }
 
 pub fn resolve(events: &[EventSpec]) -> Result<Vec<Resolved>> {
@@ -40,7 +41,7 @@ pub fn resolve(events: &[EventSpec]) -> Result<Vec<Resolved>> {
             Source::Kprobe { symbol } => {
                 Resolved::Kprobe(Probe::in_kernel(tracefs()?, index, symbol)?)
             }
-            Source::Program(program) => Resolved::Program(program),
+            Source::Own | Source::Echo(_) => Resolved::Elsewhere,
         })
     };
     events.iter().enumerate().map(&mut resolve).collect()
@@ -111,18 +112,14 @@ impl Hooks {
     /// it. Without one, any process may become a target, so all that run the file trap.
     pub fn start(
         resolved: &[Resolved],
-        programs: &mut Programs,
+        programs: &Programs,
         family: Option<(&Marks, &[Pid])>,
     ) -> Result<Self> {
         let any_cpu = cpus::online_cpus()?.first().copied().unwrap_or(0);
         let (mut hooks, mut uprobes) = (Self::default(), Vec::new());
         for (index, event) in resolved.iter().enumerate() {
             let opened = match event {
-                Resolved::Counter(_) => continue,
-                Resolved::Program(program) => {
-                    programs.follow(program)?;
-                    continue;
-                }
+                Resolved::Counter(_) | Resolved::Elsewhere => continue,
                 Resolved::Uprobe(probe) if family.is_some() => {
                     uprobes.push(probe.id);
                     perf_event::open_idle_probe(probe.id)

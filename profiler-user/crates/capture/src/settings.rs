@@ -43,18 +43,21 @@ impl Settings {
 
     /// 0 when no event has one.
     pub fn frequency(&self) -> u64 {
-        let frequency = |event: &EventSpec| match event.rate {
-            Rate::Frequency(frequency) => Some(frequency),
-            Rate::Every(_) => None,
-        };
-        self.events.iter().find_map(frequency).unwrap_or(0)
+        self.main_rate().map_or(0, |(_, frequency)| frequency)
+    }
+
+    /// The first event that is sampled at a frequency, and that frequency.
+    pub(super) fn main_rate(&self) -> Option<(usize, u64)> {
+        self.events.iter().enumerate().find_map(|(index, event)| {
+            match (&event.source, event.rate) {
+                (Source::Counter(_), Rate::Frequency(frequency)) => Some((index, frequency)),
+                _ => None,
+            }
+        })
     }
 
     /// Of the events that have one, each with the event's index.
     pub fn programs(&self) -> impl Iterator<Item = (u8, &'static Program)> {
-        (0..).zip(&self.events).filter_map(|(index, event)| match event.source {
-            Source::Program(program) => Some((index, program)),
-            _ => None,
-        })
+        (0..).zip(&self.events).filter_map(|(index, event)| Some((index, event.program()?)))
     }
 }

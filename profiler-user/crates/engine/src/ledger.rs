@@ -126,7 +126,12 @@ impl Ledger {
         self.accounts().settle(payment_ns, now_ns)
     }
 
-    fn is_open(&self) -> bool {
+    /// Whether there is credit to spare for work that can wait.
+    pub fn is_calm(&self) -> bool {
+        self.owed_ns() <= self.accounts().credit_ns / 4
+    }
+
+    pub fn is_open(&self) -> bool {
         self.is_open.load(Ordering::Relaxed)
     }
 

@@ -12,23 +12,25 @@ mod process;
 mod runtime;
 mod service;
 mod stages;
+mod survey;
 mod symbolize;
 mod unwind;
 
 pub use arch::{Abi, NATIVE, PROCESSORS, Processor};
 pub use binary::{Binary, FrameTable, Search, VDSO, fetch_source, find_debug_file, guarded};
 pub use events::{
-    Asked, Counter, EventSpec, Program, Rate, Source, Tuning, counter_event, event_programs,
-    named_counters, parse_event,
+    Asked, Counter, EventSpec, Hook, Need, Program, Rate, Source, Survey, Tuning, counter_event,
+    event_programs, named_counters, parse_event, share_clocks,
 };
 pub use ledger::LEDGER;
 pub use process::{AddressSpace, Code, Facts, MAX_CONTAINERS, Mapping, Pods, Processes, Scope};
-pub use runtime::{Suspect, may_hold_runtime, recognize_runtime};
+pub use runtime::{Register, Stalls, Suspect, may_hold_runtime, recognize_runtime};
 pub use stages::{
     Batch, Config, Detail, Engine, Feed, Item, KernelMaps, Outlets, RawParts, SampleWriter,
     StreamedSample, Unwinding, UnwoundBatch, Walk, Windows,
 };
-pub use symbolize::{Evidence, FileNames, RecordedKernel, running_kernel};
+pub use survey::{Outbox, Post, Seen, Surveyor, Watch};
+pub use symbolize::{Evidence, FileNames, RecordedKernel, demangled, running_kernel};
 pub use unwind::TableWriter;
 
 #[cfg(test)]

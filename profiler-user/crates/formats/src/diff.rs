@@ -112,9 +112,9 @@ impl Difference {
         Self { comparison: Comparison::of(paired(&sides), self.scale), sides, ..*self }
     }
 
-    /// Absent where no side has frames of a runtime.
+    /// Absent where no side has frames to charge.
     pub fn charged(&self) -> Option<Self> {
-        let has_runtime = self.sides.iter().any(Profile::has_runtime_frames);
+        let has_runtime = self.sides.iter().any(Profile::has_frames_to_charge);
         has_runtime.then(|| self.reshaped(|side| side.hide(Hiding::CHARGING)))
     }
 

@@ -91,7 +91,7 @@ impl Format {
             Self::Svg => svg::write(profile, view, out),
             Self::Html => {
                 let charged =
-                    profile.has_runtime_frames().then(|| profile.hiding(Hiding::CHARGING));
+                    profile.has_frames_to_charge().then(|| profile.hiding(Hiding::CHARGING));
                 html::write((profile, None), charged.as_deref().map(|it| (it, None)), view, out)
             }
             Self::Pgo => pgo::write(profile, view, out),

@@ -36,7 +36,7 @@ impl View {
     pub fn of(profile: &Profile, title: String, group_by: &[String]) -> Self {
         let event = profile.main_event().unwrap_or_default();
         let (root_labels, has_runtime) =
-            (Self::root_labels(group_by), profile.has_runtime_frames());
+            (Self::root_labels(group_by), profile.has_frames_to_charge());
         Self { title, root_labels, event, shape: Shape::default(), has_runtime }
     }
 }

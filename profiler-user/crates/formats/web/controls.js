@@ -5,13 +5,13 @@ import { byId, fill, offer, onClick, press, reflect, typed } from "./dom.js";
 import { EVERYTHING, fileOptions, mainEvent } from "./files.js";
 import { percent } from "./format.js";
 import { requiredValue, withLabel } from "./matchers.js";
-import { currentState, hasBaseline, toggleShape, update } from "./state.js";
+import { currentState, hasBaseline, hasWaits, toggleShape, update } from "./state.js";
 
 /** @import {Loaded} from "./loader.js" */
 /** @import {State} from "./state.js" */
 /** @import {About, Source} from "./types.js" */
 
-const SHAPES = /** @type {const} */ (["inverted", "hide_kernel", "collapse", "show_runtime"]);
+const SHAPES = /** @type {const} */ (["inverted", "hide_kernel", "collapse", "show_runtime", "show_idle"]);
 const LAYOUTS = ["graph", "both", "table"];
 const SEARCH_DELAY_MS = 120;
 
@@ -65,6 +65,7 @@ export function renderControls(state, about, { profile, matched, events }) {
   file.hidden = about.files.length < 2;
   for (const shape of SHAPES) press(shape, state[shape]);
   byId("show_runtime").hidden = !profile?.doc.has_runtime;
+  byId("show_idle").hidden = !hasWaits(chosen);
   for (const layout of LAYOUTS) press(`layout-${layout}`, layout === layoutOf(state));
   byId("panes").dataset.layout = layoutOf(state);
   byId("focus").hidden = !state.focus;

@@ -36,7 +36,7 @@ async function fileOf(source, format, { query, isDiff, zoom }) {
   const { hide_kernel, inverted, collapse, search } = state;
   if (format !== "html") return source.download(format, { ...query, hide_kernel, inverted, collapse, search, zoom }, isDiff);
   // The page keeps all its stacks, and opens as this one is now. Encoded text holds no markup.
-  const page = await (await source.download(format, { ...query, charge_runtime: "" }, isDiff)).text();
+  const page = await (await source.download(format, { ...query, charge_runtime: "", hide_idle: "" }, isDiff)).text();
   const view = viewText({ ...state, live: "", timeline_since: "", timeline_until: "" }).replaceAll("&", "&amp;");
   return new Blob([page.replace("<head>", () => `<head>\n<meta id="opening-view" name="view" content="${view}">`)]);
 }

@@ -46,6 +46,7 @@ function shortcuts(about, nextMatch, refresh) {
     ["i", "Invert", () => toggleShape("inverted")],
     ["k", "Hide kernel frames", () => toggleShape("hide_kernel")],
     ["x", "Show runtime frames", () => toggleShape("show_runtime")],
+    ["w", "Show idle threads", () => toggleShape("show_idle")],
     ["r", "Collapse recursion", () => toggleShape("collapse")],
     ["v", "Graph, table or both", nextLayout],
     ["f", "Filter by label", () => byId("match").focus()],

@@ -7,7 +7,7 @@ import { Profile } from "./profile.js";
 import { escapeRegex, searchPattern } from "./search.js";
 import { fetchSource, fetchTimeline } from "./server.js";
 import { Slot, memo } from "./slot.js";
-import { hasBaselineRange, requestOf } from "./state.js";
+import { hasBaselineRange, hasWaits, requestOf } from "./state.js";
 import { PRUNED, splitFunctionId, splitStep } from "./symbols.js";
 import { parseSpan, spanParameters } from "./time.js";
 
@@ -86,8 +86,8 @@ export class Loader {
   #source;
   #about;
   #slots;
-  #reshape = memo((/** @type {TreeDocument} */ doc, /** @type {string} */ match, /** @type {boolean} */ hidesKernel) =>
-    new Profile(doc, { keptLabels: keptLabels(doc, match), hidesKernel }));
+  #reshape = memo((/** @type {TreeDocument} */ doc, /** @type {Query | null} */ query, /** @type {boolean} */ hidesKernel) =>
+    new Profile(doc, { keptLabels: query && keptLabels(doc, query), hidesKernel }));
   #localNeighbours = memo((/** @type {Profile} */ profile, /** @type {string} */ id) => profile.neighbours(id));
   #localSearch = memo((/** @type {Profile} */ profile, /** @type {string} */ text) => {
     const pattern = searchPattern(text);
@@ -136,7 +136,7 @@ export class Loader {
       return { doc, selection, query: mode === "agent" ? pinned(state, doc) : selection, arrivedAt: Date.now() };
     });
     const answer = base.value;
-    const local = answer && this.#reshape(answer.doc, mode === "offline" ? String(answer.query.match) : "", Boolean(state.hide_kernel));
+    const local = answer && this.#reshape(answer.doc, mode === "offline" ? answer.query : null, Boolean(state.hide_kernel));
     const refetch = this.#refetch(state, answer);
     const profile = this.#shaped(state, refetch) ?? local;
     const ofPruned = answer?.doc.is_pruned ? refetch : null;
@@ -220,12 +220,13 @@ export class Loader {
   #history(state) {
     const { timeline, share } = this.#slots;
     const { match, event, group_by, focus } = state;
-    const query = { ...timelineRange(state), match, event, group_by, focus, points: TIMELINE_POINTS };
+    const hide_idle = hasWaits(event) ? requestOf(state).hide_idle : "";
+    const query = { ...timelineRange(state), match, event, group_by, focus, hide_idle, points: TIMELINE_POINTS };
     timeline.need(this.#about.mode === "agent" ? query : null, this.#generation, (signal) => fetchTimeline(query, signal));
 
     const shown = timeline.value;
     const span = shown && spanParameters({ since: shown.start_ms, until: shown.start_ms + shown.step_ms * shown.sampled_ms.length });
-    const ofAll = { ...span, match, event, points: SHARE_POINTS };
+    const ofAll = { ...span, match, event, hide_idle, points: SHARE_POINTS };
     const name = `^${escapeRegex(splitFunctionId(state.function).name)}$`;
     const loaded = share.need(span && state.function ? [query, name] : null, span, (signal) =>
       Promise.all([fetchTimeline({ ...ofAll, focus: name }, signal), fetchTimeline(ofAll, signal)]));

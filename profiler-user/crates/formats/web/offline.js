@@ -2,13 +2,16 @@
 
 import { compileMatchers } from "./matchers.js";
 import { Profile } from "./profile.js";
+import { hasWaits } from "./state.js";
 import { foldedText, speedscopeText } from "./writers.js";
 
 /** @import {Query, Source, TreeDocument} from "./types.js" */
 
-/** For each label set, whether it matches; null if all do. @param {TreeDocument} doc @param {string} match */
-export function keptLabels(doc, match) {
-  return match ? doc.label_sets.map(compileMatchers(match)) : null;
+/** For each label set, whether it is shown; null if all are. @param {TreeDocument} doc @param {Query} query */
+export function keptLabels(doc, { match, hide_idle }) {
+  const hidesIdle = hide_idle && hasWaits(doc.event.name) && !/\breason\s*[!=]/.test(String(match));
+  const matches = compileMatchers(String(match));
+  return match || hidesIdle ? doc.label_sets.map((labels) => matches(labels) && !(hidesIdle && labels.reason === "idle")) : null;
 }
 
 /** @param {{version: string, trees: TreeDocument[], charged_trees: TreeDocument[], pprof?: string}} embedded @returns {Source} */
@@ -36,7 +39,7 @@ export function offlineSource({ version, trees, charged_trees, pprof }) {
     async download(format, query) {
       if (format === "whole") return new Blob([Uint8Array.from(atob(pprof ?? ""), (byte) => byte.charCodeAt(0))]);
       const doc = treeOf(query);
-      const profile = new Profile(doc, { keptLabels: keptLabels(doc, String(query.match)), hidesKernel: Boolean(query.hide_kernel) });
+      const profile = new Profile(doc, { keptLabels: keptLabels(doc, query), hidesKernel: Boolean(query.hide_kernel) });
       const zoom = { path: [query.zoom].flat(), isInverted: Boolean(query.inverted), collapses: Boolean(query.collapse) };
       return new Blob([(format === "folded" ? foldedText : speedscopeText)(profile, zoom)]);
     },

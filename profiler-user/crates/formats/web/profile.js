@@ -1,7 +1,7 @@
 // A tree document, with the filters that the page applies itself, and the figures drawn from it.
 
 import { rootBox } from "./boxes.js";
-import { KERNEL, MARKER, Symbols, functionId } from "./symbols.js";
+import { KERNEL, MARKER, Symbols, WOKEN_BY, functionId } from "./symbols.js";
 import { buildTree, forEachSample, tally } from "./tree.js";
 import { Verdicts } from "./verdicts.js";
 
@@ -73,7 +73,16 @@ export class Profile {
   /** @returns {Row[]} */
   #countedRows() {
     const { symbols, tree } = this;
-    const sums = tally(tree, symbols.functionIds.length, (node) => symbols.functions[tree.symbol[node]]);
+    // A waker has not spent the time: it is its waiter's own.
+    const waiters = { ...tree, self: tree.self.slice(), selfBefore: tree.selfBefore.slice() };
+    const isWaker = new Uint8Array(tree.end.length);
+    for (let node = 1; node < tree.end.length; node++) {
+      if (isWaker[node] || symbols.names[tree.symbol[node]] !== WOKEN_BY) continue;
+      isWaker.fill(1, node, tree.end[node]);
+      waiters.self[tree.parent[node]] += tree.total[node];
+      waiters.selfBefore[tree.parent[node]] += tree.totalBefore[node];
+    }
+    const sums = tally(waiters, symbols.functionIds.length, (node) => (isWaker[node] ? -1 : symbols.functions[tree.symbol[node]]));
     const rows = symbols.functionIds.map((id, index) => ({
       id, self: sums.self[index], total: sums.total[index],
       selfBefore: sums.selfBefore[index], totalBefore: sums.totalBefore[index],

@@ -7,7 +7,7 @@ const SELECTION = /** @type {const} */ ([
 ]);
 const VIEW = /** @type {const} */ ([
   "timeline_since", "timeline_until", "live", "search", "inverted", "hide_kernel", "collapse",
-  "show_runtime", "source", "function", "sort", "layout",
+  "show_runtime", "show_idle", "source", "function", "sort", "layout",
 ]);
 
 /**
@@ -39,8 +39,12 @@ const pick = (state, names) => Object.fromEntries(names.map((name) => [name, sta
 /** @param {State} state */
 const selectionOf = (state) => pick(state, SELECTION);
 
-/** The selection, with the frames that the view shows. @param {State} state */
-export const requestOf = (state) => ({ ...selectionOf(state), charge_runtime: state.show_runtime ? "" : "1" });
+/** @param {string | undefined} event */
+export const hasWaits = (event) => event === "wall" || event === "off-cpu";
+
+/** The selection, with the frames and threads that the view shows. @param {State} state */
+export const requestOf = (state) =>
+  ({ ...selectionOf(state), charge_runtime: state.show_runtime ? "" : "1", hide_idle: state.show_idle ? "" : "1" });
 
 /** As the URL's fragment has it. @param {State} state */
 export const viewText = (state) => encode(pick(state, [...VIEW, "zoom"]));
@@ -64,7 +68,7 @@ export function update(change, how = "pushState") {
 
 /**
  * These reshape the graph, so a zoom path would lead nowhere.
- * @param {"inverted" | "hide_kernel" | "collapse" | "show_runtime"} name
+ * @param {"inverted" | "hide_kernel" | "collapse" | "show_runtime" | "show_idle"} name
  */
 export function toggleShape(name) {
   update({ [name]: currentState()[name] ? "" : "1", zoom: [] });

@@ -7,6 +7,7 @@ export const KINDS = ["native", "inlined", "kernel", "JIT", "interpreted", "unna
 export const KERNEL = KINDS.indexOf("kernel");
 export const MARKER = KINDS.indexOf("marker");
 export const PRUNED = "[pruned]";
+export const WOKEN_BY = "[woken by]";
 /** What folded stacks add to a name of each kind. */
 export const SUFFIXES = ["", "_[i]", "_[k]", "_[j]", "", "", ""];
 

@@ -7,7 +7,7 @@ import { button, byId, fill, make, offer, onClick, swatch, typed } from "./dom.j
 import { amount, threeDigits } from "./format.js";
 import { requiredValue, withLabel } from "./matchers.js";
 import { seriesColours } from "./palette.js";
-import { hasBaseline, hasBaselineRange, update } from "./state.js";
+import { currentState, hasBaseline, hasBaselineRange, hasWaits, update } from "./state.js";
 import { ageText, parseSpan, spanParameters, spanText } from "./time.js";
 import { hideTooltip, showTooltip } from "./tooltip.js";
 
@@ -15,17 +15,19 @@ import { hideTooltip, showTooltip } from "./tooltip.js";
 /** @import {State} from "./state.js" */
 /** @import {Span, Timeline} from "./types.js" */
 
-const DEFAULT_LABEL = "service_name";
 const MIN_DRAG_PX = 4;
 
 /** What a rate is of, and how a step's value becomes one. @param {Timeline} timeline */
 function rateOf({ event, unit }) {
   if (unit !== "nanoseconds") return { title: `${event} a second`, perMs: 1000, text: (/** @type {number} */ rate) => amount(rate, unit) };
-  return { title: event === "off-cpu" ? "Waiting threads" : "CPU cores", perMs: 1e-6, text: threeDigits };
+  return { title: { "off-cpu": "Waiting threads", wall: "Threads and tasks" }[event] ?? "CPU cores", perMs: 1e-6, text: threeDigits };
 }
 
 /** @param {State} state */
-const labelOf = (state) => state.group_by.split(",").at(-1) || DEFAULT_LABEL;
+const usualLabel = (state) => (hasWaits(state.event) ? "reason" : "service_name");
+
+/** @param {State} state */
+const labelOf = (state) => state.group_by.split(",").at(-1) || usualLabel(state);
 
 export class TimelineView {
   #plot = byId("plot");
@@ -52,7 +54,7 @@ export class TimelineView {
     plot.addEventListener("pointerleave", hideTooltip);
     this.#grouping.addEventListener("change", ({ target }) => {
       const { value } = /** @type {HTMLSelectElement} */ (target);
-      update({ group_by: value === DEFAULT_LABEL ? "" : value, zoom: [] });
+      update({ group_by: value === usualLabel(currentState()) ? "" : value, zoom: [] });
     });
     onClick("fit-timeline", () => update({ timeline_since: "", timeline_until: "" }));
     onClick("clear-range", () => {

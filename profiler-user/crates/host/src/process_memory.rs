@@ -38,13 +38,25 @@ impl Memory {
 
     /// Returns whether all of `into` was filled.
     pub fn read(self, address: u64, into: &mut [u8]) -> bool {
+        self.read_some(address, into) == Some(into.len())
+    }
+
+    /// Up to the first page that cannot be read. The caller bounds `length`.
+    pub fn available(self, address: u64, length: usize) -> Vec<u8> {
+        let mut bytes = vec![0; length];
+        let read = self.read_some(address, &mut bytes);
+        bytes.truncate(read.unwrap_or(0));
+        bytes
+    }
+
+    fn read_some(self, address: u64, into: &mut [u8]) -> Option<usize> {
         for thread in self.threads.into_iter().flatten() {
             match self.host.read_memory(thread, address, into) {
                 Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
-                read => return read.is_ok_and(|bytes| bytes == into.len()),
+                read => return read.ok(),
             }
         }
-        false
+        None
     }
 
     pub fn value<T: Pod>(self, address: u64) -> Option<T> {

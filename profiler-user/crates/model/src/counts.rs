@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use pilotlight_ebpf::config::MAX_EVENTS;
+
 #[derive(Debug, Default)]
 pub struct Count(AtomicU64);
 
@@ -59,6 +61,15 @@ reasons! {
 }
 
 reasons! {
+    /// Why a thread or a task that was seen waiting gave no sample.
+    Miss {
+        Moved = "moved", "it woke while its stack was read";
+        Unread = "unread", "its process had yet to be read";
+        Forgotten = "forgotten", "its stack was lost after it had been read";
+    }
+}
+
+reasons! {
     /// Why a stack does not reach its thread's entry point.
     Truncation {
         TooDeep = "too_deep", "deeper than 1,024 frames";
@@ -70,7 +81,7 @@ reasons! {
         UnknownCode = "unknown_code", "an address in no known mapping";
         CodeReplaced = "code_replaced", "a library was replaced at the same address";
         GeneratedCode = "generated_code", "a frame of a JVM whose caller could not be confirmed";
-        WaitNotSampled = "wait_not_sampled", "a long wait among too many short ones; its time is counted, without its stack";
+        WaitNotSampled = "wait_not_sampled", "a long wait that ended before it was read, on Linux before 6.16; its time is counted, without its stack";
         OverBudget = "over_budget", "the process brings more new code than --max-cpu can pay for";
         Withheld = "withheld", "not read, as it was not known yet whether the process is excluded";
         ThirtyTwoBit = "32_bit", "a 32-bit program, which is unwound by frame pointers alone";
@@ -84,10 +95,15 @@ pub struct Counts {
     pub taken: Count,
     /// Samples of a command before its `exec`, which are ours and not the command's.
     pub before_exec: Count,
-    /// Samples that BPF did not begin: of threads asleep before sampling, and of waits with no stack.
+    /// Samples that BPF did not begin: those read from outside, and waits with no stack.
     pub taken_otherwise: Count,
     pub unwound_in_kernel: Count,
     pub unwound_in_user: Count,
+    /// Stacks of waiting threads and tasks that user space read from their processes.
+    pub unwound_outside: Count,
+    /// Samples that were unwound, by event.
+    pub by_event: [Count; MAX_EVENTS],
+    missed: [Count; Miss::ALL.len()],
     lost: [Count; Loss::ALL.len()],
     truncated: [Count; Truncation::ALL.len()],
     /// Times that process records were lost, and `/proc` had to be read again.
@@ -120,6 +136,8 @@ pub struct Counts {
 pub struct BudgetCounts {
     pub cpu_ns_per_second: Count,
     pub memory_bytes: Count,
+    /// For each event, how many of a million samples are not taken.
+    pub passed_over: [Count; MAX_EVENTS],
     pub is_short_of_cpu: Count,
     pub is_short_of_memory: Count,
     /// Each stage drops its caches when it sees this grow.
@@ -141,12 +159,16 @@ impl Counts {
         &self.lost[reason as usize]
     }
 
+    pub fn missed(&self, reason: Miss) -> &Count {
+        &self.missed[reason as usize]
+    }
+
     pub fn truncated(&self, reason: Truncation) -> &Count {
         &self.truncated[reason as usize]
     }
 
     pub fn samples(&self) -> u64 {
-        self.unwound_in_kernel.get() + self.unwound_in_user.get()
+        self.unwound_in_kernel.get() + self.unwound_in_user.get() + self.unwound_outside.get()
     }
 
     pub fn total_lost(&self) -> u64 {

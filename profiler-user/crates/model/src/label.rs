@@ -44,6 +44,7 @@ labels! {
     UNIT = "unit", Process, is_id: false, ["systemd.unit"];
     THREAD = "thread", Thread, is_id: true, ["thread.name"];
     STATE = "state", Thread, is_id: false, ["state"];
+    REASON = "reason", Thread, is_id: false, ["reason"];
 }
 
 /// In `view`: the file that a sample came from.

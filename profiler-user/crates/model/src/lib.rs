@@ -15,21 +15,22 @@ pub mod text;
 mod time;
 
 pub use address::{ChainEntry, ElfAddress, FileOffset, KernelAddress, ProcessAddress, USER_END};
-pub use counts::{Count, Counts, Loss, Truncation};
+pub use counts::{Count, Counts, Loss, Miss, Truncation};
+pub use pilotlight_ebpf::config::MAX_EVENTS;
 pub use problem::{causes, explain, find_problem, in_words, problem, usage};
 #[cfg(any(test, feature = "testing"))]
 pub use profile::arbitrary;
 pub use profile::{
     Accrual, CallTree, Change, Comparison, Direction, End, Event, EventId, Extent, Filter, Frame,
     FrameId, FrameKind, FunctionTotals, Hiding, Importer, KeptLabels, LabelsId, Listing, Matchers,
-    Measure, Module, ModuleId, Normalization, Owner, PRUNED, Path, Profile, RuntimeFrames,
-    SampleKey, Scale, Side, Span, StackId, StringId, TRUNCATED, UNKNOWN, Unit, Value,
-    is_label_name, tell_apart, user_regex,
+    Measure, Module, ModuleId, Normalization, Owner, PRUNED, Path, Profile, Reason, RuntimeFrames,
+    SampleKey, Scale, Side, Span, StackId, Stance, StringId, TRUNCATED, UNKNOWN, Unit, Value,
+    WOKEN_BY, is_label_name, tell_apart, user_regex,
 };
 pub use raw::{
     Backing, Body, Ending, Extras, ForeignFrame, KernelChange, KernelImage, MappedFile, Pid,
-    ProcessKey, Record, Region, Registers, Sample, StackMemory, Subject, TaskName,
-    without_deletion_mark,
+    ProcessKey, Record, Region, Registers, Role, Sample, StackMemory, Subject, Tallies, Tally,
+    TaskName, without_deletion_mark,
 };
 pub use retry::Retry;
 pub use time::{Every, SECOND_NS, rfc3339};

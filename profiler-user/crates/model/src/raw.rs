@@ -63,9 +63,28 @@ pub enum Body {
     },
     /// What a sample of this thread began is over. If there was none, the period is its length.
     Ended(Box<Subject>),
+    Tallies(Tallies),
     /// Records about processes were lost here.
     Gap,
     Kernel(KernelChange),
+}
+
+/// More time for samples that are [held](Role::Held).
+#[derive(Debug, Default)]
+pub struct Tallies {
+    pub event: u8,
+    pub entries: Vec<Tally>,
+    /// No more will come for any that is held now.
+    pub are_last: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub id: u64,
+    /// How often it was found unchanged, and what that weighs.
+    pub samples: u64,
+    pub weight: u64,
+    pub is_last: bool,
 }
 
 /// Code that entered or left the kernel.
@@ -167,6 +186,28 @@ pub struct Subject {
     pub in_kernel: bool,
     /// Index into the states of the event's kind.
     pub state: u8,
+    pub role: Role,
+    /// With wakers: what tells a futex from the others of its process. It is small for no futex.
+    pub futex: u64,
+}
+
+/// What a sample is to its event's pairing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    #[default]
+    Plain,
+    /// It counts, and counts again with each [`Tally`] of this ID.
+    Held(u64),
+    /// Of goroutines or other tasks that have no thread.
+    Tasks,
+    /// Of something that began earlier, and goes on.
+    Ongoing { age_ns: u64 },
+    /// Of something that has just ended, and lasted `period`.
+    Whole,
+    /// It counts for nothing, and only has its process judged and examined.
+    Introduction,
+    /// It ends this thread's wait; or with 0, that of whoever waits for its futex.
+    WakerOf(Pid),
 }
 
 #[derive(Debug, Default)]
@@ -196,6 +237,8 @@ pub struct Sample {
     pub stack: StackMemory,
     /// Leads from one of the copied stacks to the next.
     pub go_thread: Option<Box<GoThread>>,
+    /// What its runtime says that it waits for, as a last frame.
+    pub awaited: Option<std::sync::Arc<str>>,
 }
 
 impl Sample {
@@ -270,6 +313,7 @@ impl Record {
         const TYPICAL_PATH_BYTES: usize = 64;
         match &self.body {
             Body::Sample(sample) => size_of::<Self>() + sample.heap_bytes(),
+            Body::Tallies(tallies) => size_of::<Self>() + size_of_val(&*tallies.entries),
             _ => size_of::<Self>() + TYPICAL_PATH_BYTES,
         }
     }

@@ -70,8 +70,12 @@ impl Asked {
         }
         let names = [label::SERVICE_NAME, label::RUN].into_iter().chain(Annotation::LABELS);
         let labels = KeptLabels::Only(names.map(String::from).collect());
-        Selection::new(since?, until?, Filter { matchers, event: self.event.clone(), labels })
-            .map_err(Error::msg)
+        Selection::new(
+            since?,
+            until?,
+            Filter { matchers, event: self.event.clone(), labels, ..Filter::default() },
+        )
+        .map_err(Error::msg)
     }
 }
 
@@ -105,11 +109,15 @@ impl Tools {
         asked: &Asked,
         table: impl FnOnce(&Profile, EventId) -> Result<String>,
     ) -> Result<String> {
-        let mut profile = self.profile(&asked.selection()?)?;
+        let selection = asked.selection()?;
+        let mut profile = self.profile(&selection)?;
         if let Some(focus) = asked.focus()? {
             profile = profile.focused(&focus);
         }
-        profile.hide(self.hiding);
+        profile.hide(Hiding {
+            idle: self.hiding.idle && selection.filter.matchers.ignore_reason(),
+            ..self.hiding
+        });
         let (Some(event), false) = (profile.main_event(), profile.is_empty()) else {
             let cause = ["no samples match".to_owned()].into_iter().chain(profile.warnings);
             return Err(problem(

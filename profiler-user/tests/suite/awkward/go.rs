@@ -55,7 +55,7 @@ const IN_PROGRAM: &str = r"runtime.goexit;runtime.main;main.main;main.Run";
 const IN_LIBRARY: &str = r"_start;__libc_start_main\w*;<C>;main;Run;FROM_C(Run)";
 
 /// Debian's, the one on PATH, and those that `--all-runtimes` adds.
-fn gos() -> Vec<String> {
+pub fn gos() -> Vec<String> {
     let more = std::env::var("SUITE_MORE_GOS").unwrap_or_default();
     ["/usr/bin/go", "go"].into_iter().chain(more.split_terminator(':')).map(Into::into).collect()
 }

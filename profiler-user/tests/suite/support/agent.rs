@@ -114,7 +114,9 @@ impl Metrics {
             .sum()
     }
 
+    /// Those of running threads.
     pub fn samples(&self) -> f64 {
-        self.sum("pilotlight_samples_total", &[])
+        let sum = |unwound| self.sum("pilotlight_samples_total", &[unwound]);
+        sum(r#"unwound="kernel""#) + sum(r#"unwound="user""#)
     }
 }

@@ -17,7 +17,8 @@ pub struct Stack {
 impl Stack {
     fn parse(line: &str) -> Self {
         let (frames, count) = line.rsplit_once(' ').unwrap_or_else(|| panic!("no count: {line}"));
-        let mut frames = frames.split(';').peekable();
+        let waiter = frames.split(";[woken by]").next().unwrap();
+        let mut frames = waiter.split(';').peekable();
         let process = frames.next().unwrap().to_owned();
         let truncated = frames.next_if_eq(&"[truncated]").is_some();
         let mut user = Vec::new();

@@ -15,5 +15,6 @@ pub mod runtime;
 pub mod scratch;
 pub mod stand_in;
 pub mod terminal;
+pub mod till;
 pub mod wait;
 pub mod workload;

@@ -64,6 +64,10 @@ impl Process {
         self.child.stdin = None;
     }
 
+    pub fn stdout(&self) -> String {
+        self.output.read("stdout")
+    }
+
     /// Waits for `text` on "stdout" or "stderr", and returns the rest of its line.
     #[track_caller]
     pub fn await_output(&self, stream: &str, text: &str) -> String {

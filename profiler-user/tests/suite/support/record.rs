@@ -74,6 +74,10 @@ pub struct Recorded {
 }
 
 impl Recorded {
+    pub fn pprof(&self) -> String {
+        self.files.path("profile.pb.gz")
+    }
+
     /// How many samples the profile holds. Folded text counts their weights.
     pub fn samples_kept(&self) -> u64 {
         self.samples_from(|_| true)
@@ -84,7 +88,7 @@ impl Recorded {
     }
 
     fn samples_from(&self, is_wanted_root: impl Fn(Option<&str>) -> bool) -> u64 {
-        let bytes = fs::read(self.files.path("profile.pb.gz")).unwrap();
+        let bytes = fs::read(self.pprof()).unwrap();
         let profile = formats::input::parse(&bytes).unwrap();
         let root = |stack| Some(profile.string(profile.frame(*profile.stack(stack).first()?).name));
         let wanted = profile.samples().filter(|(key, _)| is_wanted_root(root(key.stack)));

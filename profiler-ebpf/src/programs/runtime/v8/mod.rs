@@ -5,7 +5,10 @@
 use pilotlight_ebpf::arch::Registers;
 use pilotlight_ebpf::record::MAX_USER_FRAMES;
 use pilotlight_ebpf::rule::INTERRUPTED;
-use pilotlight_ebpf::runtime::v8::{Frame, Settings, code_hash, code_window, identity};
+use pilotlight_ebpf::runtime::v8::{
+    BYTECODE_OFFSET_SLOT, Frame, MAX_FRAME_BYTES, Settings, code_hash, code_window, function_in,
+    identity,
+};
 use pilotlight_ebpf::table::{opaque, turns};
 
 use super::settings::settings;
@@ -13,13 +16,9 @@ use super::words::{note, push};
 use crate::scratch::{MAX_WORDS, Scratch, barrier};
 use crate::user_memory::{read_word, read_words};
 
-const MAX_FRAME_BYTES: u64 = 8 << 20;
 /// Of the stack, in search of a frame pointer.
 const MAX_SEARCHED_WORDS: u64 = 1024;
 const TOP_WORDS: u16 = 2;
-/// Under the frame pointer.
-const FUNCTION_SLOT: u64 = 16;
-const BYTECODE_OFFSET_SLOT: u64 = 40;
 
 #[repr(C)]
 struct State {
@@ -29,11 +28,6 @@ struct State {
     floor: u64,
     /// The entry of the native chain that the search expects next.
     awaited: u64,
-}
-
-#[inline(always)]
-fn is_object(word: u64) -> bool {
-    word & 7 == 1
 }
 
 #[inline(always)]
@@ -88,23 +82,19 @@ extern "C" fn read_v8_frame(area: u32) -> i32 {
     if size > MAX_FRAME_BYTES || !fp.is_multiple_of(8) {
         return 0;
     }
-    let Some([offset, bytecode, _, function, context, caller_fp, caller_pc]) =
+    let Some([offset, bytecode, count, function, context, caller_fp, caller_pc]) =
         read_words(fp.wrapping_sub(BYTECODE_OFFSET_SLOT))
     else {
         return 0;
     };
     (state.pc, state.fp, state.floor) = (caller_pc, caller_fp, fp.wrapping_add(16));
-    // V8's other frames have a number in the place of the context.
-    if size < FUNCTION_SLOT || !is_object(context) || !is_object(function) {
+    let Some((function, offset)) = function_in([offset, bytecode, count, function, context], size)
+    else {
         return 1;
-    }
+    };
     let shared = read_word(function.wrapping_add(settings.function_shared));
     let fields = read_words(shared.wrapping_add(settings.shared_script)).unwrap_or_default();
     let identity = identity(fields, read_word(fields[0].wrapping_add(settings.script_id)));
-    // A small integer is the upper half of its word.
-    let has_offset =
-        size >= BYTECODE_OFFSET_SLOT && is_object(bytecode) && offset & !(0xffff << 32) == 0;
-    let offset = if has_offset { (offset >> 32) as u16 } else { 0 };
     note(scratch, shared ^ identity << 16 ^ pc >> 8);
     push(scratch, Frame::new(pc, hash_at(pc), shared, identity, offset).0).into()
 }

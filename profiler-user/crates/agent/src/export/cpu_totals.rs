@@ -7,7 +7,7 @@ use regex::Regex;
 
 use super::ranking::Ranking;
 
-const OTHER: &str = "[other]";
+pub const OTHER: &str = "[other]";
 const MAX_LABEL_BYTES: usize = 256;
 
 #[derive(Clone, Debug)]
@@ -23,7 +23,7 @@ const IN_NAMESPACE: char = '\0';
 const IN_FILE: char = '\0';
 
 /// A service, and a mode, function or watch.
-type Key = (String, String);
+pub type Key = (String, String);
 
 /// The name and namespace of a key's service. Outside Kubernetes the second is empty.
 pub fn service_of((service, _): &Key) -> (&str, &str) {
@@ -58,6 +58,20 @@ fn label_value(text: &str) -> String {
     printable(&shortened(text, MAX_LABEL_BYTES)).into()
 }
 
+/// For each label set, as keys have it.
+pub fn service_names(window: &Profile) -> Vec<String> {
+    window
+        .label_sets()
+        .map(|labels| {
+            let name = label_value(window.label(labels, label::SERVICE_NAME).unwrap_or(OTHER));
+            match window.label(labels, label::NAMESPACE) {
+                Some(namespace) => format!("{name}{IN_NAMESPACE}{}", label_value(namespace)),
+                None => name,
+            }
+        })
+        .collect()
+}
+
 impl CpuTotals {
     pub fn new(max_services: usize, max_functions: usize, watches: Vec<Watch>) -> Self {
         let (by_mode, by_function, by_watch) = Default::default();
@@ -65,21 +79,16 @@ impl CpuTotals {
         Self { watches, services, functions, by_mode, by_function, by_watch }
     }
 
+    pub fn max_services(&self) -> usize {
+        self.services.places()
+    }
+
     pub fn add(&mut self, window: &Profile) {
         let Some((cpu, _)) = window.events().find(|(_, event)| event.is_cpu()) else { return };
         let length = window.span.map_or(0.0, |span| span.length_ns() as f64 / 1e9);
         let samples =
             || window.samples_of(cpu).map(|(key, value)| (key, value.weight as f64 / 1e9));
-        let names: Vec<_> = window
-            .label_sets()
-            .map(|labels| {
-                let name = label_value(window.label(labels, label::SERVICE_NAME).unwrap_or(OTHER));
-                match window.label(labels, label::NAMESPACE) {
-                    Some(namespace) => format!("{name}{IN_NAMESPACE}{}", label_value(namespace)),
-                    None => name,
-                }
-            })
-            .collect();
+        let names = service_names(window);
         let by_service =
             sums(samples().map(|(key, seconds)| (&names[key.labels.index()], seconds)));
         self.services
@@ -161,7 +170,7 @@ impl CpuTotals {
     }
 }
 
-fn sums<K: Eq + std::hash::Hash>(amounts: impl Iterator<Item = (K, f64)>) -> HashMap<K, f64> {
+pub fn sums<K: Eq + std::hash::Hash>(amounts: impl Iterator<Item = (K, f64)>) -> HashMap<K, f64> {
     let mut sums = HashMap::default();
     amounts.for_each(|(key, amount)| *sums.entry(key).or_default() += amount);
     sums

@@ -5,18 +5,20 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 use host::clock::process_cpu_ns;
-use model::{Count, Counts, Loss, Profile, Truncation, label};
+use model::{Count, Counts, Loss, Miss, Profile, Truncation, label};
 use prometheus::process_collector::ProcessCollector;
 use prometheus::proto::{self, MetricFamily};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use super::cpu_totals::{CpuTotals, service_of, subject_of};
 use super::push::{Dropped, PushCounts};
+use super::wait_totals::WaitTotals;
 use crate::store::Incidents;
 
 pub struct Metrics {
     counts: Arc<Counts>,
     cpu: Mutex<CpuTotals>,
+    waits: Mutex<WaitTotals>,
     last_window_unix_ns: Count,
     url: String,
     pushes: Vec<Arc<PushCounts>>,
@@ -110,7 +112,8 @@ impl Metrics {
     /// `url` is where people reach this agent.
     pub fn new(counts: Arc<Counts>, cpu: CpuTotals, url: String) -> Self {
         let (last_window_unix_ns, pushes, incidents) = Default::default();
-        Self { counts, cpu: cpu.into(), last_window_unix_ns, url, pushes, incidents }
+        let waits = WaitTotals::new(cpu.max_services()).into();
+        Self { counts, cpu: cpu.into(), waits, last_window_unix_ns, url, pushes, incidents }
     }
 
     pub fn with_pushes(self, pushes: Vec<Arc<PushCounts>>) -> Self {
@@ -123,6 +126,7 @@ impl Metrics {
 
     pub fn add_window(&self, window: &Profile) {
         self.cpu.lock().unwrap_or_else(PoisonError::into_inner).add(window);
+        self.waits.lock().unwrap_or_else(PoisonError::into_inner).add(window);
         self.last_window_unix_ns.set(window.span.map_or(0, |span| span.end_ns as u64));
     }
 
@@ -136,6 +140,7 @@ impl Metrics {
         let unwound = [
             (["kernel"], number(&counts.unwound_in_kernel)),
             (["user"], number(&counts.unwound_in_user)),
+            (["outside"], number(&counts.unwound_outside)),
         ];
         let help = "Samples taken, by where unwinding finished.";
         scrape.family("samples_total", help, ["unwound"], unwound)?;
@@ -147,7 +152,17 @@ impl Metrics {
         let help = "Stacks that do not reach their root.";
         scrape.family("stacks_truncated_total", help, ["reason"], truncated)?;
 
+        let missed =
+            Miss::ALL.iter().map(|&reason| ([reason.label()], number(counts.missed(reason))));
+        let help = "Looks at a waiting thread or task that gave no sample.";
+        scrape.family("waits_missed_total", help, ["reason"], missed)?;
+
         self.render_cpu(&scrape, functions)?;
+        let (waits, help) = (
+            self.waits.lock().unwrap_or_else(PoisonError::into_inner),
+            "Time that threads and tasks did not run.",
+        );
+        scrape.by_service("wait_seconds_total", help, label::REASON, waits.by_reason())?;
 
         let (seconds, storage) = (|count: &Count| number(count) / 1e9, &counts.storage);
         let time = |count: &Count| Some(seconds(count)).filter(|&time| time > 0.0);

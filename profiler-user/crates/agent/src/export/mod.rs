@@ -5,6 +5,7 @@ mod cpu_totals;
 mod metrics;
 mod push;
 mod ranking;
+mod wait_totals;
 
 pub use cpu_totals::{CpuTotals, Watch};
 pub use metrics::{Functions, Metrics};

@@ -28,6 +28,10 @@ impl<Key: Clone + Eq + Hash + Ord> Ranking<Key> {
         Self { places, entries: HashMap::default() }
     }
 
+    pub fn places(&self) -> usize {
+        self.places
+    }
+
     pub fn has_place(&self, key: &Key) -> bool {
         self.entries.get(key).is_some_and(|entry| entry.has_place)
     }

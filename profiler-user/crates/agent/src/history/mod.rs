@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use model::{Extent, Filter, Profile, Span, causes, usage};
+use model::{Event, Extent, Filter, Profile, Span, causes, usage};
 
 pub use apart::kept_apart;
 pub use archive::Archive;
@@ -137,7 +137,8 @@ impl History {
             let warnings = if profile.is_empty() {
                 vec![explain::nothing_matches(selection, &self.everything(selection)?)]
             } else {
-                profile.warnings.clone()
+                let notes = profile.main_event().map(|event| profile.wait_notes(event));
+                [profile.warnings.clone(), notes.unwrap_or_default()].concat()
             };
             let sampled_ns = profile.span.map_or(0, Span::length_ns);
             return Ok(Answer { profile, sampled_ns, warnings });
@@ -155,11 +156,18 @@ impl History {
             sampled_ns += sampled;
             is_pruned |= profile.shrink_to(max_bytes);
         };
-        self.read(&mut sources, Part::Stacks, &selection.filter, &mut profile, after_each)?;
+        // Every sleeping thread has stacks there, and they would crowd out those that were asked for.
+        let filter = Filter { unwanted_event: Some(Event::WALL), ..selection.filter.clone() };
+        self.read(&mut sources, Part::Stacks, &filter, &mut profile, after_each)?;
+        if filter.event.is_none() && profile.span.is_some() && profile.events().len() == 0 {
+            let filter = Filter { event: Some(Event::WALL.into()), ..filter };
+            return self.profile(&Selection { filter, range: selection.range });
+        }
         let mut warnings = std::mem::take(&mut sources.warnings);
         warnings.extend(is_pruned.then(|| "rare stacks were folded into [pruned] to bound memory; a narrower selection shows them".to_owned()));
         if let Some(event) = profile.main_event() {
             warnings.extend(explain::thinned(profile.event(event), profile.total(event)));
+            warnings.extend(profile.wait_notes(event));
             if !is_pruned {
                 warnings.extend(explain::pruned(profile.pruned_share(event)));
             }

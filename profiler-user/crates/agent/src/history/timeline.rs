@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use anyhow::Result;
 use foldhash::HashMap;
-use model::{KeptLabels, Profile, Span, Value};
+use model::{Event, KeptLabels, Profile, Span, Value, label};
 use serde::{Deserialize, Serialize};
 
 use super::History;
@@ -41,6 +41,13 @@ pub struct Series {
     pub name: String,
     /// The weight in each step.
     pub values: Vec<f64>,
+}
+
+impl Timeline {
+    /// What to split it by.
+    pub fn usual_label(event: Option<&str>) -> &'static str {
+        if event.is_some_and(Event::has_waits) { label::REASON } else { label::SERVICE_NAME }
+    }
 }
 
 impl History {
@@ -110,7 +117,7 @@ impl History {
         let mut warnings = std::mem::take(&mut sources.warnings);
         let is_empty = by_name.is_empty() && focus.is_none();
         warnings.extend(self.explain(selection, &sources, covered, sampled_ns, is_empty)?);
-        let event = event.unwrap_or_else(|| model::Event::cpu(0));
+        let event = event.unwrap_or_else(|| Event::cpu(0));
         warnings.extend(super::explain::thinned(&event, total));
         let (start_ms, step_ms) = (start_ns / 1_000_000, step_ns / 1_000_000);
         let (unit, series, deploys) = (event.unit.name().into(), largest(by_name), deploys.found());

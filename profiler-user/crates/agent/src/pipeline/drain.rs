@@ -11,6 +11,7 @@ use model::{Body, Counts, Ending, Every, Loss, Record, StackMemory};
 use super::governing::Governing;
 use super::pace::Pace;
 use super::queue::Sender;
+use super::watching::Watchers;
 use crate::config::Config;
 
 const CPU_CHECK_NS: u64 = 1_000_000_000;
@@ -37,18 +38,19 @@ impl Stop {
 
 pub fn run(
     mut capture: Capture,
+    mut watchers: Watchers,
     config: &Config,
     stop: &Stop,
     next: &Sender<Batch>,
     counts: &Counts,
 ) {
-    let frequency = capture.settings().frequency();
-    let mut governing = config.budget.map(|budget| Governing::new(budget, frequency, counts));
+    let mut governing =
+        config.budget.map(|budget| Governing::new(budget, &config.engine.events, counts));
     let (mut pace, mut has_gap) = (Pace::new(config.poll()), false);
     let (mut updates, mut cpu_checks) = (Every::new(COUNTER_UPDATE_NS), Every::new(CPU_CHECK_NS));
     loop {
         capture.wait(pace.timeout());
-        let is_last = stop.is_requested.load(Ordering::SeqCst);
+        let is_last = stop.is_requested.load(Ordering::SeqCst) && watchers.stop();
         if is_last {
             capture.stop();
         } else {
@@ -57,6 +59,7 @@ pub fn run(
         }
         let (now_ns, mut records) = (monotonic_ns(), Vec::new());
         capture.drain(&mut records);
+        watchers.drain(&mut records);
         if is_last || updates.is_due(now_ns) {
             capture.update_counts();
             if let Some(governing) = &mut governing {

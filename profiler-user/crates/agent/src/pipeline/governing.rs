@@ -1,12 +1,12 @@
 //! Measures what the agent uses, and carries out the [`Governor`]'s decisions.
 
 use capture::Capture;
-use engine::LEDGER;
+use engine::{EventSpec, LEDGER, Rate};
 use host::clock::{monotonic_ns, process_cpu_ns};
 use host::memory;
-use model::{Counts, Pid, SECOND_NS};
+use model::{Count, Counts, MAX_EVENTS, Pid, SECOND_NS};
 
-use crate::budget::{Budget, Decision, Governor, LOOKING, Usage};
+use crate::budget::{Budget, Claimant, Decision, Governor, LOOKING, Usage};
 
 /// Records about processes in a second, beyond one for each sample, that make a storm.
 const STORM_RECORDS: f64 = 100.0;
@@ -18,6 +18,7 @@ struct Reading {
     /// Without looking, and without what was billed to single processes.
     cpu_ns: u64,
     samples: u64,
+    by_event: [u64; MAX_EVENTS],
     process_records: u64,
 }
 
@@ -25,7 +26,8 @@ impl Reading {
     fn at(time_ns: u64, process_records: u64, counts: &Counts) -> Self {
         let apart_ns = LOOKING.total_ns() + LEDGER.billed_ns();
         let cpu_ns = (process_cpu_ns() + counts.bpf_ns.get()).saturating_sub(apart_ns);
-        Self { time_ns, cpu_ns, samples: counts.taken.get(), process_records }
+        let by_event = counts.by_event.each_ref().map(Count::get);
+        Self { time_ns, cpu_ns, samples: counts.taken.get(), by_event, process_records }
     }
 }
 
@@ -33,25 +35,30 @@ pub struct Governing {
     governor: Governor,
     map_bytes: u64,
     last: Reading,
-    share: f64,
+    shares: [f64; MAX_EVENTS],
     promptness: f64,
     has_warned: bool,
     next_notice_ns: u64,
 }
 
 impl Governing {
-    pub fn new(budget: Budget, frequency: u64, counts: &Counts) -> Self {
+    pub fn new(budget: Budget, events: &[EventSpec], counts: &Counts) -> Self {
         counts.budget.cpu_ns_per_second.set((budget.cores * 1e9) as u64);
         counts.budget.memory_bytes.set(budget.memory_bytes);
         LEDGER.open((budget.credit_seconds() * 1e9) as u64);
         memory::COPIES.limit_to(budget.memory_bytes / 2);
-        let (governor, map_bytes) = (Governor::new(budget, frequency), memory::bpf_map_bytes());
+        let claimant = |event: &EventSpec| Claimant {
+            is_cpu: event.is_clock() && event.program().is_none(),
+            frequency: if let Rate::Frequency(frequency) = event.rate { frequency } else { 0 },
+        };
+        let (governor, map_bytes) =
+            (Governor::new(budget, events.iter().map(claimant).collect()), memory::bpf_map_bytes());
         counts.map_bytes.set(map_bytes);
         Self {
             governor,
             map_bytes,
             last: Reading::at(monotonic_ns(), 0, counts),
-            share: 1.0,
+            shares: [1.0; MAX_EVENTS],
             promptness: 1.0,
             has_warned: false,
             next_notice_ns: 0,
@@ -70,16 +77,20 @@ impl Governing {
         }
         let usage = self.usage_until(Reading::at(now_ns, capture.process_records(), counts));
         let decision = self.governor.decide(usage);
-        if std::mem::replace(&mut self.share, decision.share_of_samples) != self.share {
-            capture.take_share(self.share);
+        if std::mem::replace(&mut self.shares, decision.shares) != self.shares {
+            capture.take_shares(&self.shares);
         }
         self.promptness = decision.promptness;
         capture.pass_over_floods(decision.passes_over_floods);
         let held = LEDGER.settle((decision.payment_seconds * 1e9) as u64, now_ns);
-        counts.budget.is_short_of_cpu.set((self.share < 1.0 || held.is_some()).into());
+        counts.budget.is_short_of_cpu.set((self.least_share() < 1.0 || held.is_some()).into());
         counts.budget.is_short_of_memory.set(decision.is_short_of_memory.into());
         counts.budget.sheddings.add(decision.sheds_caches.into());
         self.warn(decision, held, now_ns);
+    }
+
+    fn least_share(&self) -> f64 {
+        self.shares.into_iter().fold(1.0, f64::min)
     }
 
     fn usage_until(&mut self, now: Reading) -> Usage {
@@ -91,6 +102,7 @@ impl Governing {
         Usage {
             seconds,
             cpu_seconds: now.cpu_ns.saturating_sub(then.cpu_ns) as f64 / 1e9,
+            samples: std::array::from_fn(|event| now.by_event[event] - then.by_event[event]),
             owed_seconds: LEDGER.owed_ns() as f64 / 1e9,
             is_storm: records as f64 > STORM_RECORDS * seconds,
             memory_bytes: memory::resident_bytes() + self.map_bytes + memory::COPIES.used_bytes(),
@@ -106,7 +118,7 @@ impl Governing {
                 "process {pid} brings more new code than --max-cpu can pay for; some of its stacks are truncated or unnamed for now"
             );
         }
-        if (self.share < 0.5 || decision.sheds_caches)
+        if (self.least_share() < 0.5 || decision.sheds_caches)
             && !std::mem::replace(&mut self.has_warned, true)
         {
             let measure = if decision.sheds_caches {

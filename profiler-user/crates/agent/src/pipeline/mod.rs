@@ -1,4 +1,4 @@
-//! Runs the stages on three threads: drain → unwind → name. `record`, `agent` and `top` are this
+//! Runs the stages on three threads: drain → unwind → name, and one for each survey. `record`, `agent` and `top` are this
 //! pipeline with different ends. No stage waits for a later one; what does not fit is counted.
 
 mod drain;
@@ -7,6 +7,7 @@ mod naming;
 mod pace;
 mod queue;
 mod relief;
+mod watching;
 
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
@@ -22,6 +23,7 @@ use crate::config::Config;
 use drain::Stop;
 use naming::Message;
 use queue::spawn;
+use watching::Watchers;
 
 pub struct Pipeline {
     stop: Arc<Stop>,
@@ -88,11 +90,17 @@ impl Pipeline {
         if let Some(pid) = launched {
             unwinding.await_exec_of(pid);
         }
+        let watchers = Watchers::start(
+            &mut capture,
+            &config,
+            unwinding.register().unwrap_or_default(),
+            &counts,
+        )?;
         let already_running = capture.already_running().to_vec();
         let (is_stopped, drain_counts) = (stop.clone(), counts.clone());
         let threads = [
             spawn("drain", move || {
-                drain::run(capture, &config, &is_stopped, &to_unwinding, &drain_counts)
+                drain::run(capture, watchers, &config, &is_stopped, &to_unwinding, &drain_counts)
             })?,
             spawn("relief", move || {
                 unwinding.read_running(&already_running);

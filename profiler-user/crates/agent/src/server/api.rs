@@ -9,14 +9,14 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::IntoResponse;
 use formats::{Difference, Format, View};
 use model::text::{printable, shortened};
-use model::{KeptLabels, Profile, label, rfc3339};
+use model::{KeptLabels, Profile, rfc3339};
 use serde_json::json;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::parameters::Parameters;
 use super::refusal::{Outcome, Refusal};
 use super::shared::{Served, Shared};
-use crate::history::{Answer, History, Selection, kept_apart, label_values as values_of};
+use crate::history::{Answer, History, Selection, Timeline, kept_apart, label_values as values_of};
 use crate::store::Resolution;
 
 const QUEUE_TIME: Duration = Duration::from_secs(20);
@@ -170,7 +170,7 @@ pub fn compare(shared: &Shared, parameters: &Parameters) -> Outcome<(Difference,
         warnings: after.warnings.iter().cloned().chain(of_baseline).collect(),
     };
     let sides = [before.profile, after.profile];
-    let has_runtime = sides.iter().any(Profile::has_runtime_frames);
+    let has_runtime = sides.iter().any(Profile::has_frames_to_charge);
     let difference =
         Difference::new(sides, None, focus.as_ref(), normalization, parameters.hiding()?)?;
     let view = View::of(&Profile::default(), title(shared, parameters), &group_by);
@@ -227,8 +227,14 @@ pub(super) async fn source(State(shared): Served, parameters: Parameters) -> Out
 }
 
 pub(super) async fn timeline(State(shared): Served, parameters: Parameters) -> Outcome {
-    let group_by = parameters.group_by()?.pop().unwrap_or(label::SERVICE_NAME.into());
-    let selection = parameters.selection("", KeptLabels::Only(vec![group_by.clone()]))?;
+    let group_by = parameters
+        .group_by()?
+        .pop()
+        .unwrap_or(Timeline::usual_label(parameters.get("event")).into());
+    let mut selection = parameters.selection("", KeptLabels::Only(vec![group_by.clone()]))?;
+    if parameters.is_on("hide_idle")? {
+        selection.filter.matchers = selection.filter.matchers.without_idle();
+    }
     let points = parameters.number("points", 1..=1000)?.unwrap_or(240) as usize;
     let focus = parameters.focus()?;
     answer(shared, move |shared| {

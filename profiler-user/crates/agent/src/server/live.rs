@@ -48,6 +48,11 @@ pub(super) async fn profile(
     let length = Duration::from_secs(parameters.number("seconds", 1..=MAX_SECONDS)?.unwrap_or(30));
     let mut filter = parameters.selection("", KeptLabels::NotOfTasks)?.filter;
     filter.event.get_or_insert_with(|| model::Event::CPU.into());
+    if filter.event.as_deref() == Some(model::Event::WALL) {
+        let message =
+            "event: wall time is added up by windows; ask /api/v1/profile?event=wall&format=pprof";
+        return Err(Refusal::bad_request(message));
+    }
     let hiding = parameters.hiding()?;
 
     let _turn = live.recordings.try_acquire().map_err(|_| {

@@ -78,9 +78,12 @@ fn tree_reply(shared: &Shared, parameters: &Parameters, lens: Lens) -> Outcome<R
     {
         let view =
             View { event, ..View::of(file, title(shared, parameters), &parameters.group_by()?) };
+        let notes = file.wait_notes(event);
         let file = &file.hiding(Hiding { kernel: false, ..parameters.hiding()? });
         let lens = Lens { matchers: filter.matchers, ..lens };
-        return Reply::json(Tree::of(file, &view, &lens, None));
+        let mut tree = Tree::of(file, &view, &lens, None);
+        tree.warnings.extend(notes);
+        return Reply::json(tree);
     }
     let (answer, view) = select(shared, parameters, false)?;
     described(Tree::of(&answer.profile, &view, &lens, None), &answer)

@@ -6,12 +6,12 @@ use axum::extract::{FromRequestParts, Query};
 use axum::http::request::Parts;
 use clap::ValueEnum;
 use formats::{Shape, parse_step};
-use model::{Filter, Hiding, KeptLabels, RuntimeFrames, is_label_name, user_regex};
+use model::{Filter, Hiding, KeptLabels, Matchers, RuntimeFrames, is_label_name, user_regex};
 
 use super::refusal::{Outcome, Refusal};
 use crate::history::Selection;
 
-const KNOWN: [&str; 26] = [
+const KNOWN: [&str; 27] = [
     "since",
     "until",
     "match",
@@ -31,6 +31,7 @@ const KNOWN: [&str; 26] = [
     "hide_kernel",
     "hide_runtime",
     "charge_runtime",
+    "hide_idle",
     "through",
     "search",
     "name",
@@ -110,7 +111,14 @@ impl Parameters {
             (false, true) => RuntimeFrames::Charged,
             (false, false) => RuntimeFrames::Shown,
         };
-        Ok(Hiding { runtime, kernel: self.is_on("hide_kernel")? })
+        let (kernel, under_waits) = (self.is_on("hide_kernel")?, self.is_on("charge_runtime")?);
+        let matchers: Matchers = self.parsed("match", str::parse)?.unwrap_or_default();
+        Ok(Hiding {
+            runtime,
+            kernel,
+            under_waits,
+            idle: self.is_on("hide_idle")? && matchers.ignore_reason(),
+        })
     }
 
     pub fn shape(&self) -> Outcome<Shape> {
@@ -147,7 +155,12 @@ impl Parameters {
         let match_prefix = if is_set("match") { prefix } else { "" };
         let matchers =
             self.parsed(&format!("{match_prefix}match"), str::parse)?.unwrap_or_default();
-        let filter = Filter { matchers, event: self.get("event").map(Into::into), labels };
+        let filter = Filter {
+            matchers,
+            event: self.get("event").map(Into::into),
+            labels,
+            ..Filter::default()
+        };
         Selection::new(since?, until?, filter).map_err(Refusal::bad_request)
     }
 

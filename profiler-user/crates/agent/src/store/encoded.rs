@@ -34,7 +34,9 @@ impl Encoded {
                 stacks: block::encode(current)?,
             };
             // Each label set repeats its stacks, so nodes alone do not bound a query's time.
-            let is_quick = current.samples().len() / 2 <= TIERS[tier].max_nodes;
+            // A query is about one event.
+            let rows = current.events().map(|(event, _)| current.samples_of(event).count()).max();
+            let is_quick = rows.unwrap_or(0) / 2 <= TIERS[tier].max_nodes;
             if (encoded.bytes_on_disk() <= max_bytes && is_quick) || nodes == 0 {
                 return Ok(encoded);
             }

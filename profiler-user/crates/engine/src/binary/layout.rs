@@ -30,7 +30,7 @@ pub struct Layout {
     pub debug_bytes: u64,
     /// Each section of stubs, and whether it starts with the lazy binder's entry.
     pub plts: Vec<(Range<ElfAddress>, bool)>,
-    go: Option<GoModule>,
+    pub go: Option<GoModule>,
 }
 
 impl Layout {

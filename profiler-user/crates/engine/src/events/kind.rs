@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use model::{Counts, Event, Pid, Subject};
+use model::{Counts, Event, Pid, Stance, Subject, Tallies};
 
 use super::source::{Program, Rate, Source, Tuning};
 use crate::stages::{Unwound, UnwoundBatch};
@@ -30,6 +30,7 @@ pub struct State {
     pub name: &'static str,
     /// A frame that ends each stack in this state.
     pub leaf: Option<&'static str>,
+    pub stance: Stance,
 }
 
 pub trait Kind: std::fmt::Debug + Sync {
@@ -50,7 +51,7 @@ pub trait Kind: std::fmt::Debug + Sync {
     }
 
     /// How the function starts at which a kernel chain leaves our own program.
-    fn kernel_leaf(&self) -> Option<&'static str> {
+    fn kernel_leaf(&self, _: &Subject) -> Option<&'static str> {
         None
     }
 
@@ -62,18 +63,28 @@ pub trait Kind: std::fmt::Debug + Sync {
 
 /// Holds samples until it is known what they weigh.
 pub trait Pairing: Send {
-    fn begin(&mut self, sample: Unwound, binaries: BinarySet, counts: &Counts);
+    fn take(
+        &mut self,
+        sample: Unwound,
+        binaries: BinarySet,
+        out: &mut UnwoundBatch,
+        counts: &Counts,
+    );
+
+    fn tally(&mut self, _: Tallies, _time_ns: u64, _: &mut UnwoundBatch, _: &Counts) {}
 
     /// Returns whether `end` had no beginning, and counts all the same, without a stack.
-    fn end(&mut self, end: &Subject, time_ns: u64, out: &mut UnwoundBatch) -> bool;
+    fn end(&mut self, _: &Subject, _time_ns: u64, _: &mut UnwoundBatch) -> bool {
+        false
+    }
 
     /// For a thread whose end will not come.
-    fn forget(&mut self, tid: Pid);
+    fn forget(&mut self, _tid: Pid) {}
 
     fn forget_all(&mut self);
 
     /// Counts what goes on, if it is time to or if sampling has ended.
-    fn count_unfinished(&mut self, is_last: bool, out: &mut UnwoundBatch);
+    fn count_unfinished(&mut self, _is_last: bool, _: &mut UnwoundBatch) {}
 }
 
 impl EventSpec {
@@ -83,6 +94,10 @@ impl EventSpec {
 
     pub fn state(&self, subject: &Subject) -> Option<&'static State> {
         self.kind.states().get(usize::from(subject.state))
+    }
+
+    pub fn program(&self) -> Option<&'static Program> {
+        self.kind.program().map(|(program, _)| program)
     }
 
     pub fn is_clock(&self) -> bool {

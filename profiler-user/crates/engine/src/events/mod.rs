@@ -6,15 +6,17 @@ mod hooks;
 mod kind;
 mod off_cpu;
 mod source;
+mod wall;
 
 pub use counters::{counter_event, named_counters};
-pub use kind::{Asked, EventSpec, Pairing};
-pub use source::{Counter, Program, Rate, Source, Tuning};
+pub use kind::{Asked, EventSpec, Pairing, State};
+pub use source::{Counter, Hook, Need, Program, Rate, Source, Survey, Tuning};
+pub use wall::share_clocks;
 
 use kind::Kind;
 
 /// The first that knows a name has it.
-const KINDS: &[&dyn Kind] = &[&counters::Counters, &off_cpu::OffCpu, &hooks::Hooks];
+const KINDS: &[&dyn Kind] = &[&counters::Counters, &wall::Wall, &off_cpu::OffCpu, &hooks::Hooks];
 
 /// Gives nothing for a name that has none of the known forms.
 pub fn parse_event(text: &str, asked: Asked) -> Option<EventSpec> {

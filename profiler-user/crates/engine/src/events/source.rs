@@ -1,11 +1,11 @@
 //! How capture attaches a kind of event.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
-use model::{Pid, Record};
 use perf_event_open_sys::bindings as perf;
+
+use crate::survey::{Post, Watch};
 
 /// A perf event that overflows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,10 +41,21 @@ impl Counter {
 #[derive(Clone, Debug)]
 pub enum Source {
     Counter(Counter),
-    Tracepoint { group: String, name: String },
-    Uprobe { path: PathBuf, symbol: String },
-    Kprobe { symbol: String },
-    Program(&'static Program),
+    Tracepoint {
+        group: String,
+        name: String,
+    },
+    Uprobe {
+        path: PathBuf,
+        symbol: String,
+    },
+    Kprobe {
+        symbol: String,
+    },
+    /// Nothing but its kind's own [`Program`].
+    Own,
+    /// The samples of the event with this index count for it too.
+    Echo(u8),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,25 +64,51 @@ pub enum Rate {
     Every(u64),
 }
 
-/// A BPF program that one kind has to itself, on a raw tracepoint.
+/// The BPF programs that one kind has to itself.
 #[derive(Debug)]
 pub struct Program {
-    pub name: &'static str,
-    pub tracepoint: &'static str,
-    pub scratch_area: u32,
+    pub hooks: &'static [Hook],
+    pub survey: Survey,
     /// They take no room in a run without it.
     pub maps: &'static [&'static str],
     pub global: &'static str,
     /// The bytes of `global`, for the event with this index.
     pub settings: fn(u8, Tuning) -> Vec<u8>,
-    /// One of `maps`: a bit for each thread whose end of the event BPF reports.
-    pub marks: &'static str,
-    /// Samples of what began in these processes before we did.
-    pub under_way: fn(&[Pid], u8, Marker) -> Vec<Record>,
 }
 
-/// Sets a thread's bit in [`Program::marks`].
-pub type Marker = Arc<dyn Fn(Pid) + Send + Sync>;
+/// A program on a raw tracepoint.
+#[derive(Debug)]
+pub struct Hook {
+    pub name: &'static str,
+    pub tracepoint: &'static str,
+    pub scratch_area: u32,
+    pub need: Need,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    Always,
+    /// Older kernels lack its tracepoint.
+    WherePossible,
+    ForWakers,
+}
+
+/// A program that passes over all threads, and what uses it.
+#[derive(Debug)]
+pub struct Survey {
+    pub name: &'static str,
+    /// The program behind [`Surveyor::claim`](crate::Surveyor::claim).
+    pub claim: &'static str,
+    /// The map behind [`Surveyor::note`](crate::Surveyor::note).
+    pub notes: Option<&'static str>,
+    pub watch: fn(Post, Tuning) -> Box<dyn Watch>,
+}
+
+impl Program {
+    pub fn hooks_for(&self, tuning: Tuning) -> impl Iterator<Item = &'static Hook> + use<> {
+        self.hooks.iter().filter(move |hook| hook.need != Need::ForWakers || tuning.has_wakers)
+    }
+}
 
 /// For events that last.
 #[derive(Clone, Copy, Debug, Default)]
@@ -80,4 +117,7 @@ pub struct Tuning {
     pub shortest: Duration,
     /// How many of a thread's in an eighth of a second are all taken.
     pub exact_per_thread: u32,
+    pub has_wakers: bool,
+    /// Each thread and task is to count once, as a weight of 1.
+    pub is_census: bool,
 }

@@ -120,7 +120,9 @@ impl Gate {
                     self.processes.remove(&tid);
                     return true;
                 }
-                Body::Hidden { .. } | Body::Gap | Body::Kernel(_) => return true,
+                Body::Hidden { .. } | Body::Gap | Body::Kernel(_) | Body::Tallies(_) => {
+                    return true;
+                }
             };
             if !is_included {
                 *body = Body::Hidden { pid };

@@ -8,6 +8,7 @@ use model::{Pid, Subject};
 use pilotlight_ebpf::runtime::{MAX_PROCESSES, RuntimeSettings};
 
 use super::kind::{Build, Runtime};
+use super::register::Register;
 use super::stalls::{Stalls, Suspect};
 use super::{may_hold_runtime, recognize_runtime};
 use crate::binary::{Binary, BinaryId};
@@ -26,6 +27,7 @@ pub struct Runtimes {
     cached_bytes: usize,
     stalls: Stalls,
     write: SettingsWriter,
+    register: Arc<Register>,
 }
 
 struct Attachment {
@@ -64,9 +66,9 @@ pub struct Loan {
 struct Unreadable;
 
 impl Runtimes {
-    pub fn new(host: &'static dyn Host, write: SettingsWriter) -> Self {
+    pub fn new(host: &'static dyn Host, write: SettingsWriter, register: Arc<Register>) -> Self {
         let (builds, by_pid, stalls) = Default::default();
-        Self { host, builds, by_pid, cached_bytes: 0, stalls, write }
+        Self { host, builds, by_pid, cached_bytes: 0, stalls, write, register }
     }
 
     pub fn lend(&mut self, subject: &Subject) -> Option<Loan> {
@@ -111,6 +113,7 @@ impl Runtimes {
         if let Some(attachment) = self.by_pid.remove(&pid) {
             self.cached_bytes -= attachment.cached_bytes;
             (self.write)(pid, None);
+            self.register.set(pid, None);
         }
     }
 
@@ -170,6 +173,7 @@ impl Runtimes {
             self.forget(idlest);
         }
         (self.write)(pid, Some(origin.start().walk_settings()));
+        self.register.set(pid, Some((origin.build.clone(), origin.bias)));
         let active_ns = if parent.is_some() { 0 } else { self.host.monotonic_ns() };
         let attachment = Attachment { origin, parent, runtime: None, cached_bytes: 0, active_ns };
         self.by_pid.insert(pid, attachment);
@@ -206,7 +210,7 @@ impl Runtimes {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::runtime::Overlay;
+    use crate::runtime::{Outside, Overlay};
     use crate::unwind::Place;
     use model::Sample;
 
@@ -224,7 +228,13 @@ mod tests {
         fn attach(self: Arc<Self>, bias: u64) -> Box<dyn Runtime> {
             Box::new(Self { step: bias as usize, bytes: 0 })
         }
+
+        fn outside(self: Arc<Self>, _: u64) -> Box<dyn Outside> {
+            Box::new(Self { step: 0, bytes: 0 })
+        }
     }
+
+    impl Outside for Hoarder {}
 
     impl Runtime for Hoarder {
         fn walk_settings(&self) -> RuntimeSettings {
@@ -245,7 +255,8 @@ mod tests {
     fn all_caches_share_one_limit_and_the_greedy_lose_theirs() {
         const LIMIT: usize = 10_000;
         const MODEST: Pid = 1;
-        let mut runtimes = Runtimes::new(host::fake::Fake::leaked(), Box::new(|_, _| {}));
+        let mut runtimes =
+            Runtimes::new(host::fake::Fake::leaked(), Box::new(|_, _| {}), Arc::default());
         for pid in 1..=20 {
             let (build, bias) =
                 (Hoarder { step: 0, bytes: 0 }, if pid == MODEST { 1 } else { 300 });

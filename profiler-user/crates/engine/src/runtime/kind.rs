@@ -8,6 +8,7 @@ use pilotlight_ebpf::runtime::RuntimeSettings;
 
 use super::frame::Overlay;
 use super::image::Image;
+use super::outside::Outside;
 use crate::unwind::{Place, Stepper};
 
 /// A build that we can read, or else why not.
@@ -19,7 +20,8 @@ pub struct Kind {
     /// Absent when the file is not this runtime.
     pub recognize: fn(&Image) -> Option<Recognized>,
     /// By its name: whether a function of that file is the runtime's, and not of a library in it.
-    pub owns: fn(&str) -> bool,
+    /// Absent when the runtime is linked into each program.
+    pub owns: Option<fn(&str) -> bool>,
 }
 
 /// One file that holds a runtime.
@@ -29,6 +31,9 @@ pub trait Build: Send + Sync {
 
     /// For a process in which the file's addresses are moved by `bias`.
     fn attach(self: Arc<Self>, bias: u64) -> Box<dyn Runtime>;
+
+    /// For the same process.
+    fn outside(self: Arc<Self>, bias: u64) -> Box<dyn Outside>;
 }
 
 /// A runtime in one process.

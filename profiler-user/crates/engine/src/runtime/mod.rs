@@ -4,22 +4,27 @@
 
 mod attached;
 mod frame;
+mod go;
 mod hotspot;
 mod image;
 mod kind;
+mod outside;
 mod python;
+mod register;
 mod stalls;
 mod v8;
 
 pub use attached::{Loan, Runtimes, SettingsWriter};
 pub use frame::{Overlay, RuntimeFrame};
-pub use stalls::Suspect;
+pub use outside::{Outside, Task, copy_range};
+pub use register::Register;
+pub use stalls::{Stalls, Suspect};
 
 use crate::binary::{Binary, guarded};
 use image::Image;
 use kind::{Kind, Recognized};
 
-const KINDS: &[Kind] = &[python::KIND, hotspot::KIND, v8::KIND];
+const KINDS: &[Kind] = &[python::KIND, hotspot::KIND, v8::KIND, go::KIND];
 
 pub fn may_hold_runtime(binary: &Binary) -> bool {
     let name = binary.file_name();
@@ -34,7 +39,9 @@ pub fn recognize_runtime(binary: &Binary) -> Option<Recognized> {
         let image = Image::new(binary.id, &contents, layout)?;
         let (kind, recognized) =
             KINDS.iter().find_map(|kind| Some((kind, (kind.recognize)(&image)?)))?;
-        binary.runtime_owns.get_or_init(|| kind.owns);
+        if let Some(owns) = kind.owns {
+            binary.runtime_owns.get_or_init(|| owns);
+        }
         Some(recognized)
     })?
 }

@@ -13,6 +13,8 @@ use crate::unwind::{BinarySet, UserStack};
 pub struct Unwound {
     pub time_ns: u64,
     pub subject: Subject,
+    /// How many it stands for. The subject's period is that of them all.
+    pub samples: u64,
     pub labels: Arc<Labels>,
     /// Leaf first.
     pub kernel: Vec<KernelAddress>,
@@ -20,10 +22,31 @@ pub struct Unwound {
     pub user: UserStack,
     pub overlays: Vec<Overlay>,
     pub jit_file: Option<Arc<crate::process::JitFile>>,
+    pub awaited: Option<Arc<str>>,
+    /// The thread that ended its wait.
+    pub waker: Option<Arc<Unwound>>,
     /// Present when samples are streamed.
     pub raw: Option<Box<RawParts>>,
 }
 
+impl Unwound {
+    /// Whether both are in the same state, at the same place in the program.
+    pub fn is_same_place(&self, other: &Self) -> bool {
+        let is_same = |(own, other): (&Overlay, &Overlay)| own.frames == other.frames;
+        (self.subject.state, &self.user.places, self.overlays.len())
+            == (other.subject.state, &other.user.places, other.overlays.len())
+            && std::iter::zip(&self.overlays, &other.overlays).all(is_same)
+    }
+
+    fn heap_bytes(&self) -> usize {
+        let raw = self.raw.as_ref().map_or(0, |raw| 512 + raw.stack.bytes());
+        let overlays: usize = self.overlays.iter().map(Overlay::bytes).sum();
+        let waker = self.waker.as_ref().map_or(0, |waker| size_of::<Self>() + waker.heap_bytes());
+        raw + overlays + waker + 16 * (self.kernel.len() + self.user.places.len())
+    }
+}
+
+#[expect(clippy::large_enum_variant, reason = "nearly all are samples")]
 pub enum Item {
     Sample(Unwound),
     Kernel(KernelChange),
@@ -40,11 +63,7 @@ pub struct UnwoundBatch {
 impl UnwoundBatch {
     pub fn bytes(&self) -> usize {
         let bytes = |item: &Item| match item {
-            Item::Sample(sample) => {
-                let raw = sample.raw.as_ref().map_or(0, |raw| 512 + raw.stack.bytes());
-                let overlays: usize = sample.overlays.iter().map(Overlay::bytes).sum();
-                raw + overlays + 16 * (sample.kernel.len() + sample.user.places.len())
-            }
+            Item::Sample(sample) => sample.heap_bytes(),
             Item::Kernel(_) => 0,
         };
         self.items.iter().map(|item| size_of::<Item>() + bytes(item)).sum()

@@ -7,19 +7,24 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use model::{
     Counts, EventId, Frame, FrameId, FrameKind, KernelAddress, KernelChange, LabelsId, Module,
-    ModuleId, Profile, SampleKey, TRUNCATED, TaskName, Value, label,
+    ModuleId, Profile, SampleKey, Subject, TRUNCATED, TaskName, Value, WOKEN_BY, label,
 };
 
 use super::batches::Unwound;
 use super::config::{Config, Detail, Feed};
+use super::reasons::Reasons;
 use super::stream::{SampleWriter, StreamedSample};
 use crate::binary::BinaryId;
+use crate::events::{EventSpec, Source, State};
 use crate::process::{DECLARED, Labels};
 use crate::runtime::RuntimeFrame;
 use crate::symbolize::{KernelSymbols, Symbol, Symbolizer};
 use crate::unwind::{BinarySet, Place};
 
 const DOWNLOAD_PATIENCE: Duration = Duration::from_secs(60);
+
+/// A process's labels, a thread, and its state and reason.
+type LabelsKey = (usize, TaskName, [&'static str; 2]);
 
 /// What has been interned in the open profile.
 #[derive(Default)]
@@ -32,7 +37,7 @@ struct Interned {
     /// By the frame's address, which the entry keeps alive.
     of_runtimes: HashMap<usize, (FrameId, Arc<RuntimeFrame>)>,
     /// By the address of the process's labels, which the entry keeps alive.
-    labels: HashMap<(usize, TaskName, &'static str), (LabelsId, Arc<Labels>)>,
+    labels: HashMap<LabelsKey, (LabelsId, Arc<Labels>)>,
 }
 
 pub struct Namer {
@@ -41,6 +46,7 @@ pub struct Namer {
     profile: Profile,
     interned: Interned,
     stack: Vec<FrameId>,
+    reasons: Reasons,
     sheddings: u64,
     released: Instant,
     streams: Vec<Box<dyn SampleWriter>>,
@@ -68,6 +74,7 @@ impl Namer {
             profile: Profile::default(),
             interned: Interned::default(),
             stack: Vec::new(),
+            reasons: Reasons::default(),
             sheddings: 0,
             released: Instant::now(),
             streams,
@@ -206,11 +213,50 @@ impl Namer {
     }
 
     pub fn add(&mut self, sample: &Unwound, binaries: &BinarySet) -> (SampleKey, Value) {
-        self.symbolizer.work_for(sample.subject.pid);
         if let budget @ 1.. = self.counts.budget.memory_bytes.get() {
             self.symbolizer.limit_generated(budget as usize / 8);
         }
+        let Subject { event, period, .. } = sample.subject;
+        let state =
+            self.config.events.get(usize::from(event)).and_then(|it| it.state(&sample.subject));
         self.stack.clear();
+        let kernel = self.push_frames(sample, binaries);
+        self.stream(sample, kernel, binaries);
+        if let Some(leaf) = state.and_then(|state| state.leaf) {
+            self.stack.push(self.profile.named_frame(leaf, FrameKind::Kernel));
+        }
+        let labels = self.labels_of(sample, state);
+        for waker in std::iter::successors(sample.waker.as_ref(), |waker| waker.waker.as_ref()) {
+            self.stack.push(self.profile.named_frame(WOKEN_BY, FrameKind::Marker));
+            if waker.subject.pid != sample.subject.pid {
+                self.stack.push(
+                    self.profile.named_frame(&waker.subject.process_name.text(), FrameKind::Marker),
+                );
+            }
+            self.push_frames(waker, binaries);
+        }
+        let key = SampleKey {
+            event: EventId(event.into()),
+            labels,
+            stack: self.profile.intern_stack(&self.stack),
+        };
+        let value = Value { samples: sample.samples, weight: period };
+        self.profile.add(key, value);
+        let is_echo = |it: &EventSpec| matches!(it.source, Source::Echo(of) if of == event);
+        if let Some(echo) = self.config.events.iter().position(is_echo) {
+            let labels = self.labels_of(sample, self.config.events[echo].kind.states().first());
+            self.profile.add(SampleKey { event: EventId(echo as u32), labels, ..key }, value);
+        }
+        (key, value)
+    }
+
+    /// Returns the part of the kernel's chain that was taken.
+    fn push_frames<'a>(
+        &mut self,
+        sample: &'a Unwound,
+        binaries: &BinarySet,
+    ) -> &'a [KernelAddress] {
+        self.symbolizer.work_for(sample.subject.pid);
         if sample.user.truncation.is_some() {
             self.stack.push(self.profile.named_frame(TRUNCATED, FrameKind::Marker));
         }
@@ -232,13 +278,18 @@ impl Namer {
                 None => self.push_new_place(place, binaries),
             }
         }
+        // A script's task has no native frames to stand in for.
+        if let ([], Some(task)) = (&sample.user.places[..], overlays.next()) {
+            task.frames.iter().rev().for_each(|frame| self.push_runtime_frame(frame));
+        }
+        if let Some(awaited) = &sample.awaited {
+            self.stack.push(self.profile.named_frame(awaited, FrameKind::Marker));
+        }
         let event = self.config.events.get(usize::from(sample.subject.event));
-        let state = event.and_then(|event| event.state(&sample.subject));
-        let kernel = match event.and_then(|event| event.kind.kernel_leaf()) {
+        let kernel = match event.and_then(|event| event.kind.kernel_leaf(&sample.subject)) {
             Some(leaf) => self.without_own_frames(&sample.kernel, leaf),
             None => &sample.kernel,
         };
-        self.stream(sample, kernel, binaries);
         for address in call_sites(kernel).rev() {
             let name =
                 || self.profile.named_frame(self.symbolizer.kernel(address), FrameKind::Kernel);
@@ -247,32 +298,31 @@ impl Namer {
         for frame in sample.foreign.iter().rev() {
             self.stack.push(self.profile.named_frame(&frame.name(), FrameKind::Kernel));
         }
-        if let Some(leaf) = state.and_then(|state| state.leaf) {
-            self.stack.push(self.profile.named_frame(leaf, FrameKind::Kernel));
-        }
-        let key = SampleKey {
-            event: EventId(sample.subject.event.into()),
-            labels: self.labels_of(sample, state.map_or("", |state| state.name)),
-            stack: self.profile.intern_stack(&self.stack),
-        };
-        let value = Value { samples: 1, weight: sample.subject.period };
-        self.profile.add(key, value);
-        (key, value)
+        kernel
     }
 
-    fn labels_of(&mut self, sample: &Unwound, state: &'static str) -> LabelsId {
+    /// Of the stack that is being built.
+    fn labels_of(&mut self, sample: &Unwound, state: Option<&'static State>) -> LabelsId {
         let thread = sample.subject.thread_name;
+        let (state, reason) = state.map_or(("", ""), |state| {
+            (state.name, self.reasons.of(&self.profile, &self.stack, state.stance).label())
+        });
         let intern = || {
             let fixed = self.config.fixed_labels.iter().map(|(name, value)| (&**name, &**value));
             let of_process = sample.labels.all.iter().map(|(name, value)| (&**name, &**value));
             let thread = thread.text();
             let has_pods = self.config.scope.as_ref().is_some_and(|scope| scope.pods.is_some());
             let declared = if has_pods { &*sample.labels.declared } else { "" };
-            let own = [(label::THREAD, &*thread), (label::STATE, state), (DECLARED, declared)];
+            let own = [
+                (label::THREAD, &*thread),
+                (label::STATE, state),
+                (label::REASON, reason),
+                (DECLARED, declared),
+            ];
             let all = fixed.chain(of_process).chain(own);
             (self.profile.intern_labels(all), sample.labels.clone())
         };
-        let key = (Arc::as_ptr(&sample.labels).addr(), thread, state);
+        let key = (Arc::as_ptr(&sample.labels).addr(), thread, [state, reason]);
         self.interned.labels.entry(key).or_insert_with(intern).0
     }
 

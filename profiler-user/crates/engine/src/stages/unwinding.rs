@@ -7,7 +7,8 @@ use std::time::Duration;
 use foldhash::HashMap;
 use host::Host;
 use model::{
-    Body, Counts, Ending, Every, Loss, Pid, Record, Region, SECOND_NS, Sample, Subject, Truncation,
+    Body, Counts, Ending, Every, Loss, Pid, Record, Region, Role, SECOND_NS, Sample, Subject,
+    Truncation,
 };
 
 use super::batches::{Batch, Item, RawParts, Unwound, UnwoundBatch};
@@ -18,7 +19,7 @@ use crate::binary::RecordedFiles;
 use crate::events::Pairing;
 use crate::ledger::{LEDGER, Work};
 use crate::process::{Code, Gate, Mapping, Processes, Trust, VerdictWriter};
-use crate::runtime::{Runtimes, SettingsWriter, Suspect};
+use crate::runtime::{Loan, Register, Runtimes, SettingsWriter, Suspect};
 use crate::unwind::{BinarySet, Place, SpaceAt, TableWriter, Tables, Unwinder};
 
 /// The caches of all runtimes get this part of the memory budget, or without one these bytes.
@@ -54,6 +55,8 @@ pub struct Unwinding {
     pairings: Vec<Option<Box<dyn Pairing>>>,
     gate: Option<Gate>,
     runtimes: Option<Runtimes>,
+    /// Present when an event reads threads from outside.
+    register: Option<Arc<Register>>,
     keeps_raw_parts: bool,
     counts: Arc<Counts>,
 }
@@ -90,6 +93,7 @@ impl Unwinding {
             pairings,
             gate: None,
             runtimes: None,
+            register: config.events.iter().any(|it| it.program().is_some()).then(Arc::default),
             keeps_raw_parts: !outlets.streams.is_empty(),
             counts,
         }
@@ -98,8 +102,13 @@ impl Unwinding {
     /// From now on the kernel is taught code and runtimes, and told whom it may read.
     pub fn connect(&mut self, config: &Config, maps: KernelMaps) {
         self.tables = maps.tables.map(|writer| Tables::new(writer, self.counts.clone()));
-        self.runtimes = Some(Runtimes::new(self.host, maps.runtimes));
+        self.runtimes =
+            Some(Runtimes::new(self.host, maps.runtimes, self.register().unwrap_or_default()));
         self.gate = config.scope.clone().map(|scope| Gate::new(self.host, scope, maps.verdicts));
+    }
+
+    pub fn register(&self) -> Option<Arc<Register>> {
+        self.register.clone()
     }
 
     /// For a process that was started for profiling, and counts from its `exec`.
@@ -110,12 +119,16 @@ impl Unwinding {
     pub fn read_running(&mut self, pids: &[Pid]) {
         for &pid in pids {
             if self.gate.as_mut().is_none_or(|gate| gate.includes(pid, self.host.monotonic_ns())) {
-                let mappings = self.processes.known_or_read(pid, pid).space.mappings();
-                if let Some(runtimes) = &mut self.runtimes {
-                    mappings.iter().for_each(|mapping| runtimes.mapped(pid, mapping));
+                let process = self.processes.known_or_read(pid, pid);
+                let Some(runtimes) = &mut self.runtimes else { continue };
+                process.space.mappings().iter().for_each(|mapping| runtimes.mapped(pid, mapping));
+                // Without a budget, the first look at a thread is to find its runtime known.
+                if self.register.is_some() && self.counts.budget.cpu_ns_per_second.get() == 0 {
+                    runtimes.sampled(pid, process);
                 }
             }
         }
+        self.register.iter().for_each(|register| register.set_ready());
     }
 
     /// A whole batch, on the caller's thread.
@@ -144,6 +157,11 @@ impl Unwinding {
     pub fn next_walk(&mut self) -> Option<Walk> {
         while let Some((Record { time_ns, body }, code)) = self.due.next() {
             match body {
+                Body::Sample(sample) if sample.subject.role == Role::Introduction => {
+                    if let Some(Walk { unwinder, loan, .. }) = self.prepare(*sample, time_ns) {
+                        self.put_back(unwinder, loan);
+                    }
+                }
                 Body::Sample(sample) if self.before_exec == Some(sample.subject.pid) => {
                     self.counts.before_exec.add(1)
                 }
@@ -154,6 +172,11 @@ impl Unwinding {
                     }
                 }
                 Body::Ended(subject) => self.ended(*subject, time_ns),
+                Body::Tallies(tallies) => {
+                    if let Some(Some(pairing)) = self.pairings.get_mut(usize::from(tallies.event)) {
+                        pairing.tally(tallies, time_ns, &mut self.out, &self.counts);
+                    }
+                }
                 Body::Mapped { pid, tid, region } => match code {
                     Some(code) => self.map(pid, tid, &region, code, time_ns),
                     None => self.processes.pass_over(pid, &region, time_ns),
@@ -233,7 +256,7 @@ impl Unwinding {
     pub fn complete(&mut self, walked: Walked) {
         let (unwound, binaries) = self.conclude(walked);
         match self.pairings.get_mut(usize::from(unwound.subject.event)) {
-            Some(Some(pairing)) => pairing.begin(unwound, binaries, &self.counts),
+            Some(Some(pairing)) => pairing.take(unwound, binaries, &mut self.out, &self.counts),
             _ => {
                 self.out.binaries.extend(binaries);
                 self.out.items.push(Item::Sample(unwound));
@@ -359,9 +382,7 @@ impl Unwinding {
         Some(walk)
     }
 
-    fn conclude(&mut self, walked: Walked) -> (Unwound, BinarySet) {
-        let Walked { walk, user, overlays, binaries, has_stepper } = walked;
-        let Walk { sample, time_ns, space, withheld, unwinder, loan, bill: _bill, .. } = walk;
+    fn put_back(&mut self, unwinder: Box<Unwinder>, loan: Option<Loan>) {
         self.unwinder = Some(unwinder);
         if let Some((runtimes, loan)) = self.runtimes.as_mut().zip(loan) {
             let limit_bytes = match self.counts.budget.memory_bytes.get() {
@@ -370,11 +391,20 @@ impl Unwinding {
             };
             runtimes.take_back(loan, limit_bytes as usize);
         }
-        let Subject { pid, tid, .. } = sample.subject;
+    }
+
+    fn conclude(&mut self, walked: Walked) -> (Unwound, BinarySet) {
+        let Walked { walk, user, overlays, binaries, has_stepper } = walked;
+        let Walk { sample, time_ns, space, withheld, unwinder, loan, bill: _bill, .. } = walk;
+        self.put_back(unwinder, loan);
+        let Subject { pid, tid, event, role, .. } = sample.subject;
         let process = withheld.is_none().then(|| self.processes.known_or_read(pid, tid));
         let needs_user_space = matches!(sample.ending, Ending::Resume { .. });
+        let is_from_outside = matches!(role, Role::Held(_) | Role::Tasks | Role::Ongoing { .. });
         if let (Some(tables), Some(run), Some(space)) = (&mut self.tables, sample.run, &space)
             && process.as_ref().is_some_and(|process| !process.is_ending())
+            // The kernel walks no stack that is read from outside.
+            && !is_from_outside
         {
             if needs_user_space {
                 tables.teach(run, &sample.user, SpaceAt { space, time_ns }, has_stepper);
@@ -382,9 +412,15 @@ impl Unwinding {
                 tables.touch(run, &user.places, time_ns);
             }
         }
-        let Counts { unwound_in_user, unwound_in_kernel, .. } = &*self.counts;
-        let unwound = if needs_user_space { unwound_in_user } else { unwound_in_kernel };
+        let unwound = if is_from_outside {
+            &self.counts.unwound_outside
+        } else if needs_user_space {
+            &self.counts.unwound_in_user
+        } else {
+            &self.counts.unwound_in_kernel
+        };
         unwound.add(1);
+        self.counts.by_event.get(usize::from(event)).into_iter().for_each(|count| count.add(1));
         if let Some(reason) = user.truncation {
             let frames = user.places.len();
             log::debug!("process {pid}: a stack ends after {frames} frames: {}", reason.label());
@@ -408,6 +444,9 @@ impl Unwinding {
             raw,
             time_ns,
             subject: sample.subject,
+            samples: 1,
+            awaited: sample.awaited,
+            waker: None,
             labels: withheld.unwrap_or_else(|| self.processes.labels(&sample.subject, time_ns)),
             kernel: sample.kernel,
             foreign: sample.foreign,

@@ -23,6 +23,7 @@ use model::{ElfAddress, FrameKind, KernelAddress, KernelChange, Pid};
 
 pub use file_names::{Evidence, FileNames};
 pub use kernel::{KernelSymbols, RecordedKernel, running_kernel};
+pub use shared_dwarf::demangled;
 pub use symbol::{Symbol, SymbolOptions, Symbols};
 
 use crate::binary::{Binary, BinaryId, Debuginfod};

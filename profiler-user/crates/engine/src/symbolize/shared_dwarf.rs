@@ -104,7 +104,7 @@ fn name(dwarf: &Dwarf, unit: &Unit, offset: UnitOffset, references: usize) -> Op
 }
 
 /// In the form that blazesym gives all other names.
-fn demangled(name: &str) -> Option<String> {
+pub fn demangled(name: &str) -> Option<String> {
     match rustc_demangle::try_demangle(name) {
         Ok(rust) => Some(format!("{rust:#}")),
         // A plain name such as `f` would pass for a type's.

@@ -18,6 +18,7 @@ pub const PID: Pid = 7;
 /// Indices of the rig's events.
 pub const CPU: u8 = 0;
 pub const OFF_CPU: u8 = 1;
+pub const WALL: u8 = 2;
 const CODE: u64 = 0x1000;
 
 pub struct Rig {
@@ -44,7 +45,7 @@ impl Rig {
             host.world().files.insert(inode, path);
         }
         let asked = Asked { frequency: 1000, count: None, precise: 0 };
-        let events = ["cpu-clock", "off-cpu"].map(|name| parse_event(name, asked).unwrap());
+        let events = ["cpu-clock", "off-cpu", "wall"].map(|name| parse_event(name, asked).unwrap());
         let mut config = Config::new(Feed::Live(host), events.into());
         change(&mut config);
         let (counts, closed) = <(Arc<Counts>, Arc<Mutex<Vec<_>>>)>::default();

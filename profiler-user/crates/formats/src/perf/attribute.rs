@@ -125,7 +125,7 @@ impl Attribute {
         let rate = rate(self.period.max(1));
         let head = self.name.split([':', '/']).next().unwrap_or_default();
         let is_renamed = match parse_event(head, Asked { frequency: 1, count: None, precise: 0 }) {
-            Some(spec) if matches!(spec.source, Source::Program(_)) => return spec,
+            Some(spec) if matches!(spec.source, Source::Own) => return spec,
             parsed => parsed.is_none() && !self.name.is_empty(),
         };
         let usual = named_counters().find(|(_, _, known)| {

@@ -51,6 +51,13 @@ pub struct Event {
 
 impl Event {
     pub const CPU: &str = "cpu-clock";
+    pub const OFF_CPU: &str = "off-cpu";
+    pub const WALL: &str = "wall";
+
+    /// Whether the event of this name is about waiting, and its samples have a reason.
+    pub fn has_waits(name: &str) -> bool {
+        [Self::WALL, Self::OFF_CPU].contains(&name)
+    }
 
     pub fn flow(name: &str, unit: Unit, measure: Measure, period: u64) -> Self {
         Self { name: name.into(), accrual: Accrual::Flow, unit, measure, period }

@@ -18,6 +18,8 @@ pub struct Filter {
     /// All events when absent.
     pub event: Option<String>,
     pub labels: KeptLabels,
+    /// It is left out where no event is named.
+    pub unwanted_event: Option<&'static str>,
 }
 
 impl Filter {
@@ -26,13 +28,16 @@ impl Filter {
     }
 
     pub fn keeps_event(&self, name: &str) -> bool {
-        self.event.as_ref().is_none_or(|wanted| wanted == name)
+        self.event.as_ref().map_or(self.unwanted_event != Some(name), |wanted| wanted == name)
     }
 
     pub fn keeps_label(&self, name: &str) -> bool {
         match &self.labels {
             KeptLabels::All => true,
-            KeptLabels::Only(names) => names.iter().any(|kept| kept == name),
+            // Any view of waits needs the reason, to tell the idle.
+            KeptLabels::Only(names) => {
+                name == label::REASON || names.iter().any(|kept| kept == name)
+            }
             KeptLabels::NotOfTasks => label::survives_roll_ups(name),
         }
     }

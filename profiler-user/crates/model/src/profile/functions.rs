@@ -52,6 +52,8 @@ impl Profile {
 
         let mut last_counted = vec![usize::MAX; functions.len()];
         for (sample, (stack, value)) in stacks.enumerate() {
+            // A waker has not spent the time.
+            let (stack, _) = self.split_at_waker(stack);
             for function in stack.iter().map(|frame| of_frame[frame.index()]) {
                 if std::mem::replace(&mut last_counted[function], sample) != sample {
                     functions[function].total += value;

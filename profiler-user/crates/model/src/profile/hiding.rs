@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::Profile;
+use super::event::Event;
 use super::frame::{Frame, FrameKind, Owner, UNKNOWN};
 use super::merge::Importer;
 use super::sample::{FrameId, SampleKey};
@@ -21,19 +22,26 @@ pub enum RuntimeFrames {
 pub struct Hiding {
     pub runtime: RuntimeFrames,
     pub kernel: bool,
+    /// What a wait has under the program's own innermost function.
+    pub under_waits: bool,
+    /// The samples of idle threads, whose time goes nowhere.
+    pub idle: bool,
 }
 
 impl Hiding {
-    /// What tables do unless they are told otherwise.
-    pub const CHARGING: Self = Self { runtime: RuntimeFrames::Charged, kernel: false };
+    /// What tables do with frames unless they are told otherwise.
+    pub const CHARGING: Self =
+        Self { runtime: RuntimeFrames::Charged, kernel: false, under_waits: true, idle: false };
 }
 
 impl Profile {
-    pub fn has_runtime_frames(&self) -> bool {
-        self.frames().any(|frame| frame.owner() == Owner::Runtime)
+    /// Whether [`Hiding::CHARGING`] may change anything.
+    pub fn has_frames_to_charge(&self) -> bool {
+        self.events().any(|(_, event)| Event::has_waits(&event.name))
+            || self.frames().any(|frame| frame.owner() == Owner::Runtime)
     }
 
-    fn is_of_script(&self, frame: &Frame) -> bool {
+    pub(super) fn is_of_script(&self, frame: &Frame) -> bool {
         match frame.kind {
             FrameKind::Interpreted | FrameKind::Jit => frame.owner() == Owner::Program,
             FrameKind::Unnamed => self.string(frame.name) == UNKNOWN,
@@ -61,15 +69,21 @@ impl Profile {
     }
 
     pub fn hiding(&self, hiding: Hiding) -> Cow<'_, Self> {
-        if !hiding.kernel && (hiding.runtime == RuntimeFrames::Shown || !self.has_runtime_frames())
-        {
+        if hiding == Hiding::default() || !(hiding.kernel || self.has_frames_to_charge()) {
             return Cow::Borrowed(self);
         }
         let (mut left, mut importer) = (self.emptied(), Importer::new(self));
-        let mut stacks = vec![None; self.stack_count()];
+        let mut stacks = vec![[None; 2]; self.stack_count()];
         for (key, value) in self.samples() {
-            let stack = *stacks[key.stack.index()].get_or_insert_with(|| {
-                let visible = self.visible(self.stack(key.stack), hiding);
+            let has_waits = Event::has_waits(&self.event(key.event).name);
+            if hiding.idle && has_waits && self.is_idle(key.labels) {
+                continue;
+            }
+            let is_cut = hiding.under_waits && has_waits;
+            let stack = *stacks[key.stack.index()][usize::from(is_cut)].get_or_insert_with(|| {
+                let whole = self.stack(key.stack);
+                let parts = if is_cut { self.charged_wait(whole) } else { vec![whole] };
+                let visible = parts.iter().flat_map(|part| self.visible(part, hiding));
                 let frames: Vec<_> =
                     visible.map(|frame| importer.frame(&mut left, frame)).collect();
                 left.intern_stack(&frames)
@@ -111,7 +125,7 @@ mod tests {
             (RuntimeFrames::Hidden, true, ["main s:handle", "main s:handle deflate", "main"]),
         ] {
             assert_eq!(
-                contents(&all.hiding(Hiding { runtime, kernel })),
+                contents(&all.hiding(Hiding { runtime, kernel, ..Hiding::default() })),
                 contents(&spelt(&expected))
             );
         }
@@ -120,7 +134,7 @@ mod tests {
     proptest! {
         #[test]
         fn hiding_keeps_totals_and_leaves_only_the_program(original in profile()) {
-            let left = original.hiding(Hiding { runtime: RuntimeFrames::Hidden, kernel: true });
+            let left = original.hiding(Hiding { runtime: RuntimeFrames::Hidden, kernel: true, ..Hiding::default() });
             prop_assert!(left.frames().all(|frame| frame.owner() == Owner::Program));
             prop_assert_eq!(contents(&left.summary()), contents(&original.summary()));
         }

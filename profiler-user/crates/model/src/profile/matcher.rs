@@ -4,6 +4,8 @@ use std::str::FromStr;
 
 use regex::{Regex, RegexBuilder};
 
+use super::waits::Reason;
+use crate::label;
 use crate::text::split_while;
 
 const MAX_MATCHERS: usize = 32;
@@ -39,7 +41,26 @@ impl Matchers {
     }
 
     /// With one more, that a label has this value.
-    pub fn and(mut self, name: &str, value: &str) -> Self {
+    pub fn and(self, name: &str, value: &str) -> Self {
+        self.with(name, value, false)
+    }
+
+    /// Whether they leave it open if idle threads are wanted.
+    pub fn ignore_reason(&self) -> bool {
+        self.all.iter().all(|matcher| matcher.name != label::REASON)
+    }
+
+    /// With one more that leaves out idle threads, unless they choose by reason themselves.
+    pub fn without_idle(self) -> Self {
+        if self.ignore_reason() {
+            self.with(label::REASON, Reason::Idle.label(), true)
+        } else {
+            self
+        }
+    }
+
+    fn with(mut self, name: &str, value: &str, is_negated: bool) -> Self {
+        let operator = if is_negated { "!=" } else { "=" };
         let inner = self
             .text
             .strip_prefix('{')
@@ -47,14 +68,11 @@ impl Matchers {
             .unwrap_or(&self.text);
         let quoted = value.replace('\\', "\\\\").replace('"', "\\\"");
         let inner = inner.trim().trim_end_matches(',');
-        self.text =
-            format!("{inner}{}{name}=\"{quoted}\"", if inner.is_empty() { "" } else { "," });
-        self.all.push(Matcher {
-            name: name.into(),
-            value: value.into(),
-            regex: None,
-            is_negated: false,
-        });
+        self.text = format!(
+            "{inner}{}{name}{operator}\"{quoted}\"",
+            if inner.is_empty() { "" } else { "," }
+        );
+        self.all.push(Matcher { name: name.into(), value: value.into(), regex: None, is_negated });
         self
     }
 

@@ -20,6 +20,7 @@ mod prune;
 mod runs;
 mod sample;
 mod span;
+mod waits;
 
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
@@ -37,6 +38,7 @@ pub use merge::Importer;
 pub use namesakes::tell_apart;
 pub use sample::{EventId, FrameId, LabelsId, ModuleId, SampleKey, StackId, StringId, Value};
 pub use span::{Extent, Span};
+pub use waits::{Reason, Stance, WOKEN_BY};
 
 type Interned<T> = IndexSet<T, RandomState>;
 

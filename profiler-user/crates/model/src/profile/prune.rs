@@ -13,12 +13,18 @@ impl Profile {
     /// Keeps at most `max_nodes` of the call tree, the heaviest for their event.
     /// What was below a cut is counted in a [`PRUNED`] leaf.
     pub fn pruned(&self, max_nodes: usize) -> Profile {
-        let totals: Vec<f64> =
-            self.events().map(|(id, _)| self.total(id).weight.max(1) as f64).collect();
+        /// Idle threads outweigh all that waits. They are a class of their own, which counts for little.
+        const IDLE_WORTH: f64 = 0.05;
+        let is_idle: Vec<_> = self.label_sets().map(|labels| self.is_idle(labels)).collect();
+        let class =
+            |key: SampleKey| 2 * key.event.index() + usize::from(is_idle[key.labels.index()]);
+        let mut totals = vec![f64::MIN_POSITIVE; 2 * self.events().len()];
+        self.samples().for_each(|(key, value)| totals[class(key)] += value.weight as f64);
         let mut stack_shares = vec![0f32; self.stack_count()];
         for (key, value) in self.samples() {
+            let worth = if is_idle[key.labels.index()] { IDLE_WORTH } else { 1.0 };
             stack_shares[key.stack.index()] +=
-                (value.weight as f64 / totals[key.event.index()]) as f32;
+                (worth * value.weight as f64 / totals[class(key)]) as f32;
         }
 
         const ROOT: u32 = u32::MAX;
@@ -98,7 +104,11 @@ impl Profile {
         let mut samples = vec![0u64; pruned.label_sets.len()];
         pruned.samples().for_each(|(key, value)| samples[key.labels.index()] += value.samples);
         let mut ranking: Vec<_> = pruned.label_sets().collect();
-        ranking.sort_by_key(|labels| std::cmp::Reverse(samples[labels.index()]));
+        // A sleeper is looked at all the time, and that does not make it busy.
+        let waits = |labels| pruned.label(labels, label::REASON).is_some();
+        ranking.sort_by_cached_key(|&labels| {
+            (waits(labels), std::cmp::Reverse(samples[labels.index()]))
+        });
         let mut is_light = vec![false; samples.len()];
         for labels in ranking.iter().skip(max_nodes.max(LEAST_TASKS)) {
             is_light[labels.index()] = true;

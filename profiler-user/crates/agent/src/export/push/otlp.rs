@@ -5,7 +5,7 @@ use std::ops::RangeBounds;
 use foldhash::HashMap;
 use formats::pprof::sample_type;
 use model::{
-    Frame, FrameId, FrameKind, LabelsId, ModuleId, Profile, StackId, StringId, Unit, label,
+    Event, Frame, FrameId, FrameKind, LabelsId, ModuleId, Profile, StackId, StringId, Unit, label,
 };
 use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceRequest;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
@@ -145,7 +145,7 @@ impl<'a> Encoder<'a> {
         let (sample_type, period) = match event.unit {
             _ if event.is_cpu() => (self.value_type("samples", "count"), event.step()),
             // Receivers know off-CPU time by its having no period.
-            Unit::Nanoseconds => (weight, 0),
+            Unit::Nanoseconds if event.name != Event::WALL => (weight, 0),
             _ => (weight, event.period.max(1)),
         };
         proto::Profile {

@@ -31,9 +31,11 @@ use host::clock::monotonic_ns;
 use model::Sample;
 use pilotlight_ebpf::rule::Step;
 use pilotlight_ebpf::runtime::{RuntimeSettings, kind};
+use pilotlight_ebpf::survey::Sighting;
 
 use super::frame::Overlay;
 use super::kind::{Build, Kind, Runtime};
+use super::outside::Outside;
 use crate::arch::{BP, IP, RegisterFile, SP};
 use crate::unwind::{Place, Stepper};
 use attempts::Attempts;
@@ -51,8 +53,11 @@ use walk::Walker;
 #[cfg(test)]
 mod tests;
 
-pub const KIND: Kind =
-    Kind { is_likely: |name| name == "libjvm.so", recognize: build::recognize, owns: |_| true };
+pub const KIND: Kind = Kind {
+    is_likely: |name| name == "libjvm.so",
+    recognize: build::recognize,
+    owns: Some(|_| true),
+};
 
 impl Build for HotSpot {
     fn describe(&self) -> String {
@@ -71,6 +76,25 @@ impl Build for HotSpot {
             collections: Collections::default(),
             overlays: Vec::new(),
         })
+    }
+
+    fn outside(self: Arc<Self>, _: u64) -> Box<dyn Outside> {
+        Box::new(FromSnapshots)
+    }
+}
+
+struct FromSnapshots;
+
+impl Outside for FromSnapshots {
+    fn read_frames(
+        &mut self,
+        _: &Sighting,
+        sample: &mut Sample,
+        _: Memory,
+        is_still: &dyn Fn() -> bool,
+    ) -> bool {
+        sample.is_urgent = true;
+        is_still()
     }
 }
 

@@ -9,6 +9,7 @@ use pilotlight_ebpf::runtime::python::{ABSENT, MAX_FRAME_BYTES, Offsets, Setting
 
 use super::changes;
 use super::layouts::{LAYOUTS, Layout};
+use super::objects::{TaskOffsets, Types};
 use crate::arch::NATIVE;
 use crate::binary::{BinaryId, Description, FrameTable};
 use crate::runtime::image::Image;
@@ -23,6 +24,9 @@ pub struct Python {
     pub minor: u8,
     /// With addresses as they are in the file.
     pub settings: Settings,
+    pub tasks: TaskOffsets,
+    /// Absent if the build does not export them.
+    pub types: Option<Types>,
     file: BinaryId,
     /// The interpreter's loop, with the parts that were moved away as cold.
     interpreter: Vec<Range<ElfAddress>>,
@@ -99,7 +103,14 @@ fn examine(image: &Image, interpreter: Range<ElfAddress>) -> Result<Python, Stri
         frame_bytes: frame_bytes(&offsets),
     };
     let interpreter = [moved_parts(image, &interpreter), vec![interpreter]].concat();
-    Ok(Python { minor: layout.minor, settings, file: image.id, interpreter })
+    Ok(Python {
+        minor: layout.minor,
+        settings,
+        tasks: layout.tasks,
+        types: Types::of(image),
+        file: image.id,
+        interpreter,
+    })
 }
 
 /// What the build says of itself, if its version starts `_PyRuntime` with such a table.
@@ -157,3 +168,5 @@ fn has_frame_at(function: &Description, address: ElfAddress) -> bool {
 
 /// Since 3.12, a frame with this owner or a later one only marks where C called the interpreter.
 pub const OWNED_BY_C: u8 = 3;
+/// A frame's first word has its owner from this bit on.
+pub const MARK_SHIFT: u32 = 56;

@@ -2,9 +2,12 @@
 
 use pilotlight_ebpf::runtime::python::{ABSENT, Offsets};
 
+use super::objects::TaskOffsets;
+
 pub struct Layout {
     pub minor: u8,
     pub offsets: Offsets,
+    pub tasks: TaskOffsets,
     /// Where a build says each offset itself, in its `_Py_DebugOffsets`.
     pub debug_places: Option<Offsets>,
 }
@@ -34,7 +37,18 @@ const OFFSETS_9: Offsets = Offsets {
     bytes_data: 32,
 };
 
+const TASKS_9: TaskOffsets = TaskOffsets {
+    interpreter_modules: 856,
+    thread_tasks: ABSENT,
+    coroutine_frame: 16,
+    frame_values: 64,
+    coroutine_state: ABSENT,
+    frame_top: 72,
+};
+
 const OFFSETS_10: Offsets = Offsets { frame_instruction: 96, ..OFFSETS_9 };
+
+const TASKS_10: TaskOffsets = TaskOffsets { coroutine_state: 108, frame_top: 80, ..TASKS_9 };
 
 const OFFSETS_11: Offsets = Offsets {
     runtime_interpreters: 40,
@@ -54,6 +68,15 @@ const OFFSETS_11: Offsets = Offsets {
     ..OFFSETS_10
 };
 
+const TASKS_11: TaskOffsets = TaskOffsets {
+    interpreter_modules: 888,
+    coroutine_frame: 80,
+    coroutine_state: 75,
+    frame_values: 72,
+    frame_top: 64,
+    ..TASKS_10
+};
+
 const OFFSETS_12: Offsets = Offsets {
     thread_id: 136,
     interpreter_threads: 72,
@@ -68,6 +91,9 @@ const OFFSETS_12: Offsets = Offsets {
     ..OFFSETS_11
 };
 
+const TASKS_12: TaskOffsets =
+    TaskOffsets { interpreter_modules: 944, coroutine_frame: 72, coroutine_state: 67, ..TASKS_11 };
+
 const OFFSETS_13: Offsets = Offsets {
     runtime_interpreters: 632,
     interpreter_next: 7264,
@@ -79,6 +105,8 @@ const OFFSETS_13: Offsets = Offsets {
     code_instructions: 200,
     ..OFFSETS_12
 };
+
+const TASKS_13: TaskOffsets = TaskOffsets { interpreter_modules: 7656, ..TASKS_12 };
 
 const PLACES_13: Offsets = Offsets {
     runtime_interpreters: 40,
@@ -114,6 +142,9 @@ const OFFSETS_14: Offsets = Offsets {
     ..OFFSETS_13
 };
 
+const TASKS_14: TaskOffsets =
+    TaskOffsets { interpreter_modules: 7688, thread_tasks: 880, frame_values: 80, ..TASKS_13 };
+
 const PLACES_14: Offsets = Offsets {
     interpreter_code_changes: 160,
     thread_next: 192,
@@ -136,10 +167,10 @@ const PLACES_14: Offsets = Offsets {
 };
 
 pub const LAYOUTS: &[Layout] = &[
-    Layout { minor: 9, offsets: OFFSETS_9, debug_places: None },
-    Layout { minor: 10, offsets: OFFSETS_10, debug_places: None },
-    Layout { minor: 11, offsets: OFFSETS_11, debug_places: None },
-    Layout { minor: 12, offsets: OFFSETS_12, debug_places: None },
-    Layout { minor: 13, offsets: OFFSETS_13, debug_places: Some(PLACES_13) },
-    Layout { minor: 14, offsets: OFFSETS_14, debug_places: Some(PLACES_14) },
+    Layout { minor: 9, offsets: OFFSETS_9, tasks: TASKS_9, debug_places: None },
+    Layout { minor: 10, offsets: OFFSETS_10, tasks: TASKS_10, debug_places: None },
+    Layout { minor: 11, offsets: OFFSETS_11, tasks: TASKS_11, debug_places: None },
+    Layout { minor: 12, offsets: OFFSETS_12, tasks: TASKS_12, debug_places: None },
+    Layout { minor: 13, offsets: OFFSETS_13, tasks: TASKS_13, debug_places: Some(PLACES_13) },
+    Layout { minor: 14, offsets: OFFSETS_14, tasks: TASKS_14, debug_places: Some(PLACES_14) },
 ];

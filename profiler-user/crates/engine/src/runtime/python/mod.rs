@@ -1,11 +1,14 @@
 //! CPython 3.9 to 3.14. BPF sends each frame's code object; here those get their names, and take
 //! the places of the interpreter's native frames.
 
+mod asyncio;
 mod build;
 mod changes;
 mod code;
 mod layouts;
 mod lines;
+mod objects;
+mod outside;
 
 use std::sync::Arc;
 
@@ -17,17 +20,16 @@ use pilotlight_ebpf::runtime::{RuntimeSettings, kind};
 
 use super::frame::{Overlay, RuntimeFrame};
 use super::kind::{Build, Kind, Runtime};
+use super::outside::Outside;
 use crate::unwind::Place;
-use build::{OWNED_BY_C, Python};
+use build::{MARK_SHIFT, OWNED_BY_C, Python};
 use code::CodeCache;
 
 pub const KIND: Kind = Kind {
     is_likely: |name| name.strip_prefix("lib").unwrap_or(name).starts_with("python"),
     recognize: build::recognize,
-    owns: |_| true,
+    owns: Some(|_| true),
 };
-
-const MARK_SHIFT: u32 = 56;
 
 impl Build for Python {
     fn describe(&self) -> String {
@@ -39,6 +41,10 @@ impl Build for Python {
 
     fn attach(self: Arc<Self>, bias: u64) -> Box<dyn Runtime> {
         Box::new(Running { build: self, bias, code: CodeCache::default() })
+    }
+
+    fn outside(self: Arc<Self>, bias: u64) -> Box<dyn Outside> {
+        Box::new(outside::Threads::new(self, bias))
     }
 }
 
@@ -97,6 +103,10 @@ impl Runtime for Running {
     ) -> Vec<Overlay> {
         let (groups, is_complete) =
             self.groups(bytemuck::try_cast_slice(&sample.runtime).unwrap_or_default(), memory);
+        // A task has no native frames.
+        if sample.user.is_empty() && is_whole {
+            return vec![Overlay { at: 0, frames: groups.concat() }];
+        }
         let calls = (0..places.len()).filter(|&index| self.build.is_interpreter(places[index]));
         place(groups, &Vec::from_iter(calls), is_whole && is_complete)
     }

@@ -8,6 +8,7 @@ mod deoptimization;
 mod frames;
 mod functions;
 mod heap;
+mod outside;
 mod positions;
 mod script;
 mod stack;
@@ -21,6 +22,7 @@ use pilotlight_ebpf::runtime::{RuntimeSettings, kind};
 
 use super::frame::Overlay;
 use super::kind::{Build, Kind, Runtime};
+use super::outside::Outside;
 use crate::unwind::Place;
 use build::V8;
 use frames::FrameCache;
@@ -34,7 +36,7 @@ mod tests;
 pub const KIND: Kind = Kind {
     is_likely: |name| matches!(name, "node" | "nodejs") || name.starts_with("libnode.so"),
     recognize: build::recognize,
-    owns,
+    owns: Some(owns),
 };
 
 /// Node's file also holds zlib, OpenSSL and other libraries, in C and in their own namespaces.
@@ -56,6 +58,10 @@ impl Build for V8 {
 
     fn attach(self: Arc<Self>, _bias: u64) -> Box<dyn Runtime> {
         Box::new(Running { build: self, cache: FrameCache::default() })
+    }
+
+    fn outside(self: Arc<Self>, _bias: u64) -> Box<dyn Outside> {
+        Box::new(outside::Frames(self.settings()))
     }
 }
 
@@ -86,6 +92,8 @@ impl Runtime for Running {
         let heap = Heap(&|address, into| memory.read(address, into));
         let isolate = Isolate { build: &self.build, heap, thread: sample.subject.tid };
         let stack = Stack { isolate, cache: &mut self.cache, chain: &sample.user, places };
-        stack.overlays(&sample.runtime).unwrap_or_default()
+        stack
+            .overlays(outside::chosen(sample).as_ref().unwrap_or(&sample.runtime))
+            .unwrap_or_default()
     }
 }

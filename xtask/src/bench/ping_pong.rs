@@ -1,5 +1,5 @@
-//! How much `agent -e cpu-clock -e off-cpu` slows two threads that do nothing but wake each other.
-//! Its hook is on every switch of the host, so the turns without it have no agent at all.
+//! How much the agent slows two threads that do nothing but wake each other. The hook of `off-cpu` is
+//! on every switch of the host, so the turns without it have no agent at all.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Lines, Write};
@@ -21,13 +21,22 @@ const ROUNDS: usize = 101;
 /// A name, the CPUs, and the trips in a round of a few milliseconds.
 const LAYOUTS: [(&str, &str, u32); 2] = [("one CPU", "1", 1000), ("two CPUs", "2", 100)];
 
-pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
+pub fn with_off_cpu(bench: &Bench) -> Result<Vec<Figure>> {
+    measure(bench, &["-e", "cpu-clock", "-e", "off-cpu"], 5.0)
+}
+
+pub fn at_defaults(bench: &Bench) -> Result<Vec<Figure>> {
+    measure(bench, &[], 1.0)
+}
+
+fn measure(bench: &Bench, options: &[&str], most_percent: f64) -> Result<Vec<Figure>> {
     let program = bench.folder.join("pingpong");
     gcc::compile("profiler-user/tests/workloads/pingpong.c", &["-pthread"], &program)?;
     let mut figures = Vec::new();
     for (layout, cpus, trips) in LAYOUTS {
         let mut game = Game::start(Command::new(&program).arg(cpus), trips)?;
-        let repeats = (0..REPEATS).map(|_| repeat(bench, &mut game)).collect::<Result<Vec<_>>>()?;
+        let repeats =
+            (0..REPEATS).map(|_| repeat(bench, options, &mut game)).collect::<Result<Vec<_>>>()?;
         let figure = |name, unit, value: fn(f64, f64) -> f64| {
             let values = repeats.iter().map(|&(alone, with)| value(alone, with));
             Figure::new(&format!("{layout}: {name}"), unit, values)
@@ -35,20 +44,21 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
         figures.extend([
             figure("round trip alone", "us", |alone, _| alone),
             figure("added", "us", |alone, with| with - alone),
-            figure("slowdown", "%", |alone, with| 100.0 * (with / alone - 1.0)).at_most(5.0),
+            figure("slowdown", "%", |alone, with| 100.0 * (with / alone - 1.0))
+                .at_most(most_percent),
         ]);
     }
     Ok(figures)
 }
 
 /// Microseconds a round trip: the mean of the turns before and after the agent's, and the agent's.
-fn repeat(bench: &Bench, game: &mut Game) -> Result<(f64, f64)> {
+fn repeat(bench: &Bench, options: &[&str], game: &mut Game) -> Result<(f64, f64)> {
     let before = game.turn()?;
     let mut command = bench.command();
-    command.args(["agent", "-e", "cpu-clock", "-e", "off-cpu", "--listen", "127.0.0.1:0"]);
+    command.args(["agent", "--listen", "127.0.0.1:0"]).args(options);
     command.args(["--data-dir", "off-cpu", "-p", &game.child.id().to_string()]);
     let agent = Process::spawn(&mut command)?;
-    await_hook(&agent)?;
+    await_survey(&agent)?;
     // Not measured: the agent is still reading the workload's files.
     game.turn()?;
     let with_agent = game.turn()?;
@@ -58,16 +68,17 @@ fn repeat(bench: &Bench, game: &mut Game) -> Result<(f64, f64)> {
     Ok((f64::midpoint(before, game.turn()?), with_agent))
 }
 
-fn await_hook(agent: &Process) -> Result<()> {
+/// It is the last thing that the agent attaches.
+fn await_survey(agent: &Process) -> Result<()> {
     for _ in 0..600 {
         let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", agent.pid()))?;
         let mut infos = descriptors.flatten().flat_map(|entry| fs::read_to_string(entry.path()));
-        if infos.any(|info| info.contains("sched_switch")) {
+        if infos.any(|info| info.contains("target_name:")) {
             return Ok(());
         }
         sleep(Duration::from_millis(50));
     }
-    anyhow::bail!("the agent did not attach to sched_switch")
+    anyhow::bail!("the agent did not start to look at threads")
 }
 
 /// The workload, which plays a round for each byte that it is sent.
