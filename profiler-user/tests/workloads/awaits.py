@@ -31,7 +31,8 @@ async def main():
     lock, (near, _far) = asyncio.Lock(), socket.socketpair()
     reader, _writer = await asyncio.open_connection(sock=near)
     await lock.acquire()
-    waits = [dozing() for _ in range(3)] + [locked_out(lock) for _ in range(7)] + [listening(reader)]
+    waits = [dozing() for _ in range(3)] + [locked_out(lock) for _ in range(7)]
+    waits.append(listening(reader))
     _tasks = [asyncio.create_task(handle(wait)) for wait in waits]
     await asyncio.sleep(0)
     print("ready", flush=True)
