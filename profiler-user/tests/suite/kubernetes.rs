@@ -126,7 +126,7 @@ fn manifests_rights_suffice_to_label_pods_through_a_restart_of_the_server() {
     let token = cluster.kubectl(&["create", "token", "pilotlight", "-n", "pilotlight"]).stdout;
     let mut command = pilotlight();
     command.env("KUBECONFIG", cluster.kubeconfig("agent", token.trim()));
-    let options = "--kubernetes --node-name node-1 --pod-label app.io/team --exclude pod_label_app_io_team=secret -F 199 --window 500ms --cgroup";
+    let options = "--kubernetes --node-name node-1 --pod-label app.io/team --exclude pod_label_app_io_team=secret --exclude comm=sshd -F 199 --window 500ms --cgroup";
     let agent =
         Agent::start_with(command, &options.split(' ').chain([&*node.path]).collect::<Vec<_>>());
     // The time of a pod that is not known yet is counted, whatever the rules will say of it.
@@ -162,6 +162,15 @@ fn manifests_rights_suffice_to_label_pods_through_a_restart_of_the_server() {
     unknown.process.signal(libc::SIGCONT);
     await_true_stacks(&agent, "workload=late,comm=unknown");
     drop(unknown);
+
+    let dozing = Placed::in_pod("dozing", &node, &create_pod(&cluster, "nap", "node-1", json!({})));
+    dozing.process.signal(libc::SIGSTOP);
+    let waited = || agent.settled().sum("pilotlight_wait_seconds_total", &[r#""nap""#]);
+    wait::until("its wait", || waited() > 0.5);
+    let annotation = ["annotate", "pod", "nap-5d4f-x", "pilotlight/profile=false"];
+    cluster.kubectl(&annotation).assert_status(0);
+    wait::until("a pod that opts out asleep to be left alone", || waited() == waited());
+    drop(dozing);
 
     let gone = create_pod(&cluster, "gone", "node-1", json!({}));
     cluster.kubectl(&["delete", "pod", "gone-5d4f-x", "--force"]).assert_status(0);

@@ -305,8 +305,13 @@ fn counters_never_fall_and_stay_under_their_caps_as_the_hottest_change() {
             series.starts_with(FUNCTIONS) && !series.contains(r#"function="[other]""#)
         };
         assert!((1..=3).contains(&now.keys().filter(named).count()), "{text}");
-        let services = found(r#"service_name="([^"]*)""#, text);
-        assert!(services.iter().filter(|&&service| service != "[other]").count() <= 2, "{text}");
+        // Those that wait most are not those that run most, so each kind has its own places.
+        for is_of_waits in [false, true] {
+            let lines = text.lines().filter(|it| it.starts_with("pilotlight_wait_") == is_of_waits);
+            let lines = Vec::from_iter(lines).join("\n");
+            let services = found(r#"service_name="([^"]*)""#, &lines);
+            assert!(services.iter().filter(|&&it| it != "[other]").count() <= 2, "{text}");
+        }
         let rose = now.iter().any(|(series, value)| value > before.get(series).unwrap_or(&0.0));
         assert!(rose, "{name} added nothing:\n{text}");
         before.extend(now);

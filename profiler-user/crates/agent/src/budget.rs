@@ -41,13 +41,25 @@ pub struct Usage {
     pub seconds: f64,
     /// Without what was billed to single processes.
     pub cpu_seconds: f64,
-    /// Of each event. The time is taken to have gone where they were.
+    /// The part of that which each event spent on looks from outside.
+    pub watch_seconds: [f64; MAX_EVENTS],
+    /// Of each event. The rest of the time is taken to have gone where they were.
     pub samples: [u64; MAX_EVENTS],
     /// What they owe in all.
     pub owed_seconds: f64,
     /// Records of mappings and forks far outnumbered samples.
     pub is_storm: bool,
     pub memory_bytes: u64,
+}
+
+impl Usage {
+    /// Of the CPU time.
+    fn part_of(&self, event: usize) -> f64 {
+        let watching: f64 = self.watch_seconds.iter().sum();
+        let all = self.cpu_seconds.max(watching).max(f64::MIN_POSITIVE);
+        let sampled = self.samples[event] as f64 / self.samples.iter().sum::<u64>().max(1) as f64;
+        (self.watch_seconds[event] + sampled * (all - watching)) / all
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -132,7 +144,8 @@ impl Governor {
         }
     }
 
-    fn steer(&mut self, Usage { seconds, is_storm, samples, .. }: Usage, cpu_seconds: f64) {
+    fn steer(&mut self, usage: Usage, cpu_seconds: f64) {
+        let Usage { seconds, is_storm, .. } = usage;
         let (cores, most_saved) = (self.budget.cores, self.budget.cores * HORIZON_SECONDS);
         // A storm costs by the round and by the record, and fewer samples would save neither.
         if is_storm && cpu_seconds > cores * seconds {
@@ -152,7 +165,7 @@ impl Governor {
         let allowed = (cores + self.saved_cpu_seconds / HORIZON_SECONDS) * seconds;
         let fit = allowed / cpu_seconds.max(f64::MIN_POSITIVE);
         let chosen = if fit < 1.0 {
-            self.to_thin(samples, fit, cores * seconds / cpu_seconds)
+            self.to_thin(&usage, fit, cores * seconds / cpu_seconds)
         } else {
             self.to_restore()
         };
@@ -163,8 +176,8 @@ impl Governor {
     }
 
     /// CPU time only if the others cannot make room. `fit` and `budget` are parts of what was used.
-    fn to_thin(&self, samples: [u64; MAX_EVENTS], fit: f64, budget: f64) -> Vec<usize> {
-        let part = |event: usize| samples[event] as f64 / samples.iter().sum::<u64>().max(1) as f64;
+    fn to_thin(&self, usage: &Usage, fit: f64, budget: f64) -> Vec<usize> {
+        let part = |event| usage.part_of(event);
         let (cpu, others): (Vec<_>, Vec<_>) =
             (0..self.events.len()).partition(|&event| self.events[event].is_cpu);
         let own = OTHER_EVENTS_PART * budget / others.len() as f64;
@@ -226,6 +239,20 @@ mod tests {
             least = least.min(shares[0]);
         }
         ([shares[0], shares[1]], least)
+    }
+
+    #[test]
+    fn event_that_costs_without_making_samples_yields_before_cpu_time() {
+        let events = [true, false].map(|is_cpu| Claimant { is_cpu, frequency: 19 });
+        let (mut governor, mut shares) = (Governor::new(BUDGET, events.into()), [1.0; MAX_EVENTS]);
+        for _ in 0..120 {
+            let mut usage = Usage { seconds: 1.0, ..Usage::default() };
+            (usage.samples[0], usage.watch_seconds[1]) = (100, 0.01 * shares[1]);
+            usage.cpu_seconds = 0.015 * shares[0] + usage.watch_seconds[1];
+            shares = governor.decide(usage).shares;
+            assert_eq!(shares[0], 1.0);
+        }
+        assert!(shares[1] < 0.7, "{shares:?}");
     }
 
     proptest! {

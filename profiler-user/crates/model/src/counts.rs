@@ -64,7 +64,7 @@ reasons! {
     /// Why a thread or a task that was seen waiting gave no sample.
     Miss {
         Moved = "moved", "it woke while its stack was read";
-        Unread = "unread", "its process had yet to be read";
+        Unread = "unread", "its process had yet to be read, or has more stacks than there is room for";
         Forgotten = "forgotten", "its stack was lost after it had been read";
     }
 }
@@ -103,6 +103,8 @@ pub struct Counts {
     pub unwound_outside: Count,
     /// Samples that were unwound, by event.
     pub by_event: [Count; MAX_EVENTS],
+    /// CPU time in which each event looked at waiting threads from outside.
+    pub watch_ns: [Count; MAX_EVENTS],
     missed: [Count; Miss::ALL.len()],
     lost: [Count; Loss::ALL.len()],
     truncated: [Count; Truncation::ALL.len()],

@@ -111,7 +111,11 @@ fn shed(records: &mut Vec<Record>, fullness: f64, has_gap: &mut bool, counts: &C
             }
             true
         }
-        _ => {
+        other => {
+            if let (Body::Tallies(tallies), 1.0..) = (other, fullness) {
+                let looks = tallies.entries.iter().map(|tally| tally.samples).sum();
+                counts.missed(model::Miss::Forgotten).add(looks);
+            }
             *has_gap |= fullness >= 1.0;
             fullness < 1.0
         }

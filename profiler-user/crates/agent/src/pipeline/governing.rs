@@ -19,6 +19,7 @@ struct Reading {
     cpu_ns: u64,
     samples: u64,
     by_event: [u64; MAX_EVENTS],
+    watch_ns: [u64; MAX_EVENTS],
     process_records: u64,
 }
 
@@ -27,7 +28,8 @@ impl Reading {
         let apart_ns = LOOKING.total_ns() + LEDGER.billed_ns();
         let cpu_ns = (process_cpu_ns() + counts.bpf_ns.get()).saturating_sub(apart_ns);
         let by_event = counts.by_event.each_ref().map(Count::get);
-        Self { time_ns, cpu_ns, samples: counts.taken.get(), by_event, process_records }
+        let watch_ns = counts.watch_ns.each_ref().map(Count::get);
+        Self { time_ns, cpu_ns, samples: counts.taken.get(), by_event, watch_ns, process_records }
     }
 }
 
@@ -103,6 +105,9 @@ impl Governing {
             seconds,
             cpu_seconds: now.cpu_ns.saturating_sub(then.cpu_ns) as f64 / 1e9,
             samples: std::array::from_fn(|event| now.by_event[event] - then.by_event[event]),
+            watch_seconds: std::array::from_fn(|event| {
+                (now.watch_ns[event] - then.watch_ns[event]) as f64 / 1e9
+            }),
             owed_seconds: LEDGER.owed_ns() as f64 / 1e9,
             is_storm: records as f64 > STORM_RECORDS * seconds,
             memory_bytes: memory::resident_bytes() + self.map_bytes + memory::COPIES.used_bytes(),

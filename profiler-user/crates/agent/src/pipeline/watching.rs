@@ -95,7 +95,8 @@ impl Watchers {
             post.outbox.take_into(records);
             // If no thread is to be had, the next round tries again.
             if post.outbox.is_closed() {
-                let fresh = Post { outbox: Outbox::new(self.outbox_bytes).into(), ..post.clone() };
+                let outbox = Outbox::new(self.outbox_bytes).into();
+                let fresh = Post { outbox, started_ns: monotonic_ns(), ..post.clone() };
                 if let Ok(started) = spawn(survey, passes, &fresh, self.tuning, &self.bell) {
                     (*post, *thread) = (fresh, started);
                 }
@@ -148,7 +149,9 @@ fn run(
         if stopped.recv_timeout(nap) != Err(RecvTimeoutError::Timeout) {
             return watch.finish(&mut passes);
         }
+        let start_ns = host::clock::thread_cpu_ns();
         watch.round(&mut passes);
+        post.counts.watch_ns[usize::from(post.event)].add(host::clock::thread_cpu_ns() - start_ns);
         if post.outbox.is_urgent() {
             let _ = rustix::io::write(bell, &1u64.to_ne_bytes());
         }

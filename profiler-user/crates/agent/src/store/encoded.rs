@@ -1,5 +1,7 @@
 //! A block's two profiles, as they are stored.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 use model::Profile;
 
@@ -25,23 +27,31 @@ pub struct Encoded {
 impl Encoded {
     /// Prunes until the block suits its tier, and takes at most `max_bytes`.
     pub fn within(profile: &Profile, tier: usize, max_bytes: i64) -> Result<Self> {
-        let mut nodes = TIERS[tier].max_nodes;
-        let mut pruned = (tier != WINDOWS).then(|| profile.pruned(nodes));
+        let max_nodes = TIERS[tier].max_nodes;
+        let mut nodes: HashMap<_, _> =
+            profile.events().map(|(_, event)| (event.name.clone(), max_nodes)).collect();
+        let mut pruned = (tier != WINDOWS).then(|| profile.pruned(max_nodes));
         loop {
             let current = pruned.as_ref().unwrap_or(profile);
             let encoded = Self {
                 summary: block::encode(&current.summary())?,
                 stacks: block::encode(current)?,
             };
-            // Each label set repeats its stacks, so nodes alone do not bound a query's time.
-            // A query is about one event.
-            let rows = current.events().map(|(event, _)| current.samples_of(event).count()).max();
-            let is_quick = rows.unwrap_or(0) / 2 <= TIERS[tier].max_nodes;
-            if (encoded.bytes_on_disk() <= max_bytes && is_quick) || nodes == 0 {
+            let (is_large, mut is_cut) = (encoded.bytes_on_disk() > max_bytes, false);
+            for (id, event) in current.events() {
+                // Each label set repeats its stacks, so nodes alone do not bound a query's time.
+                // A query is about one event.
+                let is_slow = current.samples_of(id).count() / 2 > max_nodes;
+                if let Some(nodes @ 1..) =
+                    nodes.get_mut(&event.name).filter(|_| is_large || is_slow)
+                {
+                    (*nodes, is_cut) = ((*nodes).min(4 * current.stack_count()) / 2, true);
+                }
+            }
+            if !is_cut {
                 return Ok(encoded);
             }
-            nodes = nodes.min(4 * current.stack_count()) / 2;
-            pruned = Some(current.reduced(nodes));
+            pruned = Some(current.reduced_by(|event| nodes[&event.name]));
         }
     }
 

@@ -225,7 +225,10 @@ impl Gate {
     }
 
     fn tell_of_cgroup(&mut self, id: u64, cgroup: Arc<Cgroup>) {
-        let verdict = if self.scope.needs_names(&cgroup) || cgroup.may_hide_containers() {
+        // A process that sleeps would keep its own verdict, which only a sample renews.
+        let verdict = if self.scope.has_opted_out(&cgroup) {
+            verdict::EXCLUDED
+        } else if self.scope.needs_names(&cgroup) || cgroup.may_hide_containers() {
             verdict::BY_PROCESS
         } else {
             number(self.scope.judge(&cgroup, Names::default()).0)

@@ -117,6 +117,10 @@ impl Scope {
             || self.needs_identity(cgroup, Names::default())
     }
 
+    pub fn has_opted_out(&self, cgroup: &Cgroup) -> bool {
+        self.of_pod(cgroup).0 == Some(Verdict::Excluded)
+    }
+
     /// Whether the verdict depends on what the process calls itself. Only then may that be read.
     pub fn needs_identity(&self, cgroup: &Cgroup, names: Names) -> bool {
         if !self.tests(label::SERVICE_NAME) {

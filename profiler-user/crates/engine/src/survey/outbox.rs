@@ -26,6 +26,10 @@ impl Outbox {
         Self { limit_bytes, state: Mutex::default() }
     }
 
+    pub fn limit_bytes(&self) -> usize {
+        self.limit_bytes
+    }
+
     pub fn has_room(&self) -> bool {
         self.state().bytes < self.limit_bytes
     }

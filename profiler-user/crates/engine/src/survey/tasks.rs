@@ -1,7 +1,7 @@
 //! Looks at the tasks of one process, or at a sample of them, and groups those that are alike.
 
 use foldhash::HashMap;
-use model::{Miss, Subject};
+use model::{Miss, Sample, Subject};
 
 use super::post::Post;
 use crate::runtime::{Outside, Task};
@@ -15,7 +15,7 @@ pub struct Crowd {
 }
 
 /// By their keys, and whether every task was read. A key that `is_known` is a stack that has been
-/// proven; any other must read the same twice.
+/// proven, and is not kept; any other must read the same twice.
 pub fn look_at_tasks(
     post: &Post,
     subject: &Subject,
@@ -26,12 +26,22 @@ pub fn look_at_tasks(
     let count =
         post.reading(subject, |memory| outside.count_tasks(memory, post.host.monotonic_ns()));
     let (mut crowds, mut is_whole) = (HashMap::<u64, Crowd>::default(), count <= most);
+    let mut room_bytes = post.outbox.limit_bytes();
     for (index, size) in chosen(count, most, host::random::fraction()) {
         let mut read = || post.reading(subject, |memory| outside.task(index, memory));
-        let Some(task) = read() else { continue };
+        let Some(mut task) = read() else { continue };
         let is_proven = crowds.contains_key(&task.key) || is_known(task.key);
         if !is_proven && read().is_none_or(|again| again.key != task.key) {
             post.counts.missed(Miss::Moved).add(1);
+            is_whole = false;
+            continue;
+        }
+        if is_proven {
+            task.sample = Sample::default();
+        } else if let Some(left) = room_bytes.checked_sub(task.sample.heap_bytes()) {
+            room_bytes = left;
+        } else {
+            post.counts.missed(Miss::Unread).add(1);
             is_whole = false;
             continue;
         }

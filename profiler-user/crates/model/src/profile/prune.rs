@@ -4,33 +4,40 @@
 use foldhash::HashMap;
 
 use super::Profile;
+use super::event::Event;
 use super::frame::{FrameKind, PRUNED, TRUNCATED};
 use super::merge::Importer;
 use super::sample::{EventId, FrameId, SampleKey};
 use crate::label;
 
 impl Profile {
-    /// Keeps at most `max_nodes` of the call tree, the heaviest for their event.
+    /// Keeps at most `max_nodes` of each event's call tree, the heaviest.
     /// What was below a cut is counted in a [`PRUNED`] leaf.
     pub fn pruned(&self, max_nodes: usize) -> Profile {
+        self.pruned_by(|_| max_nodes)
+    }
+
+    /// How many frames of each of the event's stacks are among its heaviest nodes.
+    fn kept_depths(&self, event: EventId, max_nodes: usize) -> Vec<u32> {
         /// Idle threads outweigh all that waits. They are a class of their own, which counts for little.
-        const IDLE_WORTH: f64 = 0.05;
-        let is_idle: Vec<_> = self.label_sets().map(|labels| self.is_idle(labels)).collect();
-        let class =
-            |key: SampleKey| 2 * key.event.index() + usize::from(is_idle[key.labels.index()]);
-        let mut totals = vec![f64::MIN_POSITIVE; 2 * self.events().len()];
-        self.samples().for_each(|(key, value)| totals[class(key)] += value.weight as f64);
-        let mut stack_shares = vec![0f32; self.stack_count()];
-        for (key, value) in self.samples() {
-            let worth = if is_idle[key.labels.index()] { IDLE_WORTH } else { 1.0 };
-            stack_shares[key.stack.index()] +=
-                (worth * value.weight as f64 / totals[class(key)]) as f32;
+        const WORTH: [f64; 2] = [1.0, 0.05];
+        let classes: Vec<_> = self.label_sets().map(|it| usize::from(self.is_idle(it))).collect();
+        let mut totals = [f64::MIN_POSITIVE; 2];
+        for (key, value) in self.samples_of(event) {
+            totals[classes[key.labels.index()]] += value.weight as f64;
+        }
+        let mut stack_shares = vec![None; self.stack_count()];
+        for (key, value) in self.samples_of(event) {
+            let class = classes[key.labels.index()];
+            *stack_shares[key.stack.index()].get_or_insert(0f32) +=
+                (WORTH[class] * value.weight as f64 / totals[class]) as f32;
         }
 
         const ROOT: u32 = u32::MAX;
         let mut nodes: HashMap<(u32, FrameId), u32> = HashMap::default();
         let mut shares: Vec<f32> = Vec::new();
-        for (stack, share) in self.stacks.iter().zip(stack_shares) {
+        for (stack, share) in self.stacks.iter().zip(&stack_shares) {
+            let Some(share) = share else { continue };
             stack.iter().fold(ROOT, |parent, &frame| {
                 let node = *nodes.entry((parent, frame)).or_insert_with(|| {
                     shares.push(0.0);
@@ -49,18 +56,30 @@ impl Profile {
             });
             ranking[max_nodes..].iter().for_each(|&node| is_kept[node as usize] = false);
         }
+        let kept_depth = |stack: &[FrameId]| {
+            let path = stack.iter().scan(ROOT, |node, &frame| {
+                *node = nodes[&(*node, frame)];
+                Some(*node)
+            });
+            path.take_while(|&node| is_kept[node as usize]).count() as u32
+        };
+        let stacks = self.stacks.iter().zip(&stack_shares);
+        stacks.map(|(stack, share)| share.map_or(0, |_| kept_depth(stack))).collect()
+    }
 
+    fn pruned_by(&self, max_nodes: impl Fn(&Event) -> usize) -> Profile {
+        let depths: Vec<_> =
+            self.events().map(|(id, event)| self.kept_depths(id, max_nodes(event))).collect();
         let mut pruned = self.emptied();
         let mut importer = Importer::new(self);
-        let mut stacks = vec![None; self.stack_count()];
+        let mut stacks = vec![vec![None; self.stack_count()]; depths.len()];
         for (key, value) in self.samples() {
-            let stack = *stacks[key.stack.index()].get_or_insert_with(|| {
-                let (mut frames, mut node) = (Vec::new(), ROOT);
+            let stack = *stacks[key.event.index()][key.stack.index()].get_or_insert_with(|| {
+                let (mut frames, kept) = (Vec::new(), depths[key.event.index()][key.stack.index()]);
                 let whole = self.stack(key.stack);
                 for (depth, &frame) in whole.iter().enumerate() {
-                    node = nodes[&(node, frame)];
                     let is_mark = depth == 0 && self.string(self.frame(frame).name) == TRUNCATED;
-                    if !is_kept[node as usize] && !is_mark {
+                    if depth >= kept as usize && !is_mark {
                         let user_frames = self.user_part(whole).len();
                         if depth < user_frames {
                             frames.push(pruned.named_frame(PRUNED, FrameKind::Marker));
@@ -99,8 +118,13 @@ impl Profile {
     /// As [`Self::pruned`]. Labels that name short-lived tasks can outweigh the stacks, so only as
     /// many label sets keep them, the heaviest.
     pub fn reduced(&self, max_nodes: usize) -> Profile {
+        self.reduced_by(|_| max_nodes)
+    }
+
+    pub fn reduced_by(&self, max_nodes: impl Fn(&Event) -> usize) -> Profile {
         const LEAST_TASKS: usize = 64;
-        let mut pruned = self.pruned(max_nodes);
+        let mut pruned = self.pruned_by(&max_nodes);
+        let max_nodes = self.events().map(|(_, event)| max_nodes(event)).min().unwrap_or(0);
         let mut samples = vec![0u64; pruned.label_sets.len()];
         pruned.samples().for_each(|(key, value)| samples[key.labels.index()] += value.samples);
         let mut ranking: Vec<_> = pruned.label_sets().collect();

@@ -19,6 +19,7 @@ const PATIENCE: u32 = 20;
 const PAUSE: Duration = Duration::from_millis(5);
 /// A program that keeps making threads would never be done.
 const MAX_PASSES: u32 = 200;
+const MAX_TASKS: usize = 1 << 20;
 
 pub struct Census {
     post: Post,
@@ -79,10 +80,12 @@ impl Census {
                 thread_name: TaskName::new(name.as_bytes()),
                 ..*subject
             };
-            for crowd in look_at_tasks(&self.post, &subject, &mut **outside, usize::MAX, |_| false)
+            for crowd in look_at_tasks(&self.post, &subject, &mut **outside, MAX_TASKS, |_| false)
                 .0
                 .into_values()
             {
+                let unread = (crowd.size.round() as u64).saturating_sub(crowd.seen);
+                self.post.counts.missed(model::Miss::Unread).add(unread);
                 let sample = sample_of(crowd.task, Subject { period: crowd.seen, ..subject }, *run);
                 self.post.send(sample, self.post.host.monotonic_ns(), || true);
             }

@@ -256,10 +256,9 @@ impl Rounds {
     /// Whether the next round may end in another window than this one.
     fn is_last_of_window(&self, this_ns: u64) -> bool {
         const LONG_ROUND_NS: u64 = 20_000_000;
-        let Some(window) = self.post.window else { return false };
-        let parts = (window.as_nanos() as u64).div_ceil(LONGEST_PAYMENT_NS);
-        let part_of =
-            |ns| self.post.host.to_unix_ns(ns) as u64 / (window.as_nanos() as u64 / parts);
+        let window_ns = self.post.window.map_or(LONGEST_PAYMENT_NS, |it| it.as_nanos() as u64);
+        let parts = window_ns.div_ceil(LONGEST_PAYMENT_NS);
+        let part_of = |ns| self.post.host.to_unix_ns(ns) as u64 / (window_ns / parts);
         part_of(this_ns) != part_of(self.pace.due_ns + LONG_ROUND_NS)
     }
 

@@ -46,13 +46,7 @@ impl Tasks {
         if offsets.thread_tasks != ABSENT {
             let heads =
                 threads.iter().map(|thread| thread.wrapping_add(offsets.thread_tasks.into()));
-            let links = heads.flat_map(|head| {
-                let next = move |link: &u64| {
-                    Some(pages.word(*link)).filter(|next| ![0, head].contains(next))
-                };
-                std::iter::successors(next(&head), next)
-            });
-            return Some(links.take(MAX_TASKS).collect());
+            return Some(links_from(heads, |link| pages.word(link)));
         }
         if self.set.is_none() && self.searches.is_due(now_ns) {
             let interpreter =
@@ -179,4 +173,29 @@ fn suspended(
     };
     // Since 3.14, the low bits of a reference are flags.
     (is_suspended && end != 0).then(|| (frame, pages.word(end.wrapping_sub(8)) & !7))
+}
+
+/// The links of circular lists, each once: a list that changes as it is read can lead anywhere.
+fn links_from(heads: impl Iterator<Item = u64>, next: impl Fn(u64) -> u64) -> Vec<u64> {
+    let (heads, mut links) = (Vec::from_iter(heads), Vec::new());
+    let mut seen = foldhash::HashSet::from_iter(heads.iter().copied().chain([0]));
+    for head in heads {
+        let mut link = next(head);
+        while links.len() < MAX_TASKS && seen.insert(link) {
+            links.push(link);
+            link = next(link);
+        }
+    }
+    links
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn list_that_never_returns_to_its_head_has_each_task_once() {
+        let next = |link| [0, 3, 6, 4, 5, 3, 2][link as usize];
+        assert_eq!(links_from([1, 2].into_iter(), next), [3, 4, 5, 6]);
+    }
 }

@@ -61,9 +61,13 @@ impl Profile {
     }
 }
 
-/// A file system's own locks and sleeps are part of waiting for the disk.
+/// A file system's own locks and sleeps are part of waiting for the disk, and a Unix socket gets its
+/// connections as messages.
 fn cause(inner: Call, outer: Call) -> Call {
-    if outer == Call::Disk && matches!(inner, Call::Lock | Call::Sleep) { outer } else { inner }
+    match (inner, outer) {
+        (Call::Lock | Call::Sleep, Call::Disk) | (Call::Socket, Call::Standby) => outer,
+        _ => inner,
+    }
 }
 
 fn judge(code: &Code, call: Option<Call>) -> Reason {

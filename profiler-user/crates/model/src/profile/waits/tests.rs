@@ -57,6 +57,7 @@ fn wait_has_its_reason_and_is_charged_to_the_programs_innermost_function() {
             "net/http.(*persistConn).roundTrip",
         ),
         ("main;c/accept;k/inet_csk_accept", Idle, "main"),
+        ("main;c/accept;k/unix_accept;k/__skb_wait_for_more_packets", Idle, "main"),
         ("main;c/sleep;k/hrtimer_nanosleep", Sleep, "main"),
         ("main;run;shell_out;c/waitpid;k/do_wait", Other, "shell_out"),
         (
@@ -167,4 +168,22 @@ fn crowd_of_idle_threads_does_not_push_a_real_wait_out_of_history() {
         profile.add(SampleKey { event, labels, stack }, Value { samples: 1, weight });
     }
     assert!(profile.pruned(2).strings().any(|name| name == "debit"));
+}
+
+#[test]
+fn waits_take_no_nodes_from_cpu_time() {
+    let mut profile = Profile::default();
+    let labels = profile.intern_labels([("comm", "api")]);
+    for (name, stacks) in [("cpu-clock", ["main;a", "main;b"]), (Event::WALL, ["w;x", "w;y;z"])] {
+        let event = Event::flow(name, Unit::Nanoseconds, Measure::Microseconds, 0);
+        let event = profile.intern_event(&event);
+        for stack in stacks {
+            let frames = stack_of(&mut profile, stack);
+            let stack = profile.intern_stack(&frames);
+            profile.add(SampleKey { event, labels, stack }, Value { samples: 1, weight: 1 });
+        }
+    }
+    let pruned = profile.pruned(3);
+    let shares = Vec::from_iter(pruned.events().map(|(event, _)| pruned.pruned_share(event)));
+    assert_eq!(shares, [0.0, 0.5]);
 }
