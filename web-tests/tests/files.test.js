@@ -71,7 +71,7 @@ test("a folder and our own .svg are refused for what they are, and our own .html
   const [svg, html] = ["own.svg", "own.html"].map(scratchPath);
   pilotlight("convert", scratchFile("own.folded", "app;hot 30\napp;cold 10\n"), "-o", svg, "-o", html);
   await tab.dropPath(svg);
-  assert.match(await tab.text("#failure"), /own\.svg: it is a picture/);
+  assert.match(await tab.text("#failure"), /own\.svg: it is an SVG picture/);
   await tab.dropPath(html);
   assert.deepEqual((await tab.rows())[0], ["hot", "75.0%", "30", "75.0%"]);
 });
