@@ -20,7 +20,7 @@ const C_FUNCTIONS: &str = "accept accept4 clock_nanosleep close connect epoll_pw
     pwrite pwrite64 read readv recv recvfrom recvmsg select sem_timedwait sem_wait send sendmsg sendto \
     sigsuspend sigwait sleep syscall usleep wait4 waitpid write writev";
 const C_PREFIXES: &str =
-    "__ _IO_ pthread_ futex_ lll_ std:: core:: alloc:: <std:: <core:: <alloc::";
+    "__ _IO_ pthread_ futex_ lll_ uv_ std:: core:: alloc:: <std:: <core:: <alloc::";
 /// Crates that only stand in for the standard library's ways to wait.
 const RUST_PRIMITIVES: &str = "parking_lot lock_api crossbeam";
 const GO_PACKAGES: &str = "archive bufio bytes compress container context crypto database encoding fmt \
@@ -73,18 +73,22 @@ impl<'a> Code<'a> {
             let (name, file) = (profile.string(frame.name), profile.string(frame.file));
             let starts_runtime = name == "main" && has_runtime;
             let is_glue = name.contains("$$Lambda") || name.contains(".gowrap");
-            let author = if starts_runtime || is_glue || any(ENTRIES, |entry| entry == name) {
-                None
-            } else if is_script {
-                Some(author_of_script(name, file))
-            } else {
-                Some(author_of_native(
-                    frame,
-                    name,
-                    file,
-                    profile.string(profile.module(frame.module).path),
-                ))
-            };
+            // In a stripped program `_start` has no name.
+            let next = stack.get(index + 1).map(|&id| profile.string(profile.frame(id).name));
+            let is_start = next.is_some_and(|next| next.starts_with("__libc_start_main"));
+            let author =
+                if starts_runtime || is_glue || is_start || any(ENTRIES, |entry| entry == name) {
+                    None
+                } else if is_script {
+                    Some(author_of_script(name, file))
+                } else {
+                    Some(author_of_native(
+                        frame,
+                        name,
+                        file,
+                        profile.string(profile.module(frame.module).path),
+                    ))
+                };
             let is_top_level =
                 any("<module> <genexpr> <listcomp>", |start| name.starts_with(start));
             let is_entry = is_top_level

@@ -39,6 +39,8 @@ fn wait_has_its_reason_and_is_charged_to_the_programs_innermost_function() {
         ("c/start_thread;serve;queue_pop;c/pthread_cond_wait;k/futex_wait", Idle, "queue_pop"),
         ("c/start_thread;serve;await_reply;c/pthread_cond_wait;k/futex_wait", Lock, "await_reply"),
         ("_start;c/__libc_start_main;main;c/libc.so.6+0x10;k/futex_wait", Idle, "main"),
+        ("a+0x1;c/__libc_start_main;a+0x2;c/pthread_join;k/futex_wait", Idle, "a+0x2"),
+        ("c/start_thread;worker;uv_cond_wait;c/pthread_cond_wait;k/futex_wait", Idle, "worker"),
         ("[truncated];serve;c/libc.so.6+0x10;k/futex_wait", Lock, "serve"),
         ("[truncated];c/recv;k/tcp_recvmsg;k/sk_wait_data", Network, "recv"),
         ("main;save;c/fsync;k/ext4_sync_file;k/mutex_lock", Disk, "save"),
