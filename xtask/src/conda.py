@@ -1,6 +1,7 @@
 """usage: conda.py FOLDER PACKAGE...: installs packages from conda-forge."""
 
 import asyncio
+import os
 import sys
 
 import rattler
@@ -13,3 +14,5 @@ async def install(folder: str, packages: list[str]) -> None:
 
 
 asyncio.run(install(sys.argv[1], sys.argv[2:]))
+# rattler's threads can abort an interpreter that is shutting down.
+os._exit(0)
