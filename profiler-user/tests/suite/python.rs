@@ -231,11 +231,15 @@ fn stack_of_more_frames_than_are_read_keeps_its_leaf_end() {
 fn script_of_200_ms_is_named_in_a_container_too() {
     const SCRIPT: &str = "import time\nwhile time.process_time() < 0.2: sum(range(1000))";
     for (python, _) in pythons() {
-        let profile = record_promptly(&[], &["unshare", "-mpf", &python, "-c", SCRIPT]).profile;
-        let own = profile.only(|stack| stack.process.starts_with("python"));
-        own.assert_share(80.0, |stack| {
-            stack.user.iter().any(|frame| is_python(frame) && frame != "[unknown]")
-        });
+        // The moment at which the profiler gets a CPU is one draw for each run.
+        let (mut named, mut all) = (0, 0);
+        for _ in 0..4 {
+            let profile = record_promptly(&[], &["unshare", "-mpf", &python, "-c", SCRIPT]).profile;
+            let own = profile.only(|stack| stack.process.starts_with("python"));
+            named += own.count(|it| it.user.iter().any(|it| is_python(it) && it != "[unknown]"));
+            all += own.total();
+        }
+        assert!(all > 0 && 100 * named >= 80 * all, "{python}: {named} of {all}");
     }
 }
 

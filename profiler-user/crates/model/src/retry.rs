@@ -19,7 +19,16 @@ impl Retry {
     }
 
     pub fn put_off(&mut self, now_ns: u64) {
-        self.wait_ns = (2 * self.wait_ns).clamp(FIRST_WAIT_NS, LONGEST_WAIT_NS);
+        self.put_off_from(FIRST_WAIT_NS, now_ns);
+    }
+
+    /// For what a program that has just started will have in a moment.
+    pub fn put_off_briefly(&mut self, now_ns: u64) {
+        self.put_off_from(FIRST_WAIT_NS / 256, now_ns);
+    }
+
+    fn put_off_from(&mut self, first_wait_ns: u64, now_ns: u64) {
+        self.wait_ns = (2 * self.wait_ns).clamp(first_wait_ns, LONGEST_WAIT_NS);
         self.due_ns = now_ns + self.wait_ns;
     }
 }

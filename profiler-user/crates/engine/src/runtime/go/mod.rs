@@ -110,7 +110,7 @@ impl Outside for Running {
 
     fn count_tasks(&mut self, memory: Memory, now_ns: u64) -> usize {
         if self.goroutines.is_none() && self.searches.is_due(now_ns) {
-            self.searches.put_off(now_ns);
+            self.searches.put_off_briefly(now_ns);
             self.goroutines =
                 variables::find_list(self.at.bss.clone(), memory).map(|(list, id_offset)| {
                     Goroutines::new(

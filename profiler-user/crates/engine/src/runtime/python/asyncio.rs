@@ -82,7 +82,7 @@ impl Tasks {
         if self.modules == count {
             return;
         }
-        self.searches.put_off(now_ns);
+        self.searches.put_off_briefly(now_ns);
         let Some(module) = objects.item(modules, "asyncio.tasks") else {
             self.modules = count;
             return;
