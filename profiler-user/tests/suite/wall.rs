@@ -54,7 +54,9 @@ fn planted_wait_comes_first_with_its_reason_in_every_language() {
     let tills = Tills::new();
     for language in LANGUAGES {
         for fault in FAULTS {
-            let command = tills.command(language, fault[0], 2.0);
+            // Goroutines are seen only once the program's file has been read, and these start at once.
+            let seconds = if language == "go" { 5.0 } else { 2.0 };
+            let command = tills.command(language, fault[0], seconds);
             let recorded = record_promptly(
                 &["-e", "wall", "-F", "199"],
                 &Vec::from_iter(command.iter().map(String::as_str)),
@@ -277,7 +279,7 @@ mod thorough {
         let commands = Vec::from_iter(
             cases.iter().map(|(language, fault)| tills.command(language, fault[0], 300.0)),
         );
-        let agent = Agent::start(&["--cgroup", &cgroup.path]);
+        let agent = Agent::start(&["--max-cpu", "1%", "--cgroup", &cgroup.path]);
         let start = |((language, [mode, ..]), command): (&(_, [&str; 3]), &Vec<String>)| {
             let mut shell = Command::new("sh");
             shell
