@@ -25,6 +25,11 @@ impl Engine {
         Self { unwinding, windows: Windows::new(config, outlets, counts), caveats: BTreeSet::new() }
     }
 
+    #[cfg(test)]
+    pub(crate) fn connect(&mut self, config: &Config, maps: super::KernelMaps) {
+        self.unwinding.connect(config, maps);
+    }
+
     pub fn take(&mut self, batch: Batch) {
         let unwound = self.unwinding.take(batch);
         for caveat in unwound.binaries.values().filter_map(|binary| binary.caveat.as_ref()) {

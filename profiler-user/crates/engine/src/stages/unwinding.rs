@@ -316,7 +316,7 @@ impl Unwinding {
     fn retire(&mut self) {
         for (pid, run) in self.processes.take_retired() {
             if let Some((tables, run)) = self.tables.as_mut().zip(run) {
-                tables.forget_process(run);
+                tables.disown(run);
             }
             if let Some(runtimes) = &mut self.runtimes {
                 runtimes.forget(pid);
@@ -355,11 +355,16 @@ impl Unwinding {
             return Some(walk);
         }
         let (process, trust) = self.processes.of_sample_within_budget(&walk.sample, time_ns);
-        let is_trusted = trust == Trust::Full;
         walk.is_over_budget = trust == Trust::OverBudget;
-        walk.space = is_trusted.then(|| process.space.clone());
+        walk.space = (trust == Trust::Full).then(|| process.space.clone());
         // An `exec` that went unreported has only now ended the last run.
         self.retire();
+        if let Some((tables, run)) = self.tables.as_ref().zip(walk.sample.run)
+            && tables.was_walked_with_disowned(run, walk.sample.generation)
+        {
+            walk.space = None;
+        }
+        let is_trusted = walk.space.is_some();
         let may_read = &mut |pid| self.gate.as_mut().is_none_or(|gate| gate.includes(pid, time_ns));
         let identity = self.processes.identify(&walk.sample, time_ns, may_read);
         if let Some((gate, identity)) = self.gate.as_mut().zip(identity)

@@ -1,6 +1,6 @@
 //! No failure is believed for ever, and none costs much while it lasts.
 
-use model::{Body, Truncation};
+use model::{Backing, Body, Ending, ProcessKey, Region, Truncation};
 
 use super::rig::*;
 
@@ -52,6 +52,26 @@ fn samples_around_lost_records_keep_their_names_only_if_nothing_can_have_changed
         };
         assert_eq!(stacks(&rig.finish()), truth, "{gap_ms} ms, then lib{file_afterwards}");
     }
+}
+
+#[test]
+fn stack_that_the_kernel_walked_with_a_list_from_before_lost_records_is_not_believed() {
+    let walked = |ms, generation, ending| {
+        let mut record = sample(ms, PID);
+        let Body::Sample(sample) = &mut record.body else { unreachable!() };
+        sample.run = Some(ProcessKey { pid: PID, ..ProcessKey::default() });
+        (sample.generation, sample.ending) = (generation, ending);
+        record
+    };
+    let mut rig = Rig::new(None);
+    let region_before = Region { backing: Backing::Anonymous, ..region(0) };
+    let lesson = walked(2, 0, Ending::Resume { sp: 0, bp: 0, snapshot_refused: false });
+    rig.at(2, [record(1, Body::Mapped { pid: PID, tid: PID, region: region_before }), lesson]);
+    rig.host.world().processes.insert(PID, Some(vec![region(2)]));
+    rig.at(2000, [record(50, Body::Gap)]);
+    rig.at(2100, [walked(2050, 1, Ending::Root), walked(2060, 0, Ending::Root)]);
+    let truth = [("[truncated];[anonymous code]", 1), ("[truncated]", 1), ("lib2+0x0", 1)];
+    assert_eq!(stacks(&rig.finish()), expected(truth));
 }
 
 #[test]

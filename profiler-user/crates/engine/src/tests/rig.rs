@@ -7,10 +7,11 @@ use std::time::Duration;
 use host::fake::Fake;
 use model::{
     Backing, Body, ChainEntry, Counts, Ending, FileOffset, MappedFile, Pid, ProcessAddress,
-    Profile, Record, Region, SECOND_NS, Sample, Subject, label,
+    ProcessKey, Profile, Record, Region, SECOND_NS, Sample, Subject, label,
 };
+use pilotlight_ebpf::table::{Block, Piece, PieceKey, ProcessRanges};
 
-use crate::{Asked, Batch, Config, Engine, Feed, Outlets, parse_event};
+use crate::{Asked, Batch, Config, Engine, Feed, KernelMaps, Outlets, TableWriter, parse_event};
 
 pub const START_NS: u64 = 1000 * SECOND_NS;
 pub const MILLISECOND_NS: u64 = 1_000_000;
@@ -27,6 +28,27 @@ pub struct Rig {
     engine: Engine,
     closed: Arc<Mutex<Vec<Profile>>>,
     pub folder: tempfile::TempDir,
+}
+
+/// Takes whatever it is taught.
+struct Kernel;
+
+impl TableWriter for Kernel {
+    fn blocks(&self) -> u16 {
+        16
+    }
+
+    fn write_block(&mut self, _: u16, _: &Block) -> bool {
+        true
+    }
+
+    fn write_piece(&mut self, _: PieceKey, _: Option<&Piece>) -> bool {
+        true
+    }
+
+    fn write_process(&mut self, _: ProcessKey, _: Option<&ProcessRanges>) -> bool {
+        true
+    }
 }
 
 impl Rig {
@@ -51,11 +73,13 @@ impl Rig {
         let (counts, closed) = <(Arc<Counts>, Arc<Mutex<Vec<_>>>)>::default();
         let sink = Arc::clone(&closed);
         let on_close = Box::new(move |window| sink.lock().unwrap().push(window));
-        let engine = Engine::new(
-            config,
+        let mut engine = Engine::new(
+            config.clone(),
             Outlets { streams: Vec::new(), on_close: Some(on_close) },
             counts.clone(),
         );
+        let (runtimes, verdicts) = (Box::new(|_, _| {}), Box::new(|_, _| {}));
+        engine.connect(&config, KernelMaps { tables: Some(Box::new(Kernel)), runtimes, verdicts });
         Self { host, counts, engine, closed, folder }
     }
 

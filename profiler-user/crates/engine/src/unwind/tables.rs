@@ -49,6 +49,8 @@ pub struct Tables {
     processes: HashMap<ProcessKey, LoadedProcess>,
     /// Oldest first, so that a walk in flight has long left a block before it is reused.
     free_blocks: VecDeque<u16>,
+    /// The latest runs whose lists turned out to be unreliable, each with its last generation.
+    disowned: VecDeque<(ProcessKey, u32)>,
     generation: u32,
     context: UnwindContext<usize>,
     counts: Arc<Counts>,
@@ -57,9 +59,9 @@ pub struct Tables {
 impl Tables {
     pub fn new(writer: Box<dyn TableWriter>, counts: Arc<Counts>) -> Self {
         counts.table_bytes_total.set(u64::from(writer.blocks()) * size_of::<Block>() as u64);
-        let (pieces, processes, context) = Default::default();
+        let (pieces, processes, disowned, context) = Default::default();
         let free_blocks = (0..writer.blocks()).collect();
-        Self { free_blocks, writer, pieces, processes, generation: 0, context, counts }
+        Self { free_blocks, writer, pieces, processes, disowned, generation: 0, context, counts }
     }
 
     /// Loads whatever the kernel lacks to walk `chain` by itself. It would follow frame pointers
@@ -130,6 +132,25 @@ impl Tables {
         if self.processes.remove(&run).is_some() {
             self.writer.write_process(run, None);
         }
+    }
+
+    /// Forgets a list that may name code which the process no longer has.
+    pub fn disown(&mut self, run: ProcessKey) {
+        let Some(process) = self.processes.get(&run) else { return };
+        if self.disowned.len() >= MAX_PROCESSES as usize {
+            self.disowned.pop_front();
+        }
+        self.disowned.push_back((run, process.generation));
+        self.forget_process(run);
+    }
+
+    /// The kernel goes on with a list until it has been removed, however much later that is than
+    /// the moment at which it fell under suspicion.
+    pub fn was_walked_with_disowned(&self, run: ProcessKey, generation: u32) -> bool {
+        let is_current = self.processes.get(&run).is_some_and(|it| it.generation == generation);
+        generation != 0
+            && !is_current
+            && self.disowned.iter().any(|&(of, last)| of == run && generation <= last)
     }
 
     fn publish(&mut self, run: ProcessKey, process: &mut LoadedProcess) {
