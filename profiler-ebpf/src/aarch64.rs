@@ -12,7 +12,11 @@ pub const RED_ZONE: u64 = 16;
 /// Where Go keeps the running goroutine while C runs, from the thread pointer.
 pub const GO_TLS_SLOT: i64 = 16;
 pub const GO_REGISTER: usize = 28;
-/// The same, from the stack pointer at which Go calls C.
+/// Among the registers: the first arguments of a C function, what it returns, and Go's second argument.
+pub const C_ARGUMENTS: [usize; 6] = [0, 1, 2, 3, 4, 5];
+pub const C_RESULT: usize = 0;
+pub const GO_SECOND_ARGUMENT: usize = 1;
+/// Where the running goroutine is, from the stack pointer at which Go calls C.
 pub const GO_FRAME_SLOTS: [u64; 1] = [0];
 /// The end of user memory with 52-bit addresses.
 pub const USER_END: u64 = 1 << 52;

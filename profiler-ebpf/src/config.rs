@@ -63,6 +63,9 @@ pub struct KernelOffsets {
     pub task_tgid: u32,
     pub task_thread_pid: u32,
     pub task_thread_pointer: u32,
+    /// Of the first count of resident pages, and from each to the next.
+    pub mm_pages: u32,
+    pub mm_pages_step: u32,
     pub mm_start_code: u32,
     pub mm_start_stack: u32,
     pub pid_level: u32,

@@ -21,6 +21,14 @@ pub mod kind {
     pub const WHOLE: u32 = 4;
     /// A sample of a thread as it wakes another, whose ID is `period`; or 0, if that was not asleep yet.
     pub const WAKER: u32 = 5;
+    /// A sample of a block that has been allocated, and stands for `period` bytes.
+    pub const BLOCK: u32 = 6;
+    /// The same of a collector's object, whose end is not seen.
+    pub const OBJECT: u32 = 7;
+    /// A [`Free`](crate::events::memory::Free).
+    pub const FREE: u32 = 8;
+    /// A [`Kill`](crate::events::memory::Kill).
+    pub const KILL: u32 = 9;
 }
 
 /// Programs that can interrupt each other work in different scratch areas.
@@ -73,7 +81,9 @@ pub mod counter {
     pub const SCRATCH_BUSY: u32 = 2;
     /// Time spent on samples.
     pub const RUN_NS: u32 = 3;
-    pub const COUNT: u32 = 4;
+    pub const FREES_LOST: u32 = 4;
+    pub const KILLS_LOST: u32 = 5;
+    pub const COUNT: u32 = 6;
 }
 
 /// One program run by one process. A reused PID or an `exec` gives another key.
@@ -97,7 +107,8 @@ pub struct SampleHeader {
     pub cgroup_id: u64,
     pub process: ProcessKey,
     /// The address that a waiter or a waker has given the kernel, in words; 0 if it is not known.
-    pub futex: u64,
+    /// Or that of a block, or of an object's class.
+    pub address: u64,
     pub resume_sp: u64,
     pub resume_bp: u64,
     pub tid: u32,

@@ -4,6 +4,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::arch::Registers;
+use crate::events::memory::Pages;
 use crate::record::ProcessKey;
 use crate::runtime::python::identity::mix;
 
@@ -64,6 +65,8 @@ pub struct Sighting {
     pub age_ns: u64,
     pub cgroup_id: u64,
     pub thread_pointer: u64,
+    /// Only a pass for sizes gives them, and it gives no registers and no frames.
+    pub pages: Pages,
     pub is_runnable: u16,
     /// Then it has no registers and no frames.
     pub is_withheld: u16,

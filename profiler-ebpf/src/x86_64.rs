@@ -13,7 +13,11 @@ pub const RED_ZONE: u64 = 128;
 pub const GO_TLS_SLOT: i64 = -8;
 /// The same, among the registers: `r14`.
 pub const GO_REGISTER: usize = 1;
-/// The same, from the stack pointer at which Go calls C: in newer versions, and in older ones.
+/// Among the registers: the first arguments of a C function, what it returns, and Go's second argument.
+pub const C_ARGUMENTS: [usize; 6] = [14, 13, 12, 11, 9, 8];
+pub const C_RESULT: usize = 10;
+pub const GO_SECOND_ARGUMENT: usize = 5;
+/// Where the running goroutine is, from the stack pointer at which Go calls C: in newer versions, and in older ones.
 pub const GO_FRAME_SLOTS: [u64; 2] = [8, 48];
 /// The end of user memory with five-level page tables.
 pub const USER_END: u64 = 1 << 56;

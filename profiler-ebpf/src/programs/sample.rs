@@ -71,7 +71,7 @@ pub fn begin(scratch: &mut Scratch, cause: Cause, task: Task, (pid, tid): (u32, 
     header.process.pid = pid;
     header.process.exec_id = task.exec_id();
     header.process.start_stack = task.start_stack();
-    header.futex = 0;
+    header.address = 0;
     header.resume_sp = 0;
     header.resume_bp = 0;
     header.generation = 0;

@@ -15,7 +15,7 @@ use crate::{gate, target};
 
 /// Each program has a place of its own, and runs on one thread at a time.
 #[map]
-static SIGHTINGS: Array<Sighting> = Array::with_max_entries(2, 0);
+static SIGHTINGS: Array<Sighting> = Array::with_max_entries(3, 0);
 
 /// `struct bpf_iter_meta`.
 #[repr(C)]
@@ -89,6 +89,17 @@ impl Visit {
         let verdict = gate::verdict_on_process(&sighting.cgroup_id, &sighting.process);
         sighting.is_withheld = (verdict != verdict::INCLUDED).into();
         (sighting.process.start_stack != 0 && verdict != verdict::EXCLUDED).then_some(sighting)
+    }
+
+    /// Adds its process's name and size, and writes it all.
+    #[inline(always)]
+    pub fn report_size(&self, sighting: &mut Sighting) {
+        sighting.glance = Glance { kind: kind::SIGHTING, pid: self.pid, tid: self.tid };
+        self.task.leader().name_into(&mut sighting.process_name);
+        if sighting.is_withheld == 0 {
+            sighting.pages = self.task.resident_pages();
+        }
+        self.write(sighting);
     }
 
     /// Adds the thread's names, registers and kernel frames, and writes it all.

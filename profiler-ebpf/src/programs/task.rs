@@ -3,6 +3,7 @@
 use aya_ebpf::bindings::task_struct;
 use aya_ebpf::helpers::generated as helpers;
 use pilotlight_ebpf::arch::Registers;
+use pilotlight_ebpf::events::memory::Pages;
 use pilotlight_ebpf::table::turns;
 
 const MAX_PID_NAMESPACE_DEPTH: u64 = 32;
@@ -188,6 +189,23 @@ impl Task {
         read(memory, setting!(offsets.mm_start_stack))
     }
 
+    /// As the kernel itself judges them: CPUs may hold back a few each.
+    #[inline(always)]
+    pub fn resident_pages(self) -> Pages {
+        let memory: u64 = read(self.0, setting!(offsets.task_mm));
+        let count = |index: u32| {
+            let offset = setting!(offsets.mm_pages) + index * setting!(offsets.mm_pages_step);
+            read::<i64>(memory, offset).max(0) as u64
+        };
+        Pages { file: count(0), anonymous: count(1), shared: count(3) }
+    }
+
+    /// In the root namespace.
+    #[inline(always)]
+    pub fn global_id(self) -> u32 {
+        read(self.0, setting!(offsets.task_pid))
+    }
+
     #[inline(always)]
     fn is_in_exec(self) -> bool {
         let bit = setting!(offsets.task_in_execve_bit);
@@ -198,7 +216,7 @@ impl Task {
     #[inline(always)]
     pub fn visible_id(self) -> u32 {
         if setting!(pid_namespace) == 0 {
-            return read(self.0, setting!(offsets.task_pid));
+            return self.global_id();
         }
         id_in_namespace(self.0)
     }

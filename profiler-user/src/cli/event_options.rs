@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use capture::{Tracefs, unknown_event};
-use engine::{Asked, EventSpec, Rate, parse_event, share_clocks};
+use engine::{Asked, EventSpec, MemoryTuning, Rate, gather_memory, parse_event, share_clocks};
 use model::text::{nearest, parse_duration, parse_size};
 use model::{Event, Extras, usage};
 use pilotlight_ebpf::config::MAX_EVENTS;
@@ -15,7 +15,7 @@ const REGISTER_SETS: [&str; 2] = ["intr", "user"];
 
 #[derive(clap::Args)]
 pub struct EventOptions {
-    /// What to sample: cpu-clock (default; the agent adds wall), wall, off-cpu, page-faults, cycles, sched:sched_switch, uprobe:PATH:SYMBOL. Repeatable
+    /// What to sample: cpu-clock (default; the agent adds wall, heap and alloc), wall, off-cpu, heap, alloc, page-faults, cycles, sched:sched_switch, uprobe:PATH:SYMBOL. Repeatable
     #[arg(short, long, value_name = "NAME", value_delimiter = ',', help_heading = "Sampling")]
     event: Vec<String>,
     /// Samples per second of CPU time [default: 997 for record, 199 for top, 19 for agent]
@@ -33,6 +33,9 @@ pub struct EventOptions {
     /// With -e off-cpu: add the stack of the thread that ended each wait
     #[arg(long, help_heading = "Sampling")]
     pub wakers: bool,
+    /// With -e heap or -e alloc: stop probing a process that loses more than this of a thread's time
+    #[arg(long, value_name = "PERCENT", default_value = "20%", value_parser = parse_share, help_heading = "Sampling")]
+    max_slowdown: f64,
     /// Keep registers with each sample: intr (at the interrupt), user (last in user mode), or both
     #[arg(long, value_name = "SETS", value_delimiter = ',', help_heading = "Sampling")]
     regs: Vec<String>,
@@ -54,7 +57,34 @@ fn parse_stack_bytes(text: &str) -> Result<u32, String> {
         .ok_or_else(|| format!("the limit is {MAX_STACK_BYTES} bytes"))
 }
 
+fn parse_share(text: &str) -> Result<f64, String> {
+    let percent = text.trim().trim_end_matches('%').parse::<f64>().ok().filter(|&it| it > 0.0);
+    percent
+        .map(|percent| percent / 100.0)
+        .ok_or_else(|| "write a percentage above 0, such as 20%".into())
+}
+
 impl EventOptions {
+    pub fn names(&self, event: &str) -> bool {
+        self.event.iter().any(|name| name.trim() == event)
+    }
+
+    /// Whether `-e` itself asks for stacks of memory, and so for what they cost.
+    pub fn names_stacks_of_memory(&self) -> bool {
+        self.names(Event::HEAP) || self.names(Event::ALLOC)
+    }
+
+    /// `is_close` is for a look at a few processes, with no budget.
+    pub fn memory(&self, events: &mut [EventSpec], is_close: bool) -> MemoryTuning {
+        MemoryTuning {
+            events: gather_memory(events),
+            probes_collectors: self.names(Event::ALLOC),
+            probes_calls: is_close && self.names_stacks_of_memory(),
+            max_slowdown: self.max_slowdown,
+            keeps_ended: is_close,
+        }
+    }
+
     pub fn events(&self, usual: &[&str], default_frequency: u64) -> Result<Vec<EventSpec>> {
         let mut events: Vec<EventSpec> = Vec::new();
         let names = self.event.iter().map(|name| name.trim());
@@ -83,6 +113,15 @@ impl EventOptions {
         if events.len() > MAX_EVENTS {
             let cause = format!("{} events are more than the limit of {MAX_EVENTS}", events.len());
             return Err(usage(cause, "split them over several runs"));
+        }
+        // They say how much the heap explains, and keep it when its process is killed.
+        if events.iter().any(|event| event.name == Event::HEAP) {
+            for name in [Event::RESIDENT, Event::OOM_KILL] {
+                if events.len() < MAX_EVENTS && events.iter().all(|event| event.name != name) {
+                    events
+                        .extend(parse_event(name, Asked { frequency: 0, count: None, precise: 0 }));
+                }
+            }
         }
         if self.wakers && events.iter().all(|event| event.name != Event::OFF_CPU) {
             return Err(usage(

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use capture::{Tracefs, can_sample};
-use engine::{event_programs, named_counters};
+use engine::{named_counters, offered_events};
 
 use super::output;
 
@@ -38,8 +38,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         ("uprobe:PATH:SYMBOL", "calls of a function in a program or library", has("uprobe_events")),
         ("kprobe:SYMBOL", "calls of a kernel function", has("kprobe_events")),
     ];
-    let others = event_programs()
-        .map(|(_, [name, what])| (name, what, true))
+    let others = offered_events()
+        .map(|[name, what]| (name, what, true))
         .chain(others)
         .filter(|(.., is_offered)| *is_offered)
         .map(|(name, kind, _)| (name.to_owned(), kind.to_owned()));

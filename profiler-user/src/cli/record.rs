@@ -10,7 +10,7 @@ use anyhow::Result;
 use engine::Outlets;
 use formats::{Format, View};
 use indicatif::{ProgressBar, ProgressStyle};
-use model::{Counts, Event, Hiding, Profile, usage};
+use model::{Counts, Event, Filter, Hiding, Kill, Profile, usage};
 
 use super::frames::TableFrames;
 use super::logging::{TERMINAL, say};
@@ -70,6 +70,13 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         return Err(usage(cause, "-o FILE.pb.gz, or plain -e off-cpu"));
     }
 
+    if !streamed.is_empty() && config.engine.tuning.memory.events.iter().any(Option::is_some) {
+        return Err(usage(
+            ".data and .jsonl files hold single samples, and no memory profile",
+            "-o FILE.pb.gz",
+        ));
+    }
+
     agent::block_on(async {
         let counts = Arc::new(Counts::default());
         let (streams, writers) = Streams::open(streamed, &config.engine.events, config.extras)?;
@@ -91,7 +98,9 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         progress.finish_and_clear();
         let (profile, ender) = ended?;
 
+        let (profile, of_memory) = without_companions(profile, sampling);
         report(&profile, arguments.frames.hiding(), &counts);
+        of_memory.iter().for_each(|text| say(text));
         let view = View::of(&profile, sampling.title(), &sampling.group_by());
         if profile.events().len() > 1
             && outputs.iter().any(|output| matches!(output.format, Format::Folded | Format::Svg))
@@ -113,6 +122,22 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         let status = ender.status().await;
         written.map(|()| status)
     })
+}
+
+/// Leaves out the events that only came along with `heap`, and returns what they had to say.
+fn without_companions(profile: Profile, sampling: &Sampling) -> (Profile, Vec<String>) {
+    let kills = profile.kills();
+    let notes =
+        profile.explained_memory().into_iter().chain(kills.iter().map(Kill::to_string)).collect();
+    let unwanted_events: &[_] =
+        match (sampling.names_event(Event::RESIDENT), sampling.names_event(Event::OOM_KILL)) {
+            _ if !sampling.names_event(Event::HEAP) => return (profile, notes),
+            (false, false) => &[Event::RESIDENT, Event::OOM_KILL],
+            (false, true) => &[Event::RESIDENT],
+            (true, false) => &[Event::OOM_KILL],
+            (true, true) => &[],
+        };
+    (profile.filtered(&Filter { unwanted_events, ..Filter::default() }), notes)
 }
 
 /// The file that a browser shows best.
@@ -145,7 +170,15 @@ fn report(whole: &Profile, hiding: Hiding, counts: &Counts) {
         say(&text);
     }
     if whole.is_empty() && counts.total_lost() == 0 {
+        let is_of_memory =
+            [Event::HEAP, Event::ALLOC].iter().any(|name| profile.event_named(name).is_some());
         say(match profile.event_named(Event::CPU) {
+            None if is_of_memory && counts.samples() > 0 => {
+                "all that was sampled had been freed by the end\n  try: -d to end the recording before the program does, or -e alloc"
+            }
+            None if is_of_memory => {
+                "no allocation was seen: there were few, or the program's allocator is out of reach. A static or set-user-ID program cannot preload the sampler, and its malloc can be probed only if it has symbols\n  try: a dynamic or unstripped build, or -e resident for its size"
+            }
             Some(_) => {
                 "no samples fell: the target used almost no CPU time\n  try: a longer run, a higher -F, or -e wall or -e off-cpu to see where it waits"
             }

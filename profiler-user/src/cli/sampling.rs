@@ -91,6 +91,10 @@ impl Sampling {
         !self.command.is_empty()
     }
 
+    pub fn names_event(&self, event: &str) -> bool {
+        self.events.names(event)
+    }
+
     /// Whether to hand over to [`sudo::run_again`].
     pub fn wants_sudo(&self) -> bool {
         self.sudo && self.caller_environment.is_none() && !rustix::process::geteuid().is_root()
@@ -148,6 +152,8 @@ impl Sampling {
     pub fn over(&self, mut config: Config) -> Result<Config> {
         let engine = &mut config.engine;
         engine.events = self.events.events(config.usual_events, config.usual_frequency)?;
+        let is_close = config.budget.is_none() && (self.has_command() || !self.pid.is_empty());
+        engine.tuning.memory = self.events.memory(&mut engine.events, is_close);
         engine.tuning.shortest = self.events.off_cpu_min;
         engine.tuning.has_wakers = self.events.wakers;
         engine.symbols.inlined_frames = !self.no_inline;
@@ -158,6 +164,7 @@ impl Sampling {
         Ok(Config {
             target: self.target().unwrap_or(Target::All),
             command: self.command.clone(),
+            preloads: self.has_command() && self.events.names_stacks_of_memory(),
             account: self.account(),
             environment: self.environment()?,
             duration: self.duration,

@@ -58,6 +58,17 @@ pub fn counts_in_full(counts: &Counts) -> String {
     {
         let _ = write!(text, "\n  {} {what}: {why}", grouped(count));
     }
+    for (count, what) in [
+        (&counts.memory.frees_lost, "frees were lost; raise --ring-size"),
+        (
+            &counts.memory.blocks_dropped,
+            "sampled blocks are left out of the heap, as their frees could not be followed",
+        ),
+    ] {
+        if count.get() > 0 {
+            let _ = write!(text, "\n  {} {what}", grouped(count.get()));
+        }
+    }
     if counts.prunings.get() > 0 {
         text += "\n  rare stacks were folded into [pruned] to bound memory; totals are unchanged";
     }
@@ -77,6 +88,8 @@ pub fn statistics(counts: &Counts, launched_ns: u64) -> serde_json::Value {
         "lost_by_reason": serde_json::Value::from_iter(lost),
         "truncated_by_reason": serde_json::Value::from_iter(truncated),
         "waits_missed": serde_json::Value::from_iter(Miss::ALL.iter().map(|&it| (it.label(), counts.missed(it).get()))),
+        "frees_lost": counts.memory.frees_lost.get(),
+        "blocks_dropped": counts.memory.blocks_dropped.get(),
         "side_band_gaps": counts.side_band_gaps.get(),
         "snapshot_bytes": counts.snapshot_bytes.get(),
         "pieces_loaded": counts.pieces_loaded.get(),

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use agent::{Deploy, Timeline};
-use model::text::{printable, shortened};
+use model::text::{printable, shortened, size};
 use model::{Event, Unit};
 
 const BAR_WIDTH: usize = 30;
@@ -13,7 +13,8 @@ pub fn timeline(timeline: &Timeline, group_by: &str) -> String {
     let is_time = timeline.unit == Unit::Nanoseconds.name();
     let rate = |step: usize| {
         let weight: f64 = timeline.series.iter().filter_map(|series| series.values.get(step)).sum();
-        weight / (timeline.sampled_ms[step] / 1e3) / if is_time { 1e9 } else { 1.0 }
+        let seconds = if timeline.is_level { 1.0 } else { timeline.sampled_ms[step] / 1e3 };
+        weight / seconds / if is_time { 1e9 } else { 1.0 }
     };
     let sampled: Vec<_> =
         (0..timeline.sampled_ms.len()).filter(|&step| timeline.sampled_ms[step] > 0.0).collect();
@@ -21,6 +22,7 @@ pub fn timeline(timeline: &Timeline, group_by: &str) -> String {
     let unit = match &*timeline.event {
         Event::CPU => "CPUs",
         event if Event::has_waits(event) => "threads",
+        _ if timeline.is_level => "size",
         _ => "per second",
     };
     let mut text = format!("{:<19} {unit:>10}  {:<BAR_WIDTH$}  top {group_by}", "time", "");
@@ -32,10 +34,18 @@ pub fn timeline(timeline: &Timeline, group_by: &str) -> String {
         let top = shortened(top.map_or("", |(_, name)| name), 60);
         let (time, rate) = (local_time(time_ms), rate(step));
         let bar = "█".repeat((BAR_WIDTH as f64 * rate / peak).round() as usize);
-        let _ = write!(text, "\n{time} {rate:>10.2}  {bar:<BAR_WIDTH$}  {}", printable(&top));
+        let rate = if timeline.unit == Unit::Bytes.name() {
+            size(rate as u64)
+        } else {
+            format!("{rate:.2}")
+        };
+        let _ = write!(text, "\n{time} {rate:>10}  {bar:<BAR_WIDTH$}  {}", printable(&top));
     }
     for (index, found) in timeline.deploys.iter().enumerate() {
         let _ = write!(text, "{}\n{}", if index == 0 { "\n" } else { "" }, deploy(found));
+    }
+    for (index, kill) in timeline.kills.iter().enumerate() {
+        let _ = write!(text, "{}\n{kill}", if index == 0 { "\n" } else { "" });
     }
     text
 }

@@ -30,7 +30,11 @@ impl Recent {
         });
         self.windows.truncate(kept.count());
         let mut sum = Profile::default();
-        self.windows.iter().for_each(|window| sum.merge(window));
+        for window in self.windows.iter().rev() {
+            let earlier = sum.take_reading();
+            sum.merge(window);
+            sum.keep_latest_reading(earlier);
+        }
         sum.tell_namesakes_apart();
         sum
     }

@@ -23,6 +23,8 @@ pub struct Config {
     pub environment: Option<Environment>,
     /// Our standard output holds a profile, so the command gets our standard error in its place.
     pub diverts_output: bool,
+    /// The command gets the sampler of `malloc`.
+    pub preloads: bool,
     pub runs: u16,
     pub duration: Option<Duration>,
     /// When `-e` names none.
@@ -61,6 +63,7 @@ impl Config {
             account: None,
             environment: None,
             diverts_output: false,
+            preloads: false,
             runs: 1,
             duration: None,
             usual_events: &[Event::CPU],
@@ -97,7 +100,7 @@ impl Config {
         let table_bytes = config.table_bytes.min(budget.memory_bytes / 16).min((2 + cpus()) * MIB);
         Self {
             table_bytes,
-            usual_events: &[Event::CPU, Event::WALL],
+            usual_events: &[Event::CPU, Event::WALL, Event::HEAP, Event::ALLOC],
             budget: Some(budget),
             ..config
         }
@@ -133,7 +136,7 @@ impl Config {
         let extras = if is_streamed { self.extras } else { Extras::default() };
         // Room for a tenth of a second of snapshots from every CPU. Events that are counted come in bursts.
         let rates = self.engine.events.iter().map(|event| match (&event.source, event.rate) {
-            (Source::Echo(_), _) => 0,
+            (Source::Echo(_) | Source::Companion, _) => 0,
             (_, Rate::Frequency(frequency)) => frequency,
             (_, Rate::Every(_)) => 8 * self.usual_frequency,
         });
@@ -143,6 +146,7 @@ impl Config {
         Settings {
             target: self.target.clone(),
             events: self.engine.events.clone(),
+            sampler: None,
             extras,
             tuning: self.engine.tuning,
             has_gate: self.engine.scope.is_some(),

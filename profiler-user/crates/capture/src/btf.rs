@@ -87,7 +87,18 @@ pub fn kernel() -> Result<Kernel> {
     let stack_bytes = rustix::param::page_size().max(16 << 10) as u32;
     let [registers, cgroups, cgroup, node] =
         ["pt_regs", "css_set", "cgroup", "kernfs_node"].map(|name| types.structure(name));
-    let registers_bytes = registers.and_then(|id| types.word(types.starts[id] as usize + 2));
+    let bytes_of = |id: Option<usize>| types.word(types.starts[id?] as usize + 2);
+    // Since Linux 6.2 each count of pages is a structure of its own.
+    let (mm_pages, mm_pages_step) = match offset(memory, "rss_stat.count") {
+        Ok(first) => (first, 8),
+        Err(_) => {
+            let counter = types.structure("percpu_counter");
+            (
+                offset(memory, "rss_stat")? + offset(counter, "count")?,
+                bytes_of(counter).unwrap_or(0),
+            )
+        }
+    };
     let offsets = KernelOffsets {
         task_comm: offset(task, "comm")?,
         task_exec_id: offset(task, "self_exec_id")?,
@@ -97,11 +108,13 @@ pub fn kernel() -> Result<Kernel> {
         task_mm: offset(task, "mm")?,
         task_pid: offset(task, "pid")?,
         task_stack: offset(task, "stack")?,
-        stack_registers: stack_bytes.saturating_sub(registers_bytes.unwrap_or(0)),
+        stack_registers: stack_bytes.saturating_sub(bytes_of(registers).unwrap_or(0)),
         task_state: offset(task, "__state").or_else(|_| offset(task, "state"))?,
         task_tgid: offset(task, "tgid")?,
         task_thread_pid: offset(task, "thread_pid")?,
         task_thread_pointer: offset(task, native::THREAD_POINTER_FIELD)?,
+        mm_pages,
+        mm_pages_step,
         mm_start_code: offset(memory, "start_code")?,
         mm_start_stack: offset(memory, "start_stack")?,
         pid_level: offset(pid, "level")?,

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use bytemuck::Pod;
 use engine::KernelMaps;
-use model::{Body, Counts, Loss, Pid, Record, side_band};
+use model::{Body, Counts, Loss, MemoryNote, Pid, Record, side_band};
 use pilotlight_ebpf::config::MAX_EVENTS;
 use pilotlight_ebpf::record::counter;
 use rustix::event::epoll;
@@ -50,6 +50,7 @@ pub struct Capture {
     surveys: Vec<(u8, Passes)>,
     /// Records that did not come from a ring.
     own_records: Vec<Record>,
+    frees_lost: u64,
     marks: Option<Arc<Marks>>,
     cgroup: Option<OwnedFd>,
     already_running: Vec<Pid>,
@@ -79,6 +80,7 @@ impl Capture {
             resolved,
             surveys: Vec::new(),
             own_records: Vec::new(),
+            frees_lost: 0,
             marks,
             cgroup,
             already_running: Vec::new(),
@@ -104,9 +106,7 @@ impl Capture {
         };
         capture.hooks = Hooks::start(&capture.resolved, &capture.programs, family)?;
         for (event, program) in capture.settings.programs() {
-            capture
-                .surveys
-                .push((event, capture.programs.follow(program, capture.settings.tuning)?));
+            capture.surveys.push((event, capture.programs.follow(program, &capture.settings)?));
         }
         Ok(capture)
     }
@@ -195,8 +195,18 @@ impl Capture {
     /// Empties the rings. Samples go first, so that the mappings of each one come with it or before.
     pub fn drain(&mut self, records: &mut Vec<Record>) {
         records.append(&mut self.own_records);
-        self.samples.drain(records, &self.counts);
+        let drained_bytes = self.samples.drain(records, &self.counts);
         self.clocks.weigh(records);
+        // Only a full ring loses any.
+        if drained_bytes as u64 > self.settings.ring_bytes / 8 {
+            let lost = self.programs.counter(counter::FREES_LOST);
+            if let count @ 1.. = lost - std::mem::replace(&mut self.frees_lost, lost) {
+                records.push(Record {
+                    time_ns: host::clock::monotonic_ns(),
+                    body: Body::Memory(MemoryNote::FreesLost(count)),
+                });
+            }
+        }
         // A process that was moved into the cgroup makes itself known by a sample.
         if let (Some(marks), Some(_)) = (&self.marks, &self.cgroup) {
             for record in &*records {
@@ -264,6 +274,7 @@ impl Capture {
     pub fn update_counts(&self) {
         self.counts.bpf_ns.set(self.programs.counter(counter::RUN_NS));
 
+        self.counts.memory.kills_lost.set(self.programs.counter(counter::KILLS_LOST));
         self.counts.taken.set(self.programs.counter(counter::TAKEN));
         self.counts.lost(Loss::RingFull).set(self.programs.counter(counter::RING_FULL));
         self.counts.lost(Loss::ScratchBusy).set(self.programs.counter(counter::SCRATCH_BUSY));

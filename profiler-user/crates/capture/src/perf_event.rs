@@ -1,10 +1,13 @@
 //! Opens perf events. aya's own attach fixes attributes that we need to set.
 
+use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use anyhow::Result;
-use engine::{Counter, Rate};
+use engine::{Counter, Handler, ProbePoint, Rate};
 use host::procfs::sysctl;
 use model::{Pid, in_words, problem};
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
@@ -148,6 +151,22 @@ pub fn open_heritable_probe(id: u64, tid: Pid) -> io::Result<OwnedFd> {
     };
     // Tasks never swap events that ask for this. Kernels before 6.12 refuse it.
     open_with(perf::PERF_SAMPLE_READ | perf::PERF_SAMPLE_TID).or_else(|_| open_with(0))
+}
+
+/// A uprobe that needs no tracefs. For a task, it traps only in that task's address space.
+pub fn open_uprobe(file: &Path, point: &ProbePoint, scope: Scope) -> io::Result<OwnedFd> {
+    const SEMAPHORE_SHIFT: u32 = 32;
+    let kind = std::fs::read_to_string("/sys/bus/event_source/devices/uprobe/type")
+        .ok()
+        .and_then(|text| text.trim().parse().ok());
+    let kind = kind.ok_or_else(|| io::Error::other("this kernel has no uprobes"))?;
+    let config = point.semaphore.map_or(0, |offset| offset.0 << SEMAPHORE_SHIFT)
+        | u64::from(point.handler == Handler::Exit);
+    let (mut attributes, path) =
+        (attributes(kind, config), CString::new(file.as_os_str().as_bytes())?);
+    (attributes.config1, attributes.config2) =
+        (path.as_ptr().expose_provenance() as u64, point.offset.0);
+    open(&mut attributes, scope)
 }
 
 pub fn attach(event: &OwnedFd, program: BorrowedFd) -> io::Result<()> {

@@ -1,6 +1,6 @@
 //! Loads the BPF object that suits this kernel.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
@@ -12,15 +12,17 @@ use aya::programs::{
 use aya::sys::{BpfHelper, is_helper_supported};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
-use engine::{Need, Program, Source, Tuning, event_programs};
+use engine::{Need, Program, Source, event_programs};
 use host::procfs::sysctl;
 use memmap2::MmapOptions;
-use model::{SECOND_NS, causes, problem};
+use model::{SECOND_NS, problem};
 use pilotlight_ebpf::config::{Config, KernelOffsets, THINNING_SCALE, target, unwind};
 use pilotlight_ebpf::record::{MAX_USER_FRAMES, PAGE_BYTES, area};
 use pilotlight_ebpf::survey::NOTE_SLOTS;
 use pilotlight_ebpf::table::Block;
 
+use crate::memory_probes::MemoryProbes;
+use crate::object::{Object, program, refusal};
 use crate::settings::{Settings, Unwind};
 use crate::survey::Passes;
 use crate::table_maps::{Plain, TableMaps};
@@ -31,7 +33,8 @@ use crate::{btf, native};
 const ROOT_PID_NAMESPACE: u32 = 0xefff_fffc;
 
 pub struct Programs {
-    object: Ebpf,
+    object: Object,
+    thinning: Array<MapData, u64>,
     counters: PerCpuArray<MapData, u64>,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     uses_tables: bool,
@@ -97,7 +100,7 @@ impl Programs {
                 loader.map_max_entries(map, 1);
             }
         }
-        for (program, _) in event_programs() {
+        for program in event_programs() {
             if settings.programs().all(|(_, used)| used.global != program.global) {
                 program.maps.iter().for_each(|map| _ = loader.map_max_entries(map, 1));
             }
@@ -115,11 +118,21 @@ impl Programs {
             samplers.push(load_sampler(&mut object, index, &event.source)?);
         }
         let counters = object.take_map("COUNTERS").context("no counters")?.try_into()?;
-        Ok(Self { object, counters, logger, uses_tables, kernel, samplers, links: Vec::new() })
+        let thinning = object.take_map("THINNING").context("no thinning")?.try_into()?;
+        Ok(Self {
+            object: Object::new(object),
+            thinning,
+            counters,
+            logger,
+            uses_tables,
+            kernel,
+            samplers,
+            links: Vec::new(),
+        })
     }
 
     pub fn take_map(&mut self, name: &str) -> Result<Map> {
-        self.object.take_map(name).with_context(|| format!("the BPF object has no map {name}"))
+        self.object.take_map(name)
     }
 
     pub fn take_tables(&mut self) -> Result<Option<TableMaps>> {
@@ -136,17 +149,21 @@ impl Programs {
             matches!(target, Target::Cgroup(_)).then_some(("on_rename", "task_rename"));
         for (name, tracepoint) in [("on_fork", "sched_process_fork")].into_iter().chain(for_cgroup)
         {
-            let program = program::<RawTracePoint>(&mut self.object, name)?;
+            let mut object = self.object.lock();
+            let program = program::<RawTracePoint>(&mut object, name)?;
             program.load().and_then(|()| program.attach(tracepoint)).map_err(refusal)?;
         }
-        (*target != Target::All).then(|| Ok(Marks::map(self.array("TARGETS")?)?)).transpose()
+        (*target != Target::All)
+            .then(|| Ok(Marks::map(self.array("TARGETS")?.as_fd())?))
+            .transpose()
     }
 
     /// Attaches a kind's own hooks, and loads its survey.
-    pub fn follow(&mut self, own: &Program, tuning: Tuning) -> Result<Passes> {
+    pub fn follow(&mut self, own: &Program, settings: &Settings) -> Result<Passes> {
+        let mut object = self.object.lock();
         let mut has_all_hooks = true;
-        for hook in own.hooks_for(tuning) {
-            let program = program::<RawTracePoint>(&mut self.object, hook.name)?;
+        for hook in own.hooks_for(settings.tuning) {
+            let program = program::<RawTracePoint>(&mut object, hook.name)?;
             match program.load().and_then(|()| program.attach(hook.tracepoint)) {
                 Ok(link) => self.links.push((hook.name, link)),
                 Err(ProgramError::SyscallError(error))
@@ -160,9 +177,10 @@ impl Programs {
             }
         }
         let description = self.kernel.description_for_iterators()?;
-        let iterator = program::<Iter>(&mut self.object, own.survey.name)?;
+        let iterator = program::<Iter>(&mut object, own.survey.name)?;
         iterator.load("task", &description).map_err(refusal)?;
         let iterator = iterator.fd()?.as_fd().try_clone_to_owned()?;
+        drop(object);
         let descriptors = [
             iterator,
             self.runnable("is_still")?,
@@ -170,19 +188,20 @@ impl Programs {
             self.runnable(own.survey.claim)?,
         ];
         let map = |name| {
-            Ok::<_, anyhow::Error>(
-                MmapOptions::new()
-                    .len(4 * NOTE_SLOTS as usize)
-                    .map_raw(self.array(name)?.as_raw_fd())?,
-            )
+            anyhow::Ok(MmapOptions::new().len(4 * NOTE_SLOTS as usize).map_raw(&self.array(name)?)?)
         };
-        Passes::new(descriptors, own.survey.notes.map(map).transpose()?, has_all_hooks)
+        let probes = own
+            .probes
+            .then(|| MemoryProbes::new(self.object.clone(), settings.sampler.as_deref()))
+            .transpose()?;
+        Passes::new(descriptors, own.survey.notes.map(map).transpose()?, has_all_hooks, probes)
             .map_err(refusal)
     }
 
     /// A program that we run ourselves.
     fn runnable(&mut self, name: &str) -> Result<OwnedFd> {
-        let program = program::<RawTracePoint>(&mut self.object, name)?;
+        let mut object = self.object.lock();
+        let program = program::<RawTracePoint>(&mut object, name)?;
         if program.fd().is_err() {
             program.load().map_err(refusal)?;
         }
@@ -191,27 +210,28 @@ impl Programs {
 
     pub fn stop_following(&mut self) {
         for (name, link) in self.links.drain(..) {
-            let _ = program::<RawTracePoint>(&mut self.object, name).map(|it| it.detach(link));
+            let _ =
+                program::<RawTracePoint>(&mut self.object.lock(), name).map(|it| it.detach(link));
         }
     }
 
-    fn array(&self, name: &str) -> Result<BorrowedFd<'_>> {
-        let Some(Map::Array(array)) = self.object.map(name) else {
+    fn array(&self, name: &str) -> Result<OwnedFd> {
+        let object = self.object.lock();
+        let Some(Map::Array(array)) = object.map(name) else {
             anyhow::bail!("the BPF object has no map {name}")
         };
-        Ok(array.fd().as_fd())
+        Ok(array.fd().as_fd().try_clone_to_owned()?)
     }
 
-    pub fn sampler(&self, event: usize) -> Result<BorrowedFd<'_>> {
-        let program = self.samplers[event].as_ref().and_then(|name| self.object.program(name));
-        Ok(program.context("no sampler")?.fd()?.as_fd())
+    pub fn sampler(&self, event: usize) -> Result<OwnedFd> {
+        let object = self.object.lock();
+        let program = self.samplers[event].as_ref().and_then(|name| object.program(name));
+        Ok(program.context("no sampler")?.fd()?.as_fd().try_clone_to_owned()?)
     }
 
     pub fn thin_to(&mut self, event: usize, share: f64) {
         let passed_over = ((1.0 - share) * THINNING_SCALE as f64) as u64;
-        if let Some(Ok(mut thinning)) = self.object.map_mut("THINNING").map(Array::try_from) {
-            let _ = thinning.set(event as u32, passed_over.min(THINNING_SCALE - 1), 0);
-        }
+        let _ = self.thinning.set(event as u32, passed_over.min(THINNING_SCALE - 1), 0);
     }
 
     pub fn counter(&self, index: u32) -> u64 {
@@ -240,7 +260,7 @@ fn loader_without_btf<'a>() -> EbpfLoader<'a> {
 
 fn scratch_area(source: &Source) -> u32 {
     match source {
-        Source::Counter(_) | Source::Own | Source::Echo(_) => area::OVERFLOW,
+        Source::Counter(_) | Source::Own | Source::Echo(_) | Source::Companion => area::OVERFLOW,
         Source::Tracepoint { .. } => area::TRACEPOINT,
         Source::Uprobe { .. } | Source::Kprobe { .. } => area::PROBE,
     }
@@ -250,7 +270,7 @@ fn scratch_area(source: &Source) -> u32 {
 fn load_sampler(object: &mut Ebpf, index: usize, source: &Source) -> Result<Option<String>> {
     let name = match source {
         Source::Counter(_) => format!("on_overflow_{index}"),
-        Source::Own | Source::Echo(_) => return Ok(None),
+        Source::Own | Source::Echo(_) | Source::Companion => return Ok(None),
         Source::Tracepoint { .. } => format!("on_tracepoint_{index}"),
         Source::Uprobe { .. } | Source::Kprobe { .. } => format!("on_probe_{index}"),
     };
@@ -260,14 +280,6 @@ fn load_sampler(object: &mut Ebpf, index: usize, source: &Source) -> Result<Opti
         _ => program::<KProbe>(object, &name)?.load(),
     };
     loaded.map(|()| Some(name)).map_err(refusal)
-}
-
-fn program<'a, Kind>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut Kind>
-where
-    &'a mut Kind: TryFrom<&'a mut aya::programs::Program, Error = ProgramError>,
-{
-    let missing = || format!("the BPF object has no program {name}");
-    Ok(object.program_mut(name).with_context(missing)?.try_into()?)
 }
 
 fn config(
@@ -318,25 +330,4 @@ fn config(
             settings.events.get(index).map_or(1, |event| event.hits_per_sample() as u32)
         }),
     })
-}
-
-/// One line for the user; the verifier's own account goes to `-v`.
-fn refusal(error: impl Into<anyhow::Error>) -> anyhow::Error {
-    let error = error.into();
-    causes(&error).lines().for_each(|line| log::info!("{line}"));
-    let system_error = error.chain().find_map(|cause| cause.downcast_ref::<std::io::Error>());
-    let locked_limit = rustix::process::getrlimit(rustix::process::Resource::Memlock).current;
-    let advice = match (system_error.and_then(std::io::Error::raw_os_error), locked_limit) {
-        (Some(libc::EPERM), Some(_)) => {
-            "raise the limit on locked memory (RLIMIT_MEMLOCK: `ulimit -l unlimited`), and run `pilotlight doctor`"
-        }
-        (Some(libc::ENOMEM), _) => {
-            "lower --table-size or --ring-size, or raise the cgroup's memory limit"
-        }
-        _ => {
-            "run `pilotlight doctor`; pilotlight needs Linux 5.10 or later, and -vv shows the kernel's reasons"
-        }
-    };
-    let cause = system_error.map_or_else(|| "it was not understood".to_owned(), model::in_words);
-    problem(format!("the kernel refused pilotlight's BPF program: {cause}"), advice)
 }

@@ -6,10 +6,11 @@ use anyhow::Result;
 use aya::maps::{Map, MapData, RingBuf};
 use foldhash::HashMap;
 use model::{
-    Body, ChainEntry, Counts, Ending, KernelAddress, Pid, Record, Registers, Role, Sample,
-    StackMemory, Subject, TaskName,
+    Body, ChainEntry, Counts, Ending, KernelAddress, MemoryNote, Pid, Record, Registers, Resident,
+    Role, Sample, StackMemory, Subject, TaskName,
 };
 use pilotlight_ebpf::arch::REGISTER_COUNT;
+use pilotlight_ebpf::events::memory::{Free, Kill};
 use pilotlight_ebpf::go::GoThread;
 use pilotlight_ebpf::record::{SampleHeader, StackPage, ending, flag, kind};
 
@@ -33,7 +34,8 @@ impl SampleRing {
         Ok(Self { ring: map.try_into()?, pages: HashMap::default() })
     }
 
-    pub fn drain(&mut self, records: &mut Vec<Record>, counts: &Counts) {
+    /// Returns how many bytes it took.
+    pub fn drain(&mut self, records: &mut Vec<Record>, counts: &Counts) -> usize {
         let mut drained = 0;
         while drained < MAX_BYTES_PER_DRAIN
             && let Some(item) = self.ring.next()
@@ -47,6 +49,8 @@ impl SampleRing {
                 }
                 stack.push(page.address, page.bytes.to_vec());
                 counts.snapshot_bytes.add(page.bytes.len() as u64);
+            } else if let Some(record) = parse_of_memory(&item) {
+                records.push(record);
             } else if let Some((header, mut sample)) = parse_sample(&item) {
                 if let Some((time_ns, stack)) = self.pages.remove(&header.writer)
                     && time_ns == header.time_ns
@@ -61,7 +65,32 @@ impl SampleRing {
                 records.push(Record { time_ns: header.time_ns, body });
             }
         }
+        drained
     }
+}
+
+fn parse_of_memory(record: &[u8]) -> Option<Record> {
+    if let Ok(&Free { kind: kind::FREE, pid, time_ns, address }) = bytemuck::try_from_bytes(record)
+    {
+        return Some(Record { time_ns, body: Body::Memory(MemoryNote::Freed { pid, address }) });
+    }
+    let kill: &Kill =
+        bytemuck::try_from_bytes(record).ok().filter(|it: &&Kill| it.kind == kind::KILL)?;
+    let subject = Subject {
+        pid: kill.process.pid,
+        tid: kill.process.pid,
+        process_name: TaskName::new(&kill.process_name),
+        event: kill.event as u8,
+        cgroup_id: kill.cgroup_id,
+        role: Role::Killed(Resident::of(kill.pages, rustix::param::page_size() as u64)),
+        ..Subject::default()
+    };
+    let ending = if kill.is_withheld != 0 { Ending::Withheld } else { Ending::NoUserStack };
+    let run = Some(kill.process).filter(|run| run.start_stack != 0);
+    Some(Record {
+        time_ns: kill.time_ns,
+        body: Body::Sample(Sample { subject, run, ending, ..Sample::default() }.into()),
+    })
 }
 
 fn parse_sample(record: &[u8]) -> Option<(&SampleHeader, Box<Sample>)> {
@@ -102,10 +131,12 @@ fn parse_sample(record: &[u8]) -> Option<(&SampleHeader, Box<Sample>)> {
             cgroup_id: header.cgroup_id,
             in_kernel: header.flags & flag::IN_KERNEL != 0,
             state: header.state,
-            futex: header.futex,
+            futex: header.address,
             role: match header.kind {
                 kind::WHOLE => Role::Whole,
                 kind::WAKER => Role::WakerOf(header.period as Pid),
+                kind::BLOCK => Role::Block { address: header.address },
+                kind::OBJECT => Role::Object { class: header.address },
                 _ => Role::Plain,
             },
         },

@@ -1,6 +1,6 @@
 //! Ties each event to its BPF program.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -41,7 +41,7 @@ pub fn resolve(events: &[EventSpec]) -> Result<Vec<Resolved>> {
             Source::Kprobe { symbol } => {
                 Resolved::Kprobe(Probe::in_kernel(tracefs()?, index, symbol)?)
             }
-            Source::Own | Source::Echo(_) => Resolved::Elsewhere,
+            Source::Own | Source::Echo(_) | Source::Companion => Resolved::Elsewhere,
         })
     };
     events.iter().enumerate().map(&mut resolve).collect()
@@ -91,7 +91,7 @@ pub fn start_counters(
         let start = || {
             let opened =
                 perf_event::open_counter(&event.name, counter, event.rate, Scope::Cpu(cpu))?;
-            perf_event::attach(&opened, program)?;
+            perf_event::attach(&opened, program.as_fd())?;
             perf_event::enable(&opened).map(|()| opened)
         };
         let failure = || format!("cannot sample {}", event.name);
@@ -129,7 +129,8 @@ impl Hooks {
                 | Resolved::Tracepoint(id) => perf_event::open_tracepoint(*id, Scope::Cpu(any_cpu)),
             };
             let program = programs.sampler(index)?;
-            let hook = opened.and_then(|hook| perf_event::attach(&hook, program).map(|()| hook));
+            let hook =
+                opened.and_then(|hook| perf_event::attach(&hook, program.as_fd()).map(|()| hook));
             hooks.events.push(hook.map_err(explained).context("cannot arm the event")?);
         }
         if let Some((marks, running)) = family

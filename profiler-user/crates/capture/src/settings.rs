@@ -21,6 +21,8 @@ pub enum Unwind {
 pub struct Settings {
     pub target: Target,
     pub events: Vec<EventSpec>,
+    /// The library that the command preloads.
+    pub sampler: Option<std::path::PathBuf>,
     pub extras: Extras,
     pub tuning: Tuning,
     /// Whether stacks are read only where user space has allowed it.

@@ -7,10 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-use engine::{Seen, Surveyor};
+use engine::{Prober, Seen, Surveyor};
 use memmap2::MmapRaw;
 use model::Pid;
 use pilotlight_ebpf::survey::{Glance, NOTE_SLOTS, Sighting, digest, kind, resighting};
+
+use crate::memory_probes::MemoryProbes;
 
 const PROG_TEST_RUN: i32 = 10;
 const LINK_CREATE: i32 = 28;
@@ -42,6 +44,7 @@ struct Parts {
     claim: OwnedFd,
     notes: Option<MmapRaw>,
     has_all_hooks: bool,
+    probes: Option<MemoryProbes>,
 }
 
 pub struct Passes {
@@ -57,9 +60,11 @@ impl Passes {
         [iterator, is_still, resight, claim]: [OwnedFd; 4],
         notes: Option<MmapRaw>,
         has_all_hooks: bool,
+        probes: Option<MemoryProbes>,
     ) -> io::Result<Self> {
         let link = create(LINK_CREATE, [iterator.as_raw_fd() as u32, 0, TRACE_ITER, 0])?;
-        let parts = Arc::new(Parts { link, is_still, resight, claim, notes, has_all_hooks });
+        let parts =
+            Arc::new(Parts { link, is_still, resight, claim, notes, has_all_hooks, probes });
         Ok(Self { parts, pass: None, bytes: Vec::new(), taken: 0 })
     }
 
@@ -152,5 +157,9 @@ impl Surveyor for Passes {
 
     fn has_all_hooks(&self) -> bool {
         self.parts.has_all_hooks
+    }
+
+    fn prober(&self) -> Option<&dyn Prober> {
+        self.parts.probes.as_ref().map(|probes| probes as _)
     }
 }

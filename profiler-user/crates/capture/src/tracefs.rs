@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use engine::{event_programs, named_counters};
+use engine::{named_counters, offered_events};
 use host::descriptor_path;
 use model::text::nearest;
 use model::{in_words, problem, usage};
@@ -57,7 +57,7 @@ impl Tracefs {
 
 pub fn unknown_event(name: &str, tracepoints: Vec<String>) -> anyhow::Error {
     let counters = named_counters().map(|(name, ..)| name);
-    let programs = event_programs().map(|(_, [name, _])| name.into());
+    let programs = offered_events().map(|[name, _]| name.into());
     let known: Vec<String> = counters.chain(programs).chain(tracepoints).collect();
     let known = known.iter().map(String::as_str);
     let lacks_group = |known: &&str| known.split_once(':').is_some_and(|(_, event)| event == name);

@@ -19,8 +19,9 @@ mod unwind;
 pub use arch::{Abi, NATIVE, PROCESSORS, Processor};
 pub use binary::{Binary, FrameTable, Search, VDSO, fetch_source, find_debug_file, guarded};
 pub use events::{
-    Asked, Counter, EventSpec, Hook, Need, Program, Rate, Source, Survey, Tuning, counter_event,
-    event_programs, named_counters, parse_event, share_clocks,
+    Asked, Counter, EventSpec, Hook, MemoryTuning, Need, Program, Rate, SAMPLER_NAME, Source,
+    Survey, Tuning, counter_event, event_programs, gather_memory, named_counters, offered_events,
+    parse_event, sampler_probes, share_clocks,
 };
 pub use ledger::LEDGER;
 pub use process::{AddressSpace, Code, Facts, MAX_CONTAINERS, Mapping, Pods, Processes, Scope};
@@ -29,7 +30,9 @@ pub use stages::{
     Batch, Config, Detail, Engine, Feed, Item, KernelMaps, Outlets, RawParts, SampleWriter,
     StreamedSample, Unwinding, UnwoundBatch, Walk, Windows,
 };
-pub use survey::{Outbox, Post, Seen, Surveyor, Watch};
+pub use survey::{
+    FileBoard, Handler, Outbox, Planted, Post, ProbePoint, Prober, Seen, Surveyor, Watch,
+};
 pub use symbolize::{Evidence, FileNames, RecordedKernel, demangled, running_kernel};
 pub use unwind::TableWriter;
 

@@ -6,7 +6,7 @@ import { clockText, dayText } from "./time.js";
 
 /** @import {Span, Timeline} from "./types.js" */
 
-export const LEFT_PX = 44;
+export const LEFT_PX = 56;
 const [TOP_PX, BOTTOM_PX, TICK_GAP_PX] = [7, 18, 90];
 const DAY_S = 86_400;
 const TICK_SECONDS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, DAY_S];
@@ -21,6 +21,14 @@ export function shownSpan({ start_ms, step_ms, sampled_ms }, state) {
   if (state.since || state.timeline_since) return { since: start_ms, until };
   const first = start_ms + step_ms * sampled_ms.findIndex((ms) => ms > 0);
   return { since: Math.max(start_ms, Math.min(first, until - MIN_TRIMMED_MS)), until };
+}
+
+/** Puts a button over a moment of the plot. @param {HTMLElement} mark @param {number} ms @param {Span} span */
+export function placeMark(mark, ms, span) {
+  mark.style.left = `calc(${LEFT_PX}px + (100% - ${LEFT_PX}px) * ${(ms - span.since) / (span.until - span.since)})`;
+  // The plot would take the pointer for a drag.
+  mark.addEventListener("pointerdown", (event) => event.stopPropagation());
+  return mark;
 }
 
 /** A round number, no less than `value`, whose half is round too. @param {number} value */

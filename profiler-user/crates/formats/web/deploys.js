@@ -1,6 +1,6 @@
 // Changes of version: marks on the timeline, each of which compares its two versions.
 
-import { LEFT_PX } from "./chart.js";
+import { placeMark } from "./chart.js";
 import { button, byId, fill } from "./dom.js";
 import { printable } from "./format.js";
 import { withLabel } from "./matchers.js";
@@ -35,11 +35,5 @@ export function renderDeploys(deploys, span) {
   };
   const shown = deploys.filter(({ time_ms }) => time_ms >= span.since && time_ms <= span.until);
   fill(byId("deploys"), ...shown.slice(-MAX_NAMED).map((deploy) => comparer(deploy, "link", true)));
-  fill(byId("deploy-marks"), ...shown.map((deploy) => {
-    const mark = comparer(deploy, "plain deploy", false);
-    mark.style.left = `calc(${LEFT_PX}px + (100% - ${LEFT_PX}px) * ${(deploy.time_ms - span.since) / (span.until - span.since)})`;
-    // The plot would take the pointer for a drag.
-    mark.addEventListener("pointerdown", (event) => event.stopPropagation());
-    return mark;
-  }));
+  fill(byId("deploy-marks"), ...shown.map((deploy) => placeMark(comparer(deploy, "plain deploy", false), deploy.time_ms, span)));
 }

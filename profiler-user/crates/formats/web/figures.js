@@ -9,6 +9,7 @@ const MAX_NAME_CHARACTERS = 600;
 /** @type {Map<string, string>} */
 const MARKER_NOTES = new Map([
   [PRUNED, "Stacks too rare to keep apart here. Zoom in, or choose a shorter range."],
+  ["[not in the heap profile]", "The rest of what the victim had in RAM: code, stacks, an allocator's slack, and all that was not sampled."],
   ["[truncated]", "Stacks that do not reach their thread's entry point."],
 ]);
 

@@ -5,6 +5,7 @@ import { LEFT_PX, paintChart, shownSpan } from "./chart.js";
 import { renderDeploys } from "./deploys.js";
 import { button, byId, fill, make, offer, onClick, swatch, typed } from "./dom.js";
 import { amount, threeDigits } from "./format.js";
+import { renderKills } from "./kills.js";
 import { requiredValue, withLabel } from "./matchers.js";
 import { seriesColours } from "./palette.js";
 import { currentState, hasBaseline, hasBaselineRange, hasWaits, update } from "./state.js";
@@ -18,7 +19,8 @@ import { hideTooltip, showTooltip } from "./tooltip.js";
 const MIN_DRAG_PX = 4;
 
 /** What a rate is of, and how a step's value becomes one. @param {Timeline} timeline */
-function rateOf({ event, unit }) {
+function rateOf({ event, unit, is_level }) {
+  if (is_level) return { title: event === "heap" ? "Heap in use" : "Resident memory", perMs: 0, text: (/** @type {number} */ bytes) => amount(bytes, unit) };
   if (unit !== "nanoseconds") return { title: `${event} a second`, perMs: 1000, text: (/** @type {number} */ rate) => amount(rate, unit) };
   return { title: { "off-cpu": "Waiting threads", wall: "Threads and tasks" }[event] ?? "CPU cores", perMs: 1e-6, text: threeDigits };
 }
@@ -72,7 +74,9 @@ export class TimelineView {
     this.#shown = timeline && { timeline, span: shownSpan(timeline, state), state, covered };
     if (timeline) this.#renderLegend(timeline, state);
     else fill(byId("legend"));
-    renderDeploys(timeline?.deploys ?? [], this.#shown?.span ?? { since: 0, until: 0 });
+    const span = this.#shown?.span ?? { since: 0, until: 0 };
+    renderDeploys(timeline?.deploys ?? [], span);
+    renderKills(timeline?.kills ?? [], span);
     this.#paint();
   }
 
@@ -81,7 +85,7 @@ export class TimelineView {
     const rate = rateOf(timeline);
     const colours = seriesColours(timeline.series.map(({ name }) => name));
     this.#layers = timeline.series.map(({ name, values }, index) => ({
-      name, colour: colours[index], values: values.map((value, step) => (value * rate.perMs) / (timeline.sampled_ms[step] || Infinity)),
+      name, colour: colours[index], values: values.map((value, step) => (timeline.is_level ? value : (value * rate.perMs) / (timeline.sampled_ms[step] || Infinity))),
     }));
     fill(byId("timeline-title"), rate.title);
     const label = labelOf(state);

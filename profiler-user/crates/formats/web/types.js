@@ -53,7 +53,11 @@
  * @property {number[]} sampled_ms
  * @property {{name: string, values: number[]}[]} series
  * @property {Deploy[]} deploys
+ * @property {boolean} is_level
+ * @property {Kill[]} kills
  */
+
+/** @typedef {{service: string, time_ms: number, resident_bytes: number}} Kill */
 
 /** @typedef {Record<"service" | "namespace" | "container" | "from" | "to", string> & Record<"before_ms" | "after_ms", number[]> & {time_ms: number}} Deploy */
 

@@ -72,7 +72,7 @@ reasons! {
 reasons! {
     /// Why a stack does not reach its thread's entry point.
     Truncation {
-        TooDeep = "too_deep", "deeper than 1,024 frames";
+        TooDeep = "too_deep", "deeper than 1,024 frames, or than Go records for memory";
         SnapshotBudget = "snapshot_budget", "too many stack copies; raise --snapshot-budget or --ring-size";
         SnapshotEnd = "snapshot_end", "the copy of the stack ended first";
         NoUnwindInfo = "no_unwind_info", "code with neither unwind tables nor frame pointers";
@@ -123,6 +123,7 @@ pub struct Counts {
     /// In thousandths of a hertz.
     pub frequency: Count,
     pub budget: BudgetCounts,
+    pub memory: MemoryCounts,
     pub map_bytes: Count,
     pub storage: StorageCounts,
     pub processes: Count,
@@ -132,6 +133,16 @@ pub struct Counts {
     /// On `CLOCK_MONOTONIC`; 0 until there is one.
     pub first_sample_ns: Count,
     pub last_sample_ns: Count,
+    /// When sampling was told to stop; 0 until then.
+    pub stopped_ns: Count,
+}
+
+#[derive(Debug, Default)]
+pub struct MemoryCounts {
+    pub frees_lost: Count,
+    /// Sampled blocks that are left out of the heap, for lost frees or for lack of room.
+    pub blocks_dropped: Count,
+    pub kills_lost: Count,
 }
 
 #[derive(Debug, Default)]

@@ -8,6 +8,7 @@ pub enum Scope {
     Service,
     Process,
     Thread,
+    /// One piece of work, or one incident.
     Request,
 }
 
@@ -45,6 +46,9 @@ labels! {
     THREAD = "thread", Thread, is_id: true, ["thread.name"];
     STATE = "state", Thread, is_id: false, ["state"];
     REASON = "reason", Thread, is_id: false, ["reason"];
+    MEMORY = "memory", Process, is_id: false, ["memory"];
+    KILLED_AT = "killed_at", Request, is_id: false, ["killed_at"];
+    KILLED_BYTES = "killed_bytes", Request, is_id: false, ["killed_bytes"];
 }
 
 /// In `view`: the file that a sample came from.

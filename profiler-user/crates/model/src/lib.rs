@@ -6,6 +6,7 @@
 mod address;
 mod counts;
 pub mod label;
+mod memory;
 mod problem;
 mod profile;
 mod raw;
@@ -16,16 +17,17 @@ mod time;
 
 pub use address::{ChainEntry, ElfAddress, FileOffset, KernelAddress, ProcessAddress, USER_END};
 pub use counts::{Count, Counts, Loss, Miss, Truncation};
+pub use memory::{MemoryNote, Resident};
 pub use pilotlight_ebpf::config::MAX_EVENTS;
 pub use problem::{causes, explain, find_problem, in_words, problem, usage};
 #[cfg(any(test, feature = "testing"))]
 pub use profile::arbitrary;
 pub use profile::{
     Accrual, CallTree, Change, Comparison, Direction, End, Event, EventId, Extent, Filter, Frame,
-    FrameId, FrameKind, FunctionTotals, Hiding, Importer, KeptLabels, LabelsId, Listing, Matchers,
-    Measure, Module, ModuleId, Normalization, Owner, PRUNED, Path, Profile, Reason, RuntimeFrames,
-    SampleKey, Scale, Side, Span, StackId, Stance, StringId, TRUNCATED, UNKNOWN, Unit, Value,
-    WOKEN_BY, is_label_name, tell_apart, user_regex,
+    FrameId, FrameKind, FunctionTotals, Hiding, Importer, KeptLabels, Kill, LabelsId, Listing,
+    Matchers, Measure, Module, ModuleId, Normalization, Owner, PRUNED, Path, Profile, Reason,
+    RuntimeFrames, SampleKey, Scale, Side, Span, StackId, Stance, StringId, TRUNCATED, UNKNOWN,
+    Unit, Value, WOKEN_BY, is_label_name, tell_apart, user_regex,
 };
 pub use raw::{
     Backing, Body, Ending, Extras, ForeignFrame, KernelChange, KernelImage, MappedFile, Pid,

@@ -8,6 +8,7 @@ use pilotlight_ebpf::go::GoThread;
 use pilotlight_ebpf::rule::Rule;
 
 use crate::address::{ChainEntry, FileOffset, KernelAddress, ProcessAddress};
+use crate::memory::{MemoryNote, Resident};
 
 pub use pilotlight_ebpf::record::ProcessKey;
 
@@ -64,6 +65,7 @@ pub enum Body {
     /// What a sample of this thread began is over. If there was none, the period is its length.
     Ended(Box<Subject>),
     Tallies(Tallies),
+    Memory(MemoryNote),
     /// Records about processes were lost here.
     Gap,
     Kernel(KernelChange),
@@ -201,13 +203,39 @@ pub enum Role {
     /// Of goroutines or other tasks that have no thread.
     Tasks,
     /// Of something that began earlier, and goes on.
-    Ongoing { age_ns: u64 },
+    Ongoing {
+        age_ns: u64,
+    },
     /// Of something that has just ended, and lasted `period`.
     Whole,
     /// It counts for nothing, and only has its process judged and examined.
     Introduction,
     /// It ends this thread's wait; or with 0, that of whoever waits for its futex.
     WakerOf(Pid),
+    /// Of a block that has been allocated. Its address is 0 if its free will not be told.
+    Block {
+        address: u64,
+    },
+    /// Of a collector's object. Its class is 0 if that is not known.
+    Object {
+        class: u64,
+    },
+    /// A runtime's own count for one stack. `period` is what has been allocated since its last one.
+    Bucket {
+        live_bytes: u64,
+        live_samples: u32,
+        new_samples: u32,
+    },
+    Size(Resident),
+    /// The kernel is killing the process for lack of memory.
+    Killed(Resident),
+}
+
+impl Role {
+    /// Whether it has a stack, and counts among the samples that are taken or lost.
+    pub fn is_sample(self) -> bool {
+        !matches!(self, Self::Introduction | Self::Size(_) | Self::Killed(_))
+    }
 }
 
 #[derive(Debug, Default)]

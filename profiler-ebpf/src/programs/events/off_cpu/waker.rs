@@ -62,9 +62,9 @@ fn expected<'a>(slot: u16) -> Option<&'a mut Expected> {
 #[inline(always)]
 pub fn note_futex(scratch: &mut Scratch) -> u16 {
     if setting!(OFF_CPU => has_wakers) != 0 && scratch.header.user_frames != 0 {
-        scratch.header.futex = futex_at(scratch.user_registers.0[Registers::FIRST_ARGUMENT]);
+        scratch.header.address = futex_at(scratch.user_registers.0[Registers::FIRST_ARGUMENT]);
     }
-    slot_of(scratch.header.futex)
+    slot_of(scratch.header.address)
 }
 
 #[inline(always)]

@@ -11,6 +11,7 @@ use prometheus::proto::{self, MetricFamily};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use super::cpu_totals::{CpuTotals, service_of, subject_of};
+use super::memory_totals::MemoryTotals;
 use super::push::{Dropped, PushCounts};
 use super::wait_totals::WaitTotals;
 use crate::store::Incidents;
@@ -19,6 +20,7 @@ pub struct Metrics {
     counts: Arc<Counts>,
     cpu: Mutex<CpuTotals>,
     waits: Mutex<WaitTotals>,
+    memory: Mutex<MemoryTotals>,
     last_window_unix_ns: Count,
     url: String,
     pushes: Vec<Arc<PushCounts>>,
@@ -58,8 +60,11 @@ impl Scrape {
             ([service, subject, namespace, file], seconds)
         }));
         // Labels that no series has are left out.
-        let is_used =
-            |&column: &usize| column < 2 || rows.iter().any(|(row, _)| !row[column].is_empty());
+        let is_used = |&column: &usize| {
+            column == 0
+                || (column == 1 && !label.is_empty())
+                || rows.iter().any(|(row, _)| !row[column].is_empty())
+        };
         let columns = Vec::from_iter((0..names.len()).filter(is_used));
         let used = |row: [_; 4]| Vec::from_iter(columns.iter().map(|&column| row[column]));
         let series = rows.iter().map(|&(row, seconds)| (used(row), seconds));
@@ -113,7 +118,8 @@ impl Metrics {
     pub fn new(counts: Arc<Counts>, cpu: CpuTotals, url: String) -> Self {
         let (last_window_unix_ns, pushes, incidents) = Default::default();
         let waits = WaitTotals::new(cpu.max_services()).into();
-        Self { counts, cpu: cpu.into(), waits, last_window_unix_ns, url, pushes, incidents }
+        let memory = MemoryTotals::new(cpu.max_services()).into();
+        Self { counts, cpu: cpu.into(), waits, memory, last_window_unix_ns, url, pushes, incidents }
     }
 
     pub fn with_pushes(self, pushes: Vec<Arc<PushCounts>>) -> Self {
@@ -127,6 +133,7 @@ impl Metrics {
     pub fn add_window(&self, window: &Profile) {
         self.cpu.lock().unwrap_or_else(PoisonError::into_inner).add(window);
         self.waits.lock().unwrap_or_else(PoisonError::into_inner).add(window);
+        self.memory.lock().unwrap_or_else(PoisonError::into_inner).add(window);
         self.last_window_unix_ns.set(window.span.map_or(0, |span| span.end_ns as u64));
     }
 
@@ -163,6 +170,7 @@ impl Metrics {
             "Time that threads and tasks did not run.",
         );
         scrape.by_service("wait_seconds_total", help, label::REASON, waits.by_reason())?;
+        self.render_memory(&scrape)?;
 
         let (seconds, storage) = (|count: &Count| number(count) / 1e9, &counts.storage);
         let time = |count: &Count| Some(seconds(count)).filter(|&time| time > 0.0);
@@ -242,6 +250,35 @@ impl Metrics {
         scrape.by_service("function_cpu_seconds_total", help, "function", cpu.by_function())?;
         let help = "Total time under each --watch.";
         scrape.by_service("watched_cpu_seconds_total", help, "watch", cpu.by_watch())
+    }
+
+    fn render_memory(&self, scrape: &Scrape) -> Result<()> {
+        let (memory, counts) =
+            (self.memory.lock().unwrap_or_else(PoisonError::into_inner), &self.counts.memory);
+        scrape.by_service(
+            "resident_bytes",
+            "Memory in RAM, as last read.",
+            label::MEMORY,
+            memory.resident(),
+        )?;
+        scrape.by_service(
+            "oom_kills_total",
+            "Processes killed for lack of memory.",
+            "",
+            memory.kills(),
+        )?;
+        scrape.count(
+            "oom_kills_lost_total",
+            "Kills that found the kernel's ring full.",
+            &counts.kills_lost,
+        )?;
+        scrape.count(
+            "heap_frees_lost_total",
+            "Frees of sampled blocks that were not seen.",
+            &counts.frees_lost,
+        )?;
+        let help = "Sampled blocks that heap profiles leave out, for lost frees or lack of room.";
+        scrape.count("heap_blocks_dropped_total", help, &counts.blocks_dropped)
     }
 
     fn render_pushes(&self, scrape: &Scrape) -> Result<()> {

@@ -2,6 +2,7 @@
 //! [`push`] takes stored windows to back ends.
 
 mod cpu_totals;
+mod memory_totals;
 mod metrics;
 mod push;
 mod ranking;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use model::text::{grouped, nearest, seconds, shortened};
-use model::{Event, Profile, Span, Value, label};
+use model::{Event, Kill, Profile, Span, Value, label};
 
 use super::selection::Selection;
 
@@ -56,6 +56,14 @@ pub fn pruned(share: f64) -> Option<String> {
     })
 }
 
+/// The newest ones.
+pub fn kills(kills: &[Kill], ending: &str) -> Vec<String> {
+    const MAX_KILLS: usize = 3;
+    let earlier = kills.len().saturating_sub(MAX_KILLS);
+    let more = (earlier > 0).then(|| format!("{earlier} earlier kills are not listed"));
+    more.into_iter().chain(kills[earlier..].iter().map(|kill| format!("{kill}{ending}"))).collect()
+}
+
 /// Windows that are too large for their share of the disk keep only their heaviest tasks' labels.
 pub fn without_task_labels(everything: &Profile) -> Option<String> {
     let samples =
@@ -77,6 +85,17 @@ pub fn nothing_matches(selection: &Selection, everything: &Profile) -> String {
     let events: Vec<_> = everything.events().map(|(_, event)| &*event.name).collect();
     if let Some(event) = selection.filter.event.as_deref().filter(|event| !events.contains(event)) {
         return format!("no samples of the event `{event}`; {}", offer(event, "events", events));
+    }
+    match selection.filter.event.as_deref() {
+        Some(Event::OOM_KILL) => {
+            return "no process that matches was killed for lack of memory".into();
+        }
+        Some(event @ (Event::HEAP | Event::ALLOC)) => {
+            return format!(
+                "no samples of `{event}` match; it is taken of Go programs, and of those that preload libpilotlight_heap.so"
+            );
+        }
+        _ => {}
     }
     let labels = label_values(everything);
     let matchers = &selection.filter.matchers;

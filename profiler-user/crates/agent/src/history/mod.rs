@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use model::{Event, Extent, Filter, Profile, Span, causes, usage};
+use model::{Event, Extent, Filter, Kill, Profile, Span, causes, label, usage};
 
 pub use apart::kept_apart;
 pub use archive::Archive;
@@ -32,6 +32,9 @@ use sources::Sources;
 /// Past this, an answer's rare stacks are folded into their callers.
 const MAX_ANSWER_BYTES: usize = 96 << 20;
 const MAX_AGENT_QUERY_TIME: Duration = Duration::from_secs(30);
+/// Every sleeping thread has stacks of `wall`, which would crowd out the others, and levels do not add up.
+const ONLY_BY_NAME: [&str; 5] =
+    [Event::WALL, Event::HEAP, Event::ALLOC, Event::RESIDENT, Event::OOM_KILL];
 const OPEN_WINDOW_PATIENCE: Duration = Duration::from_secs(5);
 
 pub enum History {
@@ -143,6 +146,9 @@ impl History {
             let sampled_ns = profile.span.map_or(0, Span::length_ns);
             return Ok(Answer { profile, sampled_ns, warnings });
         }
+        if selection.is_of_level() {
+            return self.last_reading(selection);
+        }
         let mut sources =
             self.sources(selection.range, selection.resolution(Resolution::Coarsest))?;
         let mut max_bytes = MAX_ANSWER_BYTES;
@@ -156,11 +162,16 @@ impl History {
             sampled_ns += sampled;
             is_pruned |= profile.shrink_to(max_bytes);
         };
-        // Every sleeping thread has stacks there, and they would crowd out those that were asked for.
-        let filter = Filter { unwanted_event: Some(Event::WALL), ..selection.filter.clone() };
+        let mut filter = Filter { unwanted_events: &ONLY_BY_NAME, ..selection.filter.clone() };
+        if filter.event.as_deref() == Some(Event::OOM_KILL) {
+            filter = filter.with_companion(Event::OOM_KILL, &Kill::LABELS);
+        }
         self.read(&mut sources, Part::Stacks, &filter, &mut profile, after_each)?;
-        if filter.event.is_none() && profile.span.is_some() && profile.events().len() == 0 {
-            let filter = Filter { event: Some(Event::WALL.into()), ..filter };
+        if filter.event.is_none()
+            && profile.events().len() == 0
+            && let Some((_, first)) = self.everything(selection)?.events().next()
+        {
+            let filter = Filter { event: Some(first.name.clone()), ..filter };
             return self.profile(&Selection { filter, range: selection.range });
         }
         let mut warnings = std::mem::take(&mut sources.warnings);
@@ -172,8 +183,60 @@ impl History {
                 warnings.extend(explain::pruned(profile.pruned_share(event)));
             }
         }
+        warnings.extend(explain::kills(&profile.kills(), ""));
         let is_empty = profile.is_empty();
         warnings.extend(self.explain(selection, &sources, profile.span, sampled_ns, is_empty)?);
+        Ok(Answer::of_range(profile, sampled_ns, warnings))
+    }
+
+    /// A level over a range. What has ended before the range did gives the last reading that had it.
+    fn last_reading(&self, selection: &Selection) -> Result<Answer> {
+        /// A reading comes every ten seconds, or once in each window.
+        const USUAL_AGE_NS: i64 = 11_000_000_000;
+        let mut sources =
+            self.sources(selection.range, selection.resolution(Resolution::Coarsest))?;
+        let (mut read_in, mut covered, mut sampled_ns, mut kills) =
+            (None, None::<Span>, 0, Vec::new());
+        let look = |summary: &mut Profile, span: Span, sampled: i64| {
+            let summary = std::mem::take(summary);
+            (covered, sampled_ns) =
+                (Some(covered.map_or(span, |it| it.union(span))), sampled_ns + sampled);
+            read_in = if summary.has_reading() { Some(span) } else { read_in };
+            kills.extend(summary.kills());
+        };
+        let with_kills = selection.filter.with_companion(Event::OOM_KILL, &Kill::LABELS);
+        self.read(&mut sources, Part::Summary, &with_kills, &mut Profile::default(), look)?;
+
+        sources.blocks.retain(|block| Some(block.span) == read_in);
+        sources.windows.retain(|window| read_in.is_some() && window.span == read_in);
+        let mut warnings = std::mem::take(&mut sources.warnings);
+        let (mut both, with_sizes) = (
+            Profile::default(),
+            selection.filter.with_companion(Event::RESIDENT, &[label::SERVICE_NAME, label::MEMORY]),
+        );
+        self.read(&mut sources, Part::Stacks, &with_sizes, &mut both, |_, _, _| {})?;
+        sources.warnings.retain(|warning| !warnings.contains(warning));
+        warnings.append(&mut sources.warnings);
+
+        let mut profile = Profile::default();
+        profile
+            .intern_event(&Event::of_memory(selection.filter.event.as_deref().unwrap_or_default()));
+        profile.merge_filtered(&both, &selection.filter);
+        profile.span = covered;
+        if let Some((read_in, covered)) = read_in.zip(covered)
+            && covered.end_ns - read_in.end_ns > USUAL_AGE_NS.max(read_in.length_ns())
+        {
+            warnings.push(format!("nothing matches at the end of the range; this is the last reading that did, within {read_in}"));
+        }
+        warnings.extend(both.explained_memory());
+        warnings.extend(explain::kills(&kills, "; the event oom-kill has what it held"));
+        warnings.extend(self.explain(
+            selection,
+            &sources,
+            covered,
+            sampled_ns,
+            profile.is_empty(),
+        )?);
         Ok(Answer::of_range(profile, sampled_ns, warnings))
     }
 

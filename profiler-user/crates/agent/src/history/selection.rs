@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
 use model::text::parse_duration;
-use model::{Filter, Span};
+use model::{Event, Filter, Span};
 
 use crate::store::Resolution;
 
@@ -36,6 +36,10 @@ impl Selection {
             return Err(format!("the range {range} does not end after it starts; {advice}"));
         }
         Ok(Self { range, filter })
+    }
+
+    pub fn is_of_level(&self) -> bool {
+        self.filter.event.as_deref().is_some_and(|name| Event::of_memory(name).is_level())
     }
 
     /// `wanted`, unless only windows can answer.

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use anyhow::Result;
 use foldhash::HashMap;
-use model::{Event, KeptLabels, Profile, Span, Value, label};
+use model::{Event, KeptLabels, Kill, Profile, Span, Value, label};
 use serde::{Deserialize, Serialize};
 
 use super::History;
@@ -16,12 +16,16 @@ const SECOND_NS: i64 = 1_000_000_000;
 const STEP_SECONDS: [i64; 12] = [1, 2, 5, 10, 30, 60, 300, 600, 1800, 3600, 21_600, 86_400];
 const MAX_SERIES: usize = 12;
 const MAX_TRACKED_SERIES: usize = 2000;
+const MAX_KILLS: usize = 200;
 const OTHER: &str = "[other]";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Timeline {
     pub event: String,
     pub unit: String,
+    /// Each value is then the last reading of its step, and no sum.
+    #[serde(default)]
+    pub is_level: bool,
     /// Unix time of the first step.
     pub start_ms: i64,
     pub step_ms: i64,
@@ -32,6 +36,9 @@ pub struct Timeline {
     /// Oldest first.
     #[serde(default)]
     pub deploys: Vec<Deploy>,
+    /// Oldest first, and only the newest of many.
+    #[serde(default)]
+    pub kills: Vec<Kill>,
     pub warnings: Vec<String>,
 }
 
@@ -78,14 +85,24 @@ impl History {
                 *value += amount * overlap as f64 / span.length_ns() as f64;
             }
         };
+        let steps_of = |span: Span| {
+            let [first, last] = [span.start_ns, span.end_ns - 1].map(|ns| {
+                (ns.saturating_sub(start_ns) / step_ns).clamp(0, steps as i64 - 1) as usize
+            });
+            first..=last.max(first)
+        };
 
         let mut sources =
             self.sources(selection.range, selection.resolution(Resolution::Within(step_ns)))?;
         let mut sampled_ms = vec![0.0; steps];
         let mut by_name = HashMap::<String, Vec<f64>>::default();
         let (mut event, mut covered, mut sampled_ns) = (None, None::<Span>, 0);
-        let (mut total, mut deploys, mut filter) =
-            (Value::default(), Deploys::default(), selection.filter.clone());
+        let (mut total, mut deploys, mut filter) = (
+            Value::default(),
+            Deploys::default(),
+            selection.filter.with_companion(Event::OOM_KILL, &Kill::LABELS),
+        );
+        let (mut kills, now_ns) = (Vec::new(), host::clock::unix_ns());
         if let KeptLabels::Only(names) = &mut filter.labels {
             names.extend(Deploys::LABELS.map(String::from));
         }
@@ -94,12 +111,26 @@ impl History {
             let block = std::mem::take(block);
             covered = Some(covered.map_or(span, |covered| covered.union(span)));
             sampled_ns += sampled;
+            kills.extend(block.kills());
+            let id = selection
+                .filter
+                .event
+                .as_deref()
+                .map_or(block.main_event(), |name| block.event_named(name));
+            let is_level = id.is_some_and(|id| block.event(id).is_level());
+            // The open window has its reading late.
+            if is_level && !block.has_reading() && span.end_ns > now_ns - 2 * SECOND_NS {
+                return;
+            }
             spread(&mut sampled_ms, span, sampled as f64 / 1e6);
-            let Some(id) = block.main_event() else { return };
+            let Some(id) = id else { return };
             if event.get_or_insert_with(|| block.event(id).clone()).name != block.event(id).name {
                 return;
             }
             deploys.add(&block, id, span);
+            if is_level && block.has_reading() {
+                by_name.values_mut().for_each(|values| values[steps_of(span)].fill(0.0));
+            }
             let is_focused = focus.map(|focus| block.stacks_matching(focus));
             for (key, value) in block.samples_of(id) {
                 if is_focused.as_ref().is_some_and(|is_focused| !is_focused[key.stack.index()]) {
@@ -109,7 +140,12 @@ impl History {
                 let name = block.label(key.labels, group_by).unwrap_or_default();
                 let is_tracked = by_name.len() < MAX_TRACKED_SERIES || by_name.contains_key(name);
                 let series = by_name.entry(if is_tracked { name } else { OTHER }.into());
-                spread(series.or_insert_with(|| vec![0.0; steps]), span, value.weight as f64);
+                let values = series.or_insert_with(|| vec![0.0; steps]);
+                if is_level {
+                    values[steps_of(span)].iter_mut().for_each(|sum| *sum += value.weight as f64);
+                } else {
+                    spread(values, span, value.weight as f64);
+                }
             }
         };
         self.read(&mut sources, part, &filter, &mut Profile::default(), add_block)?;
@@ -121,7 +157,10 @@ impl History {
         warnings.extend(super::explain::thinned(&event, total));
         let (start_ms, step_ms) = (start_ns / 1_000_000, step_ns / 1_000_000);
         let (unit, series, deploys) = (event.unit.name().into(), largest(by_name), deploys.found());
+        kills.drain(..kills.len().saturating_sub(MAX_KILLS));
         Ok(Timeline {
+            is_level: event.is_level(),
+            kills,
             event: event.name,
             unit,
             start_ms,

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use capture::Capture;
 use engine::Batch;
 use host::clock::monotonic_ns;
-use model::{Body, Counts, Ending, Every, Loss, Record, StackMemory};
+use model::{Body, Counts, Ending, Every, Loss, Record, Role, StackMemory};
 
 use super::governing::Governing;
 use super::pace::Pace;
@@ -100,6 +100,12 @@ fn shed(records: &mut Vec<Record>, fullness: f64, has_gap: &mut bool, counts: &C
         records.push(Record { time_ns: 0, body: Body::Gap });
     }
     records.retain_mut(|record| match &mut record.body {
+        // These are few and small, and a process whose size is not told has ended.
+        Body::Sample(sample)
+            if matches!(sample.subject.role, Role::Size(_) | Role::Killed(_)) && fullness < 2.0 =>
+        {
+            true
+        }
         Body::Sample(_) if fullness >= 0.9 => {
             counts.lost(Loss::UnwindBacklog).add(1);
             false

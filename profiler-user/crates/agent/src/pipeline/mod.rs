@@ -94,6 +94,7 @@ impl Pipeline {
             &mut capture,
             &config,
             unwinding.register().unwrap_or_default(),
+            unwinding.file_board(),
             &counts,
         )?;
         let already_running = capture.already_running().to_vec();
@@ -123,6 +124,9 @@ impl Pipeline {
     }
 
     pub fn stop(&self) {
+        if self.viewer.counts.stopped_ns.get() == 0 {
+            self.viewer.counts.stopped_ns.set(monotonic_ns());
+        }
         self.stop.request();
     }
 

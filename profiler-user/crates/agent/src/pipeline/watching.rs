@@ -2,13 +2,14 @@
 //! process holds up the old one in a read of its memory.
 
 use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, OnceLock, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
 use capture::{Capture, Passes};
-use engine::{Outbox, Post, Rate, Register, Survey, Tuning, Watch};
+use engine::{FileBoard, Outbox, Post, Program, Rate, Register, Tuning, Watch};
 use host::clock::monotonic_ns;
 use host::{Linux, Memory};
 use model::{Counts, Loss, Pid, Record, SECOND_NS};
@@ -20,7 +21,7 @@ const PATIENCE_NS: u64 = SECOND_NS;
 const FINISH_WAIT: Duration = Duration::from_millis(200);
 
 struct Watcher {
-    survey: &'static Survey,
+    program: &'static Program,
     passes: Passes,
     post: Post,
     thread: Thread,
@@ -28,8 +29,8 @@ struct Watcher {
 
 struct Thread {
     tid: Arc<OnceLock<Pid>>,
-    /// Dropped to stop it.
-    running: Option<mpsc::Sender<()>>,
+    is_stopped: Arc<AtomicBool>,
+    waker: mpsc::SyncSender<()>,
     ended: mpsc::Receiver<()>,
 }
 
@@ -46,6 +47,7 @@ impl Watchers {
         capture: &mut Capture,
         config: &Config,
         register: Arc<Register>,
+        files: Arc<FileBoard>,
         counts: &Arc<Counts>,
     ) -> Result<Self> {
         let bell = Arc::new(rustix::event::eventfd(0, rustix::event::EventfdFlags::CLOEXEC)?);
@@ -64,11 +66,12 @@ impl Watchers {
                 started_ns: monotonic_ns(),
                 outbox: Outbox::new(outbox_bytes).into(),
                 register: register.clone(),
+                files: files.clone(),
                 stalls: Arc::default(),
                 counts: counts.clone(),
             };
-            let thread = spawn(&program.survey, &passes, &post, tuning, &watchers.bell)?;
-            watchers.all.push(Watcher { survey: &program.survey, passes, post, thread });
+            let thread = spawn(program, &passes, &post, tuning, &watchers.bell)?;
+            watchers.all.push(Watcher { program, passes, post, thread });
         }
         Ok(watchers)
     }
@@ -76,7 +79,7 @@ impl Watchers {
     /// Call it after the rings have been drained: what ends a wait must not come before its beginning.
     pub fn drain(&mut self, records: &mut Vec<Record>) {
         for watcher in &mut self.all {
-            let Watcher { survey, passes, post, thread } = watcher;
+            let Watcher { program, passes, post, thread } = watcher;
             let is_awaiting = || thread.tid.get().is_some_and(|&tid| Memory::is_awaited_by(tid));
             let holder = post
                 .outbox
@@ -97,7 +100,7 @@ impl Watchers {
             if post.outbox.is_closed() {
                 let outbox = Outbox::new(self.outbox_bytes).into();
                 let fresh = Post { outbox, started_ns: monotonic_ns(), ..post.clone() };
-                if let Ok(started) = spawn(survey, passes, &fresh, self.tuning, &self.bell) {
+                if let Ok(started) = spawn(program, passes, &fresh, self.tuning, &self.bell) {
                     (*post, *thread) = (fresh, started);
                 }
             }
@@ -106,7 +109,10 @@ impl Watchers {
 
     /// Returns whether all have finished.
     pub fn stop(&mut self) -> bool {
-        self.all.iter_mut().for_each(|watcher| watcher.thread.running = None);
+        for Thread { is_stopped, waker, .. } in self.all.iter().map(|watcher| &watcher.thread) {
+            is_stopped.store(true, Ordering::SeqCst);
+            let _ = waker.try_send(());
+        }
         let has_ended = |thread: &Thread| {
             thread.ended.recv_timeout(FINISH_WAIT) == Err(RecvTimeoutError::Disconnected)
         };
@@ -115,30 +121,42 @@ impl Watchers {
 }
 
 fn spawn(
-    survey: &'static Survey,
+    program: &'static Program,
     passes: &Passes,
     post: &Post,
     tuning: Tuning,
     bell: &Arc<OwnedFd>,
 ) -> Result<Thread> {
-    let ((running, stopped), (ending, ended)) = (mpsc::channel(), mpsc::channel());
+    let ((waker, wakeups), (ending, ended)) = (mpsc::sync_channel(1), mpsc::channel());
+    if program.probes {
+        let waker = waker.clone();
+        post.files.wake_with(Box::new(move || _ = waker.try_send(())));
+    }
+    let is_stopped = Arc::new(AtomicBool::new(false));
+    let stopped = is_stopped.clone();
     let (tid, passes, post, bell) =
         (Arc::new(OnceLock::new()), passes.share(), post.clone(), bell.clone());
     let own_tid = tid.clone();
     super::queue::spawn("watch", move || {
         own_tid.get_or_init(|| rustix::thread::gettid().as_raw_pid() as Pid);
         ask_for_short_turns();
-        run((survey.watch)(post.clone(), tuning), passes, &post, &stopped, &bell);
+        run(
+            (program.survey.watch)(post.clone(), tuning),
+            passes,
+            &post,
+            (&wakeups, &stopped),
+            &bell,
+        );
         drop(ending);
     })?;
-    Ok(Thread { tid, running: Some(running), ended })
+    Ok(Thread { tid, is_stopped, waker, ended })
 }
 
 fn run(
     mut watch: Box<dyn Watch>,
     mut passes: Passes,
     post: &Post,
-    stopped: &mpsc::Receiver<()>,
+    (wakeups, is_stopped): (&mpsc::Receiver<()>, &AtomicBool),
     bell: &OwnedFd,
 ) {
     while !post.register.is_ready() {
@@ -146,7 +164,9 @@ fn run(
     }
     while !post.outbox.is_closed() {
         let nap = Duration::from_nanos(watch.due_ns().saturating_sub(monotonic_ns()));
-        if stopped.recv_timeout(nap) != Err(RecvTimeoutError::Timeout) {
+        if wakeups.recv_timeout(nap) == Err(RecvTimeoutError::Disconnected)
+            || is_stopped.load(Ordering::SeqCst)
+        {
             return watch.finish(&mut passes);
         }
         let start_ns = host::clock::thread_cpu_ns();

@@ -137,8 +137,10 @@ fn add_timeline(sum: &mut Timeline, other: Timeline) -> bool {
         return false;
     }
     if sum.series.is_empty() {
-        (sum.event, sum.unit) = (other.event, other.unit);
+        (sum.event, sum.unit, sum.is_level) = (other.event, other.unit, other.is_level);
     }
+    sum.kills.extend(other.kills);
+    sum.kills.sort();
     // Hosts run side by side, so a step lasts as long as its longest host ran.
     std::iter::zip(&mut sum.sampled_ms, other.sampled_ms).for_each(|(sum, ms)| *sum = sum.max(ms));
     other.deploys.into_iter().for_each(|deploy| deploy.join(&mut sum.deploys));

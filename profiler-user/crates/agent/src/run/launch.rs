@@ -60,6 +60,11 @@ impl Launch {
         Some(Self { command, account, limits })
     }
 
+    pub fn with_variables(mut self, variables: Environment) -> Self {
+        self.command.envs(variables);
+        self
+    }
+
     pub fn printing_to_standard_error(mut self) -> Self {
         self.command.stdout(io::stderr());
         self

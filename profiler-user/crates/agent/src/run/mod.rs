@@ -2,6 +2,7 @@
 
 mod executor;
 mod launch;
+mod preload;
 mod signals;
 pub mod status;
 
@@ -9,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use capture::{Capture, Marks, Target};
+use capture::{Capture, Marks, Settings, Target};
 use engine::Outlets;
 use host::{memory, procfs};
 use model::{Counts, Extent, Pid, Profile, causes, label};
@@ -21,6 +22,7 @@ pub use signals::StopSignals;
 
 use crate::config::Config;
 use crate::pipeline::{Pipeline, Viewer};
+use preload::Preload;
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -39,17 +41,24 @@ pub struct Ender {
     pids: Vec<Pid>,
     /// Our exit status, once it no longer depends on the command.
     status: Option<u8>,
+    _preload: Option<Preload>,
 }
 
 impl Run {
     /// Starts sampling, then the command if there is one. Call it inside a runtime.
     pub fn start(mut config: Config, outlets: Outlets, counts: Arc<Counts>) -> Result<Self> {
+        let preload = config.preloads.then(Preload::write).transpose()?;
+        let variables = preload
+            .as_ref()
+            .map(|it| it.variables(config.environment.as_ref()))
+            .unwrap_or_default();
         let prepare = |_| {
             let launch = Launch::prepare(
                 &config.command,
                 config.account.clone(),
                 config.environment.clone(),
-            )?;
+            )?
+            .with_variables(variables.clone());
             Some(if config.diverts_output { launch.printing_to_standard_error() } else { launch })
         };
         let launches = (0..config.runs).filter_map(prepare).collect();
@@ -58,7 +67,11 @@ impl Run {
             config.engine.fixed_labels.push((label::RUN.into(), "1".into()));
         }
         let signals = StopSignals::catch()?;
-        let capture = Capture::open(config.capture(!outlets.streams.is_empty()), counts.clone())?;
+        let settings = Settings {
+            sampler: preload.as_ref().map(Preload::path),
+            ..config.capture(!outlets.streams.is_empty())
+        };
+        let capture = Capture::open(settings, counts.clone())?;
         let mut repeats = Repeats { launches, marks: capture.marks() };
         let command = repeats.start_next(|| ())?;
         let pids =
@@ -67,7 +80,7 @@ impl Run {
         let pipeline = Pipeline::start(capture, config, outlets, launched, counts)?;
         memory::release_free_pages();
         let deadline = duration.map(|duration| tokio::time::Instant::now() + duration);
-        let ender = Ender { command, signals, deadline, pids, status: None };
+        let ender = Ender { command, signals, deadline, pids, status: None, _preload: preload };
         Ok(Self { pipeline, repeats, ender })
     }
 

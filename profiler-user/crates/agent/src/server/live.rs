@@ -7,7 +7,7 @@ use axum::Extension;
 use axum::extract::State;
 use axum::http::StatusCode;
 use formats::{Format, View};
-use model::{Extent, KeptLabels};
+use model::{Event, Extent, KeptLabels};
 use tokio::sync::Semaphore;
 
 use super::api::{Reply, answer};
@@ -47,10 +47,11 @@ pub(super) async fn profile(
 ) -> Outcome {
     let length = Duration::from_secs(parameters.number("seconds", 1..=MAX_SECONDS)?.unwrap_or(30));
     let mut filter = parameters.selection("", KeptLabels::NotOfTasks)?.filter;
-    filter.event.get_or_insert_with(|| model::Event::CPU.into());
-    if filter.event.as_deref() == Some(model::Event::WALL) {
-        let message =
-            "event: wall time is added up by windows; ask /api/v1/profile?event=wall&format=pprof";
+    filter.event.get_or_insert_with(|| Event::CPU.into());
+    if let Some(event @ (Event::WALL | Event::HEAP | Event::RESIDENT)) = filter.event.as_deref() {
+        let message = format!(
+            "event: {event} is taken by windows; ask /api/v1/profile?event={event}&format=pprof"
+        );
         return Err(Refusal::bad_request(message));
     }
     let hiding = parameters.hiding()?;

@@ -16,7 +16,9 @@ pub fn merged(connection: &Connection, children: &[Entry]) -> Result<Profile> {
     let (mut merged, filter) = (Profile::default(), Filter::keeping(KeptLabels::NotOfTasks));
     for row in children.iter().map(BlockRow::of) {
         let packed = catalogue::packed(connection, &row, Part::Stacks)?;
-        row.merge(&packed.ok_or_else(|| row.damage())?, &filter, &mut merged)?;
+        let (packed, earlier) = (packed.ok_or_else(|| row.damage())?, merged.take_reading());
+        row.merge(&packed, &filter, &mut merged)?;
+        merged.keep_latest_reading(earlier);
         merged.shrink_to(MAX_ROLL_UP_BYTES);
     }
     Ok(merged)

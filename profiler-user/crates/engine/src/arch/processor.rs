@@ -84,6 +84,9 @@ pub trait Processor: std::fmt::Debug + Sync {
     /// In the order of the instructions that name them.
     fn variables(&self, code: Code) -> Vec<Variable>;
 
+    /// Of the data that `code` uses or points at, in the order of its instructions.
+    fn addresses_named(&self, code: Code) -> Vec<u64>;
+
     /// Where the stubs of a PLT start.
     fn plt_entries(&self, plt: Code, is_lazy: bool) -> Vec<u64>;
 

@@ -101,7 +101,7 @@ impl Contents {
             && path.and_then(host::own_stamp).is_some_and(is_this)
     }
 
-    pub(super) fn is_copy(&self) -> bool {
+    pub fn is_copy(&self) -> bool {
         self.claim.is_some()
     }
 

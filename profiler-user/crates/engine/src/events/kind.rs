@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use model::{Counts, Event, Pid, Stance, Subject, Tallies};
+use host::Host;
+use model::{Counts, Event, Frame, MemoryNote, Pid, Profile, Stance, Subject, Tallies};
 
 use super::source::{Program, Rate, Source, Tuning};
 use crate::stages::{Unwound, UnwoundBatch};
@@ -40,8 +41,17 @@ pub trait Kind: std::fmt::Debug + Sync {
     /// What a sample weighs, and whether weights add up over time.
     fn event(&self, spec: &EventSpec) -> Event;
 
-    /// With the name and the description that `pilotlight events` gives it.
-    fn program(&self) -> Option<(&'static Program, [&'static str; 2])> {
+    fn program(&self) -> Option<&'static Program> {
+        None
+    }
+
+    /// Names and descriptions for `pilotlight events`, of a kind with a program.
+    fn offers(&self) -> &'static [[&'static str; 2]] {
+        &[]
+    }
+
+    /// What a frame near the leaf of one of its stacks is, if any are special.
+    fn frame_judge(&self) -> Option<fn(&Profile, &Frame) -> Standing> {
         None
     }
 
@@ -56,9 +66,23 @@ pub trait Kind: std::fmt::Debug + Sync {
     }
 
     /// Present when a sample only begins what is measured. What goes on is counted at each `interval`.
-    fn pairing(&self, _: Tuning, _interval: Option<Duration>) -> Option<Box<dyn Pairing>> {
+    fn pairing(
+        &self,
+        _: &'static dyn Host,
+        _: Tuning,
+        _interval: Option<Duration>,
+    ) -> Option<Box<dyn Pairing>> {
         None
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Plain,
+    /// At the leaf it says nothing of the program, and is left out.
+    Plumbing,
+    /// A stack that holds it is none of the event's.
+    Voids,
 }
 
 /// Holds samples until it is known what they weigh.
@@ -72,6 +96,11 @@ pub trait Pairing: Send {
     );
 
     fn tally(&mut self, _: Tallies, _time_ns: u64, _: &mut UnwoundBatch, _: &Counts) {}
+
+    fn note(&mut self, _: MemoryNote, _time_ns: u64, _: &mut UnwoundBatch, _: &Counts) {}
+
+    /// The ID now belongs to a new process, or else its process has given up its memory for a new program.
+    fn begin_process(&mut self, _: Pid, _is_new: bool) {}
 
     /// Returns whether `end` had no beginning, and counts all the same, without a stack.
     fn end(&mut self, _: &Subject, _time_ns: u64, _: &mut UnwoundBatch) -> bool {
@@ -97,7 +126,7 @@ impl EventSpec {
     }
 
     pub fn program(&self) -> Option<&'static Program> {
-        self.kind.program().map(|(program, _)| program)
+        if matches!(self.source, Source::Companion) { None } else { self.kind.program() }
     }
 
     pub fn is_clock(&self) -> bool {

@@ -56,6 +56,8 @@ pub enum Source {
     Own,
     /// The samples of the event with this index count for it too.
     Echo(u8),
+    /// Another event's program and pairing make its samples.
+    Companion,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +70,8 @@ pub enum Rate {
 #[derive(Debug)]
 pub struct Program {
     pub hooks: &'static [Hook],
+    /// Its watch gets a [`Prober`](crate::Prober), and learns each process's files.
+    pub probes: bool,
     pub survey: Survey,
     /// They take no room in a run without it.
     pub maps: &'static [&'static str],
@@ -120,4 +124,24 @@ pub struct Tuning {
     pub has_wakers: bool,
     /// Each thread and task is to count once, as a weight of 1.
     pub is_census: bool,
+    pub memory: MemoryTuning,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct MemoryTuning {
+    /// The index of each of [`Event::OF_MEMORY`](model::Event::OF_MEMORY) that is taken.
+    pub events: [Option<u8>; 4],
+    /// Collectors' slow paths, and each call of `malloc`, cost a program more than its sampler does.
+    pub probes_collectors: bool,
+    pub probes_calls: bool,
+    /// The share of one thread's time that those may take.
+    pub max_slowdown: f64,
+    /// A process that has ended counts with what it held last.
+    pub keeps_ended: bool,
+}
+
+impl MemoryTuning {
+    pub fn event(&self, name: &str) -> Option<u8> {
+        self.events[model::Event::OF_MEMORY.iter().position(|known| *known == name)?]
+    }
 }

@@ -120,7 +120,11 @@ impl Gate {
                     self.processes.remove(&tid);
                     return true;
                 }
-                Body::Hidden { .. } | Body::Gap | Body::Kernel(_) | Body::Tallies(_) => {
+                Body::Hidden { .. }
+                | Body::Gap
+                | Body::Kernel(_)
+                | Body::Tallies(_)
+                | Body::Memory(_) => {
                     return true;
                 }
             };

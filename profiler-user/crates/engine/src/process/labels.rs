@@ -1,5 +1,7 @@
 //! What a process is called by those who run it.
 
+use std::sync::Arc;
+
 use host::Cgroup;
 use model::{Subject, label};
 
@@ -56,6 +58,13 @@ impl Labels {
         let names: Vec<_> =
             given.iter().filter(|(_, value)| !value.is_empty()).map(|(name, _)| *name).collect();
         Self { all, declared: names.join(" ") }
+    }
+
+    pub fn with(&self, more: impl IntoIterator<Item = (&'static str, String)>) -> Arc<Self> {
+        Arc::new(Self {
+            all: self.all.iter().cloned().chain(more).collect(),
+            declared: self.declared.clone(),
+        })
     }
 }
 

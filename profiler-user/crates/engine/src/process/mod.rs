@@ -51,6 +51,9 @@ pub struct Process {
     pub executable: Option<Arc<Binary>>,
     /// Its files have been searched for a language runtime, in vain.
     pub has_no_runtime: bool,
+    /// The generation of the watch that has been told of all its files.
+    pub files_told_to: Option<u32>,
+    pub has_told_program: bool,
     labels: Option<Labelled>,
     inquiry: Inquiry,
     /// The top of the main stack according to `/proc`, which tells one `exec` from the next.
@@ -196,6 +199,7 @@ impl Processes {
     pub fn about_to_map(&mut self, pid: Pid, tid: Pid, code: &Code) -> &mut Process {
         let process = self.known_or_read(pid, tid);
         process.has_no_runtime &= matches!(code, Code::Anonymous);
+        process.files_told_to.take_if(|_| matches!(code, Code::File(_)));
         // The kernel maps the program first, then its loader.
         if let (None, Code::File(binary), false) = (&process.executable, code, process.is_unread) {
             (process.executable, process.labels) = (Some(binary.clone()), None);

@@ -47,6 +47,11 @@ pub trait Runtime: Send {
         None
     }
 
+    /// Of the class that a probe of its collector gave.
+    fn class_name(&mut self, _class: u64, _memory: Memory) -> Option<Arc<str>> {
+        None
+    }
+
     /// In the order of `places`, which are leaf first and reach the thread's root if `is_whole`.
     fn overlays(
         &mut self,

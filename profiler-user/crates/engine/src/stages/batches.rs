@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use model::{ChainEntry, KernelAddress, KernelChange, Record, Registers, StackMemory, Subject};
+use model::{
+    ChainEntry, KernelAddress, KernelChange, ProcessKey, Record, Registers, StackMemory, Subject,
+};
 
 use crate::process::{AddressSpace, Labels};
 use crate::runtime::Overlay;
@@ -13,6 +15,7 @@ use crate::unwind::{BinarySet, UserStack};
 pub struct Unwound {
     pub time_ns: u64,
     pub subject: Subject,
+    pub run: Option<ProcessKey>,
     /// How many it stands for. The subject's period is that of them all.
     pub samples: u64,
     pub labels: Arc<Labels>,
@@ -38,6 +41,28 @@ impl Unwound {
             && std::iter::zip(&self.overlays, &other.overlays).all(is_same)
     }
 
+    /// Of the same process, and of no thread.
+    pub fn without_stack(&self) -> Self {
+        let (kernel, foreign, user, overlays, jit_file, awaited, waker, raw) = Default::default();
+        let (&Self { time_ns, run, samples, .. }, labels) = (self, self.labels.clone());
+        let subject = Subject { thread_name: Default::default(), ..self.subject };
+        Self {
+            time_ns,
+            subject,
+            run,
+            samples,
+            labels,
+            kernel,
+            foreign,
+            user,
+            overlays,
+            jit_file,
+            awaited,
+            waker,
+            raw,
+        }
+    }
+
     fn heap_bytes(&self) -> usize {
         let raw = self.raw.as_ref().map_or(0, |raw| 512 + raw.stack.bytes());
         let overlays: usize = self.overlays.iter().map(Overlay::bytes).sum();
@@ -50,6 +75,10 @@ impl Unwound {
 pub enum Item {
     Sample(Unwound),
     Kernel(KernelChange),
+    /// The samples of levels that follow take the place of all earlier ones. Each has the time of its stack.
+    Reading {
+        time_ns: u64,
+    },
 }
 
 #[derive(Default)]
@@ -64,7 +93,7 @@ impl UnwoundBatch {
     pub fn bytes(&self) -> usize {
         let bytes = |item: &Item| match item {
             Item::Sample(sample) => sample.heap_bytes(),
-            Item::Kernel(_) => 0,
+            Item::Kernel(_) | Item::Reading { .. } => 0,
         };
         self.items.iter().map(|item| size_of::<Item>() + bytes(item)).sum()
     }

@@ -5,6 +5,7 @@ mod batches;
 mod config;
 mod engine;
 mod namer;
+mod publishing;
 mod reasons;
 mod stream;
 mod unwinding;

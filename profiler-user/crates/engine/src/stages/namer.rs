@@ -15,7 +15,7 @@ use super::config::{Config, Detail, Feed};
 use super::reasons::Reasons;
 use super::stream::{SampleWriter, StreamedSample};
 use crate::binary::BinaryId;
-use crate::events::{EventSpec, Source, State};
+use crate::events::{EventSpec, SAMPLER_NAME, Source, Standing, State};
 use crate::process::{DECLARED, Labels};
 use crate::runtime::RuntimeFrame;
 use crate::symbolize::{KernelSymbols, Symbol, Symbolizer};
@@ -34,6 +34,7 @@ struct Interned {
     frames: Vec<FrameId>,
     kernel: HashMap<KernelAddress, FrameId>,
     modules: HashMap<BinaryId, ModuleId>,
+    standings: HashMap<FrameId, Standing>,
     /// By the frame's address, which the entry keeps alive.
     of_runtimes: HashMap<usize, (FrameId, Arc<RuntimeFrame>)>,
     /// By the address of the process's labels, which the entry keeps alive.
@@ -212,7 +213,12 @@ impl Namer {
         }
     }
 
-    pub fn add(&mut self, sample: &Unwound, binaries: &BinarySet) -> (SampleKey, Value) {
+    pub fn forget_reading(&mut self) {
+        self.profile.take_reading();
+    }
+
+    /// Returns where the sample went, if it adds to a flow.
+    pub fn add(&mut self, sample: &Unwound, binaries: &BinarySet) -> Option<(SampleKey, Value)> {
         if let budget @ 1.. = self.counts.budget.memory_bytes.get() {
             self.symbolizer.limit_generated(budget as usize / 8);
         }
@@ -221,6 +227,11 @@ impl Namer {
             self.config.events.get(usize::from(event)).and_then(|it| it.state(&sample.subject));
         self.stack.clear();
         let kernel = self.push_frames(sample, binaries);
+        if let Some(judge) =
+            self.config.events.get(usize::from(event)).and_then(|it| it.kind.frame_judge())
+        {
+            self.trim(judge, sample.awaited.is_some().into())?;
+        }
         self.stream(sample, kernel, binaries);
         if let Some(leaf) = state.and_then(|state| state.leaf) {
             self.stack.push(self.profile.named_frame(leaf, FrameKind::Kernel));
@@ -247,7 +258,30 @@ impl Namer {
             let labels = self.labels_of(sample, self.config.events[echo].kind.states().first());
             self.profile.add(SampleKey { event: EventId(echo as u32), labels, ..key }, value);
         }
-        (key, value)
+        (!self.profile.event(key.event).is_level()).then_some((key, value))
+    }
+
+    /// Takes the plumbing out from before the last `kept` frames, unless that is all there is.
+    /// Absent if the stack is void.
+    fn trim(&mut self, judge: fn(&Profile, &Frame) -> Standing, kept: usize) -> Option<()> {
+        let Self { profile, interned, stack, .. } = self;
+        let (end, mut last_plain) = (stack.len() - kept, None);
+        for (index, &id) in stack[..end].iter().enumerate() {
+            match *interned.standings.entry(id).or_insert_with(|| judge(profile, profile.frame(id)))
+            {
+                Standing::Plain if index > 0 || profile.frame(id).kind != FrameKind::Marker => {
+                    last_plain = Some(index)
+                }
+                Standing::Voids => return None,
+                _ => {}
+            }
+        }
+        let own = |&id: &FrameId| {
+            profile.string(profile.module(profile.frame(id).module).path).ends_with(SAMPLER_NAME)
+        };
+        let first_cut = last_plain.map(|last| last + 1).or(stack[..end].iter().position(own));
+        stack.drain(first_cut.unwrap_or(end)..end);
+        Some(())
     }
 
     /// Returns the part of the kernel's chain that was taken.

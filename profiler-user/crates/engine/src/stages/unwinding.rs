@@ -13,14 +13,16 @@ use model::{
 
 use super::batches::{Batch, Item, RawParts, Unwound, UnwoundBatch};
 use super::config::{Config, Feed, Outlets};
+use super::publishing::Publishing;
 use super::walk::{Walk, Walked};
 use crate::arch::Processor;
 use crate::binary::RecordedFiles;
-use crate::events::Pairing;
+use crate::events::{EventSpec, Pairing, Source};
 use crate::ledger::{LEDGER, Work};
 use crate::process::{Code, Gate, Mapping, Processes, Trust, VerdictWriter};
 use crate::runtime::{Loan, Register, Runtimes, SettingsWriter, Suspect};
-use crate::unwind::{BinarySet, Place, SpaceAt, TableWriter, Tables, Unwinder};
+use crate::survey::FileBoard;
+use crate::unwind::{BinarySet, Place, SpaceAt, TableWriter, Tables, Unwinder, UserStack};
 
 /// The caches of all runtimes get this part of the memory budget, or without one these bytes.
 const RUNTIMES_PART: u64 = 8;
@@ -57,6 +59,8 @@ pub struct Unwinding {
     runtimes: Option<Runtimes>,
     /// Present when an event reads threads from outside.
     register: Option<Arc<Register>>,
+    /// Present when an event probes them.
+    publishing: Option<Publishing>,
     keeps_raw_parts: bool,
     counts: Arc<Counts>,
 }
@@ -71,8 +75,10 @@ impl Unwinding {
             Feed::Live(host) => {
                 let linger = config.window.map_or(LONGEST, |window| LONGEST.min(window / 2));
                 let interval = config.window.map(|window| LONGEST.min(window));
-                let pairings =
-                    config.events.iter().map(|it| it.kind.pairing(config.tuning, interval));
+                let pairings = config.events.iter().map(|it| match it.source {
+                    Source::Companion => None,
+                    _ => it.kind.pairing(*host, config.tuning, interval),
+                });
                 (Processes::new(*host, linger), pairings.collect())
             }
         };
@@ -94,6 +100,12 @@ impl Unwinding {
             gate: None,
             runtimes: None,
             register: config.events.iter().any(|it| it.program().is_some()).then(Arc::default),
+            publishing: config
+                .events
+                .iter()
+                .filter_map(EventSpec::program)
+                .any(|it| it.probes)
+                .then(|| Publishing::new(config.window.is_none())),
             keeps_raw_parts: !outlets.streams.is_empty(),
             counts,
         }
@@ -109,6 +121,10 @@ impl Unwinding {
 
     pub fn register(&self) -> Option<Arc<Register>> {
         self.register.clone()
+    }
+
+    pub fn file_board(&self) -> Arc<FileBoard> {
+        self.publishing.as_ref().map(|it| it.board.clone()).unwrap_or_default()
     }
 
     /// For a process that was started for profiling, and counts from its `exec`.
@@ -163,9 +179,11 @@ impl Unwinding {
                     }
                 }
                 Body::Sample(sample) if self.before_exec == Some(sample.subject.pid) => {
-                    self.counts.before_exec.add(1)
+                    self.counts.before_exec.add(sample.subject.role.is_sample().into())
                 }
-                Body::Sample(_) if !self.has_room => self.counts.lost(Loss::SymbolBacklog).add(1),
+                Body::Sample(sample) if !self.has_room && sample.subject.role.is_sample() => {
+                    self.counts.lost(Loss::SymbolBacklog).add(1)
+                }
                 Body::Sample(sample) => {
                     if let Some(walk) = self.prepare(*sample, time_ns) {
                         return Some(walk);
@@ -177,6 +195,12 @@ impl Unwinding {
                         pairing.tally(tallies, time_ns, &mut self.out, &self.counts);
                     }
                 }
+                Body::Memory(note) => {
+                    self.pairings
+                        .iter_mut()
+                        .flatten()
+                        .for_each(|it| it.note(note, time_ns, &mut self.out, &self.counts));
+                }
                 Body::Mapped { pid, tid, region } => match code {
                     Some(code) => self.map(pid, tid, &region, code, time_ns),
                     None => self.processes.pass_over(pid, &region, time_ns),
@@ -184,10 +208,12 @@ impl Unwinding {
                 Body::Exec { pid } => {
                     self.before_exec.take_if(|launched| *launched == pid);
                     self.processes.exec(pid);
+                    self.begin_program(pid);
                 }
                 Body::Hidden { pid } => {
                     self.before_exec.take_if(|launched| *launched == pid);
                     self.processes.forget(pid);
+                    self.begin_program(pid);
                 }
                 Body::Forked { parent, child, .. }
                     if self.has_launched && parent == std::process::id() =>
@@ -200,6 +226,10 @@ impl Unwinding {
                         self.processes.leave_unread(parent);
                     }
                     self.processes.fork(parent, parent_tid, child);
+                    self.pairings.iter_mut().flatten().for_each(|it| it.begin_process(child, true));
+                    if let Some(publishing) = &self.publishing {
+                        publishing.forked(child, self.processes.known_or_read(child, child));
+                    }
                     self.retire();
                     if let Some(runtimes) = &mut self.runtimes {
                         runtimes.forked(parent, child);
@@ -289,6 +319,11 @@ impl Unwinding {
         }
     }
 
+    fn begin_program(&mut self, pid: Pid) {
+        self.pairings.iter_mut().flatten().for_each(|it| it.begin_process(pid, false));
+        self.publishing.iter().for_each(|it| it.board.begin(pid, false));
+    }
+
     fn open_files(&mut self, records: Vec<Record>) {
         let fork = |record: &Record| match record.body {
             Body::Forked { parent, child, .. } => Some((child, parent)),
@@ -332,6 +367,7 @@ impl Unwinding {
             if let Some(runtimes) = &mut self.runtimes {
                 runtimes.mapped(pid, &mapping);
             }
+            self.publishing.iter().for_each(|it| it.mapped(pid, &mapping));
             let taught = process.run.zip(self.tables.as_mut());
             let generation =
                 taught.as_ref().and_then(|(run, it)| it.generation_covering(*run, &mapping));
@@ -376,6 +412,7 @@ impl Unwinding {
         if let (Some(runtimes), Some(run), true) = (&mut self.runtimes, walk.sample.run, is_trusted)
         {
             let process = self.processes.known_or_read(subject.pid, subject.tid);
+            self.publishing.iter().for_each(|it| it.sampled(subject.pid, subject.role, process));
             // Until now, the kernel may have been taught to follow frame pointers through its code.
             if runtimes.sampled(subject.pid, process)
                 && let Some(tables) = &mut self.tables
@@ -402,10 +439,13 @@ impl Unwinding {
         let Walked { walk, user, overlays, binaries, has_stepper } = walked;
         let Walk { sample, time_ns, space, withheld, unwinder, loan, bill: _bill, .. } = walk;
         self.put_back(unwinder, loan);
-        let Subject { pid, tid, event, role, .. } = sample.subject;
+        let Subject { pid, tid, role, .. } = sample.subject;
         let process = withheld.is_none().then(|| self.processes.known_or_read(pid, tid));
         let needs_user_space = matches!(sample.ending, Ending::Resume { .. });
-        let is_from_outside = matches!(role, Role::Held(_) | Role::Tasks | Role::Ongoing { .. });
+        let is_from_outside = matches!(
+            role,
+            Role::Held(_) | Role::Tasks | Role::Ongoing { .. } | Role::Bucket { .. }
+        ) || !role.is_sample();
         if let (Some(tables), Some(run), Some(space)) = (&mut self.tables, sample.run, &space)
             && process.as_ref().is_some_and(|process| !process.is_ending())
             // The kernel walks no stack that is read from outside.
@@ -417,24 +457,15 @@ impl Unwinding {
                 tables.touch(run, &user.places, time_ns);
             }
         }
-        let unwound = if is_from_outside {
-            &self.counts.unwound_outside
-        } else if needs_user_space {
-            &self.counts.unwound_in_user
-        } else {
-            &self.counts.unwound_in_kernel
-        };
-        unwound.add(1);
-        self.counts.by_event.get(usize::from(event)).into_iter().for_each(|count| count.add(1));
-        if let Some(reason) = user.truncation {
-            let frames = user.places.len();
-            log::debug!("process {pid}: a stack ends after {frames} frames: {}", reason.label());
-            self.counts.truncated(reason).add(1);
+        if role.is_sample() {
+            let place = match (is_from_outside, needs_user_space) {
+                (true, _) => &self.counts.unwound_outside,
+                (_, true) => &self.counts.unwound_in_user,
+                _ => &self.counts.unwound_in_kernel,
+            };
+            place.add(1);
+            count_sample(&self.counts, &sample.subject, &user, time_ns);
         }
-        if self.counts.first_sample_ns.get() == 0 {
-            self.counts.first_sample_ns.set(time_ns);
-        }
-        self.counts.last_sample_ns.set(time_ns);
         let raw = self.keeps_raw_parts.then(|| {
             let Sample { user, interrupted_registers, user_registers, stack, .. } = sample;
             let space = space.unwrap_or_default();
@@ -449,6 +480,7 @@ impl Unwinding {
             raw,
             time_ns,
             subject: sample.subject,
+            run: sample.run,
             samples: 1,
             awaited: sample.awaited,
             waker: None,
@@ -460,4 +492,17 @@ impl Unwinding {
         };
         (unwound, binaries)
     }
+}
+
+fn count_sample(counts: &Counts, subject: &Subject, user: &UserStack, time_ns: u64) {
+    counts.by_event.get(usize::from(subject.event)).into_iter().for_each(|count| count.add(1));
+    if let Some(reason) = user.truncation {
+        let (pid, frames) = (subject.pid, user.places.len());
+        log::debug!("process {pid}: a stack ends after {frames} frames: {}", reason.label());
+        counts.truncated(reason).add(1);
+    }
+    if counts.first_sample_ns.get() == 0 {
+        counts.first_sample_ns.set(time_ns);
+    }
+    counts.last_sample_ns.set(time_ns);
 }

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use model::{Sample, Truncation};
+use model::{Role, Sample, Truncation};
 
 use crate::ledger::Bill;
 use crate::process::{AddressSpace, Labels};
@@ -52,6 +52,11 @@ impl Walk {
             self.loan.as_mut().map_or_else(Vec::new, |Loan { runtime, memory, .. }| {
                 runtime.overlays(&self.sample, &user.places, user.truncation.is_none(), *memory)
             });
+        if let (Role::Object { class: class @ 1.. }, Some(loan)) =
+            (self.sample.subject.role, &mut self.loan)
+        {
+            self.sample.awaited = loan.runtime.class_name(class, loan.memory);
+        }
         Walked { walk: self, user, overlays, binaries, has_stepper }
     }
 }

@@ -97,8 +97,13 @@ impl Windows {
                     while self.run_starts.pop_front_if(|start| *start <= sample.time_ns).is_some() {
                         self.namer.count_run();
                     }
-                    let (key, value) = self.namer.add(&sample, &batch.binaries);
-                    watch(sample.time_ns, self.namer.profile(), key, value);
+                    if let Some((key, value)) = self.namer.add(&sample, &batch.binaries) {
+                        watch(sample.time_ns, self.namer.profile(), key, value);
+                    }
+                }
+                Item::Reading { time_ns } => {
+                    self.advance_to(time_ns);
+                    self.namer.forget_reading();
                 }
                 Item::Kernel(change) => self.namer.kernel_changed(change),
             }

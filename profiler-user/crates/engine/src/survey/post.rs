@@ -4,10 +4,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use host::{Host, Memory};
-use model::{Body, Counts, Loss, Pid, Record, Role, Sample, Subject};
+use model::{Body, Counts, Loss, Pid, Record, Sample, Subject};
 use pilotlight_ebpf::survey::{Glance, Sighting};
 
+use super::files::FileBoard;
 use super::outbox::Outbox;
+use super::prober::Prober;
 use crate::binary::BinaryId;
 use crate::runtime::{Register, Stalls, Suspect};
 
@@ -38,6 +40,9 @@ pub trait Surveyor: Send {
 
     /// Whether a hook that not every kernel has was attached.
     fn has_all_hooks(&self) -> bool;
+
+    /// Present for a program that probes.
+    fn prober(&self) -> Option<&dyn Prober>;
 }
 
 /// Makes one event's samples of sleeping threads. A thread of its own runs it.
@@ -63,6 +68,7 @@ pub struct Post {
     pub started_ns: u64,
     pub outbox: Arc<Outbox>,
     pub register: Arc<Register>,
+    pub files: Arc<FileBoard>,
     pub stalls: Arc<Mutex<Stalls>>,
     pub counts: Arc<Counts>,
 }
@@ -84,7 +90,7 @@ impl Post {
 
     /// Returns whether the sample went out.
     pub fn send(&self, sample: Sample, time_ns: u64, claim: impl FnOnce() -> bool) -> bool {
-        let counted = u64::from(sample.subject.role != Role::Introduction);
+        let counted = u64::from(sample.subject.role.is_sample());
         if !self.outbox.has_room() {
             self.counts.taken_otherwise.add(counted);
             self.counts.lost(Loss::UnwindBacklog).add(counted);

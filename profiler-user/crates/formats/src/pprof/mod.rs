@@ -28,15 +28,22 @@ const TIME_COMMENT: &str = "extent: sampled for ";
 
 /// pprof has no field for it, so this goes by the names of Go's profiles.
 pub(crate) fn accrual_of(event: &str) -> Accrual {
-    let is_level = event.starts_with("inuse_") || ["goroutine", "threadcreate"].contains(&event);
+    let is_level = event.starts_with("inuse_")
+        || ["goroutine", "threadcreate", Event::HEAP, Event::RESIDENT].contains(&event);
     if is_level { Accrual::Level } else { Accrual::Flow }
 }
 
 /// An event's name as a sample type. Back ends accept only letters, digits and `_` there.
 pub fn sample_type(event: &Event) -> String {
-    if event.is_cpu() {
-        "cpu".into()
-    } else {
-        event.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+    match &*event.name {
+        Event::CPU => "cpu".into(),
+        Event::HEAP => "inuse_space".into(),
+        Event::ALLOC => "alloc_space".into(),
+        name => name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"),
     }
+}
+
+/// Whether it has Go's names, and so `space` for its period's.
+pub fn is_of_heap(event: &Event) -> bool {
+    [Event::HEAP, Event::ALLOC].contains(&&*event.name)
 }

@@ -11,7 +11,8 @@ use model::{Extent, Frame, FrameId, FrameKind, LabelsId, Profile, StringId};
 use prost::Message;
 
 use super::{
-    EVENT_COMMENT, LOST_COMMENT, PSEUDO_FILES, TIME_COMMENT, WORK_COMMENT, proto, sample_type,
+    EVENT_COMMENT, LOST_COMMENT, PSEUDO_FILES, TIME_COMMENT, WORK_COMMENT, is_of_heap, proto,
+    sample_type,
 };
 use crate::view::View;
 
@@ -67,8 +68,11 @@ fn encode_scaled(
     let mut columns = Vec::new();
     for (id, event) in profile.events() {
         let name = sample_type(event);
-        let samples =
-            if id.index() == 0 { "samples".to_owned() } else { format!("{name}_samples") };
+        let samples = if id.index() == 0 && !is_of_heap(event) {
+            "samples".to_owned()
+        } else {
+            format!("{name}_samples")
+        };
         let types = [(&*samples, "count"), (&name, event.unit.name())].map(|(kind, unit)| {
             proto::ValueType { kind: encoder.string(kind), unit: encoder.string(unit) }
         });
@@ -78,7 +82,9 @@ fn encode_scaled(
         encoder.out.sample_type.extend(&types[usize::from(has_one)..]);
         columns.push([first, encoder.out.sample_type.len() - 1]);
         if id == view.event {
-            (encoder.out.period_type, encoder.out.period) = (Some(types[1]), event.period as i64);
+            let kind = if is_of_heap(event) { encoder.string("space") } else { types[1].kind };
+            encoder.out.period_type = Some(proto::ValueType { kind, ..types[1] });
+            encoder.out.period = event.period as i64;
             encoder.out.default_sample_type = types[1].kind;
         }
         if !event.is_cpu() && !event.is_bare() {

@@ -53,6 +53,11 @@ impl Event {
     pub const CPU: &str = "cpu-clock";
     pub const OFF_CPU: &str = "off-cpu";
     pub const WALL: &str = "wall";
+    pub const HEAP: &str = "heap";
+    pub const ALLOC: &str = "alloc";
+    pub const RESIDENT: &str = "resident";
+    pub const OOM_KILL: &str = "oom-kill";
+    pub const OF_MEMORY: [&str; 4] = [Self::HEAP, Self::ALLOC, Self::RESIDENT, Self::OOM_KILL];
 
     /// Whether the event of this name is about waiting, and its samples have a reason.
     pub fn has_waits(name: &str) -> bool {
@@ -61,6 +66,20 @@ impl Event {
 
     pub fn flow(name: &str, unit: Unit, measure: Measure, period: u64) -> Self {
         Self { name: name.into(), accrual: Accrual::Flow, unit, measure, period }
+    }
+
+    /// One of [`Self::OF_MEMORY`].
+    pub fn of_memory(name: &str) -> Self {
+        let accrual = if [Self::HEAP, Self::RESIDENT].contains(&name) {
+            Accrual::Level
+        } else {
+            Accrual::Flow
+        };
+        Self { accrual, ..Self::flow(name, Unit::Bytes, Measure::Weight, 0) }
+    }
+
+    pub fn is_level(&self) -> bool {
+        self.accrual == Accrual::Level
     }
 
     pub fn cpu(frequency: u64) -> Self {

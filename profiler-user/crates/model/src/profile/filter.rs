@@ -18,8 +18,10 @@ pub struct Filter {
     /// All events when absent.
     pub event: Option<String>,
     pub labels: KeptLabels,
-    /// It is left out where no event is named.
-    pub unwanted_event: Option<&'static str>,
+    /// They are left out where no event is named.
+    pub unwanted_events: &'static [&'static str],
+    /// It is kept too, for what it says of the other.
+    pub companion_event: Option<&'static str>,
 }
 
 impl Filter {
@@ -28,7 +30,20 @@ impl Filter {
     }
 
     pub fn keeps_event(&self, name: &str) -> bool {
-        self.event.as_ref().map_or(self.unwanted_event != Some(name), |wanted| wanted == name)
+        self.companion_event == Some(name)
+            || self
+                .event
+                .as_ref()
+                .map_or(!self.unwanted_events.contains(&name), |wanted| wanted == name)
+    }
+
+    /// The same, but it also keeps that event and those labels.
+    pub fn with_companion(&self, event: &'static str, labels: &[&str]) -> Self {
+        let mut filter = Self { companion_event: Some(event), ..self.clone() };
+        if let KeptLabels::Only(names) = &mut filter.labels {
+            names.extend(labels.iter().map(|&name| name.to_owned()));
+        }
+        filter
     }
 
     pub fn keeps_label(&self, name: &str) -> bool {

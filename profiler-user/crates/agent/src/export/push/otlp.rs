@@ -3,7 +3,7 @@
 use std::ops::RangeBounds;
 
 use foldhash::HashMap;
-use formats::pprof::sample_type;
+use formats::pprof::{is_of_heap, sample_type};
 use model::{
     Event, Frame, FrameId, FrameKind, LabelsId, ModuleId, Profile, StackId, StringId, Unit, label,
 };
@@ -148,12 +148,14 @@ impl<'a> Encoder<'a> {
             Unit::Nanoseconds if event.name != Event::WALL => (weight, 0),
             _ => (weight, event.period.max(1)),
         };
+        let period_type =
+            if is_of_heap(event) { self.value_type("space", "bytes") } else { weight };
         proto::Profile {
             sample_type: Some(sample_type),
             samples,
             time_unix_nano: piece.span.start_ns as u64,
             duration_nano: piece.span.length_ns() as u64,
-            period_type: (period > 0).then_some(weight),
+            period_type: (period > 0).then_some(period_type),
             period: period as i64,
             profile_id: piece.id(self.window).into(),
             ..Default::default()

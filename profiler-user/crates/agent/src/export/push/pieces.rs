@@ -104,7 +104,9 @@ pub fn plan(window: &Profile, series_of: impl Fn(LabelsId) -> Labels) -> Vec<Vec
     let mut series = indexmap::IndexSet::<Labels, RandomState>::default();
     let mut numbers = vec![None; window.label_sets().len()];
     let mut groups = IndexMap::<_, Vec<_>, RandomState>::default();
-    for (key, value) in window.samples() {
+    // Sizes have no stacks, and are a metric.
+    let sizes = window.event_named(model::Event::RESIDENT);
+    for (key, value) in window.samples().filter(|(key, _)| Some(key.event) != sizes) {
         let number = *numbers[key.labels.index()]
             .get_or_insert_with(|| series.insert_full(series_of(key.labels)).0);
         groups.entry((number, key.event)).or_default().push((key, value));

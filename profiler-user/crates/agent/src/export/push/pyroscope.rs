@@ -3,7 +3,7 @@
 use std::sync::Once;
 
 use formats::{View, pprof};
-use model::{Importer, LabelsId, Profile, SampleKey, label};
+use model::{Event, Importer, LabelsId, Profile, SampleKey, label};
 use prost::Message;
 
 use super::pieces::{Labels, Piece, gzip, label_value};
@@ -95,9 +95,22 @@ fn series(window: &Profile, piece: &Piece) -> Series {
         let stack = importer.stack(&mut profile, key.stack);
         profile.add(SampleKey { event, labels, stack }, value);
     }
-    let name = if kind.is_cpu() { "process_cpu".into() } else { pprof::sample_type(kind) };
-    let labels =
-        std::iter::once(("__name__".into(), label_value(&name))).chain(piece.labels.clone());
+    let name = match &*kind.name {
+        Event::CPU => "process_cpu".into(),
+        Event::HEAP | Event::ALLOC => "memory".into(),
+        _ => pprof::sample_type(kind),
+    };
+    let mut labels = piece.labels.clone();
+    if kind.name == Event::ALLOC {
+        if labels.len() == MAX_LABELS {
+            labels.remove(
+                labels.iter().rposition(|(name, _)| label::find(name).is_none()).unwrap_or(0),
+            );
+        }
+        // Otherwise it takes allocations for a total since the start, as Go's are, and subtracts the last.
+        labels.insert(0, ("__delta__".into(), "false".into()));
+    }
+    let labels = std::iter::once(("__name__".into(), label_value(&name))).chain(labels);
     let id = model::text::hex(&piece.id(window));
     let uuid = [0..8, 8..12, 12..16, 16..20, 20..32].map(|digits| &id[digits]).join("-");
     Series {

@@ -119,6 +119,10 @@ impl Processor for Aarch64 {
         scan::stubs(plt).map(|(start, _)| plt.address + 4 * start as u64).collect()
     }
 
+    fn addresses_named(&self, code: Code) -> Vec<u64> {
+        scan::addresses_named(code).collect()
+    }
+
     fn plt_slot(&self, plt: Code, address: u64) -> Option<u64> {
         scan::plt_slot(plt, address)
     }

@@ -50,10 +50,31 @@ pub fn plt_slot(plt: Code, address: u64) -> Option<u64> {
         (start..).zip(words(&plt.bytes[4 * start..])).skip_while(|(_, word)| *word == BTI_CALL);
     // `adrp x16, PAGE` and `ldr x17, [x16, #OFFSET]`
     let ((at, page), (_, load)) = (stub.next()?, stub.next()?);
-    let pages = signed(page, 5, 19) << 2 | i64::from(field(page, 29, 2));
-    let page_address = ((plt.address + 4 * at as u64) & !0xfff).wrapping_add_signed(pages << 12);
+    let page_address = page_of(page, plt.address + 4 * at as u64);
     (page & 0x9f00_001f == 0x9000_0010 && load & 0xffc0_03ff == 0xf940_0211)
         .then(|| page_address.wrapping_add(8 * u64::from(field(load, 10, 12))))
+}
+
+/// What an `adrp` at `address` gives.
+fn page_of(word: u32, address: u64) -> u64 {
+    (address & !0xfff)
+        .wrapping_add_signed((signed(word, 5, 19) << 2 | i64::from(field(word, 29, 2))) << 12)
+}
+
+/// Each `adrp` that is followed at once by an `add` to its page, or by a load or store of a word in it.
+pub fn addresses_named(code: Code) -> impl Iterator<Item = u64> {
+    let pairs = words(code.bytes).zip(words(code.bytes).skip(1)).zip((code.address..).step_by(4));
+    pairs.filter_map(|((page, next), address)| {
+        let scale = match next & 0xffc0_0000 {
+            _ if page & 0x9f00_0000 != 0x9000_0000 || field(next, 5, 5) != field(page, 0, 5) => {
+                return None;
+            }
+            0x9100_0000 => 1,
+            0xf940_0000 | 0xf900_0000 => 8,
+            _ => return None,
+        };
+        Some(page_of(page, address).wrapping_add(scale * u64::from(field(next, 10, 12))))
+    })
 }
 
 /// What is known before an instruction runs. Offsets count down from the CFA.

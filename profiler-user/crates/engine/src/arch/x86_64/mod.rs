@@ -152,6 +152,13 @@ impl Processor for X86_64 {
         relative.filter_map(variable).collect()
     }
 
+    fn addresses_named(&self, code: Code) -> Vec<u64> {
+        instructions(code)
+            .filter(Instruction::is_ip_rel_memory_operand)
+            .map(|it| it.ip_rel_memory_address())
+            .collect()
+    }
+
     fn plt_slot(&self, plt: Code, address: u64) -> Option<u64> {
         const ENTRY_BYTES: usize = 16;
         let start = (address - plt.address) as usize / ENTRY_BYTES * ENTRY_BYTES;

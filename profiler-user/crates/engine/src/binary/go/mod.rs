@@ -155,6 +155,17 @@ impl<'a> GoTable<'a> {
         self.functions_from(address).next().filter(|function| function.range.contains(&address))
     }
 
+    /// Of the runtime, whose functions come early.
+    pub fn function_named(&self, name: &str) -> Option<GoFunction<'_, 'a>> {
+        let is_it = |function: &GoFunction| {
+            let text =
+                word(function.record, NAME).and_then(|offset| self.names.get(offset as usize..));
+            text.and_then(|text| text.strip_prefix(name.as_bytes()))
+                .is_some_and(|rest| rest.first() == Some(&0))
+        };
+        self.functions_from(self.text().start).find(is_it)
+    }
+
     pub fn has_inlined_calls(&self) -> bool {
         !self.function_data.is_empty()
     }

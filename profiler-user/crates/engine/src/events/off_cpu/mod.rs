@@ -6,6 +6,7 @@ mod wakers;
 
 use std::time::Duration;
 
+use host::Host;
 use model::{Event, Measure, Role, Stance, Subject, Unit};
 use pilotlight_ebpf::events::off_cpu::Settings;
 use pilotlight_ebpf::record::area;
@@ -43,6 +44,7 @@ const PROGRAM: Program = Program {
             need: Need::Always,
         },
     ],
+    probes: false,
     survey: Survey {
         name: "survey_waits",
         claim: "adopt_wait",
@@ -82,8 +84,12 @@ impl Kind for OffCpu {
         Event::flow(NAME, Unit::Nanoseconds, Measure::Microseconds, 0)
     }
 
-    fn program(&self) -> Option<(&'static Program, [&'static str; 2])> {
-        Some((&PROGRAM, [NAME, "time blocked or preempted"]))
+    fn program(&self) -> Option<&'static Program> {
+        Some(&PROGRAM)
+    }
+
+    fn offers(&self) -> &'static [[&'static str; 2]] {
+        &[[NAME, "time blocked or preempted"]]
     }
 
     fn states(&self) -> &'static [State] {
@@ -97,7 +103,12 @@ impl Kind for OffCpu {
         Some(if matches!(subject.role, Role::WakerOf(_)) { "try_to_wake_up" } else { "__schedule" })
     }
 
-    fn pairing(&self, tuning: Tuning, interval: Option<Duration>) -> Option<Box<dyn Pairing>> {
+    fn pairing(
+        &self,
+        _: &'static dyn Host,
+        tuning: Tuning,
+        interval: Option<Duration>,
+    ) -> Option<Box<dyn Pairing>> {
         Some(Box::new(waits::Waits::new(tuning, interval)))
     }
 }

@@ -8,6 +8,7 @@ mod task_rounds;
 
 use std::time::Duration;
 
+use host::Host;
 use model::{Event, Measure, Unit};
 use perf_event_open_sys::bindings as perf;
 use pilotlight_ebpf::events::wall::Settings;
@@ -18,6 +19,7 @@ use crate::survey::{Post, Watch};
 
 const PROGRAM: Program = Program {
     hooks: &[],
+    probes: false,
     survey: Survey { name: "survey_threads", claim: "is_still", notes: Some("NOTES"), watch },
     maps: &["NOTES", "LOTTERIES"],
     global: "WALL",
@@ -66,15 +68,24 @@ impl Kind for Wall {
         Event::flow(Event::WALL, Unit::Nanoseconds, Measure::Microseconds, 0)
     }
 
-    fn program(&self) -> Option<(&'static Program, [&'static str; 2])> {
-        Some((&PROGRAM, [Event::WALL, "the time of every thread and task, running or not"]))
+    fn program(&self) -> Option<&'static Program> {
+        Some(&PROGRAM)
+    }
+
+    fn offers(&self) -> &'static [[&'static str; 2]] {
+        &[[Event::WALL, "the time of every thread and task, running or not"]]
     }
 
     fn states(&self) -> &'static [State] {
         states::ALL
     }
 
-    fn pairing(&self, tuning: Tuning, _: Option<Duration>) -> Option<Box<dyn Pairing>> {
+    fn pairing(
+        &self,
+        _: &'static dyn Host,
+        tuning: Tuning,
+        _: Option<Duration>,
+    ) -> Option<Box<dyn Pairing>> {
         Some(if tuning.is_census {
             Box::new(census::Running::default())
         } else {

@@ -7,6 +7,8 @@ use foldhash::HashMap;
 use model::FrameKind;
 
 use super::names::{class_name, from_modified_utf8};
+use super::offsets::Offsets;
+use super::peek::Peek;
 use super::reader::Reader;
 use super::streams::LineTable;
 use super::tenancy::Tenancy;
@@ -132,14 +134,18 @@ impl Identity {
             has_lines: u64::from(body.u16(offsets.body_flags)?) & offsets.flag_has_lines != 0,
             pool_cache: pool.u64(offsets.pool_cache)?,
             file_slot: slot(pool.u16(offsets.pool_file_index)?),
-            class: symbol(peek.u64(pool.u64(offsets.pool_class)?, offsets.class_name)?, reader)?,
-            name: symbol(peek.u64(slot(body.u16(offsets.body_name_index)?)?, 0)?, reader)?,
+            class: symbol(
+                peek.u64(pool.u64(offsets.pool_class)?, offsets.class_name)?,
+                peek,
+                offsets,
+            )?,
+            name: symbol(peek.u64(slot(body.u16(offsets.body_name_index)?)?, 0)?, peek, offsets)?,
         })
     }
 }
 
 /// No name is empty or holds a zero byte, while freed memory mostly does.
-fn symbol(address: u64, Reader { peek, offsets, .. }: Reader) -> Option<Vec<u8>> {
+pub fn symbol(address: u64, peek: Peek, offsets: &Offsets) -> Option<Vec<u8>> {
     let length = peek.u16(address, offsets.symbol_length)?.min(MAX_NAME_BYTES);
     peek.bytes(address.checked_add(offsets.symbol_text)?, length.into())
         .filter(|text| !text.is_empty() && !text.contains(&0))
@@ -149,7 +155,9 @@ impl Method {
     fn read(identity: Identity, tenancy: Tenancy, reader: Reader) -> Option<Self> {
         let class = class_name(&from_modified_utf8(&identity.class));
         let name = format!("{class}.{}", from_modified_utf8(&identity.name)).into();
-        let file = identity.file_slot.and_then(|slot| symbol(reader.peek.u64(slot, 0)?, reader));
+        let file = identity
+            .file_slot
+            .and_then(|slot| symbol(reader.peek.u64(slot, 0)?, reader.peek, reader.offsets));
         let file = file.map_or_else(Arc::default, |file| from_modified_utf8(&file).into());
         let mut lines = LineTable::default();
         if identity.has_lines {

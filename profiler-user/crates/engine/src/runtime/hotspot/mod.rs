@@ -207,6 +207,13 @@ impl Runtime for Jvm {
         Some(Box::new(Stepping { jvm: self, memory }))
     }
 
+    fn class_name(&mut self, class: u64, memory: Memory) -> Option<Arc<str>> {
+        let read = |address, into: &mut [u8]| memory.read(address, into);
+        let (peek, (offsets, _)) = (Peek(&read), self.started.as_ref()?);
+        let name = methods::symbol(peek.u64(class, offsets.class_name)?, peek, offsets)?;
+        Some(names::type_name(&names::from_modified_utf8(&name))?.into())
+    }
+
     fn overlays(&mut self, _: &Sample, places: &[Place], _: bool, _: Memory) -> Vec<Overlay> {
         self.overlays.retain(|overlay| overlay.at < places.len());
         std::mem::take(&mut self.overlays)

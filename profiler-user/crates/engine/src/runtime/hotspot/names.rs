@@ -49,6 +49,27 @@ pub fn class_name(internal: &str) -> String {
     PATTERNS.iter().fold(name, |name, serial| serial.replace(&name, "$1$2").into_owned())
 }
 
+/// Of a class or an array, such as `[[B`.
+pub fn type_name(internal: &str) -> Option<String> {
+    const PRIMITIVES: [(&str, &str); 8] = [
+        ("B", "byte"),
+        ("C", "char"),
+        ("D", "double"),
+        ("F", "float"),
+        ("I", "int"),
+        ("J", "long"),
+        ("S", "short"),
+        ("Z", "boolean"),
+    ];
+    let element = internal.trim_start_matches('[');
+    let name = match PRIMITIVES.iter().find(|(letter, _)| *letter == element) {
+        _ if element == internal => class_name(internal),
+        Some((_, name)) => (*name).into(),
+        None => class_name(element.strip_prefix('L')?.strip_suffix(';')?),
+    };
+    Some(name + &"[]".repeat(internal.len() - element.len()))
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -76,6 +97,15 @@ mod tests {
         ] {
             assert_eq!(class_name(internal), expected);
         }
+    }
+
+    #[test]
+    fn arrays_are_spelled_as_in_java() {
+        let names = ["[[B", "[La/B;", "B", "[Q"].map(type_name);
+        assert_eq!(
+            names.each_ref().map(Option::as_deref),
+            [Some("byte[][]"), Some("a.B[]"), Some("B"), None]
+        );
     }
 
     #[test]

@@ -1,0 +1,117 @@
+//! Python keeps its small objects in arenas of its own. Once someone listens, its allocator is wrapped
+//! through `PyMem_SetAllocator`, as `tracemalloc` does.
+
+use core::ffi::CStr;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicUsize};
+
+use super::allocator::function_at;
+use super::sampling::{self, allocating, freeing};
+use super::{libc, machine};
+
+/// `PYMEM_DOMAIN_MEM` and `PYMEM_DOMAIN_OBJ`.
+const DOMAINS: [usize; 2] = [1, 2];
+const NAMES: [&CStr; 5] = [
+    c"PyMem_GetAllocator",
+    c"PyMem_SetAllocator",
+    c"Py_IsInitialized",
+    c"PyGILState_Check",
+    c"PyGILState_GetThisThreadState",
+];
+const GET: usize = 0;
+const SET: usize = 1;
+const IS_INITIALIZED: usize = 2;
+const HOLDS_LOCK: usize = 3;
+const THREAD_STATE: usize = 4;
+
+static API: [AtomicUsize; 5] = [const { AtomicUsize::new(0) }; 5];
+/// `malloc`, `calloc`, `realloc` and `free` of both domains, each of which takes a context first.
+static WRAPPED: [AtomicUsize; 4] = [const { AtomicUsize::new(0) }; 4];
+static HAS_TRIED: AtomicBool = AtomicBool::new(false);
+static HAS_RUN: AtomicBool = AtomicBool::new(false);
+
+/// # Safety
+/// The arguments must suit the function.
+#[inline(always)]
+unsafe fn call(function: &AtomicUsize, a: usize, b: usize, c: usize) -> usize {
+    // SAFETY: the caller vouches for them.
+    function_at(function.load(Relaxed)).map_or(0, |function| unsafe { function(a, b, c) })
+}
+
+fn ask(question: usize) -> usize {
+    // SAFETY: these take no arguments, and any thread may call them at any time.
+    API.get(question).map_or(0, |function| unsafe { call(function, 0, 0, 0) })
+}
+
+pub fn find() {
+    if libc::symbol(libc::RTLD_DEFAULT, NAMES[GET]) == 0 {
+        return;
+    }
+    for (function, name) in API.iter().zip(NAMES) {
+        function.store(libc::symbol(libc::RTLD_DEFAULT, name), Relaxed);
+    }
+    if machine::has_listener() {
+        wrap();
+    }
+}
+
+/// Returns whether the probes may fire. An interpreter frees all at its end, and a recording is to show
+/// what it held until then.
+pub fn on_sample() -> bool {
+    if ask(IS_INITIALIZED) as u32 == 0 {
+        return !(HAS_RUN.load(Relaxed)
+            && sampling::is_recording()
+            && libc::program_name().starts_with(b"python"));
+    }
+    HAS_RUN.store(true, Relaxed);
+    if !HAS_TRIED.load(Relaxed) && ask(THREAD_STATE) != 0 && ask(HOLDS_LOCK) as u32 != 0 {
+        wrap();
+    }
+    true
+}
+
+/// The context stays as it is, so a call that is under way may mix old and new.
+fn wrap() {
+    if HAS_TRIED.swap(true, Relaxed) {
+        return;
+    }
+    let [of_memory, of_objects] = DOMAINS.map(|domain| {
+        let mut allocator = [0; 5];
+        // SAFETY: that is a `PyMemAllocatorEx`.
+        unsafe { call(&API[GET], domain, (&raw mut allocator) as usize, 0) };
+        allocator
+    });
+    // One with a context is another's hook, whose removal would take ours along and hide frees.
+    let ([0, functions @ ..], true) = (of_objects, of_memory == of_objects) else { return };
+    WRAPPED.iter().zip(functions).for_each(|(wrapped, function)| wrapped.store(function, Relaxed));
+    let ours: [*const (); 5] =
+        [core::ptr::null(), allocate as _, allocate_zeros as _, reallocate as _, release as _];
+    for domain in DOMAINS {
+        // SAFETY: as above.
+        unsafe { call(&API[SET], domain, (&raw const ours) as usize, 0) };
+    }
+}
+
+unsafe extern "C" fn allocate(context: usize, bytes: usize) -> usize {
+    // SAFETY: the arguments are the caller's, here and below.
+    allocating::<false>(bytes, || unsafe { call(&WRAPPED[0], context, bytes, 0) })
+}
+
+unsafe extern "C" fn allocate_zeros(context: usize, count: usize, bytes: usize) -> usize {
+    // SAFETY: as above.
+    allocating::<false>(count.wrapping_mul(bytes), || unsafe {
+        call(&WRAPPED[1], context, count, bytes)
+    })
+}
+
+unsafe extern "C" fn reallocate(context: usize, old: usize, bytes: usize) -> usize {
+    freeing(old);
+    // SAFETY: as above.
+    allocating::<false>(bytes, || unsafe { call(&WRAPPED[2], context, old, bytes) })
+}
+
+unsafe extern "C" fn release(context: usize, block: usize) {
+    freeing(block);
+    // SAFETY: as above.
+    unsafe { call(&WRAPPED[3], context, block, 0) };
+}
