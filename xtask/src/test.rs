@@ -9,7 +9,7 @@ use crate::command::{Checked, as_root};
 use crate::{arm64, bpf, cargo, circles, install, runtimes, stand_in, suite, vm, web};
 
 /// What the tests profile, what reads their output, and the linters of scripts and units.
-const PACKAGES: [&str; 18] = [
+const PACKAGES: [&str; 20] = [
     "debuginfod",
     "dwz",
     "g++",
@@ -17,6 +17,7 @@ const PACKAGES: [&str; 18] = [
     "google-perftools",
     "iproute2",
     "libjemalloc-dev",
+    "libmimalloc-dev",
     "linux-perf",
     "lld",
     "mold",
@@ -26,6 +27,7 @@ const PACKAGES: [&str; 18] = [
     "python3",
     "shellcheck",
     "systemd",
+    "systemtap-sdt-dev",
     "tmux",
     "xz-utils",
 ];

@@ -19,6 +19,7 @@ mod query;
 mod question;
 mod record;
 mod recordings;
+mod sampler;
 mod sampling;
 mod scope_options;
 mod service;
@@ -68,6 +69,8 @@ enum Command {
     Stacks(stacks::Arguments),
     /// Answer an assistant over the Model Context Protocol, on standard input and output
     Mcp(mcp::Arguments),
+    /// Write the library that a service preloads to have its heap profiled
+    Sampler(sampler::Arguments),
     /// List the events that this host offers
     Events(events::Arguments),
     /// Say whether this host can be profiled, and how to fix what can't
@@ -102,6 +105,7 @@ pub fn main() -> ExitCode {
         Command::View(arguments) => view::run(&arguments),
         Command::Top(arguments) => top::run(arguments),
         Command::Stacks(arguments) => stacks::run(&arguments),
+        Command::Sampler(arguments) => sampler::run(&arguments),
         Command::Events(arguments) => events::run(&arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
         Command::SelfTestWorkload => Ok(u8::from(crate::doctor::workload() == 0)),

@@ -33,6 +33,7 @@ mod kubernetes;
 mod labels;
 mod lives;
 mod mcp;
+mod memory;
 mod node;
 mod odd_names;
 mod off_cpu;

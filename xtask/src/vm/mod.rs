@@ -22,11 +22,13 @@ use crate::{arm64, cargo, install, suite};
 const GUEST_MODULES: [&str; 4] = ["guest::", "stacks::", "targets::", "unwinders::"];
 
 /// What differs most between kernels, for those that do not run it all.
-const CORE_TESTS: [&str; 14] = [
+const CORE_TESTS: [&str; 16] = [
     "events::guest::uprobe_traps_only",
     "events::guest::tracepoint_and_uprobe",
     "guest::small_limit_on_locked_memory",
     "guest::workers_of_vhost",
+    "memory::guest::running_process",
+    "memory::guest::victim",
     "off_cpu::guest::long_waits",
     "off_cpu::guest::sleeps",
     "stacks::kernel_chain",

@@ -16,4 +16,9 @@ mod table;
 pub const RECORDING_VARIABLE: &core::ffi::CStr = c"PILOTLIGHT_RECORDING";
 
 #[cfg(not(preloaded))]
-pub static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libpilotlight_heap.so"));
+const BUILT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libpilotlight_heap.so"));
+
+/// It has a section of its own, from which a package for any processor can take it.
+#[cfg(not(preloaded))]
+#[unsafe(link_section = ".sampler")]
+pub static LIBRARY: [u8; BUILT.len()] = *BUILT.first_chunk().unwrap();

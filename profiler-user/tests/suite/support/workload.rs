@@ -59,6 +59,7 @@ const RECIPES: &[(&str, &str, &str)] = &[
     ("reads", "reads.c", ""),
     ("red-program", "colour.c", "-DCOLOUR=red -DROOM=300 -fno-PIE -no-pie"),
     ("red.so", "colour.c", "-DCOLOUR=red -DROOM=300 -shared -fPIC"),
+    ("seep", "seep.c", ""),
     ("sleepers", "sleepers.c", "-pthread"),
     ("split", "split.c", ""),
     ("stages", "stages.c", ""),

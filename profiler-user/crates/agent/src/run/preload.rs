@@ -33,7 +33,7 @@ impl Preload {
                 (may_run && is_usable)
                     .then(|| tempfile::TempDir::with_prefix_in("pilotlight-", parent).ok())??,
             );
-            fs::write(preload.path(), sampler::LIBRARY).ok()?;
+            fs::write(preload.path(), &sampler::LIBRARY[..]).ok()?;
             [preload.0.path(), &preload.path()]
                 .iter()
                 .try_for_each(|it| fs::set_permissions(it, Permissions::from_mode(0o755)))

@@ -55,6 +55,7 @@ pub struct Process {
     /// When the buckets may be read again, and since when they have been off.
     pub go_due_ns: u64,
     off_since_ns: Option<u64>,
+    has_read_buckets: bool,
 }
 
 const SAMPLER: &str = "the sampler";
@@ -149,6 +150,7 @@ impl Process {
                         "probing each call of malloc in {path}, as the process has no sampler: about {cost_us:.1} µs a call, until that passes {limit:.0}% of its time"
                     ));
                 }
+                log::info!("process {pid}: {what} is probed in {path}");
                 self.probings.push(probing);
             }
             // A watch that was held up has left them there.
@@ -205,6 +207,9 @@ impl Process {
                 _ = post.send(model::Sample { run: Some(run), ..sample }, time_ns, || true)
             });
         }
+        if !std::mem::replace(&mut self.has_read_buckets, true) {
+            log::info!("process {}: Go's own samples are read", subject.pid);
+        }
         let cost_ns = thread_cpu_ns() - start_ns + count as u64 * STACK_NS;
         // A program may set the rate in its first moments.
         self.off_since_ns = (rate == Some(0)).then(|| self.off_since_ns.unwrap_or(now_ns));
@@ -230,7 +235,7 @@ impl Process {
             "`alloc` comes from a probe of its collector"
         };
         context.notices.give(format!(
-            "{} has Go's heap sampling off, so it has no `heap`; {instead}\n  try: import _ \"net/http/pprof\", or start it with GODEBUG=memprofilerate=524288",
+            "{} has Go's heap sampling off, so it has no `heap`; {instead}\n  try: import _ \"net/http/pprof\", or set runtime.MemProfileRate in main",
             file.binary.path.display()
         ));
     }
