@@ -22,8 +22,8 @@ fn go_has_its_leak_and_its_garbage_read_from_a_stripped_program_or_else_probed()
             files.folder(),
             &format!("{go} build -buildmode={mode} -ldflags='-s -w' -o seep $SOURCES/seep.go"),
         );
-        let start = |rate| {
-            start_service(Command::new(files.path("seep")).args([&ROUNDS.to_string(), rate]))
+        let start = |rate: &str| {
+            start_service(Command::new(files.path("seep")).arg(ROUNDS.to_string()).arg(rate))
         };
         let recorded = record_work(&start("8192"), &["-e", "heap,alloc"], "own samples are read");
         assert_leak(&recorded.profile, "main.leak", 208 * ROUNDS);
