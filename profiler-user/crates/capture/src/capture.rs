@@ -68,7 +68,7 @@ impl Capture {
         let resolved = samplers::resolve(&settings.events)?;
         let mut programs = Programs::load(&settings, cgroup.as_ref())?;
         let marks = programs.follow_forks(&settings.target)?.map(Arc::new);
-        let samples = SampleRing::new(programs.take_map("SAMPLES")?)?;
+        let samples = SampleRing::new(programs.map("SAMPLES")?)?;
         let wakeups = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let mut capture = Self {
             clocks: Clocks::of(&settings.events),
@@ -167,7 +167,7 @@ impl Capture {
         &mut self,
         name: &str,
     ) -> Result<MapWriter<Key, Value>> {
-        let mut map = self.programs.take_map(name)?.try_into()?;
+        let mut map = self.programs.map(name)?.try_into()?;
         Ok(Box::new(move |key, value| _ = table_maps::write(&mut map, key, value.as_ref())))
     }
 

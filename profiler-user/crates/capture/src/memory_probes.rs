@@ -46,7 +46,7 @@ impl MemoryProbes {
         std::thread::Builder::new()
             .name("close".into())
             .spawn(move || closing.into_iter().for_each(drop::<OwnedFd>))?;
-        let sites = Arc::new(Mutex::new(object.take_map("SITES")?.try_into()?));
+        let sites = Arc::new(Mutex::new(object.map("SITES")?.try_into()?));
         let mut probes = Self { object, sites, costs: Costs::default(), closer, sampler: None };
         if let Some(path) = sampler {
             let any_cpu = Scope::Cpu(crate::cpus::online_cpus()?.first().copied().unwrap_or(0));

@@ -3,9 +3,9 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use aya::Ebpf;
-use aya::maps::Map;
+use aya::maps::{Map, MapData};
 use aya::programs::{KProbe, ProgramError};
 use model::{causes, problem};
 
@@ -21,8 +21,15 @@ impl Object {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn take_map(&self, name: &str) -> Result<Map> {
-        self.lock().take_map(name).with_context(|| format!("the BPF object has no map {name}"))
+    /// With a descriptor of its own. The object's must stay open for the programs that are yet to be loaded.
+    pub fn map(&self, name: &str) -> Result<Map> {
+        let object = self.lock();
+        let Some(Map::Array(map) | Map::HashMap(map) | Map::PerCpuArray(map) | Map::RingBuf(map)) =
+            object.map(name)
+        else {
+            bail!("the BPF object has no map {name}")
+        };
+        Ok(Map::from_map_data(MapData::from_fd(map.fd().as_fd().try_clone_to_owned()?)?)?)
     }
 
     pub fn probe_program(&self, name: &str) -> Result<OwnedFd> {

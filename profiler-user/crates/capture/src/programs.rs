@@ -131,16 +131,16 @@ impl Programs {
         })
     }
 
-    pub fn take_map(&mut self, name: &str) -> Result<Map> {
-        self.object.take_map(name)
+    pub fn map(&self, name: &str) -> Result<Map> {
+        self.object.map(name)
     }
 
     pub fn take_tables(&mut self) -> Result<Option<TableMaps>> {
         if !self.uses_tables {
             return Ok(None);
         }
-        let processes = self.take_map("PROCESSES")?;
-        TableMaps::new(processes, self.take_map("PIECES")?, self.take_map("BLOCKS")?).map(Some)
+        let processes = self.map("PROCESSES")?;
+        TableMaps::new(processes, self.map("PIECES")?, self.map("BLOCKS")?).map(Some)
     }
 
     /// From now on a process passes its runtime, and its mark if it has one, to its children.

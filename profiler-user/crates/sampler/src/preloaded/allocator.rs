@@ -4,7 +4,7 @@ use core::ffi::CStr;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use super::libc;
+use super::symbols;
 
 /// Each takes at most three words and gives at most one. In both ABIs a function ignores the rest.
 pub type Function = unsafe extern "C" fn(usize, usize, usize) -> usize;
@@ -59,12 +59,11 @@ impl Next {
 
 #[inline(always)]
 pub fn function_at(address: usize) -> Option<Function> {
-    // SAFETY: callers have it from `dlsym`, and 0 is `None`.
+    // SAFETY: callers have it from a table of symbols, and 0 is `None`.
     unsafe { core::mem::transmute(address) }
 }
 
-/// Looks all up at once, before there is a second thread. Later, `dlsym` could wait for the loader's lock
-/// or clear an error that the program has yet to read. It copes with a `calloc` that fails meanwhile.
+/// Looks all up at once, before there is a second thread. Later that could wait for the loader's lock.
 pub fn find() {
     static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
     if HAS_BEGUN.load(Relaxed) {
@@ -76,12 +75,6 @@ pub fn find() {
     let all: &[Next] = unsafe {
         core::slice::from_raw_parts(start.cast(), (end.addr() - start.addr()) / size_of::<Next>())
     };
-    // A search that fails allocates its message, so these come first.
-    let is_basic = |next: &Next| [c"malloc", c"calloc", c"realloc", c"free"].contains(&next.name);
-    for next in
-        all.iter().filter(|next| is_basic(next)).chain(all.iter().filter(|next| !is_basic(next)))
-    {
-        let handle = if next.is_first { libc::RTLD_DEFAULT } else { libc::RTLD_NEXT };
-        next.address.store(libc::symbol(handle, next.name), Relaxed);
-    }
+    all.iter()
+        .for_each(|next| next.address.store(symbols::find(next.name, next.is_first), Relaxed));
 }

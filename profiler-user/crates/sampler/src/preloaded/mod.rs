@@ -7,6 +7,7 @@ mod machine;
 mod operators;
 mod python;
 mod sampling;
+mod symbols;
 
 #[used]
 #[unsafe(link_section = ".init_array")]

@@ -4,10 +4,10 @@
 
 use super::allocator::{Next, function_at, next};
 use super::c_functions::deallocators;
-use super::libc;
 use super::sampling::{allocating, freeing};
+use super::{libc, symbols};
 
-/// For a C program whose plug-in has brought a C++ library, out of our sight. That would call `malloc`
+/// For a C program whose plug-in has brought a C++ library later. That would call `malloc`
 /// too, and is needed only to handle a failure.
 #[cold]
 unsafe fn without_next(next: &Next, is_aligned: bool, [bytes, b, c]: [usize; 3]) -> usize {
@@ -24,10 +24,8 @@ unsafe fn without_next(next: &Next, is_aligned: bool, [bytes, b, c]: [usize; 3])
         if block != 0 {
             return block;
         }
-        let mut found = [c"libstdc++.so.6", c"libc++.so.1"]
-            .into_iter()
-            .map(|library| libc::symbol_of(library, next.name));
-        found.find_map(function_at).map_or_else(|| libc::abort(), |new| new(bytes, b, c))
+        function_at(symbols::find(next.name, false))
+            .map_or_else(|| libc::abort(), |new| new(bytes, b, c))
     }
 }
 

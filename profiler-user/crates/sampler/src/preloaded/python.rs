@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::allocator::function_at;
 use super::sampling::{self, allocating, freeing};
-use super::{libc, machine};
+use super::{libc, machine, symbols};
 
 /// `PYMEM_DOMAIN_MEM` and `PYMEM_DOMAIN_OBJ`.
 const DOMAINS: [usize; 2] = [1, 2];
@@ -44,11 +44,11 @@ fn ask(question: usize) -> usize {
 }
 
 pub fn find() {
-    if libc::symbol(libc::RTLD_DEFAULT, NAMES[GET]) == 0 {
+    if symbols::find(NAMES[GET], true) == 0 {
         return;
     }
     for (function, name) in API.iter().zip(NAMES) {
-        function.store(libc::symbol(libc::RTLD_DEFAULT, name), Relaxed);
+        function.store(symbols::find(name, true), Relaxed);
     }
     if machine::has_listener() {
         wrap();
