@@ -1,7 +1,7 @@
 //! Finds a function in the loaded files, in the loader's order. `dlsym` would allocate, spoil what
 //! `dlerror` has to tell, and need a library that a program may not have.
 
-use core::ffi::{CStr, c_char, c_int};
+use core::ffi::{CStr, c_char, c_int, c_void};
 
 const PT_LOAD: u32 = 1;
 const PT_DYNAMIC: u32 = 2;
@@ -54,8 +54,8 @@ struct Search<'a> {
 
 unsafe extern "C" {
     fn dl_iterate_phdr(
-        visit: extern "C" fn(&File, usize, &mut Search) -> c_int,
-        search: &mut Search,
+        visit: extern "C" fn(&File, usize, *mut c_void) -> c_int,
+        search: *mut c_void,
     ) -> c_int;
     safe fn getauxval(kind: usize) -> usize;
 }
@@ -64,11 +64,13 @@ unsafe extern "C" {
 pub fn find(name: &CStr, is_first: bool) -> usize {
     let mut search = Search { name, has_begun: is_first, found: 0 };
     // SAFETY: `visit` gets `search` back.
-    unsafe { dl_iterate_phdr(visit, &mut search) };
+    unsafe { dl_iterate_phdr(visit, (&raw mut search).cast()) };
     search.found
 }
 
-extern "C" fn visit(file: &File, _: usize, search: &mut Search) -> c_int {
+extern "C" fn visit(file: &File, _: usize, search: *mut c_void) -> c_int {
+    // SAFETY: it is the one that `find` has passed.
+    let search = unsafe { &mut *search.cast::<Search>() };
     // SAFETY: the loader describes a file that it has mapped, and whose tables it uses itself.
     unsafe {
         let segments = core::slice::from_raw_parts(file.segments, file.segment_count.into());
