@@ -240,3 +240,52 @@ tests:
             exp_annotations:
               summary: "The agent on b has lost history to damage or removal"
               description: "Its log says what is gone. After damage, check the disk."
+
+  - name: memory grows steadily, takes one step, and rises and falls
+    interval: 5m
+    input_series:
+      - series: 'pilotlight_build_info{job="pilotlight", instance="a", url="http://a"}'
+        values: 1+0x48
+      - series: 'pilotlight_resident_bytes{job="pilotlight", instance="a", service_name="leaks", memory="anonymous"}'
+        values: 104857600+5242880x48
+      - series: 'pilotlight_resident_bytes{job="pilotlight", instance="a", service_name="steps", memory="anonymous"}'
+        values: 104857600+0x30 904857600+0x17
+      - series: 'pilotlight_resident_bytes{job="pilotlight", instance="a", service_name="collects", memory="anonymous"}'
+        values: 1e8+1e7x11 1e8+2e7x11 1e8+3e7x11 1e8+4e7x5 1e8+5e7x6
+      - series: 'pilotlight_resident_bytes{job="pilotlight", instance="a", service_name="maps", memory="file"}'
+        values: 104857600+5242880x48
+    alert_rule_test:
+      - eval_time: 4h
+        alertname: PilotlightMemoryGrowth
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pilotlight, instance: a, service_name: leaks, url: "http://a"}
+            exp_annotations:
+              summary: "The memory of leaks has grown for three hours"
+              description: "It has 310MiB on a."
+              profile: "http://a/?event=heap&since=3600&until=14400&match=service_name%3D%22leaks%22"
+
+  - name: a service is killed, is killed before its first scrape, and was killed long ago
+    interval: 1m
+    input_series:
+      - series: 'pilotlight_build_info{job="pilotlight", instance="a", url="http://a"}'
+        values: 1+0x60
+      - series: 'pilotlight_oom_kills_total{job="pilotlight", instance="a", service_name="api"}'
+        values: 0+0x55 1+0x4
+      - series: 'pilotlight_oom_kills_total{job="pilotlight", instance="a", service_name="job"}'
+        values: _x56 1+0x4
+      - series: 'pilotlight_oom_kills_total{job="pilotlight", instance="a", service_name="old"}'
+        values: 2+0x60
+    alert_rule_test:
+      - eval_time: 1h
+        alertname: PilotlightOomKill
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pilotlight, instance: a, service_name: api, url: "http://a"}
+            exp_annotations:
+              summary: "api was killed for lack of memory on a"
+              description: "The event oom-kill has what it held."
+              profile: "http://a/?event=oom-kill&since=1800&until=3600&match=service_name%3D%22api%22"
+          - exp_labels: {severity: warning, job: pilotlight, instance: a, service_name: job, url: "http://a"}
+            exp_annotations:
+              summary: "job was killed for lack of memory on a"
+              description: "The event oom-kill has what it held."
+              profile: "http://a/?event=oom-kill&since=1800&until=3600&match=service_name%3D%22job%22"

@@ -66,6 +66,53 @@ groups:
             &match={{ printf "service_name=%q" $labels.service_name | urlquery -}}
             {{ with $labels.service_namespace }}{{ printf ",namespace=%q" . | urlquery }}{{ end }}
 
+      # The least of half an hour, so that a collector's rise and fall is no growth.
+      - record: instance_service:pilotlight_anonymous_bytes:min30m
+        expr: min without (memory) (min_over_time(pilotlight_resident_bytes{memory="anonymous"}[30m]))
+
+      # Three hours in a row, so that a start or a single step is none either.
+      - alert: PilotlightMemoryGrowth
+        expr: |
+          (
+            instance_service:pilotlight_anonymous_bytes:min30m{service_name!="[other]"}
+              > 1.02 * instance_service:pilotlight_anonymous_bytes:min30m offset 1h
+              > 50 * 2^20 + instance_service:pilotlight_anonymous_bytes:min30m offset 3h
+            and instance_service:pilotlight_anonymous_bytes:min30m offset 1h
+              > 1.02 * instance_service:pilotlight_anonymous_bytes:min30m offset 2h
+            and instance_service:pilotlight_anonymous_bytes:min30m offset 2h
+              > 1.02 * instance_service:pilotlight_anonymous_bytes:min30m offset 3h
+          )
+          * on (job, instance) group_left (url) topk by (job, instance) (1, pilotlight_build_info)
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The memory of {{ $labels.service_name }} has grown for three hours"
+          description: "It has {{ humanize1024 $value }}B on {{ $labels.instance }}."
+          profile: >-
+            {{ $labels.url }}/?event=heap&since={{ query "vector(time() - 10800)" | first | value | printf "%.0f" -}}
+            &until={{ query "vector(time())" | first | value | printf "%.0f" -}}
+            &match={{ printf "service_name=%q" $labels.service_name | urlquery -}}
+            {{ with $labels.service_namespace }}{{ printf ",namespace=%q" . | urlquery }}{{ end }}
+
+      # Not increase() alone, which misses a service that is killed before its first scrape.
+      - alert: PilotlightOomKill
+        expr: |
+          (
+            increase(pilotlight_oom_kills_total[15m]) > 0
+            or (pilotlight_oom_kills_total > 0 unless last_over_time(pilotlight_oom_kills_total[1h] offset 15m))
+          )
+          * on (job, instance) group_left (url) topk by (job, instance) (1, pilotlight_build_info)
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.service_name }} was killed for lack of memory on {{ $labels.instance }}"
+          description: "The event oom-kill has what it held."
+          profile: >-
+            {{ $labels.url }}/?event=oom-kill&since={{ query "vector(time() - 1800)" | first | value | printf "%.0f" -}}
+            &until={{ query "vector(time())" | first | value | printf "%.0f" -}}
+            &match={{ printf "service_name=%q" $labels.service_name | urlquery }}
+
   - name: pilotlight-health
     rules:
       - record: instance:pilotlight_samples:rate15m

@@ -4,6 +4,7 @@
 mod agent;
 mod always_on;
 mod bpf_time;
+mod buckets;
 mod compilers;
 mod convert;
 mod fdinfo;
@@ -16,6 +17,7 @@ mod process;
 mod push;
 mod python;
 mod report;
+mod sampler;
 mod setup;
 mod sleepers;
 mod soak;
@@ -33,10 +35,11 @@ use crate::{cargo, install};
 
 type Benchmark = fn(&Bench) -> Result<Vec<Figure>>;
 
-const BENCHMARKS: [(&str, Benchmark); 16] = [
+const BENCHMARKS: [(&str, Benchmark); 18] = [
     ("table", table::measure),
     ("agent", always_on::at_defaults),
     ("bpf-time", bpf_time::measure),
+    ("buckets", buckets::measure),
     ("budget", always_on::under_budget),
     ("compilers", compilers::measure),
     ("convert", convert::measure),
@@ -48,6 +51,7 @@ const BENCHMARKS: [(&str, Benchmark); 16] = [
     ("ping-pong", ping_pong::at_defaults),
     ("push", push::measure),
     ("python", python::measure),
+    ("sampler", sampler::measure),
     ("sleepers", sleepers::measure),
     ("soak", soak::measure),
 ];
