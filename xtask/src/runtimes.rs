@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::command::succeeds;
+use crate::command::{Checked, succeeds};
 use crate::install;
 
 pub const PYTHONS: [&str; 6] = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"];
@@ -20,9 +20,9 @@ pub fn python(version: &str) -> Result<PathBuf> {
     from_conda_forge("python", version)
 }
 
-/// A folder with pytest's Python, and py-spy.
+/// A folder with pytest's Python, memray and py-spy.
 pub fn python_tools() -> Result<PathBuf> {
-    Ok(install::python_environment("python-tools", &["pytest", "py-spy"])?.join("bin"))
+    Ok(install::python_environment("python-tools", &["memray", "pytest", "py-spy"])?.join("bin"))
 }
 
 fn from_conda_forge(name: &str, version: &str) -> Result<PathBuf> {
@@ -52,6 +52,7 @@ pub fn install(is_all: bool) -> Result<Vec<String>> {
     let mut variables = vec![variable("SUITE_PYTHONS", pythons)?];
     variables.push(variable("SUITE_NEW_GO", vec![go_with_profiles()?])?);
     if is_all {
+        install::packages(&["heaptrack", &python_test_suite()?])?;
         let javas =
             ["17", "21"].map(|version| Ok(from_conda_forge("openjdk", version)?.join("lib/jvm")));
         let nodes = ["20", "22", "24", "26"]
@@ -67,6 +68,13 @@ pub fn install(is_all: bool) -> Result<Vec<String>> {
         variables.push(variable("SUITE_PYTHON_TOOLS", vec![python_tools()?])?);
     }
     Ok(variables)
+}
+
+fn python_test_suite() -> Result<String> {
+    let version = Command::new("/usr/bin/python3")
+        .args(["-c", "import sys; print(sys.version_info[1])"])
+        .read()?;
+    Ok(format!("libpython3.{version}-testsuite"))
 }
 
 fn variable(name: &str, paths: Vec<PathBuf>) -> Result<String> {

@@ -3,6 +3,7 @@
 mod collectors;
 mod guest;
 mod history;
+mod peers;
 mod sampler;
 
 use std::process::Command;

@@ -14,7 +14,7 @@ use crate::support::workload::{build_in, source};
 const CHAIN: [&str; 4] = ["run", "outer", "middle", "inner"];
 const NOT_INLINING: &str = "--no-turbo-inlining --no-maglev-inlining";
 
-fn nodes() -> Vec<String> {
+pub fn nodes() -> Vec<String> {
     let list = std::env::var("SUITE_NODES").unwrap_or_else(|_| "node".into());
     list.split(':').map(str::to_owned).collect()
 }

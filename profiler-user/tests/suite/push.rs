@@ -19,7 +19,7 @@ use crate::support::process::{Process, run};
 use crate::support::scratch::Scratch;
 use crate::support::stand_in::{Received, Stacks, StandIn, python, sum};
 use crate::support::wait;
-use crate::support::workload::start_chain;
+use crate::support::workload::{start_chain, workload};
 
 const DELIVERED: &str = "pilotlight_push_windows_total";
 const DROPPED: &str = "pilotlight_push_windows_dropped_total";
@@ -165,6 +165,27 @@ fn wall_time_arrives_by_default_with_its_reasons() {
     assert_has(&pyroscope.labels, &[("__name__", "wall"), ("reason", "sleep")]);
     assert_eq!(otlp.types, ["wall/nanoseconds"; 2]);
     assert_has(&otlp.sample_labels, &[("reason", "sleep")]);
+}
+
+#[test]
+fn memory_arrives_under_the_names_that_go_gives_it() {
+    let servers = ["ok"; 2].map(StandIn::start);
+    let command = ["--", &workload("seep"), "100000", "100000"];
+    let agent = Agent::start(
+        &[&["--window", "200ms", "-e", "heap,alloc"], &both(&servers)[..], &command].concat(),
+    );
+    agent.process.send_newline();
+    let [[heap, alloc], of_otlp] = servers.each_ref().map(|server| {
+        ["inuse_space/bytes", "alloc_space/bytes"].map(|kind| {
+            let find =
+                || server.accepted().into_iter().find(|it| it.types.iter().any(|it| it == kind));
+            wait::until_some(kind, find)
+        })
+    });
+    assert_has(&heap.labels, &[("__name__", "memory"), ("service_name", "seep")]);
+    assert_has(&alloc.labels, &[("__name__", "memory"), ("__delta__", "false")]);
+    assert_eq!(of_otlp.map(|received| received.types[1].clone()), ["space/bytes"; 2]);
+    agent.stop();
 }
 
 #[test]

@@ -31,21 +31,35 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     let python = install::python_environment("memray", &["memray"])?.join("bin/python");
     fs::write(bench.folder.join("pattern.cpp"), SOURCE)?;
     bench.command().arg("sampler").read()?;
-    let preloaded = format!("env LD_PRELOAD={}", bench.folder.join("libpilotlight_heap.so").display());
+    let preloaded =
+        format!("env LD_PRELOAD={}", bench.folder.join("libpilotlight_heap.so").display());
     let recorded = format!("{} record -e heap,alloc -o heap.pb.gz --", bench.pilotlight.display());
-    let (heaptrack, memray) = ("heaptrack -o traced", "-m memray run -q -f --trace-python-allocators -o traced");
+    let (heaptrack, memray) =
+        ("heaptrack -o traced", "-m memray run -q -f --trace-python-allocators -o traced");
     let mut figures = Vec::new();
-    for (name, script, peer) in [("redis", REDIS, heaptrack), ("g++", COMPILER, heaptrack), ("Python", PYTHON, memray)] {
+    for (name, script, peer) in
+        [("redis", REDIS, heaptrack), ("g++", COMPILER, heaptrack), ("Python", PYTHON, memray)]
+    {
         let seconds = |ours: &str, peer: &str| -> Result<f64> {
             let mut shell = Command::new("bash");
-            shell.env("PYTHON", &python).env("SOURCES", cargo::workspace().join("profiler-user/tests/workloads"));
-            shell.env("OURS", ours).env("PEER", peer).env_remove("SUDO_UID").current_dir(&bench.folder);
+            shell
+                .env("PYTHON", &python)
+                .env("SOURCES", cargo::workspace().join("profiler-user/tests/workloads"));
+            shell
+                .env("OURS", ours)
+                .env("PEER", peer)
+                .env_remove("SUDO_UID")
+                .current_dir(&bench.folder);
             let output = shell.args(["-ec", &format!("exec 2>>log; {script}")]).read()?;
-            output.lines().find_map(|line| line.strip_prefix("seconds ")?.parse().ok()).with_context(|| format!("{name} gave no time"))
+            output
+                .lines()
+                .find_map(|line| line.strip_prefix("seconds ")?.parse().ok())
+                .with_context(|| format!("{name} gave no time"))
         };
         let (mut idle, mut sampled, mut of_peer) = (Vec::new(), Vec::new(), Vec::new());
         for round in 0..ROUNDS {
-            let [with_library, plain, with_profiler] = [&*preloaded, "", &recorded].map(|ours| seconds(ours, ""));
+            let [with_library, plain, with_profiler] =
+                [&*preloaded, "", &recorded].map(|ours| seconds(ours, ""));
             let plain = plain?;
             let slower = |seconds: f64| 100.0 * (seconds / plain - 1.0);
             idle.push(slower(with_library?));

@@ -80,6 +80,8 @@ pub struct Claimant {
     pub is_cpu: bool,
     /// 0 for one that is counted.
     pub frequency: u64,
+    /// It takes few samples or none, and so has no part of its own.
+    pub is_minor: bool,
 }
 
 impl Claimant {
@@ -134,9 +136,13 @@ impl Governor {
         Decision {
             shares: self.shares,
             // Rounds cost by the wake-up, which any event that is not thinned may need.
-            promptness: self
-                .promptness
-                .min(self.shares[..self.events.len()].iter().copied().fold(0.0, f64::max)),
+            promptness: self.promptness.min(
+                std::iter::zip(self.shares, &self.events)
+                    .filter(|(_, it)| !it.is_minor)
+                    .map(|it| it.0)
+                    .reduce(f64::max)
+                    .unwrap_or(1.0),
+            ),
             passes_over_floods: self.passes_over_floods,
             payment_seconds,
             is_short_of_memory: self.seconds_since_tight < RELIEF_SECONDS,
@@ -180,7 +186,8 @@ impl Governor {
         let part = |event| usage.part_of(event);
         let (cpu, others): (Vec<_>, Vec<_>) =
             (0..self.events.len()).partition(|&event| self.events[event].is_cpu);
-        let own = OTHER_EVENTS_PART * budget / others.len() as f64;
+        let own = OTHER_EVENTS_PART * budget
+            / others.iter().filter(|&&event| !self.events[event].is_minor).count().max(1) as f64;
         let can_yield = |&event: &usize| {
             part(event) > own && self.shares[event] > self.events[event].least_share()
         };
@@ -213,14 +220,14 @@ mod tests {
     const BUDGET: Budget = Budget { cores: 0.02, memory_bytes: 100 };
 
     fn of_cpu(frequency: u64) -> Governor {
-        Governor::new(BUDGET, vec![Claimant { is_cpu: true, frequency }])
+        Governor::new(BUDGET, vec![Claimant { is_cpu: true, frequency, is_minor: false }])
     }
 
     /// The shares of CPU time and of another event once they have settled, and the least of the first.
     fn settled(needs: [f64; 2]) -> ([f64; 2], f64) {
         let events = vec![
-            Claimant { is_cpu: true, frequency: 997 },
-            Claimant { is_cpu: false, frequency: 0 },
+            Claimant { is_cpu: true, frequency: 997, is_minor: false },
+            Claimant { is_cpu: false, frequency: 0, is_minor: false },
         ];
         let (mut governor, mut shares, mut least) =
             (Governor::new(BUDGET, events), [1.0; MAX_EVENTS], 1.0f64);
@@ -243,7 +250,8 @@ mod tests {
 
     #[test]
     fn event_that_costs_without_making_samples_yields_before_cpu_time() {
-        let events = [true, false].map(|is_cpu| Claimant { is_cpu, frequency: 19 });
+        let events =
+            [true, false].map(|is_cpu| Claimant { is_cpu, frequency: 19, is_minor: false });
         let (mut governor, mut shares) = (Governor::new(BUDGET, events.into()), [1.0; MAX_EVENTS]);
         for _ in 0..120 {
             let mut usage = Usage { seconds: 1.0, ..Usage::default() };

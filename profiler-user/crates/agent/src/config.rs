@@ -137,6 +137,13 @@ impl Config {
         // Room for a tenth of a second of snapshots from every CPU. Events that are counted come in bursts.
         let rates = self.engine.events.iter().map(|event| match (&event.source, event.rate) {
             (Source::Echo(_) | Source::Companion, _) => 0,
+            // For the agent, the sampler of `malloc` keeps a slow pace.
+            _ if self.budget.is_some()
+                && event.program().is_some_and(|it| it.probes)
+                && !self.engine.tuning.memory.probes_collectors =>
+            {
+                0
+            }
             (_, Rate::Frequency(frequency)) => frequency,
             (_, Rate::Every(_)) => 8 * self.usual_frequency,
         });

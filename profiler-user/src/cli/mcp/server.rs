@@ -84,7 +84,9 @@ fn schema_of(parameter: &str) -> Json {
             r#"Prometheus matchers, such as host="a",comm=~"worker.*". Samples of files have the label file"#
         }
         "baseline_match" => "Matchers for the earlier side, in place of match",
-        "event" => "Default: cpu-clock",
+        "event" => {
+            "cpu-clock (default); wall for waits; heap, alloc, resident or oom-kill for memory"
+        }
         "service" => "A name from the tool services",
         "focus" => "A regular expression: only stacks that hold a matching function count",
         _ => "A function's name, or a part of it",

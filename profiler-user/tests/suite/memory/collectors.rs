@@ -3,20 +3,16 @@
 use std::process::Command;
 
 use super::{assert_leak, assert_near, bytes_of, record_work, start_service};
+use crate::awkward::go::gos;
+use crate::node::nodes;
 use crate::support::scratch::Scratch;
 use crate::support::workload::build_in;
-
-fn listed(variable: &str, usual: &str) -> Vec<String> {
-    std::env::var(variable).unwrap_or(usual.into()).split(':').map(String::from).collect()
-}
 
 #[test]
 fn go_has_its_leak_and_its_garbage_read_from_a_stripped_program_or_else_probed() {
     const ROUNDS: u64 = 100_000;
     let files = Scratch::new();
-    let gos =
-        [vec!["go".into()], listed("SUITE_NEW_GO", "go"), listed("SUITE_MORE_GOS", "go")].concat();
-    for (index, go) in std::collections::BTreeSet::from_iter(gos).iter().enumerate() {
+    for (index, go) in gos().iter().enumerate() {
         let mode = if index % 2 == 0 { "pie" } else { "exe" };
         build_in(
             files.folder(),
@@ -84,7 +80,7 @@ fn java_has_its_allocations_by_method_and_class() {
 fn node_has_its_allocations_by_function_and_says_what_heap_lacks() {
     const ROUNDS: u64 = 400_000;
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/workloads/seep.js");
-    for node in listed("SUITE_NODES", "node") {
+    for node in nodes() {
         let service = start_service(Command::new(&node).args([script, &ROUNDS.to_string()]));
         let recorded = record_work(&service, &["-e", "alloc,heap"], "the collector is probed");
         let (profile, said) = (&recorded.profile, &recorded.output.stderr);

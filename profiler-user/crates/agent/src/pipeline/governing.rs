@@ -4,7 +4,7 @@ use capture::Capture;
 use engine::{EventSpec, LEDGER, Rate};
 use host::clock::{monotonic_ns, process_cpu_ns};
 use host::memory;
-use model::{Count, Counts, MAX_EVENTS, Pid, SECOND_NS};
+use model::{Count, Counts, Event, MAX_EVENTS, Pid, SECOND_NS};
 
 use crate::budget::{Budget, Claimant, Decision, Governor, LOOKING, Usage};
 
@@ -52,6 +52,7 @@ impl Governing {
         let claimant = |event: &EventSpec| Claimant {
             is_cpu: event.is_clock() && event.program().is_none(),
             frequency: if let Rate::Frequency(frequency) = event.rate { frequency } else { 0 },
+            is_minor: Event::OF_MEMORY.contains(&&*event.name),
         };
         let (governor, map_bytes) =
             (Governor::new(budget, events.iter().map(claimant).collect()), memory::bpf_map_bytes());

@@ -78,11 +78,13 @@ pub trait Kind: std::fmt::Debug + Sync {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
-    Plain,
-    /// At the leaf it says nothing of the program, and is left out.
+    Native,
+    Script,
+    OfRuntime,
+    /// Of a runtime that is not allocating for the program, or has counted that already.
+    Collecting,
+    /// At the leaf it says nothing of the program.
     Plumbing,
-    /// A stack that holds it is none of the event's.
-    Voids,
 }
 
 /// Holds samples until it is known what they weigh.

@@ -8,6 +8,7 @@ mod namer;
 mod publishing;
 mod reasons;
 mod stream;
+mod trimming;
 mod unwinding;
 mod walk;
 mod windows;

@@ -14,8 +14,9 @@ use super::batches::Unwound;
 use super::config::{Config, Detail, Feed};
 use super::reasons::Reasons;
 use super::stream::{SampleWriter, StreamedSample};
+use super::trimming::Trimmer;
 use crate::binary::BinaryId;
-use crate::events::{EventSpec, SAMPLER_NAME, Source, Standing, State};
+use crate::events::{EventSpec, Source, State};
 use crate::process::{DECLARED, Labels};
 use crate::runtime::RuntimeFrame;
 use crate::symbolize::{KernelSymbols, Symbol, Symbolizer};
@@ -34,7 +35,7 @@ struct Interned {
     frames: Vec<FrameId>,
     kernel: HashMap<KernelAddress, FrameId>,
     modules: HashMap<BinaryId, ModuleId>,
-    standings: HashMap<FrameId, Standing>,
+    trimmer: Trimmer,
     /// By the frame's address, which the entry keeps alive.
     of_runtimes: HashMap<usize, (FrameId, Arc<RuntimeFrame>)>,
     /// By the address of the process's labels, which the entry keeps alive.
@@ -230,7 +231,7 @@ impl Namer {
         if let Some(judge) =
             self.config.events.get(usize::from(event)).and_then(|it| it.kind.frame_judge())
         {
-            self.trim(judge, sample.awaited.is_some().into())?;
+            self.interned.trimmer.trim(&mut self.stack, sample, &self.profile, judge)?;
         }
         self.stream(sample, kernel, binaries);
         if let Some(leaf) = state.and_then(|state| state.leaf) {
@@ -259,29 +260,6 @@ impl Namer {
             self.profile.add(SampleKey { event: EventId(echo as u32), labels, ..key }, value);
         }
         (!self.profile.event(key.event).is_level()).then_some((key, value))
-    }
-
-    /// Takes the plumbing out from before the last `kept` frames, unless that is all there is.
-    /// Absent if the stack is void.
-    fn trim(&mut self, judge: fn(&Profile, &Frame) -> Standing, kept: usize) -> Option<()> {
-        let Self { profile, interned, stack, .. } = self;
-        let (end, mut last_plain) = (stack.len() - kept, None);
-        for (index, &id) in stack[..end].iter().enumerate() {
-            match *interned.standings.entry(id).or_insert_with(|| judge(profile, profile.frame(id)))
-            {
-                Standing::Plain if index > 0 || profile.frame(id).kind != FrameKind::Marker => {
-                    last_plain = Some(index)
-                }
-                Standing::Voids => return None,
-                _ => {}
-            }
-        }
-        let own = |&id: &FrameId| {
-            profile.string(profile.module(profile.frame(id).module).path).ends_with(SAMPLER_NAME)
-        };
-        let first_cut = last_plain.map(|last| last + 1).or(stack[..end].iter().position(own));
-        stack.drain(first_cut.unwrap_or(end)..end);
-        Some(())
     }
 
     /// Returns the part of the kernel's chain that was taken.

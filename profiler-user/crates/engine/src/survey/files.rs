@@ -20,6 +20,10 @@ pub struct LoadedFile {
 }
 
 impl LoadedFile {
+    pub fn bytes(&self) -> u64 {
+        self.mapping.distance_to(self.mapping.range.end)
+    }
+
     /// By how much the file's addresses are moved.
     pub fn bias(&self) -> Option<u64> {
         Some(self.mapping.range.start.0.wrapping_sub(self.mapping.elf_start()?.0))

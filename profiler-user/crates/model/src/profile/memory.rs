@@ -87,7 +87,17 @@ impl Profile {
                 .map(|(_, value)| value)
                 .sum::<Value>()
         };
-        let (held, all) = (self.total(heap?).weight, sum(resident?).weight);
+        let sized =
+            BTreeSet::from_iter(self.samples_of(resident?).map(|(key, _)| owner(key.labels)));
+        let held: Value = self
+            .samples_of(heap?)
+            .filter(|(key, _)| sized.contains(&owner(key.labels)))
+            .map(|(_, value)| value)
+            .sum();
+        // Without the size of most of it, a share would mislead.
+        let whole = self.total(heap?).weight;
+        let (held, all) =
+            (Some(held.weight).filter(|&held| held >= whole / 10 * 9)?, sum(resident?).weight);
         let [held_text, all_text] = [held, all].map(text::size);
         (all > 0).then(|| match 100.0 * held as f64 / all as f64 {
             share @ ..=100.0 => format!("the heap profile's {held_text} explain {share:.0}% of its services' {all_text} of anonymous memory"),

@@ -22,6 +22,8 @@ pub struct Holder {
     pub identity: Unwound,
     pub run: Option<ProcessKey>,
     pub size: Option<Resident>,
+    /// What it held when its size was read.
+    held_then: u64,
     pub is_seen: bool,
     /// Its frees are no longer told, so it stays as it was.
     pub is_frozen: bool,
@@ -38,6 +40,7 @@ impl Holder {
             identity: sample.without_stack(),
             run: sample.run,
             size: None,
+            held_then: 0,
             is_seen: true,
             is_frozen: false,
             blocks,
@@ -53,6 +56,21 @@ impl Holder {
 
     pub fn stacks(&self) -> impl Iterator<Item = &Stack> {
         self.stacks.values().chain(&self.buckets)
+    }
+
+    pub fn held(&self) -> u64 {
+        self.stacks().map(|stack| stack.value).sum::<Value>().weight
+    }
+
+    pub fn set_size(&mut self, size: Resident) {
+        (self.size, self.held_then) = (Some(size), self.held());
+    }
+
+    /// A size from before it last grew or shrank would explain nothing.
+    pub fn end(&mut self) {
+        self.freeze();
+        let held = self.held();
+        self.size.take_if(|_| held.abs_diff(self.held_then) > held / 10);
     }
 
     /// Without `has_room`, a new stack counts as pruned.

@@ -71,7 +71,7 @@ impl Holdings {
     fn end(&mut self, pid: Pid) {
         let Some(mut holder) = self.by_pid.remove(&pid) else { return };
         if self.tuning.keeps_ended && holder.stacks().next().is_some() {
-            holder.freeze();
+            holder.end();
             self.ended.push(holder);
         }
     }
@@ -124,8 +124,7 @@ impl Holdings {
             .identity
             .labels
             .with([(label::KILLED_AT, time), (label::KILLED_BYTES, size.total().to_string())]);
-        let held: Value = holder.stacks().map(|stack| stack.value).sum();
-        let rest = Value { samples: 1, weight: size.total().saturating_sub(held.weight) };
+        let rest = Value { samples: 1, weight: size.total().saturating_sub(holder.held()) };
         self.give(
             Event::OOM_KILL,
             &Stack::marked(UNEXPLAINED, &Unwound { time_ns, ..holder.identity.clone() }, rest),
@@ -218,9 +217,9 @@ impl Pairing for Holdings {
                     _ => holder.buckets.push(Stack { sample, binaries, value }),
                 });
             }
-            Role::Size(size) => _ = self.change(pid, |holder| holder.size = Some(size)),
+            Role::Size(size) => _ = self.change(pid, |holder| holder.set_size(size)),
             Role::Killed(size) => {
-                self.change(pid, |holder| holder.size = Some(size));
+                self.change(pid, |holder| holder.set_size(size));
                 self.give_kill(&self.by_pid[&pid], size, sample.time_ns, out);
                 self.end(pid);
             }

@@ -37,23 +37,24 @@ const STARTS: [&str; 14] = [
 pub fn standing_of(profile: &Profile, frame: &Frame) -> Standing {
     let (name, file) =
         (profile.string(frame.name), profile.string(profile.module(frame.module).path));
-    let is_native = !matches!(frame.kind, FrameKind::Interpreted | FrameKind::Jit);
     let is_allocator = || {
         NAMES.contains(&name)
             || STARTS.iter().any(|start| name.starts_with(start))
             || name.contains(" as alloc::")
     };
-    // V8's collector takes fresh pages for what survives, and that is no allocation.
-    if name.starts_with("v8::internal::Heap::CollectGarbage")
-        || name.starts_with("v8::internal::Scavenger")
-    {
-        Standing::Voids
-    } else if file.ends_with(SAMPLER_NAME)
-        || frame.owner() == Owner::Runtime
-        || (is_native && is_allocator())
-    {
-        Standing::Plumbing
-    } else {
-        Standing::Plain
+    // V8 takes fresh pages for what survives a collection, and asks again when there was none.
+    let is_collecting = name.strip_prefix("v8::internal::").is_some_and(|name| {
+        let name = name.split('(').next().unwrap_or_default();
+        name.starts_with("Heap::CollectGarbage")
+            || name.starts_with("Scavenger")
+            || (name.starts_with("HeapAllocator::")
+                && (name.contains("Retry") || name.contains("SlowPath")))
+    });
+    match frame.owner() {
+        _ if is_collecting => Standing::Collecting,
+        Owner::Runtime => Standing::OfRuntime,
+        _ if file.is_empty() && frame.kind != FrameKind::Marker => Standing::Script,
+        _ if file.ends_with(SAMPLER_NAME) || is_allocator() => Standing::Plumbing,
+        _ => Standing::Native,
     }
 }

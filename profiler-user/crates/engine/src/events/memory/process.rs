@@ -14,6 +14,7 @@ use crate::survey::{LoadedFile, Post, ProbePoint, Prober};
 
 /// What it costs to place and hold a bucket's stack, on another thread.
 const STACK_NS: u64 = 2000;
+const LOADING_NS: u64 = SECOND_NS / 20;
 const MAX_OFFERS: usize = 16;
 
 /// What all processes share.
@@ -55,6 +56,8 @@ pub struct Process {
     /// When the buckets may be read again, and since when they have been off.
     pub go_due_ns: u64,
     off_since_ns: Option<u64>,
+    /// When to try again what had to wait.
+    pub probe_due_ns: Option<u64>,
     has_read_buckets: bool,
 }
 
@@ -76,6 +79,10 @@ impl Process {
 
     pub fn has_buckets(&self) -> bool {
         self.go.is_some()
+    }
+
+    pub fn has_offers(&self) -> bool {
+        !self.offers.is_empty()
     }
 
     pub fn has_dear_probes(&self) -> bool {
@@ -119,8 +126,17 @@ impl Process {
             && (wants_heap || !has_collector)
             && self.tried.iter().all(|&(_, what)| what != MALLOC)
         {
+            // musl's loader is its C library, and so comes before the sampler.
+            let now_ns = context.post.host.monotonic_ns();
+            if self.is_young
+                && offer.is_c_library
+                && now_ns < *self.probe_due_ns.get_or_insert(now_ns + LOADING_NS)
+            {
+                return;
+            }
             self.plant(MALLOC, pid, file, &offer.malloc, context);
         }
+        self.probe_due_ns = None;
     }
 
     fn plant(

@@ -69,21 +69,19 @@ impl Symbols<'_> {
 
     /// Each fresh page of the young generation, and each large object.
     pub fn of_v8(&self) -> Option<Places> {
-        let [fresh_page, refill, old_refill, filler, young, old, first_young, first_old] = self
-            .find([
-                "_ZN2v88internal17SemiSpaceNewSpace12AddFreshPageEv",
-                "_ZN2v88internal17SemiSpaceNewSpace8AllocateEi",
-                "_ZN2v88internal17SemiSpaceNewSpace16EnsureAllocationEi",
-                "_ZN2v88internal4Heap20CreateFillerObjectAtEmi",
-                "_ZN2v88internal19NewLargeObjectSpace11AllocateRawEPNS0_9LocalHeapEi",
-                "_ZN2v88internal19OldLargeObjectSpace11AllocateRawEPNS0_9LocalHeapEi",
-                "_ZN2v88internal19NewLargeObjectSpace11AllocateRawEi",
-                "_ZN2v88internal19OldLargeObjectSpace11AllocateRawEi",
-            ]);
+        let [fresh_page, refill, filler, young, old, first_young, first_old] = self.find([
+            "_ZN2v88internal17SemiSpaceNewSpace12AddFreshPageEv",
+            "_ZN2v88internal17SemiSpaceNewSpace8AllocateEi",
+            "_ZN2v88internal4Heap20CreateFillerObjectAtEmi",
+            "_ZN2v88internal19NewLargeObjectSpace11AllocateRawEPNS0_9LocalHeapEi",
+            "_ZN2v88internal19OldLargeObjectSpace11AllocateRawEPNS0_9LocalHeapEi",
+            "_ZN2v88internal19NewLargeObjectSpace11AllocateRawEi",
+            "_ZN2v88internal19OldLargeObjectSpace11AllocateRawEi",
+        ]);
         // Where that function is inlined, the call that seals the full page stands for it.
-        let page = self
-            .call_in(&refill.or(old_refill)?, filler?.start)
-            .or(fresh_page.map(|it| it.start))?;
+        let sealing =
+            refill.zip(filler).and_then(|(refill, filler)| self.call_in(&refill, filler.start));
+        let page = sealing.or(fresh_page.map(|it| it.start))?;
         let mut places = vec![allocation(page, NONE, Operand::constant(V8_PAGE_BYTES))];
         for (function, size) in [(young, 2), (old, 2), (first_young, 1), (first_old, 1)] {
             let bytes = Operand { unused_bits: 32, ..Operand::argument(size) };

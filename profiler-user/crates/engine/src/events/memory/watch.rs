@@ -106,7 +106,7 @@ impl Watcher {
         if self.offers.len() > MAX_FILES {
             self.offers.clear();
         }
-        for (pid, news) in self.post.files.take() {
+        for (pid, mut news) in self.post.files.take() {
             if news.is_fresh {
                 self.end(pid);
             }
@@ -124,6 +124,8 @@ impl Watcher {
             process.grace = self.pass.wrapping_add(1);
             process.is_young |= news.is_fresh && !news.is_copy;
             let _bill = LEDGER.bill_if_slow(pid, Work::Stacks);
+            // V8 maps a part of its file a second time.
+            news.files.sort_by_key(|file| std::cmp::Reverse(file.bytes()));
             for file in news.files {
                 let known = self.offers.get(&file.binary.id).cloned();
                 let Some(offer) =
@@ -156,8 +158,8 @@ impl Watcher {
         while let Some(seen) = kernel.next() {
             let Seen::Sighting(sighting) = seen else { continue };
             let pid = sighting.glance.pid;
-            let last = self.processes.get(&pid).map(|process| (process.pass, process.known));
-            if last.is_some_and(|(pass, _)| pass == self.pass) {
+            let last = self.processes.get(&pid).map(|process| process.pass);
+            if last == Some(self.pass) {
                 continue;
             }
             if sighting.is_withheld != 0 {
@@ -167,7 +169,8 @@ impl Watcher {
                     || true,
                 );
             }
-            let is_new = last.is_none_or(|(_, known)| known.is_none());
+            let is_new =
+                self.processes.get(&pid).is_none_or(|it| it.known.is_none() && !it.has_offers());
             newcomers += usize::from(is_new && LEDGER.is_open());
             let is_met = sighting.is_withheld == 0 && (!is_new || newcomers <= NEWCOMERS);
             if last.is_some() || self.processes.len() < MAX_PROCESSES {
@@ -225,7 +228,12 @@ impl Watcher {
             self.pass_due_ns = self.pass_due_ns.max(now_ns + COST_CHECK_NS);
         }
         self.read_buckets(kernel, is_last);
-        self.each_process(kernel, |pid, process, context| process.check_cost(pid, context));
+        self.each_process(kernel, |pid, process, context| {
+            if process.probe_due_ns.is_some_and(|due_ns| due_ns <= now_ns) && !is_last {
+                process.probe(pid, context);
+            }
+            process.check_cost(pid, context);
+        });
         if has_passed {
             self.post.tell(Body::Memory(MemoryNote::Pass { is_reading }));
         }
@@ -258,7 +266,10 @@ impl Watch for Watcher {
     fn due_ns(&mut self) -> u64 {
         let has_costs = self.processes.values().any(Process::has_dear_probes);
         let check_ns = if has_costs { self.round_ns + COST_CHECK_NS } else { u64::MAX };
-        self.reading_due_ns.min(self.pass_due_ns).min(self.buckets_due_ns).min(check_ns)
+        let probes = self.processes.values().filter_map(|process| process.probe_due_ns);
+        probes
+            .chain([self.pass_due_ns, self.buckets_due_ns, check_ns])
+            .fold(self.reading_due_ns, u64::min)
     }
 
     fn round(&mut self, kernel: &mut dyn Surveyor) {
