@@ -125,6 +125,13 @@ fn parse_regions(text: &[u8]) -> impl Iterator<Item = (Region, bool)> {
     })
 }
 
+/// All its pages in RAM, and those of them that are files' or shared.
+pub fn resident_pages(tid: Pid) -> Option<[u64; 2]> {
+    let text = std::fs::read_to_string(format!("/proc/{tid}/statm")).ok()?;
+    let mut numbers = text.split(' ').skip(1).map(|number| number.parse().ok());
+    Some([numbers.next()??, numbers.next()??])
+}
+
 pub fn numbered_entries(folder: impl Into<PathBuf>) -> impl Iterator<Item = Pid> {
     let entries = std::fs::read_dir(folder.into()).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())

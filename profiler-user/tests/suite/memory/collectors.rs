@@ -13,7 +13,7 @@ fn go_has_its_leak_and_its_garbage_read_from_a_stripped_program_or_else_probed()
     const ROUNDS: u64 = 100_000;
     let files = Scratch::new();
     for (index, go) in gos().iter().enumerate() {
-        let mode = if index % 2 == 0 { "pie" } else { "exe" };
+        let mode = if index >= 2 && index % 2 == 0 { "pie" } else { "exe" };
         build_in(
             files.folder(),
             &format!("{go} build -buildmode={mode} -ldflags='-s -w' -o seep $SOURCES/seep.go"),

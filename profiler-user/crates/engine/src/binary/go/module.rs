@@ -19,8 +19,6 @@ const MAX_CANDIDATES: usize = 4;
 const FIRST_ADDRESS: usize = 20;
 const LAST_ADDRESS: usize = 21;
 const TEXT: usize = 22;
-/// The bounds of the variables that have first values and hold no pointers.
-const PLAIN_DATA: usize = 24;
 /// The bounds of the variables that hold pointers: those with first values, and those without.
 const DATA: usize = 26;
 const BSS: usize = 28;
@@ -33,7 +31,6 @@ pub struct GoModule {
     table: ElfAddress,
     text: ElfAddress,
     function_data: Option<ElfAddress>,
-    pub plain_data: [ElfAddress; 2],
     pub data: [ElfAddress; 2],
     pub bss: [ElfAddress; 2],
 }
@@ -54,16 +51,8 @@ impl GoModule {
 
     /// Absent unless the fields agree with the table, as the runtime demands when it starts.
     fn of_fields(fields: &[ElfAddress; WORDS], bytes: &[u8], layout: &Segments) -> Option<Self> {
-        let [plain_data, data, bss] =
-            [PLAIN_DATA, DATA, BSS].map(|start| [fields[start], fields[start + 1]]);
-        let module = Self {
-            table: fields[0],
-            text: fields[TEXT],
-            function_data: None,
-            plain_data,
-            data,
-            bss,
-        };
+        let [data, bss] = [DATA, BSS].map(|start| [fields[start], fields[start + 1]]);
+        let module = Self { table: fields[0], text: fields[TEXT], function_data: None, data, bss };
         if module.table(bytes, layout)?.text() != (fields[FIRST_ADDRESS]..fields[LAST_ADDRESS]) {
             return None;
         }

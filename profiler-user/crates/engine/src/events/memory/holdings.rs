@@ -240,7 +240,15 @@ impl Pairing for Holdings {
             }
             MemoryNote::Unprobed { pid } => {
                 self.catch_up(counts);
-                self.change(pid, Holder::freeze);
+                // A recording can end there. History must not go on showing the past.
+                let keeps_ended = self.tuning.keeps_ended;
+                self.change(pid, |holder| {
+                    if keeps_ended {
+                        holder.freeze()
+                    } else {
+                        counts.memory.blocks_dropped.add(holder.forget_blocks() as u64)
+                    }
+                });
             }
             MemoryNote::BucketsFollow { pid } => {
                 _ = self.change(pid, |holder| holder.buckets.clear())

@@ -8,13 +8,17 @@ use crate::survey::{Handler, LoadedFile, Planted, ProbePoint, Prober};
 
 /// What a process may lose beyond its share, as when it starts.
 const GRACE_NS: f64 = 250e6;
+/// Roughly, of a sampler's probe with its stack. It only tells one that floods.
+const SAMPLE_NS: u64 = 5000;
 
 pub struct Probing {
     /// What the user is told is probed.
     pub what: &'static str,
     planted: Box<dyn Planted>,
-    /// Of a hit at each point. Empty for a sampler, which keeps its own pace.
+    /// Of a hit at each point.
     costs_ns: Vec<u64>,
+    /// It is no sampler, which should keep its own pace and is checked only now and then.
+    pub is_dear: bool,
     started_ns: u64,
     checked_ns: u64,
     spent_ns: u64,
@@ -34,12 +38,9 @@ impl Probing {
         if contents.is_copy() {
             return Err(io::Error::other("it is on a file system that may hang"));
         }
-        let is_dear = |point: &&ProbePoint| point.site.is_sampled == 0;
-        let costs = points
-            .iter()
-            .filter(is_dear)
-            .map(|point| prober.cost_ns(point))
-            .collect::<io::Result<Vec<_>>>()?;
+        let is_dear = points.iter().any(|point| point.site.is_sampled == 0);
+        let cost = |point| if is_dear { prober.cost_ns(point) } else { Ok(SAMPLE_NS) };
+        let costs = points.iter().map(cost).collect::<io::Result<Vec<_>>>()?;
         // Two handlers that enter at one instruction share its trap, and both count it.
         let entering = |point: &ProbePoint| {
             points
@@ -57,6 +58,7 @@ impl Probing {
             what,
             planted,
             costs_ns,
+            is_dear,
             started_ns: now_ns,
             checked_ns: now_ns,
             spent_ns: 0,
@@ -64,12 +66,8 @@ impl Probing {
         })
     }
 
-    pub fn is_dear(&self) -> bool {
-        !self.costs_ns.is_empty()
-    }
-
     pub fn is_over(&mut self, max_slowdown: f64, now_ns: u64) -> bool {
-        if self.is_dear() && now_ns > self.checked_ns {
+        if now_ns > self.checked_ns {
             let spent_ns: u64 = std::iter::zip(self.planted.hits(), &self.costs_ns)
                 .map(|(hits, cost)| hits * cost)
                 .sum();
@@ -91,6 +89,6 @@ impl Probing {
     }
 
     pub fn has_cost(&self) -> bool {
-        self.spent_ns > 0
+        self.is_dear && self.spent_ns > 0
     }
 }

@@ -86,7 +86,7 @@ impl Process {
     }
 
     pub fn has_dear_probes(&self) -> bool {
-        self.probings.iter().any(Probing::is_dear)
+        self.probings.iter().any(|probing| probing.is_dear)
     }
 
     /// Plants what is to be had and has not been tried.
@@ -171,6 +171,9 @@ impl Process {
             }
             // A watch that was held up has left them there.
             Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {}
+            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => context.notices.give(format!(
+                "cannot probe {what} in {path}: this kernel keeps uprobes for CAP_SYS_ADMIN\n  try: run as root, or give the unit the drop-in perf-event-paranoid.conf"
+            )),
             Err(_) if context.post.host.has_ended(pid) => {}
             Err(error) => {
                 context.notices.give(format!("cannot probe {what} in {path}: {}", in_words(&error)))
@@ -183,7 +186,7 @@ impl Process {
         let (now_ns, limit) = (context.post.host.monotonic_ns(), context.tuning.max_slowdown);
         for probing in self.probings.extract_if(.., |probing| probing.is_over(limit, now_ns)) {
             let Probing { what, .. } = probing;
-            if what == MALLOC {
+            if what != COLLECTOR {
                 context.post.tell(Body::Memory(MemoryNote::Unprobed { pid }));
             }
             let advice = if what == MALLOC {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use host::clock::thread_cpu_ns;
 use model::{Body, Event, MemoryNote, Pid, Resident, Role, SECOND_NS, Sample, Subject, TaskName};
+use pilotlight_ebpf::events::memory::Pages;
 use pilotlight_ebpf::survey::Sighting;
 
 use super::offer::Offer;
@@ -251,7 +252,15 @@ impl Post {
             in_kernel: false,
             ..subject_of(process, self.event)
         };
-        let role = Role::Size(Resident::of(process.pages, rustix::param::page_size() as u64));
+        // BPF misses what each CPU has yet to report, which for a small process is all. Only it tells shared pages.
+        let pages = match host::procfs::resident_pages(subject.tid) {
+            Some([all @ 1.., backed]) => {
+                let shared = process.pages.shared.min(backed);
+                Pages { anonymous: all.saturating_sub(backed), file: backed - shared, shared }
+            }
+            _ => process.pages,
+        };
+        let role = Role::Size(Resident::of(pages, rustix::param::page_size() as u64));
         let sample = Sample {
             subject: Subject { role, ..subject },
             run: Some(process.process),

@@ -27,15 +27,13 @@ impl Variables {
             let code = layout.code_of(file, &table.function_named(name)?.range)?;
             Some(layout.processor?.addresses_named(code).into_iter().map(ElfAddress))
         };
-        // It is the only word with a first value that either function uses.
-        let has_first_value = |address: &ElfAddress| {
-            layout.go.is_some_and(|go| (go.plain_data[0]..go.plain_data[1]).contains(address))
+        // `nextSample` uses no other variable, and where it is inlined, its two callers share no other.
+        let shared = || {
+            let of_one = Vec::from_iter(used_by("runtime.allocmcache")?.take(MAX_CANDIDATES));
+            used_by("runtime.profilealloc")?.find(|address| of_one.contains(address))
         };
-        let mut users = ["runtime.nextSample", "runtime.profilealloc"]
-            .into_iter()
-            .filter_map(used_by)
-            .flatten();
-        let rate = users.find(has_first_value)?;
+        let rate =
+            used_by("runtime.nextSample").and_then(|mut used| used.next()).or_else(shared)?;
         Some(Self { rate, lists: used_by("runtime.stkbucket")?.take(MAX_CANDIDATES).collect() })
     }
 }
