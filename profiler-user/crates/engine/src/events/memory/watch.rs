@@ -254,7 +254,7 @@ impl Post {
         };
         // BPF misses what each CPU has yet to report, which for a small process is all. Only it tells shared pages.
         let pages = match host::procfs::resident_pages(subject.tid) {
-            Some([all @ 1.., backed]) => {
+            Some([all, backed]) if all > 0 => {
                 let shared = process.pages.shared.min(backed);
                 Pages { anonymous: all.saturating_sub(backed), file: backed - shared, shared }
             }
