@@ -77,6 +77,13 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         ));
     }
 
+    if runs > 1 && config.engine.events.iter().any(|event| event.event().is_level()) {
+        return Err(usage(
+            "--repeat adds runs up, and heap and resident are read once, at the end",
+            "-e alloc, or one run",
+        ));
+    }
+
     agent::block_on(async {
         let counts = Arc::new(Counts::default());
         let (streams, writers) = Streams::open(streamed, &config.engine.events, config.extras)?;

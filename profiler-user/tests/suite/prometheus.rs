@@ -138,7 +138,8 @@ fn follow(link: &str, labels: &Value, agents: &[&Agent]) {
     let agent = agents.iter().find(|agent| agent.address == label("instance")).unwrap();
     assert_eq!(url, agent.url());
     let profile = agent.get(&format!("/api/v1/profile?{selection}"));
-    assert!(profile.assert_status(200).text().contains(";inner"), "nothing at {link}");
+    let frame = if selection.contains("event=resident") { ";[anonymous memory]" } else { ";inner" };
+    assert!(profile.assert_status(200).text().contains(frame), "nothing at {link}");
 }
 
 fn check_dashboard(name: &str, prometheus: &Prometheus, agents: &[&Agent]) {

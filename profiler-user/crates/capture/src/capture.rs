@@ -50,6 +50,7 @@ pub struct Capture {
     surveys: Vec<(u8, Passes)>,
     /// Records that did not come from a ring.
     own_records: Vec<Record>,
+    drained_ns: u64,
     frees_lost: u64,
     marks: Option<Arc<Marks>>,
     cgroup: Option<OwnedFd>,
@@ -80,6 +81,7 @@ impl Capture {
             resolved,
             surveys: Vec::new(),
             own_records: Vec::new(),
+            drained_ns: 0,
             frees_lost: 0,
             marks,
             cgroup,
@@ -195,16 +197,15 @@ impl Capture {
     /// Empties the rings. Samples go first, so that the mappings of each one come with it or before.
     pub fn drain(&mut self, records: &mut Vec<Record>) {
         records.append(&mut self.own_records);
+        let last_drain_ns = std::mem::replace(&mut self.drained_ns, host::clock::monotonic_ns());
         let drained_bytes = self.samples.drain(records, &self.counts);
         self.clocks.weigh(records);
         // Only a full ring loses any.
         if drained_bytes as u64 > self.settings.ring_bytes / 8 {
             let lost = self.programs.counter(counter::FREES_LOST);
             if let count @ 1.. = lost - std::mem::replace(&mut self.frees_lost, lost) {
-                records.push(Record {
-                    time_ns: host::clock::monotonic_ns(),
-                    body: Body::Memory(MemoryNote::FreesLost(count)),
-                });
+                let note = MemoryNote::FreesLost { count, until_ns: host::clock::monotonic_ns() };
+                records.push(Record { time_ns: last_drain_ns, body: Body::Memory(note) });
             }
         }
         // A process that was moved into the cgroup makes itself known by a sample.

@@ -9,7 +9,6 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use anyhow::{Context, Result};
 use aya::maps::{HashMap, MapData, MapError};
 use engine::{Binary, Handler, Planted, ProbePoint, Prober, sampler_probes};
-use host::procfs;
 use model::Pid;
 use pilotlight_ebpf::events::memory::{MAX_SITES, Site, SiteKey};
 
@@ -84,12 +83,14 @@ impl MemoryProbes {
     }
 }
 
-/// On x86-64, Linux 6.11 to 6.13 return from a probed function by a system call, which a filter may punish.
-fn would_be_killed_by_return_probe(pid: Pid) -> bool {
-    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+/// On x86-64, Linux 6.11 returns from a probed function by a system call, for which a seccomp filter may
+/// kill. Any thread may get one at any time. 6.12.14 and 6.13.3 let the call pass.
+fn can_return_probes_kill(release: &str) -> bool {
+    let numbers = Vec::from_iter(
+        release.split(|c: char| !c.is_ascii_digit()).map_while(|it| it.parse::<u32>().ok()),
+    );
     cfg!(target_arch = "x86_64")
-        && ["6.11.", "6.12.", "6.13."].iter().any(|start| release.starts_with(start))
-        && procfs::status_line(pid, "Seccomp").is_none_or(|mode| mode != "0")
+        && matches!(numbers[..], [6, 11, ..] | [6, 12, 0..14, ..] | [6, 13, 0..3, ..])
 }
 
 impl Prober for MemoryProbes {
@@ -101,10 +102,10 @@ impl Prober for MemoryProbes {
         points: &[ProbePoint],
     ) -> io::Result<Box<dyn Planted>> {
         if points.iter().any(|point| point.handler == Handler::Exit)
-            && would_be_killed_by_return_probe(pid)
+            && can_return_probes_kill(&rustix::system::uname().release().to_string_lossy())
         {
             return Err(io::Error::other(
-                "on this kernel its seccomp filter could kill it; preload the sampler",
+                "on this kernel that can kill a process with a seccomp filter; preload the sampler, or use Linux 6.12.14 or 6.13.3",
             ));
         }
         let (keys, events) = Default::default();

@@ -36,8 +36,15 @@ pub enum MemoryNote {
         pid: u32,
         address: u64,
     },
-    /// It is not known which blocks those were.
-    FreesLost(u64),
+    /// Of unknown blocks, between the note's time and this.
+    FreesLost {
+        count: u64,
+        until_ns: u64,
+    },
+    /// The process's frees are seen again, after they were not.
+    Reprobed {
+        pid: u32,
+    },
     /// The process's frees are no longer seen.
     Unprobed {
         pid: u32,

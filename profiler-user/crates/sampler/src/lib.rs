@@ -1,6 +1,6 @@
 //! The sampler that is preloaded over a program's allocator. Calls of `malloc` and its kin come in,
 //! and are passed on unchanged; for a few blocks, OpenTelemetry's probes `otel_memory:alloc` and
-//! `otel_memory:free` fire. It takes no lock, allocates nothing, and starts no thread.
+//! `otel_memory:free` fire. On its way it takes no lock, allocates nothing, and starts no thread.
 //!
 //! `build.rs` compiles it with `--cfg preloaded`. Without that, this crate only holds the result.
 #![cfg_attr(preloaded, no_std)]

@@ -139,9 +139,9 @@ fn level_over_a_range_is_its_last_reading_in_every_tier_and_its_diff_is_growth()
             ["heap", "alloc"].map(|event| total(&ask(0, until, &["-e", event, "-o", "-"]).stdout));
         assert_eq!((held, allocated), (until as u64 / 10, 10 * until as u64), "until {until}");
     }
-    let ended = ask(0, 8 * MINUTE, &["-e", "heap", "--match", "service_name=gone", "-o", "-"]);
+    let ended = ask(0, 2 * HOUR, &["-e", "heap", "--match", "service_name=gone", "-o", "-"]);
     assert!(
-        total(&ended.stdout) == 5 && ended.stderr.contains("nothing matches at the end"),
+        total(&ended.stdout) == 5 && ended.stderr.contains("00:04:50 to 00:05:00"),
         "{}",
         ended.stderr
     );

@@ -99,23 +99,25 @@ for it in memray.FileReader('traced').get_allocation_records():
 for name, size in sums.items(): print(name, size)";
     let (files, tools) = (Scratch::new(), std::env::var("SUITE_PYTHON_TOOLS").unwrap());
     files.write("sums.py", SUMS);
+    // With few calls, as memray's tracing makes Python allocate a frame for each.
+    let work = "
+import json, re
+def encode(rows): return json.dumps(rows)
+def decode(text): return json.loads(text)
+def split(text): return sorted(re.findall('[a-z]+ [0-9]+', text))
+for turn in range(150):
+    text = encode([{'id': row, 'name': f'item {row * turn}'} for row in range(10000)])
+    decode(text), split(text)";
+    let work = files.write("work.py", work);
     let script = format!(
-        "cp $SOURCES/orders.py .; {tools}/memray run -q --trace-python-allocators -o traced orders.py 4000 >&2; {tools}/python sums.py"
+        "{tools}/memray run -q --trace-python-allocators -o traced work.py >&2; {tools}/python sums.py"
     );
     let sums = build_in(files.folder(), &script);
     let theirs = sums
         .lines()
         .filter_map(|line| line.rsplit_once(' '))
         .map(|(name, bytes)| (name.into(), bytes.parse().unwrap()));
-    let mut ours = record(&[
-        "-e",
-        "alloc",
-        "--",
-        &format!("{tools}/python"),
-        &files.path("orders.py"),
-        "4000",
-    ])
-    .profile;
+    let mut ours = record(&["-e", "alloc", "--", &format!("{tools}/python"), &work]).profile;
     // memray has only Python's frames, and no classes in their names.
     for stack in &mut ours.stacks {
         let function = stack
@@ -132,7 +134,7 @@ for name, size in sums.items(): print(name, size)";
 #[ignore = "runs with --all-runtimes"]
 fn pythons_own_tests_pass_under_the_sampler() {
     let files = Scratch::new();
-    let modules = "test_bytes test_ctypes test_dict test_fork1 test_gc test_json test_mmap test_queue test_re test_sqlite3 test_thread test_tracemalloc test_wait4 test_zlib";
+    let modules = "test_bytes test_ctypes test_dict test_fork1 test_gc test_json test_mmap test_queue test_re test_select test_thread test_tracemalloc test_wait4 test_zlib";
     let mut command = pilotlight();
     command.args([
         "record",

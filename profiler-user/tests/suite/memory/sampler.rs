@@ -111,7 +111,7 @@ fn lost_frees_are_counted_and_leave_no_leak() {
         "-c",
         "
 import sys, time
-def garbage(): return [bytes(40000) for _ in range(4000)]
+def garbage(): return [bytes(size) for size in (1, 400, 3000, 9000, 33000) for _ in range(2000)]
 kept = []
 for _ in range(3):
     kept.append(garbage())
@@ -173,6 +173,12 @@ fn program_that_cannot_preload_is_probed_or_else_is_told_what_is_possible() {
         assert!(recorded.output.stderr.contains("as the process has no sampler"));
         assert_leak(&recorded.profile, "leak", 200 * 20_000);
     }
+    let sized = record(&["-e", "resident", "--", &files.path("stripped"), "2000000"]);
+    assert!(
+        sized.profile.count(|stack| stack.has("[anonymous memory]")) > 10 * MIB,
+        "{}",
+        sized.profile
+    );
     let said = record(&["-e", "heap", "--", &files.path("stripped"), "20000"]).output.stderr;
     assert!(
         said.contains("cannot preload the sampler")

@@ -6,6 +6,7 @@ mod archive;
 mod deploys;
 mod explain;
 mod files;
+mod readings;
 mod selection;
 mod sources;
 mod timeline;
@@ -22,11 +23,13 @@ pub use archive::Archive;
 pub use deploys::Deploy;
 pub use explain::label_values;
 pub use files::Files;
+pub use readings::READING_AGE_NS;
 pub use selection::{Moment, Selection, parse_range};
 pub use timeline::Timeline;
 
 use crate::pipeline::Viewer;
 use crate::store::{Part, Reader, Resolution, is_damage};
+use readings::Readings;
 use sources::Sources;
 
 /// Past this, an answer's rare stacks are folded into their callers.
@@ -189,26 +192,32 @@ impl History {
         Ok(Answer::of_range(profile, sampled_ns, warnings))
     }
 
+    fn readings(&self, sources: &mut Sources, selection: &Selection) -> Result<Readings> {
+        let (mut found, filter) =
+            (Readings::default(), selection.filter.with_companion(Event::OOM_KILL, &Kill::LABELS));
+        let see = |summary: &mut Profile, span, sampled_ns| {
+            found.see(&std::mem::take(summary), span, sampled_ns)
+        };
+        self.read(sources, Part::Summary, &filter, &mut Profile::default(), see)?;
+        Ok(found)
+    }
+
     /// A level over a range. What has ended before the range did gives the last reading that had it.
     fn last_reading(&self, selection: &Selection) -> Result<Answer> {
-        /// A reading comes every ten seconds, or once in each window.
-        const USUAL_AGE_NS: i64 = 11_000_000_000;
         let mut sources =
             self.sources(selection.range, selection.resolution(Resolution::Coarsest))?;
-        let (mut read_in, mut covered, mut sampled_ns, mut kills) =
-            (None, None::<Span>, 0, Vec::new());
-        let look = |summary: &mut Profile, span: Span, sampled: i64| {
-            let summary = std::mem::take(summary);
-            (covered, sampled_ns) =
-                (Some(covered.map_or(span, |it| it.union(span))), sampled_ns + sampled);
-            read_in = if summary.has_reading() { Some(span) } else { read_in };
-            kills.extend(summary.kills());
-        };
-        let with_kills = selection.filter.with_companion(Event::OOM_KILL, &Kill::LABELS);
-        self.read(&mut sources, Part::Summary, &with_kills, &mut Profile::default(), look)?;
-
-        sources.blocks.retain(|block| Some(block.span) == read_in);
-        sources.windows.retain(|window| read_in.is_some() && window.span == read_in);
+        let Readings { mut last, next, covered, sampled_ns, kills } =
+            self.readings(&mut sources, selection)?;
+        // A roll-up has only what was there at its end.
+        if let Some(next) = next.filter(|next| next.length_ns() > READING_AGE_NS) {
+            let mut finer = self.sources(next, Resolution::Within(0))?;
+            if let Some(later) = self.readings(&mut finer, selection)?.last {
+                (last, sources.blocks, sources.windows) =
+                    (Some(later), finer.blocks, finer.windows);
+            }
+        }
+        sources.blocks.retain(|block| Some(block.span) == last);
+        sources.windows.retain(|window| last.is_some() && window.span == last);
         let mut warnings = std::mem::take(&mut sources.warnings);
         let (mut both, with_sizes) = (
             Profile::default(),
@@ -223,10 +232,11 @@ impl History {
             .intern_event(&Event::of_memory(selection.filter.event.as_deref().unwrap_or_default()));
         profile.merge_filtered(&both, &selection.filter);
         profile.span = covered;
-        if let Some((read_in, covered)) = read_in.zip(covered)
-            && covered.end_ns - read_in.end_ns > USUAL_AGE_NS.max(read_in.length_ns())
+        if let Some((last, covered)) = last.zip(covered)
+            && covered.end_ns - last.end_ns > READING_AGE_NS
         {
-            warnings.push(format!("nothing matches at the end of the range; this is the last reading that did, within {read_in}"));
+            profile.span = Some(Span { end_ns: last.end_ns, ..covered });
+            warnings.push(format!("nothing matches at the end of the range; this is the last reading that did, at the end of {last}"));
         }
         warnings.extend(both.explained_memory());
         warnings.extend(explain::kills(&kills, "; the event oom-kill has what it held"));

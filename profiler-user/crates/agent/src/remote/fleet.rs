@@ -7,7 +7,7 @@ use anyhow::Result;
 use model::{Profile, causes, problem};
 
 use super::client::Remote;
-use crate::history::{Answer, Selection, Timeline};
+use crate::history::{Answer, READING_AGE_NS, Selection, Timeline};
 
 /// Each may hold an answer in memory while it waits to be merged.
 const MAX_AT_ONCE: usize = 16;
@@ -108,13 +108,27 @@ impl Fleet {
 struct Sum {
     profile: Profile,
     sampled_ns: i128,
+    /// The time of the newest reading of a level.
+    read_ns: Option<i64>,
     is_pruned: bool,
     remarks: Remarks,
 }
 
 impl Sum {
     fn add(&mut self, url: &str, answer: Answer) {
-        self.profile.merge(&answer.profile);
+        // A service that has moved must not count on each host where it once was.
+        let read_ns =
+            answer.profile.span.filter(|_| answer.profile.has_reading()).map(|span| span.end_ns);
+        let is_outdated = |ns: Option<i64>, by: Option<i64>| {
+            ns.zip(by).is_some_and(|(ns, by)| ns + 2 * READING_AGE_NS < by)
+        };
+        if is_outdated(self.read_ns, read_ns) {
+            self.profile.take_reading();
+        }
+        if !is_outdated(read_ns, self.read_ns) {
+            self.profile.merge(&answer.profile);
+        }
+        self.read_ns = self.read_ns.max(read_ns);
         self.is_pruned |= self.profile.shrink_to(MAX_MERGED_BYTES);
         self.sampled_ns += i128::from(answer.sampled_ns);
         self.remarks.add(url, answer.warnings, answer.sampled_ns > 0 && answer.profile.is_empty());
@@ -171,5 +185,32 @@ impl Remarks {
         let more = self.0.len().saturating_sub(MAX_REMARKS);
         let rest = (more > 0).then(|| format!("and {more} more warnings from agents"));
         self.0.into_iter().take(MAX_REMARKS).map(|(text, _)| text).chain(rest).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use model::{Event, SampleKey, Span, Value};
+
+    use super::*;
+
+    #[test]
+    fn levels_add_up_only_over_hosts_that_read_them_at_the_same_time() {
+        let answer = |(end_seconds, weight): (i64, u64)| {
+            let mut profile = Profile::default();
+            let (event, stack) =
+                (profile.intern_event(&Event::of_memory(Event::HEAP)), profile.intern_stack(&[]));
+            profile.add(
+                SampleKey { event, labels: Default::default(), stack },
+                Value { samples: 1, weight },
+            );
+            profile.span = Some(Span { start_ns: 0, end_ns: end_seconds * 1_000_000_000 });
+            Answer::of_range(profile, 1, Vec::new())
+        };
+        let mut sum = Sum::default();
+        [(100, 1), (900, 10), (500, 100), (905, 1000)]
+            .into_iter()
+            .for_each(|it| sum.add("", answer(it)));
+        assert_eq!(sum.profile.total(Default::default()).weight, 1010);
     }
 }

@@ -85,6 +85,8 @@ pub enum Standing {
     Collecting,
     /// At the leaf it says nothing of the program.
     Plumbing,
+    /// It is there only because we are.
+    Ours,
 }
 
 /// Holds samples until it is known what they weigh.

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use host::{Host, Memory};
-use model::{Body, Counts, Loss, Pid, Record, Sample, Subject};
+use model::{Body, Counts, Loss, Pid, Record, Role, Sample, Subject};
 use pilotlight_ebpf::survey::{Glance, Sighting};
 
 use super::files::FileBoard;
@@ -91,7 +91,8 @@ impl Post {
     /// Returns whether the sample went out.
     pub fn send(&self, sample: Sample, time_ns: u64, claim: impl FnOnce() -> bool) -> bool {
         let counted = u64::from(sample.subject.role.is_sample());
-        if !self.outbox.has_room() {
+        // A process whose size is not told has ended.
+        if !self.outbox.has_room() && !matches!(sample.subject.role, Role::Size(_)) {
             self.counts.taken_otherwise.add(counted);
             self.counts.lost(Loss::UnwindBacklog).add(counted);
             return false;

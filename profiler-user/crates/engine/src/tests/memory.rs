@@ -73,7 +73,7 @@ proptest! {
 #[test]
 fn blocks_whose_frees_may_have_been_missed_are_no_leak() {
     for loss in [
-        note(2, MemoryNote::FreesLost(1)),
+        note(2, MemoryNote::FreesLost { count: 1, until_ns: time_ns(3) }),
         Record { time_ns: 0, body: Body::Gap },
         record(2, Body::Exec { pid: PID }),
     ] {
@@ -83,6 +83,18 @@ fn blocks_whose_frees_may_have_been_missed_are_no_leak() {
         rig.at(3, reading(3));
         assert_eq!(of(&rig.finish()[0], Event::HEAP), expected([]));
     }
+}
+
+#[test]
+fn block_from_while_frees_were_lost_is_no_leak_either() {
+    let mut rig = rig(None);
+    let loss = note(1, MemoryNote::FreesLost { count: 1, until_ns: time_ns(3) });
+    rig.at(
+        5,
+        [loss, allocated(2, 16, 1, 100), allocated(4, 32, 2, 7)].into_iter().chain(reading(5)),
+    );
+    assert_eq!(rig.counts.memory.blocks_dropped.get(), 1);
+    assert_eq!(of(&rig.finish()[0], Event::HEAP), expected([("lib1+0x2", 7)]));
 }
 
 #[test]
@@ -101,7 +113,8 @@ fn ended_process_stays_in_a_recording_and_leaves_a_window() {
 fn kill_counts_once_and_weighs_the_victims_size() {
     let mut rig = rig(Some(Duration::from_secs(100)));
     let killed = about(3, PID, Role::Killed(Resident { anonymous: 900, file: 100, shared: 0 }));
-    rig.at(3, [allocated(1, 16, 1, 600), allocated(2, 32, 2, 100), killed]);
+    let again = about(3, PID, Role::Killed(Resident::default()));
+    rig.at(3, [allocated(1, 16, 1, 600), allocated(2, 32, 2, 100), killed, again]);
     let profile = rig.finish().remove(0);
     assert_eq!(
         of(&profile, Event::OOM_KILL),

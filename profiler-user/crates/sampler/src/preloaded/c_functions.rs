@@ -14,7 +14,7 @@ macro_rules! allocators {
             let Some(next) = next!(stringify!($name)).get() else { return 0 };
             $(freeing($old);)?
             // SAFETY: the arguments are the caller's.
-            allocating::<false>($bytes, || unsafe { next($a, $b, $c) })
+            allocating($bytes, || unsafe { next($a, $b, $c) })
         }
     )+};
 }
@@ -32,7 +32,7 @@ allocators! {
 unsafe extern "C" fn malloc(bytes: usize) -> usize {
     let Some(next) = next!("malloc").get() else { return 0 };
     // SAFETY: the argument is the caller's.
-    allocating::<true>(bytes, || unsafe { next(bytes, 0, 0) })
+    allocating(bytes, || unsafe { next(bytes, 0, 0) })
 }
 
 #[unsafe(no_mangle)]
@@ -40,7 +40,7 @@ unsafe extern "C" fn posix_memalign(result: *mut usize, alignment: usize, bytes:
     let mut error = ENOMEM as i32;
     if let Some(next) = next!("posix_memalign").get() {
         // SAFETY: the arguments are the caller's, and `result` has been set if there is no error.
-        allocating::<false>(bytes, || unsafe {
+        allocating(bytes, || unsafe {
             error = next(result as usize, alignment, bytes) as i32;
             if error == 0 { *result } else { 0 }
         });
@@ -80,4 +80,4 @@ macro_rules! deallocators {
 }
 pub(super) use deallocators;
 
-deallocators!("free_sized", "free_aligned_sized", "dallocx", "sdallocx");
+deallocators!("free_sized", "free_aligned_sized");

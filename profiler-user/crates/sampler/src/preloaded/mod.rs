@@ -15,8 +15,12 @@ static AT_LOAD: extern "C" fn() = at_load;
 
 extern "C" fn at_load() {
     allocator::find();
-    python::find();
-    sampling::start(python::on_sample);
+    // A program with a `malloc` of its own may still call our other functions, but never our `free`.
+    if symbols::is_ours(c"free") {
+        operators::find();
+        python::find();
+        sampling::start(python::on_sample);
+    }
 }
 
 #[panic_handler]

@@ -2,10 +2,20 @@
 //!
 //! Exceptions pass through these frames by their unwind tables, and find nothing to run there.
 
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
 use super::allocator::{Next, function_at, next};
 use super::c_functions::deallocators;
 use super::sampling::{allocating, freeing};
 use super::{libc, symbols};
+
+/// A program with a `delete` of its own may still call one of our `new`s, and we would miss the free.
+static HAS_DELETE: AtomicBool = AtomicBool::new(false);
+
+pub fn find() {
+    HAS_DELETE.store([c"_ZdlPv", c"_ZdlPvm", c"_ZdaPv"].into_iter().all(symbols::is_ours), Relaxed);
+}
 
 /// For a C program whose plug-in has brought a C++ library later. That would call `malloc`
 /// too, and is needed only to handle a failure.
@@ -38,7 +48,7 @@ macro_rules! news {
                 // SAFETY: the arguments are the caller's.
                 unsafe {
                     let Some(next) = next.get() else { return without_next(next, $is_aligned, [bytes, b, c]) };
-                    allocating::<false>(bytes, || next(bytes, b, c))
+                    if HAS_DELETE.load(Relaxed) { allocating(bytes, || next(bytes, b, c)) } else { next(bytes, b, c) }
                 }
             }
         };

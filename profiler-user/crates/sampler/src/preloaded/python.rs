@@ -94,20 +94,18 @@ fn wrap() {
 
 unsafe extern "C" fn allocate(context: usize, bytes: usize) -> usize {
     // SAFETY: the arguments are the caller's, here and below.
-    allocating::<false>(bytes, || unsafe { call(&WRAPPED[0], context, bytes, 0) })
+    allocating(bytes, || unsafe { call(&WRAPPED[0], context, bytes, 0) })
 }
 
 unsafe extern "C" fn allocate_zeros(context: usize, count: usize, bytes: usize) -> usize {
     // SAFETY: as above.
-    allocating::<false>(count.wrapping_mul(bytes), || unsafe {
-        call(&WRAPPED[1], context, count, bytes)
-    })
+    allocating(count.wrapping_mul(bytes), || unsafe { call(&WRAPPED[1], context, count, bytes) })
 }
 
 unsafe extern "C" fn reallocate(context: usize, old: usize, bytes: usize) -> usize {
     freeing(old);
     // SAFETY: as above.
-    allocating::<false>(bytes, || unsafe { call(&WRAPPED[2], context, old, bytes) })
+    allocating(bytes, || unsafe { call(&WRAPPED[2], context, old, bytes) })
 }
 
 unsafe extern "C" fn release(context: usize, block: usize) {

@@ -12,8 +12,6 @@ const OF_RECORDING: Pace = Pace { shortest_bytes: 4 << 10, gap_ns: 2_500_000 };
 
 static SAMPLED: Table = Table::new();
 static IS_RECORDING: AtomicBool = AtomicBool::new(false);
-/// A program with a `malloc` of its own may still call our other functions, but never our `free`.
-static IS_IN_CHARGE: AtomicBool = AtomicBool::new(false);
 /// A `fn() -> bool`, which says whether the probes may fire. Until it is set, they do not.
 static ON_SAMPLE: AtomicUsize = AtomicUsize::new(0);
 
@@ -49,7 +47,7 @@ pub fn is_recording() -> bool {
 
 /// Runs `allocate`, and counts its block unless that was done within: allocators call each other.
 #[inline(always)]
-pub fn allocating<const IS_MALLOC: bool>(bytes: usize, allocate: impl FnOnce() -> usize) -> usize {
+pub fn allocating(bytes: usize, allocate: impl FnOnce() -> usize) -> usize {
     let thread = thread();
     // SAFETY: the memory is this thread's, and any bytes are valid there. No reference lives across a call.
     unsafe {
@@ -59,17 +57,16 @@ pub fn allocating<const IS_MALLOC: bool>(bytes: usize, allocate: impl FnOnce() -
             return block;
         }
         (*thread).blocks = blocks.wrapping_add(1);
+        // If it is a sample already, it was freed in some way that we do not see.
+        freeing(block);
         let schedule = (&raw mut (*thread).schedules).cast::<Schedule>().add(range_of(bytes));
-        if (*schedule).passes(bytes) { block } else { sample(block, bytes, IS_MALLOC) }
+        if (*schedule).passes(bytes) { block } else { sample(block, bytes) }
     }
 }
 
 #[cold]
 #[inline(never)]
-fn sample(block: usize, bytes: usize, is_malloc: bool) -> usize {
-    if is_malloc {
-        IS_IN_CHARGE.store(true, Relaxed);
-    }
+fn sample(block: usize, bytes: usize) -> usize {
     let mut pace = if is_recording() { OF_RECORDING } else { OF_SERVICE };
     pace.shortest_bytes <<= SAMPLED.crowding();
     // SAFETY: as above. A signal handler that allocates meanwhile can only make one interval wrong.
@@ -81,7 +78,7 @@ fn sample(block: usize, bytes: usize, is_malloc: bool) -> usize {
         *seed >> 24
     };
     let weight = schedule.weigh(bytes as u64, pace, &mut random);
-    if weight != 0 && IS_IN_CHARGE.load(Relaxed) && may_fire() {
+    if weight != 0 && may_fire() {
         schedule.steer(libc::monotonic_ns(), pace);
         // A null pointer says that its free will not be told.
         machine::fire_alloc(if SAMPLED.insert(block) { block } else { 0 }, bytes, weight);

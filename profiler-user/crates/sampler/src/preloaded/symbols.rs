@@ -68,6 +68,17 @@ pub fn find(name: &CStr, is_first: bool) -> usize {
     search.found
 }
 
+/// Whether calls of a function that we have come to us.
+pub fn is_ours(name: &CStr) -> bool {
+    unsafe extern "C" {
+        /// The linker puts these before and after our code.
+        static __ehdr_start: [u8; 0];
+        static __start_pilotlight_next: [u8; 0];
+    }
+    ((&raw const __ehdr_start).addr()..(&raw const __start_pilotlight_next).addr())
+        .contains(&find(name, true))
+}
+
 extern "C" fn visit(file: &File, _: usize, search: *mut c_void) -> c_int {
     // SAFETY: it is the one that `find` has passed.
     let search = unsafe { &mut *search.cast::<Search>() };

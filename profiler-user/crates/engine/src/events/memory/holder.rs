@@ -73,6 +73,14 @@ impl Holder {
         self.size.take_if(|_| held.abs_diff(self.held_then) > held / 10);
     }
 
+    /// Takes over what another that has ended held, without its stacks.
+    pub fn absorb(&mut self, other: &Self) {
+        let rest = || Stack::marked(PRUNED, &self.identity, Value::default());
+        self.stacks.entry(OVERFLOW).or_insert_with(rest).value +=
+            other.stacks().map(|stack| stack.value).sum();
+        self.size = None;
+    }
+
     /// Without `has_room`, a new stack counts as pruned.
     pub fn allocate(&mut self, address: u64, sample: Unwound, binaries: BinarySet, has_room: bool) {
         let frames =

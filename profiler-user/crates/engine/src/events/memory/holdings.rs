@@ -1,5 +1,6 @@
 //! Follows what each process holds, and gives it out at each reading and at a kill.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -15,6 +16,8 @@ use crate::unwind::BinarySet;
 
 /// Of blocks and of stacks, for all processes together: for ever, and for a recording.
 const LIMITS: [[usize; 2]; 2] = [[1 << 17, 1 << 14], [1 << 22, 1 << 18]];
+const MAX_ENDED: usize = 1 << 14;
+const MAX_KILLED: usize = 64;
 const UNEXPLAINED: &str = "[not in the heap profile]";
 
 pub struct Holdings {
@@ -26,6 +29,10 @@ pub struct Holdings {
     /// At least as many as there are. It is counted anew at each pass.
     load: [usize; 2],
     has_lost_frees: bool,
+    /// Blocks from before this time may have lost their frees too.
+    doubted_until_ns: u64,
+    /// The kernel can kill a process again while it ends.
+    killed: VecDeque<Pid>,
 }
 
 impl Holdings {
@@ -40,6 +47,8 @@ impl Holdings {
             limits: LIMITS[usize::from(!is_lasting)],
             load: [0; 2],
             has_lost_frees: false,
+            doubted_until_ns: 0,
+            killed: VecDeque::new(),
         }
     }
 
@@ -70,9 +79,17 @@ impl Holdings {
 
     fn end(&mut self, pid: Pid) {
         let Some(mut holder) = self.by_pid.remove(&pid) else { return };
-        if self.tuning.keeps_ended && holder.stacks().next().is_some() {
-            holder.end();
-            self.ended.push(holder);
+        if !self.tuning.keeps_ended {
+            return;
+        }
+        if self.tuning.event(Event::HEAP).is_some() && holder.stacks().next().is_none() {
+            return;
+        }
+        holder.end();
+        let is_full = self.ended.len() >= MAX_ENDED;
+        match self.ended.last_mut() {
+            Some(last) if is_full => last.absorb(&holder),
+            _ => self.ended.push(holder),
         }
     }
 
@@ -144,12 +161,13 @@ impl Holdings {
     fn hold(&mut self, address: u64, sample: Unwound, binaries: BinarySet, counts: &Counts) {
         let [has_block_room, has_stack_room] =
             [0, 1].map(|index| self.load[index] < self.limits[index]);
+        let can_hold = has_block_room && sample.time_ns >= self.doubted_until_ns;
         self.change(sample.subject.pid, |holder| {
             // The address cannot have been given out twice.
             counts.memory.frees_lost.add(holder.free(address).into());
             match address {
                 _ if holder.is_frozen => {}
-                1.. if has_block_room => holder.allocate(address, sample, binaries, has_stack_room),
+                1.. if can_hold => holder.allocate(address, sample, binaries, has_stack_room),
                 _ => counts.memory.blocks_dropped.add(1),
             }
         });
@@ -218,7 +236,9 @@ impl Pairing for Holdings {
                 });
             }
             Role::Size(size) => _ = self.change(pid, |holder| holder.set_size(size)),
-            Role::Killed(size) => {
+            Role::Killed(size) if !self.killed.contains(&pid) => {
+                self.killed.truncate(MAX_KILLED);
+                self.killed.push_front(pid);
                 self.change(pid, |holder| holder.set_size(size));
                 self.give_kill(&self.by_pid[&pid], size, sample.time_ns, out);
                 self.end(pid);
@@ -229,25 +249,31 @@ impl Pairing for Holdings {
 
     fn note(&mut self, note: MemoryNote, time_ns: u64, out: &mut UnwoundBatch, counts: &Counts) {
         match note {
-            MemoryNote::Freed { .. } | MemoryNote::FreesLost(_) if is_too_late(time_ns, counts) => {
-            }
+            MemoryNote::Freed { .. } | MemoryNote::FreesLost { .. }
+                if is_too_late(time_ns, counts) => {}
             MemoryNote::Freed { pid, address } => {
                 _ = self.change(pid, |holder| holder.free(address))
             }
-            MemoryNote::FreesLost(count) => {
+            MemoryNote::FreesLost { count, until_ns } => {
                 counts.memory.frees_lost.add(count);
-                self.has_lost_frees = true;
+                (self.has_lost_frees, self.doubted_until_ns) = (true, until_ns);
+                self.catch_up(counts);
+            }
+            MemoryNote::Reprobed { pid } => {
+                counts
+                    .memory
+                    .blocks_dropped
+                    .add(self.change(pid, Holder::forget_blocks).unwrap_or(0) as u64);
             }
             MemoryNote::Unprobed { pid } => {
                 self.catch_up(counts);
                 // A recording can end there. History must not go on showing the past.
                 let keeps_ended = self.tuning.keeps_ended;
                 self.change(pid, |holder| {
-                    if keeps_ended {
-                        holder.freeze()
-                    } else {
-                        counts.memory.blocks_dropped.add(holder.forget_blocks() as u64)
+                    if !keeps_ended {
+                        counts.memory.blocks_dropped.add(holder.forget_blocks() as u64);
                     }
+                    holder.freeze();
                 });
             }
             MemoryNote::BucketsFollow { pid } => {
@@ -268,6 +294,7 @@ impl Pairing for Holdings {
     }
 
     fn begin_process(&mut self, pid: Pid, is_new: bool) {
+        self.killed.retain(|&killed| killed != pid);
         if is_new { self.end(pid) } else { drop(self.by_pid.remove(&pid)) }
     }
 

@@ -54,7 +54,8 @@ pub fn standing_of(profile: &Profile, frame: &Frame) -> Standing {
         _ if is_collecting => Standing::Collecting,
         Owner::Runtime => Standing::OfRuntime,
         _ if file.is_empty() && frame.kind != FrameKind::Marker => Standing::Script,
-        _ if file.ends_with(SAMPLER_NAME) || is_allocator() => Standing::Plumbing,
+        _ if file.ends_with(SAMPLER_NAME) => Standing::Ours,
+        _ if is_allocator() => Standing::Plumbing,
         _ => Standing::Native,
     }
 }

@@ -58,7 +58,10 @@ pub struct Process {
     off_since_ns: Option<u64>,
     /// When to try again what had to wait.
     pub probe_due_ns: Option<u64>,
+    was_probed: bool,
     has_read_buckets: bool,
+    /// How many samples had been lost at the last reading.
+    lost: u64,
 }
 
 const SAMPLER: &str = "the sampler";
@@ -136,7 +139,7 @@ impl Process {
             }
             self.plant(MALLOC, pid, file, &offer.malloc, context);
         }
-        self.probe_due_ns = None;
+        self.probe_due_ns = self.was_probed.then(|| context.post.host.monotonic_ns() + SECOND_NS);
     }
 
     fn plant(
@@ -168,9 +171,15 @@ impl Process {
                 }
                 log::info!("process {pid}: {what} is probed in {path}");
                 self.probings.push(probing);
+                if std::mem::take(&mut self.was_probed) {
+                    context.post.tell(Body::Memory(MemoryNote::Reprobed { pid }));
+                }
             }
-            // A watch that was held up has left them there.
-            Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {}
+            // A watch that was held up has left them there, until it wakes.
+            Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {
+                self.tried.pop();
+                self.was_probed = true;
+            }
             Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => context.notices.give(format!(
                 "cannot probe {what} in {path}: this kernel keeps uprobes for CAP_SYS_ADMIN\n  try: run as root, or give the unit the drop-in perf-event-paranoid.conf"
             )),
@@ -186,19 +195,31 @@ impl Process {
         let (now_ns, limit) = (context.post.host.monotonic_ns(), context.tuning.max_slowdown);
         for probing in self.probings.extract_if(.., |probing| probing.is_over(limit, now_ns)) {
             let Probing { what, .. } = probing;
-            if what != COLLECTOR {
-                context.post.tell(Body::Memory(MemoryNote::Unprobed { pid }));
-            }
+            let account = probing.account();
+            take_out(probing, pid, context.post);
             let advice = if what == MALLOC {
                 "start it with `record -- COMMAND`, which preloads the sampler, or "
             } else {
                 ""
             };
             context.notices.give(format!(
-                "stopped probing {what} in process {pid}, which took {} of its time; its profile ends there\n  try: {advice}raise --max-slowdown",
-                probing.account()
+                "stopped probing {what} in process {pid}, which took {account} of its time; its profile ends there\n  try: {advice}raise --max-slowdown"
             ));
         }
+    }
+
+    /// The kernel knows a probe's process by its first thread.
+    pub fn lose_leader(&mut self, pid: Pid, post: &Post, notices: &mut Notices) {
+        for probing in self.probings.drain(..) {
+            take_out(probing, pid, post);
+            notices.give(format!(
+                "process {pid} can no longer be probed, as its first thread has ended"
+            ));
+        }
+    }
+
+    pub fn bucket_count(&self) -> usize {
+        self.go.as_ref().map_or(0, go::Reader::count)
     }
 
     /// Takes out all probes, and says what they have cost.
@@ -212,12 +233,14 @@ impl Process {
         }
     }
 
-    /// Sends up to `most` stacks for each event. Returns what that has cost.
-    pub fn read_buckets(&mut self, most: usize, context: &mut Context) -> u64 {
+    /// Returns what that has cost.
+    pub fn read_buckets(&mut self, limits: go::Limits, context: &mut Context) -> u64 {
         let (Some(reader), Some((subject, run))) = (&mut self.go, self.known) else { return 0 };
         let (post, start_ns) = (context.post, thread_cpu_ns());
-        let (rate, samples) = post
-            .reading(&subject, |memory| (reader.rate(memory), reader.read(subject, most, memory)));
+        let may_be_lost = std::mem::replace(&mut self.lost, post.counts.total_lost()) != self.lost;
+        let (rate, samples) = post.reading(&subject, |memory| {
+            (reader.rate(memory), reader.read(subject, limits, may_be_lost, memory))
+        });
         let (now_ns, count) = (post.host.monotonic_ns(), samples.as_ref().map_or(0, Vec::len));
         if let Some(samples) = samples {
             post.tell(Body::Memory(MemoryNote::BucketsFollow { pid: subject.pid }));
@@ -243,6 +266,7 @@ impl Process {
 
     fn do_without_buckets(&mut self, pid: Pid, context: &mut Context) {
         self.go = None;
+        context.post.tell(Body::Memory(MemoryNote::BucketsFollow { pid }));
         let Some((file, offer)) = self.offers.iter().find(|(_, offer)| offer.go.is_some()).cloned()
         else {
             return;
@@ -257,5 +281,13 @@ impl Process {
             "{} has Go's heap sampling off, so it has no `heap`; {instead}\n  try: import _ \"net/http/pprof\", or set runtime.MemProfileRate in main",
             file.binary.path.display()
         ));
+    }
+}
+
+fn take_out(probing: Probing, pid: Pid, post: &Post) {
+    let has_frees = probing.what != COLLECTOR;
+    drop(probing);
+    if has_frees {
+        post.tell(Body::Memory(MemoryNote::Unprobed { pid }));
     }
 }

@@ -8,6 +8,7 @@ use model::{Body, Event, MemoryNote, Pid, Resident, Role, SECOND_NS, Sample, Sub
 use pilotlight_ebpf::events::memory::Pages;
 use pilotlight_ebpf::survey::Sighting;
 
+use super::go::Limits;
 use super::offer::Offer;
 use super::process::{Context, Notices, Process};
 use crate::binary::BinaryId;
@@ -25,6 +26,7 @@ const MOST_CORES: [f64; 2] = [0.0003, 0.1];
 const COST_CHECK_NS: u64 = SECOND_NS / 20;
 /// Under a budget, so many processes are met in one pass, and the next follows soon.
 const NEWCOMERS: usize = 64;
+const MAX_BUCKETS: usize = 1 << 19;
 const MAX_FILES: usize = 1 << 13;
 const MAX_PROCESSES: usize = 1 << 15;
 
@@ -177,6 +179,9 @@ impl Watcher {
             if last.is_some() || self.processes.len() < MAX_PROCESSES {
                 let process = self.processes.entry(pid).or_default();
                 process.pass = self.pass;
+                if sighting.glance.tid != pid {
+                    process.lose_leader(pid, &self.post, &mut self.notices);
+                }
                 process.known = is_met.then(|| (self.post.tell_size(&sighting), sighting.process));
             }
         }
@@ -195,11 +200,16 @@ impl Watcher {
         let cores = (self.post.cores * self.post.share() / 40.0).min(MOST_CORES[kind]);
         let sharing =
             self.processes.values().filter(|process| process.has_buckets()).count() as f64;
-        let mut first_due_ns = u64::MAX;
+        let (mut first_due_ns, mut known) =
+            (u64::MAX, self.processes.values().map(Process::bucket_count).sum::<usize>());
         self.each_process(kernel, |_, process, context| {
             if process.has_buckets() && (is_last || process.go_due_ns <= now_ns) {
-                let pause_ns = (process.read_buckets(MOST_STACKS[kind], context) as f64 * sharing
-                    / cores) as u64;
+                let new_buckets = MAX_BUCKETS.saturating_sub(known).min(MAX_BUCKETS / 2);
+                known -= process.bucket_count();
+                let cost_ns = process
+                    .read_buckets(Limits { stacks: MOST_STACKS[kind], new_buckets }, context);
+                known += process.bucket_count();
+                let pause_ns = (cost_ns as f64 * sharing / cores) as u64;
                 process.go_due_ns =
                     now_ns + pause_ns.clamp(LEAST_PAUSE_NS[kind], 12 * LONGEST_READING_NS);
             }
@@ -225,8 +235,8 @@ impl Watcher {
             });
             let is_hurried = self.is_recording() || some_wait;
             self.pass_due_ns = if is_hurried { now_ns + pause_ns } else { u64::MAX };
-        } else {
-            self.pass_due_ns = self.pass_due_ns.max(now_ns + COST_CHECK_NS);
+        } else if now_ns >= self.pass_due_ns {
+            self.pass_due_ns = now_ns + COST_CHECK_NS;
         }
         self.read_buckets(kernel, is_last);
         self.each_process(kernel, |pid, process, context| {

@@ -5,7 +5,7 @@ mod reader;
 
 use model::ElfAddress;
 
-pub use reader::Reader;
+pub use reader::{Limits, Reader};
 
 use crate::binary::{GoTable, Layout};
 

@@ -8,8 +8,13 @@ use super::buckets::{Bucket, Chunks, Counts};
 use crate::binary::{GoTable, guarded};
 use crate::survey::LoadedFile;
 
-/// Each takes 56 bytes here. Any more, the oldest, are left out.
-const MAX_BUCKETS: usize = 1 << 18;
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// For each event.
+    pub stacks: usize,
+    /// Each takes 56 bytes here. Any more, the oldest, are left out.
+    pub new_buckets: usize,
+}
 
 struct Known {
     bucket: Bucket,
@@ -52,7 +57,7 @@ impl Reader {
             .map(|rate| rate.max(0) as u64)
     }
 
-    fn find_new(&mut self, memory: Memory, chunks: &mut Chunks) -> Option<()> {
+    fn find_new(&mut self, most: usize, memory: Memory, chunks: &mut Chunks) -> Option<()> {
         let head_of = |list: &ElfAddress| memory.value::<u64>(list.0.wrapping_add(self.bias));
         let mut lists = self.variables.lists.iter();
         let list = *lists.find(|list| {
@@ -62,8 +67,8 @@ impl Reader {
         })?;
         let (head, before) = (head_of(&list)?, self.known.len());
         self.variables.lists = vec![list];
-        let mut address = head;
-        while address != self.newest && address != 0 && self.known.len() < MAX_BUCKETS {
+        let (mut address, mut seen) = (head, foldhash::HashSet::default());
+        while address != self.newest && address != 0 && seen.len() < most && seen.insert(address) {
             let Some((bucket, older)) = Bucket::read(address, chunks) else {
                 self.known.truncate(before);
                 return None;
@@ -78,13 +83,23 @@ impl Reader {
         Some(())
     }
 
-    /// Up to `most` stacks for each event, and one more sample for all the rest. Absent when nothing has
-    /// changed, or the process cannot be read.
-    pub fn read(&mut self, subject: Subject, most: usize, memory: Memory) -> Option<Vec<Sample>> {
+    pub fn count(&self) -> usize {
+        self.known.len()
+    }
+
+    /// The heaviest stacks, and one more sample for all the rest. Absent when the process cannot be read,
+    /// or when nothing has changed and the last ones have arrived.
+    pub fn read(
+        &mut self,
+        subject: Subject,
+        limits: Limits,
+        may_be_lost: bool,
+        memory: Memory,
+    ) -> Option<Vec<Sample>> {
         let (rate, chunks) =
             (self.rate(memory).filter(|&rate| rate != 0)?, &mut Chunks::new(memory));
-        self.find_new(memory, chunks)?;
-        let mut has_changed = false;
+        self.find_new(limits.new_buckets, memory, chunks)?;
+        let mut has_changed = may_be_lost;
         for known in &mut self.known {
             let counts = known.bucket.counts(chunks).unwrap_or(known.counts);
             has_changed |= std::mem::replace(&mut known.counts, counts) != counts;
@@ -92,7 +107,7 @@ impl Reader {
         // Had it ended meanwhile, only the first would be up to date.
         self.rate(memory).filter(|_| has_changed)?;
         let shares = self.shares(rate);
-        let (chosen, rest) = heaviest(shares, most);
+        let (chosen, rest) = heaviest(shares, limits.stacks);
         let mut stacks = std::mem::take(&mut self.stacks);
         let contents = self.file.binary.contents()?;
         let binary = self.file.binary.clone();
