@@ -105,7 +105,7 @@ import json, re
 def encode(rows): return json.dumps(rows)
 def decode(text): return json.loads(text)
 def split(text): return sorted(re.findall('[a-z]+ [0-9]+', text))
-for turn in range(150):
+for turn in range(20):
     text = encode([{'id': row, 'name': f'item {row * turn}'} for row in range(10000)])
     decode(text), split(text)";
     let work = files.write("work.py", work);

@@ -5,9 +5,14 @@ use core::sync::atomic::{AtomicU16, Ordering};
 
 pub const THREAD_BYTES: usize = 256;
 
+/// The kernel finds it by its page of the file, which two segments must therefore not share.
+#[cfg_attr(target_arch = "x86_64", repr(align(4096)))]
+#[cfg_attr(target_arch = "aarch64", repr(align(65536)))]
+struct Semaphore(AtomicU16);
+
 /// The kernel counts here those who listen.
 #[unsafe(link_section = ".probes")]
-static LISTENERS: AtomicU16 = AtomicU16::new(0);
+static LISTENERS: Semaphore = Semaphore(AtomicU16::new(0));
 
 global_asm!(
     ".pushsection .tbss, \"awT\", %nobits",
@@ -46,7 +51,7 @@ macro_rules! probe {
 
 #[inline(always)]
 pub fn has_listener() -> bool {
-    LISTENERS.load(Ordering::Relaxed) != 0
+    LISTENERS.0.load(Ordering::Relaxed) != 0
 }
 
 /// The arguments of both probes are in the registers of a C function's.

@@ -262,6 +262,8 @@ impl Post {
             in_kernel: false,
             ..subject_of(process, self.event)
         };
+        // Taken first, so that the size is never older than the heap that it is set against.
+        let time_ns = self.host.monotonic_ns();
         // BPF misses what each CPU has yet to report, which for a small process is all. Only it tells shared pages.
         let pages = match host::procfs::resident_pages(subject.tid) {
             Some([all, backed]) if all > 0 => {
@@ -276,7 +278,7 @@ impl Post {
             run: Some(process.process),
             ..Sample::default()
         };
-        self.send(sample, self.host.monotonic_ns(), || true);
+        self.send(sample, time_ns, || true);
         subject
     }
 }
