@@ -64,12 +64,19 @@ pub struct Site {
     /// Where the function leaves the block's address, if it does not return that.
     pub result: Operand,
     /// Nonzero when only samples come by, and `bytes` is their weight.
-    pub is_sampled: u64,
+    pub is_sampled: u32,
+    /// What the place is to a thread's buffer of objects, if anything.
+    pub buffer: u32,
     /// The programs count here.
     pub hits: u64,
 }
 
 impl Site {
+    /// `bytes` are those of a new buffer.
+    pub const REFILLS: u32 = 1;
+    /// They are those of an object that does not fit, while the buffer is kept.
+    pub const BYPASSES: u32 = 2;
+
     /// Both probes of our own sampler, which so can be probed before any process has it.
     pub const OF_SAMPLER: Self = Self {
         subject: Operand::argument(0),
@@ -77,6 +84,7 @@ impl Site {
         count: Operand::constant(0),
         result: Operand::constant(0),
         is_sampled: 1,
+        buffer: 0,
         hits: 0,
     };
 }
@@ -88,6 +96,37 @@ pub struct Pages {
     pub file: u64,
     pub anonymous: u64,
     pub shared: u64,
+}
+
+/// A thread's buffer of objects, whose bytes are charged to the first object that does not fit in it.
+/// That is a draw by size. The object that later has it replaced is mostly a small one, and no fair draw.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Buffer {
+    /// What has yet to be charged.
+    owed: u64,
+    tid: u32,
+    has_overflowed: u32,
+}
+
+impl Buffer {
+    /// What the object at a [`Site`] of this `role` stands for.
+    #[inline(always)]
+    pub fn weigh(&mut self, tid: u32, role: u32, bytes: u64) -> u64 {
+        let is_own = self.tid == tid;
+        if role == Site::REFILLS {
+            let owed = if is_own { self.owed } else { bytes };
+            *self = Self { owed: bytes, tid, has_overflowed: 0 };
+            return owed;
+        }
+        if !is_own || self.has_overflowed != 0 || bytes >= self.owed {
+            return bytes;
+        }
+        // On average, half of its size was left, which smaller objects will use.
+        let used = self.owed - bytes / 2;
+        (self.owed, self.has_overflowed) = (bytes / 2, 1);
+        bytes + used
+    }
 }
 
 #[repr(C)]

@@ -1,4 +1,5 @@
-// seep.js ROUNDS: as Seep.java. An array has 48 bytes beside its elements.
+// seep.js ROUNDS: in each round, small makes 1,000 bytes and large 3,000. It talks as Seep.java does.
+// An array has 48 bytes beside its elements.
 const { readSync, writeSync } = require("node:fs");
 
 const [holder, nap] = [{ last: null }, new Int32Array(new SharedArrayBuffer(4))];

@@ -10,9 +10,9 @@ use super::setup::Bench;
 use crate::command::Checked;
 use crate::{cargo, install};
 
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 7;
 /// The peers are slow, and far from any noise.
-const PEER_ROUNDS: usize = 3;
+const PEER_ROUNDS: usize = 2;
 
 /// Each runs its program behind `$OURS` or `$PEER`, and prints `seconds N` for the work alone.
 const REDIS: &str = r#"
@@ -36,9 +36,11 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     let recorded = format!("{} record -e heap,alloc -o heap.pb.gz --", bench.pilotlight.display());
     let (heaptrack, memray) =
         ("heaptrack -o traced", "-m memray run -q -f --trace-python-allocators -o traced");
+    // It runs out of memory if it also names the compiler's frames.
+    let raw_heaptrack = "heaptrack --raw -o traced";
     let mut figures = Vec::new();
     for (name, script, peer) in
-        [("redis", REDIS, heaptrack), ("g++", COMPILER, heaptrack), ("Python", PYTHON, memray)]
+        [("redis", REDIS, heaptrack), ("g++", COMPILER, raw_heaptrack), ("Python", PYTHON, memray)]
     {
         let seconds = |ours: &str, peer: &str| -> Result<f64> {
             let mut shell = Command::new("bash");

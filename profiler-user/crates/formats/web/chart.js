@@ -54,11 +54,13 @@ function ticks({ since, until }, most) {
  * @param {HTMLCanvasElement} canvas @param {Timeline} timeline @param {Span} span
  * @param {{values: number[], colour: string}[]} layers @param {(value: number) => string} label
  */
-export function paintChart(canvas, { start_ms, step_ms, sampled_ms }, span, layers, label) {
+export function paintChart(canvas, { start_ms, step_ms, sampled_ms, unit }, span, layers, label) {
   const { context, width, height } = freshContext(canvas, 10.5);
   const colours = palette();
   const floor = height - BOTTOM_PX;
-  const top = ceiling(Math.max(0, ...sampled_ms.map((_, step) => layers.reduce((sum, { values }) => sum + values[step], 0))));
+  const peak = Math.max(0, ...sampled_ms.map((_, step) => layers.reduce((sum, { values }) => sum + values[step], 0)));
+  const scale = unit === "bytes" ? 1024 ** Math.floor(Math.log2(peak || 1) / 10) : 1;
+  const top = scale * ceiling(peak / scale);
   const xOf = (/** @type {number} */ ms) =>
     snap(LEFT_PX + (width - LEFT_PX) * Math.max(0, (ms - span.since) / (span.until - span.since)));
   const yOf = (/** @type {number} */ value) => snap(floor - ((floor - TOP_PX) * value) / top);

@@ -46,7 +46,7 @@ fn go_has_its_leak_and_its_garbage_read_from_a_stripped_program_or_else_probed()
 
 #[test]
 fn java_has_its_allocations_by_method_and_class() {
-    const ROUNDS: u64 = 400_000;
+    const ROUNDS: u64 = 1_200_000;
     let files = Scratch::new();
     build_in(files.folder(), "javac --release 17 -d . $SOURCES/Seep.java");
     let homes = std::env::var("SUITE_JAVA_HOMES")
@@ -54,7 +54,7 @@ fn java_has_its_allocations_by_method_and_class() {
     for java in homes.unwrap_or("java".into()).split(':') {
         // Small buffers give enough samples in a short run.
         let options = [
-            "-XX:TLABSize=200k",
+            "-XX:TLABSize=500k",
             "-XX:-ResizeTLAB",
             "-cp",
             files.folder(),
@@ -66,12 +66,8 @@ fn java_has_its_allocations_by_method_and_class() {
         let of = |method: &str, class: &str| {
             profile.count(|it| !it.truncated && matches!(&it.user[..], [.., caller, leaf] if caller.starts_with(method) && leaf == class))
         };
-        assert_near(
-            of("Seep.small", "long[]") + of("Seep.large", "byte[]"),
-            4000 * ROUNDS,
-            &profile,
-        );
-        assert!(of("Seep.large", "byte[]") > of("Seep.small", "long[]"), "{profile}");
+        assert_near(of("Seep.small", "long[]"), 1000 * ROUNDS, &profile);
+        assert_near(of("Seep.large", "byte[]"), 2000 * ROUNDS, &profile);
         assert_eq!(of("Seep.small", "byte[]") + of("Seep.large", "long[]"), 0);
     }
 }

@@ -8,7 +8,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 use aya_ebpf::programs::TracePointContext;
 use pilotlight_ebpf::config::THINNING_SCALE;
-use pilotlight_ebpf::events::memory::{Free, Site};
+use pilotlight_ebpf::events::memory::{Buffer, Free, Site};
 use pilotlight_ebpf::record::{area, counter, kind};
 use pilotlight_ebpf::table::opaque;
 
@@ -26,11 +26,16 @@ const SURE_BYTES: u64 = 64 << 10;
 const RAREST: u64 = 8;
 /// More is a negative number, or a request that must fail.
 const MAX_BYTES: u64 = 1 << 46;
+const BUFFER_SLOTS: u32 = 1 << 11;
 const MARK_WORDS: u32 = 1 << 14;
 
 /// Of addresses that have been sampled where every call comes by. Others' frees need not be sent.
 #[map]
 static MARKS: Array<[u8; 8]> = Array::with_max_entries(MARK_WORDS, 0);
+
+/// Threads that share one are charged each new buffer whole.
+#[map]
+static BUFFERS: Array<Buffer> = Array::with_max_entries(BUFFER_SLOTS, 0);
 
 #[inline(always)]
 pub fn mark_of<'a>(address: u64) -> Option<&'a mut u8> {
@@ -105,7 +110,13 @@ entries! {
 fn allocated(context: *mut c_void, site: Site) {
     if target::includes_current(task::current_ids().0) {
         let probed = Probed::at(context);
-        let bytes = probed.read(site.bytes);
+        let (mut bytes, (_, tid)) = (probed.read(site.bytes), task::current_ids());
+        if site.buffer != 0
+            && let Some(buffer) = BUFFERS.get_ptr_mut(tid % BUFFER_SLOTS)
+        {
+            // SAFETY: it holds only integers, and says whose they are.
+            bytes = unsafe { &mut *buffer }.weigh(tid, site.buffer, bytes);
+        }
         let (kind, weight) =
             if site.is_sampled != 0 { (kind::BLOCK, bytes) } else { (kind::OBJECT, drawn(bytes)) };
         send(context, kind, probed.read(site.subject), weight);

@@ -71,7 +71,8 @@ impl Holdings {
             self.by_pid.remove(&pid);
         }
         let holder = self.by_pid.entry(pid).or_insert_with(|| Holder::of(sample));
-        holder.is_seen = true;
+        // Once passes know it, only they say that it lives.
+        holder.is_seen |= holder.size.is_none() || matches!(sample.subject.role, Role::Size(_));
         if sample.user.truncation != Some(model::Truncation::Withheld) {
             holder.identity.labels = sample.labels.clone();
         }

@@ -38,7 +38,7 @@ const PROGRAM: Program = Program {
         notes: None,
         watch: |post, tuning| Box::new(watch::Watcher::new(post, tuning.memory)),
     },
-    maps: &["SITES", "MARKS", "CALLS"],
+    maps: &["SITES", "MARKS", "CALLS", "BUFFERS"],
     global: "MEMORY",
     settings: |event, _| bytemuck::bytes_of(&Settings { event: event.into() }).into(),
 };

@@ -14,7 +14,6 @@ use crate::survey::Handler;
 
 pub type Places = Vec<(Handler, ElfAddress, Site)>;
 
-const NONE: Operand = Operand::constant(0);
 /// What a page of V8's young generation holds, to within a thousandth.
 const V8_PAGE_BYTES: i32 = 256 << 10;
 
@@ -23,12 +22,8 @@ pub struct Symbols<'a> {
     pub layout: &'a Layout,
 }
 
-fn allocation(
-    address: ElfAddress,
-    subject: Operand,
-    bytes: Operand,
-) -> (Handler, ElfAddress, Site) {
-    (Handler::Allocation, address, Site { subject, bytes, ..Site::default() })
+fn allocation(address: ElfAddress, bytes: Operand) -> (Handler, ElfAddress, Site) {
+    (Handler::Allocation, address, Site { bytes, ..Site::default() })
 }
 
 impl Symbols<'_> {
@@ -60,11 +55,16 @@ impl Symbols<'_> {
             "_ZN11AllocTracer27send_allocation_in_new_tlabEP5KlassPP12HeapWordImplmm",
             "_ZN11AllocTracer28send_allocation_outside_tlabEP5KlassPP12HeapWordImplm",
         ]);
-        Some(
-            [in_buffer?, outside?]
-                .map(|it| allocation(it.start, Operand::argument(0), Operand::argument(2)))
-                .into(),
-        )
+        let place = |(function, buffer): (Range<ElfAddress>, u32)| {
+            let site = Site {
+                subject: Operand::argument(0),
+                bytes: Operand::argument(2),
+                buffer,
+                ..Site::default()
+            };
+            (Handler::Allocation, function.start, site)
+        };
+        Some([(in_buffer?, Site::REFILLS), (outside?, Site::BYPASSES)].map(place).into())
     }
 
     /// Each fresh page of the young generation, and each large object.
@@ -82,10 +82,10 @@ impl Symbols<'_> {
         let sealing =
             refill.zip(filler).and_then(|(refill, filler)| self.call_in(&refill, filler.start));
         let page = sealing.or(fresh_page.map(|it| it.start))?;
-        let mut places = vec![allocation(page, NONE, Operand::constant(V8_PAGE_BYTES))];
+        let mut places = vec![allocation(page, Operand::constant(V8_PAGE_BYTES))];
         for (function, size) in [(young, 2), (old, 2), (first_young, 1), (first_old, 1)] {
             let bytes = Operand { unused_bits: 32, ..Operand::argument(size) };
-            places.extend(function.map(|it| allocation(it.start, NONE, bytes)));
+            places.extend(function.map(|it| allocation(it.start, bytes)));
         }
         Some(places)
     }
@@ -176,5 +176,5 @@ impl Symbols<'_> {
 /// Go tells its collector of the free bytes in each span that it takes, and of each large object.
 pub fn of_go(table: &GoTable) -> Option<Places> {
     let update = table.function_named("runtime.(*gcControllerState).update")?;
-    Some(vec![allocation(update.range.start, NONE, Operand::register(GO_SECOND_ARGUMENT))])
+    Some(vec![allocation(update.range.start, Operand::register(GO_SECOND_ARGUMENT))])
 }

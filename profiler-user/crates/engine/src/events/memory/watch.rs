@@ -22,7 +22,7 @@ const MOST_STACKS: [usize; 2] = [256, 8192];
 /// The same, of the least time between two looks at one process.
 const LEAST_PAUSE_NS: [u64; 2] = [SECOND_NS, SECOND_NS / 50];
 /// The same, of what all readings of buckets may use.
-const MOST_CORES: [f64; 2] = [0.0003, 0.1];
+const MOST_CORES: [f64; 2] = [0.0002, 0.1];
 const COST_CHECK_NS: u64 = SECOND_NS / 20;
 /// Under a budget, so many processes are met in one pass, and the next follows soon.
 const NEWCOMERS: usize = 64;

@@ -79,6 +79,7 @@ impl Reader {
         if std::mem::replace(&mut self.newest, head) != head {
             self.known.sort_by_key(|known| known.bucket.address);
             self.known.dedup_by_key(|known| known.bucket.address);
+            self.known.shrink_to(self.known.len() * 17 / 16);
         }
         Some(())
     }
@@ -106,8 +107,7 @@ impl Reader {
         }
         // Had it ended meanwhile, only the first would be up to date.
         self.rate(memory).filter(|_| has_changed)?;
-        let shares = self.shares(rate);
-        let (chosen, rest) = heaviest(shares, limits.stacks);
+        let (chosen, rest) = heaviest(self.shares(rate), limits.stacks);
         let mut stacks = std::mem::take(&mut self.stacks);
         let contents = self.file.binary.contents()?;
         let binary = self.file.binary.clone();
@@ -128,11 +128,11 @@ impl Reader {
         Some(samples)
     }
 
-    fn shares(&mut self, rate: u64) -> Vec<(Bucket, Share)> {
+    fn shares(&mut self, rate: u64) -> impl Iterator<Item = (Bucket, Share)> {
         // Before the first collection, all that was allocated is there.
         let is_settled = self.known.iter().any(|known| known.counts.is_settled);
         let skips_past = std::mem::take(&mut self.skips_past);
-        let share = |Known { bucket, counts, told }: &mut Known| {
+        let share = move |Known { bucket, counts, told }: &mut Known| {
             let live = if is_settled { counts.live } else { counts.allocated };
             let new = if skips_past { 0 } else { counts.allocated.saturating_sub(*told) };
             *told = counts.allocated.max(*told);
@@ -144,7 +144,7 @@ impl Reader {
                 )
             })
         };
-        self.known.iter_mut().filter_map(share).collect()
+        self.known.iter_mut().filter_map(share)
     }
 
     /// Go lists a caller that a function is inlined in as a frame of its own, and so would naming.
@@ -181,7 +181,25 @@ impl Share {
 }
 
 /// Those that hold most and those that have allocated most, and the sum of the others if there are any.
-fn heaviest<T>(mut shares: Vec<(T, Share)>, most: usize) -> (Vec<(T, Share)>, Option<Share>) {
+fn heaviest<T>(
+    shares: impl Iterator<Item = (T, Share)>,
+    most: usize,
+) -> (Vec<(T, Share)>, Option<Share>) {
+    let (mut pool, mut rest) = (Vec::new(), None);
+    for share in shares {
+        pool.push(share);
+        if pool.len() > 8 * most {
+            (pool, rest) = sift(pool, rest, most);
+        }
+    }
+    sift(pool, rest, most)
+}
+
+fn sift<T>(
+    mut shares: Vec<(T, Share)>,
+    rest: Option<Share>,
+    most: usize,
+) -> (Vec<(T, Share)>, Option<Share>) {
     let mut chosen = Vec::new();
     for weight in [(|share| share.live.1) as fn(&Share) -> f64, |share| share.new.1] {
         if shares.len() > most {
@@ -193,7 +211,7 @@ fn heaviest<T>(mut shares: Vec<(T, Share)>, most: usize) -> (Vec<(T, Share)>, Op
     let add = |(count, bytes): (u64, f64), more: (u64, f64)| {
         (count.saturating_add(more.0), bytes + more.1)
     };
-    let rest = shares.into_iter().map(|(_, share)| share);
+    let rest = shares.into_iter().map(|(_, share)| share).chain(rest);
     (
         chosen,
         rest.reduce(|sum, share| Share {
@@ -213,7 +231,7 @@ mod tests {
         #[test]
         fn heaviest_of_each_event_keep_their_stacks_and_nothing_is_lost(counts in prop::collection::vec((0..9u64, 0..9u64), 0..40), most in 1..8usize) {
             let share = |&(live, new): &(u64, u64)| ((), Share { live: (live, live as f64), new: (new, new as f64) });
-            let (chosen, rest) = heaviest(counts.iter().map(share).collect(), most);
+            let (chosen, rest) = heaviest(counts.iter().map(share), most);
             let kept = Vec::from_iter(chosen.iter().map(|(_, it)| (it.live.0, it.new.0)));
             let sum = |all: &[(u64, u64)], start| all.iter().fold(start, |sum: (u64, u64), it| (sum.0 + it.0, sum.1 + it.1));
             let rest = rest.unwrap_or_default();
