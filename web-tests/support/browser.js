@@ -12,7 +12,7 @@ import { scratchFile, until } from "./processes.js";
 
 const ROW_PX = 20;
 /** The width of the timeline's axis. */
-const AXIS_PX = 44;
+export const AXIS_PX = 56;
 
 /** With these headers, a client is no trusted local user. */
 export const THROUGH_PROXY = { "X-Forwarded-For": "127.0.0.1" };

@@ -5,6 +5,7 @@ import { once } from "node:events";
 import { after, test } from "node:test";
 import { setTimeout as pause } from "node:timers/promises";
 
+import { AXIS_PX } from "../support/browser.js";
 import { compile, scratchFile, start, startAgent, until } from "../support/processes.js";
 import { openTab } from "../support/suite.js";
 
@@ -38,7 +39,7 @@ test("Compare on a spike of 15 s finds it new, shows what each side covers, and 
 
   const [plot, baseline, selection] = await Promise.all(["#plot", "#baseline-brush", "#brush"].map((id) => tab.page.locator(id).boundingBox()));
   const covered = await tree(`since=${spike.since}&until=${spike.until}`);
-  const timeAt = (x) => shown.until - ((plot.x + plot.width - x) / (plot.width - 44)) * (shown.until - shown.since);
+  const timeAt = (x) => shown.until - ((plot.x + plot.width - x) / (plot.width - AXIS_PX)) * (shown.until - shown.since);
   assert.ok(Math.abs(timeAt(selection.x) - covered.since_ms) < 200, "the selection snaps to its first window");
   assert.ok(Math.abs(baseline.x + baseline.width - selection.x) < 2, "the baseline ends where it begins");
 
