@@ -1,4 +1,4 @@
-"""orders.py REQUESTS: serves itself that many requests for JSON, and prints the seconds that they took."""
+"""orders.py REQUESTS: serves itself that many requests for JSON, and prints their seconds of CPU."""
 
 import json
 import sys
@@ -26,8 +26,8 @@ class Orders(BaseHTTPRequestHandler):
 
 server = HTTPServer(("127.0.0.1", 0), Orders)
 threading.Thread(target=server.serve_forever, daemon=True).start()
-client, start = HTTPConnection(*server.server_address), time.perf_counter()
+client, start = HTTPConnection(*server.server_address), time.process_time()
 for request in range(int(sys.argv[1])):
     client.request("GET", f"/orders/{request}")
     json.loads(client.getresponse().read())
-print("seconds", time.perf_counter() - start)
+print("seconds", time.process_time() - start)

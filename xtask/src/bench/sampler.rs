@@ -1,7 +1,9 @@
 //! What the sampler of `malloc` costs programs, beside heaptrack and memray.
 
 use std::fs;
+use std::panic::resume_unwind;
 use std::process::Command;
+use std::thread::ScopedJoinHandle;
 
 use anyhow::{Context, Result};
 
@@ -10,20 +12,20 @@ use super::setup::Bench;
 use crate::command::Checked;
 use crate::{cargo, install};
 
-const ROUNDS: usize = 7;
-/// The peers are slow, and far from any noise.
-const PEER_ROUNDS: usize = 2;
+const ROUNDS: usize = 3;
 
-/// Each runs its program behind `$OURS` or `$PEER`, and prints `seconds N` for the work alone.
+/// Each runs its program behind `$OURS` or `$PEER`, and prints `seconds USER SYSTEM` for it.
 const REDIS: &str = r#"
-    rm -f redis.sock; $OURS $PEER redis-server --port 0 --unixsocket redis.sock --save '' >/dev/null &
-    until redis-cli -s redis.sock ping >/dev/null 2>&1; do sleep 0.05; done; sleep 0.3
-    TIMEFORMAT='seconds %R'
-    { time redis-benchmark -s redis.sock -q -P 32 -n 150000 -r 100000 -d 100 -t set,get,lpush,lpop,hset >/dev/null; } 2>&1
+    $OURS $PEER redis-server --port 0 --unixsocket redis.sock --save '' >/dev/null &
+    until redis-cli -s redis.sock ping >/dev/null 2>&1; do sleep 0.05; done; sleep 1
+    used() { redis-cli -s redis.sock info cpu | awk -F: '/^used_cpu_(sys|user):/ { sum += $2 } END { print sum }'; }
+    before=$(used)
+    redis-benchmark -s redis.sock -q -P 32 -n 300000 -r 100000 -d 100 -t set,get,lpush,lpop,hset >/dev/null
+    echo seconds $(used) -$before
     redis-cli -s redis.sock shutdown nosave; wait"#;
 const COMPILER: &str = r#"
-    $OURS bash -c "TIMEFORMAT='seconds %R'; time g++ ${PEER:+-wrapper ${PEER// /,}} -O1 -S -o /dev/null pattern.cpp" 2>&1"#;
-const PYTHON: &str = "$OURS $PYTHON $PEER $SOURCES/orders.py 4000";
+    $OURS bash -c "TIMEFORMAT='seconds %U %S'; time g++ ${PEER:+-wrapper ${PEER// /,}} -O1 -S -o /dev/null ../pattern.cpp" 2>&1"#;
+const PYTHON: &str = "$OURS $PYTHON $PEER $SOURCES/orders.py 8000";
 const SOURCE: &str = "#include <regex>\nbool fits(const char *a, const char *b) { return std::regex_match(a, std::regex(b)); }\n";
 
 pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
@@ -34,49 +36,59 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     let preloaded =
         format!("env LD_PRELOAD={}", bench.folder.join("libpilotlight_heap.so").display());
     let recorded = format!("{} record -e heap,alloc -o heap.pb.gz --", bench.pilotlight.display());
+    let as_service = format!("{recorded} env -u PILOTLIGHT_RECORDING");
+    // Heaptrack fails if it also names the compiler's frames.
     let (heaptrack, memray) =
-        ("heaptrack -o traced", "-m memray run -q -f --trace-python-allocators -o traced");
-    // It runs out of memory if it also names the compiler's frames.
-    let raw_heaptrack = "heaptrack --raw -o traced";
+        ("heaptrack --raw -o traced", "-m memray run -q -f --trace-python-allocators -o traced");
+    let seconds = |script: &str, (number, (ours, peer)): (usize, (&str, &str))| -> Result<f64> {
+        let folder = bench.folder.join(format!("contender-{number}"));
+        fs::create_dir_all(&folder)?;
+        let mut shell = Command::new("taskset");
+        shell.envs([("OURS", ours), ("PEER", peer)]).env_remove("SUDO_UID").current_dir(folder);
+        shell.env("PYTHON", &python);
+        shell.env("SOURCES", cargo::workspace().join("profiler-user/tests/workloads"));
+        let output =
+            shell.args(["-c", "0", "bash", "-ec", &format!("exec 2>>log; {script}")]).read()?;
+        let parts = output.lines().find_map(|line| line.strip_prefix("seconds "));
+        parts
+            .context("a program gave no time")?
+            .split(' ')
+            .map(|part| Ok(part.parse::<f64>()?))
+            .sum()
+    };
     let mut figures = Vec::new();
     for (name, script, peer) in
-        [("redis", REDIS, heaptrack), ("g++", COMPILER, raw_heaptrack), ("Python", PYTHON, memray)]
+        [("redis", REDIS, heaptrack), ("g++", COMPILER, heaptrack), ("Python", PYTHON, memray)]
     {
-        let seconds = |ours: &str, peer: &str| -> Result<f64> {
-            let mut shell = Command::new("bash");
-            shell
-                .env("PYTHON", &python)
-                .env("SOURCES", cargo::workspace().join("profiler-user/tests/workloads"));
-            shell
-                .env("OURS", ours)
-                .env("PEER", peer)
-                .env_remove("SUDO_UID")
-                .current_dir(&bench.folder);
-            let output = shell.args(["-ec", &format!("exec 2>>log; {script}")]).read()?;
-            output
-                .lines()
-                .find_map(|line| line.strip_prefix("seconds ")?.parse().ok())
-                .with_context(|| format!("{name} gave no time"))
+        let contenders =
+            [("", ""), (&*preloaded, ""), (&as_service, ""), (&recorded, ""), ("", peer)];
+        // All share one CPU at one time, so the machine's changing speed cancels out.
+        let round = |_| {
+            std::thread::scope(|scope| {
+                let start = |contender| scope.spawn(move || seconds(script, contender));
+                let runs = Vec::from_iter(contenders.into_iter().enumerate().map(start));
+                let finish = |run: ScopedJoinHandle<_>| {
+                    run.join().unwrap_or_else(|panic| resume_unwind(panic))
+                };
+                runs.into_iter().map(finish).collect::<Result<Vec<f64>>>()
+            })
         };
-        let (mut idle, mut sampled, mut of_peer) = (Vec::new(), Vec::new(), Vec::new());
-        for round in 0..ROUNDS {
-            let [with_library, plain, with_profiler] =
-                [&*preloaded, "", &recorded].map(|ours| seconds(ours, ""));
-            let plain = plain?;
-            let slower = |seconds: f64| 100.0 * (seconds / plain - 1.0);
-            idle.push(slower(with_library?));
-            sampled.push(slower(with_profiler?));
-            if round < PEER_ROUNDS {
-                of_peer.push(slower(seconds("", peer)?));
-            }
-        }
-        let peers_mean = of_peer.iter().sum::<f64>() / PEER_ROUNDS as f64;
-        let ratios = Vec::from_iter(sampled.iter().map(|ours| ours / peers_mean));
+        let rounds = (0..ROUNDS).map(round).collect::<Result<Vec<_>>>()?;
+        let more = |how: &str, contender: usize| {
+            let percents = rounds.iter().map(|it| 100.0 * (it[contender] / it[0] - 1.0));
+            Figure::new(&format!("{name}, {how}: more CPU"), "%", percents)
+        };
+        let to_peer = |how: &str, contender: usize| {
+            let ratios = rounds.iter().map(|it| (it[contender] - it[0]) / (it[4] - it[0]));
+            Figure::new(&format!("{name}, {how}: added / the peer's"), "times", ratios)
+        };
         figures.extend([
-            Figure::new(&format!("{name}, preloaded: slower by"), "%", idle).at_most(1.0),
-            Figure::new(&format!("{name}, sampled: slower by"), "%", sampled).at_most(3.0),
-            Figure::new(&format!("{name}, under its peer: slower by"), "%", of_peer),
-            Figure::new(&format!("{name}: added time / the peer's"), "times", ratios).at_most(0.1),
+            more("preloaded", 1).at_most(1.0),
+            more("as a service", 2).at_most(3.0),
+            more("recorded", 3).at_most(3.0),
+            more("under its peer", 4),
+            to_peer("as a service", 2).at_most(0.1),
+            to_peer("recorded", 3).at_most(0.1),
         ]);
     }
     Ok(figures)

@@ -13,15 +13,11 @@ const BURST: u64 = 256;
 /// Under 64 bytes, under 512, under 4 KiB, under 32 KiB, and the rest.
 #[inline(always)]
 pub fn range_of(bytes: usize) -> usize {
-    const BY_BITS: [u8; 64] = {
-        let (mut ranges, mut bits) = ([RANGES as u8 - 1; 64], 0);
-        while bits < 15 {
-            ranges[bits] = (bits as u8).saturating_sub(3) / 3;
-            bits += 1;
-        }
-        ranges
-    };
-    usize::from(BY_BITS[(bytes | 1).ilog2() as usize])
+    if bytes < 512 {
+        usize::from(bytes >= 64)
+    } else {
+        2 + usize::from(bytes >= 4 << 10) + usize::from(bytes >= 32 << 10)
+    }
 }
 
 /// For one range of one thread.

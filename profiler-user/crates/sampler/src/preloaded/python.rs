@@ -9,6 +9,9 @@ use super::allocator::function_at;
 use super::sampling::{self, allocating, freeing};
 use super::{libc, machine, symbols};
 
+/// Python passes larger blocks on to `malloc`.
+const SMALL_BYTES: usize = 512;
+const RAW_DOMAIN: usize = 0;
 /// `PYMEM_DOMAIN_MEM` and `PYMEM_DOMAIN_OBJ`.
 const DOMAINS: [usize; 2] = [1, 2];
 const NAMES: [&CStr; 5] = [
@@ -75,12 +78,16 @@ fn wrap() {
     if HAS_TRIED.swap(true, Relaxed) {
         return;
     }
-    let [of_memory, of_objects] = DOMAINS.map(|domain| {
+    let [of_raw, of_memory, of_objects] = [RAW_DOMAIN, DOMAINS[0], DOMAINS[1]].map(|domain| {
         let mut allocator = [0; 5];
         // SAFETY: that is a `PyMemAllocatorEx`.
         unsafe { call(&API[GET], domain, (&raw mut allocator) as usize, 0) };
         allocator
     });
+    // All blocks come by already.
+    if of_objects == of_raw {
+        return;
+    }
     // One with a context is another's hook, whose removal would take ours along and hide frees.
     let ([0, functions @ ..], true) = (of_objects, of_memory == of_objects) else { return };
     WRAPPED.iter().zip(functions).for_each(|(wrapped, function)| wrapped.store(function, Relaxed));
@@ -92,8 +99,18 @@ fn wrap() {
     }
 }
 
+/// This and [`release`] mostly end in a jump, with no frame of their own.
 unsafe extern "C" fn allocate(context: usize, bytes: usize) -> usize {
+    let passes = (1..=SMALL_BYTES).contains(&bytes) && sampling::passes(bytes);
     // SAFETY: the arguments are the caller's, here and below.
+    unsafe {
+        if passes { call(&WRAPPED[0], context, bytes, 0) } else { allocate_rare(context, bytes) }
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn allocate_rare(context: usize, bytes: usize) -> usize {
+    // SAFETY: as above.
     allocating(bytes, || unsafe { call(&WRAPPED[0], context, bytes, 0) })
 }
 
@@ -109,6 +126,17 @@ unsafe extern "C" fn reallocate(context: usize, old: usize, bytes: usize) -> usi
 }
 
 unsafe extern "C" fn release(context: usize, block: usize) {
+    // SAFETY: as above.
+    unsafe {
+        if sampling::may_be_sample(block) {
+            return release_rare(context, block);
+        }
+        call(&WRAPPED[3], context, block, 0);
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn release_rare(context: usize, block: usize) {
     freeing(block);
     // SAFETY: as above.
     unsafe { call(&WRAPPED[3], context, block, 0) };

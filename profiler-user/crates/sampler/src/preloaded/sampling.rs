@@ -64,6 +64,16 @@ pub fn allocating(bytes: usize, allocate: impl FnOnce() -> usize) -> usize {
     }
 }
 
+/// Counts a block that is yet to be allocated, unless it is to be a sample. The caller can then jump to an
+/// allocator that calls no other, and whose frees all come by.
+#[inline(always)]
+pub fn passes(bytes: usize) -> bool {
+    // SAFETY: as above.
+    unsafe {
+        (*(&raw mut (*thread()).schedules).cast::<Schedule>().add(range_of(bytes))).passes(bytes)
+    }
+}
+
 #[cold]
 #[inline(never)]
 fn sample(block: usize, bytes: usize) -> usize {
@@ -89,9 +99,14 @@ fn sample(block: usize, bytes: usize) -> usize {
 /// Call it while the block is still the caller's.
 #[inline(always)]
 pub fn freeing(block: usize) {
-    if SAMPLED.may_hold(block) {
+    if may_be_sample(block) {
         forget(block);
     }
+}
+
+#[inline(always)]
+pub fn may_be_sample(block: usize) -> bool {
+    SAMPLED.may_hold(block)
 }
 
 #[cold]
