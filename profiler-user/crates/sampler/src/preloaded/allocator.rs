@@ -49,6 +49,20 @@ impl Next {
         }
     }
 
+    /// As [`Self::get`], where `call` is to be a jump. Gives 0 in place of an absent one's result.
+    #[inline(always)]
+    pub fn with(&self, call: impl FnOnce(Function) -> usize) -> usize {
+        #[cold]
+        #[inline(never)]
+        fn after_search(next: &Next, call: impl FnOnce(Function) -> usize) -> usize {
+            next.get().map_or(0, call)
+        }
+        match function_at(self.address.load(Relaxed)) {
+            Some(function) => call(function),
+            None => after_search(self, call),
+        }
+    }
+
     #[cold]
     #[inline(never)]
     fn get_after_search(&self) -> Option<Function> {

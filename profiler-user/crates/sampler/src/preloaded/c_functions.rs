@@ -1,7 +1,7 @@
 //! `malloc` and its kin. The caller of each keeps that function's own contract.
 
 use super::allocator::{Function, next};
-use super::sampling::{allocating, freeing};
+use super::sampling::{allocating, freeing, releasing};
 
 const ENOMEM: usize = 12;
 
@@ -30,9 +30,8 @@ allocators! {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn malloc(bytes: usize) -> usize {
-    let Some(next) = next!("malloc").get() else { return 0 };
     // SAFETY: the argument is the caller's.
-    allocating(bytes, || unsafe { next(bytes, 0, 0) })
+    next!("malloc").with(move |next| allocating(bytes, move || unsafe { next(bytes, 0, 0) }))
 }
 
 #[unsafe(no_mangle)]
@@ -50,11 +49,8 @@ unsafe extern "C" fn posix_memalign(result: *mut usize, alignment: usize, bytes:
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn free(block: usize) {
-    freeing(block);
-    if let Some(next) = next!("free").get() {
-        // SAFETY: the argument is the caller's.
-        unsafe { next(block, 0, 0) };
-    }
+    // SAFETY: the argument is the caller's.
+    releasing(block, move || _ = next!("free").with(move |next| unsafe { next(block, 0, 0) }));
 }
 
 #[cold]

@@ -127,17 +127,5 @@ unsafe extern "C" fn reallocate(context: usize, old: usize, bytes: usize) -> usi
 
 unsafe extern "C" fn release(context: usize, block: usize) {
     // SAFETY: as above.
-    unsafe {
-        if sampling::may_be_sample(block) {
-            return release_rare(context, block);
-        }
-        call(&WRAPPED[3], context, block, 0);
-    }
-}
-
-#[inline(never)]
-unsafe extern "C" fn release_rare(context: usize, block: usize) {
-    freeing(block);
-    // SAFETY: as above.
-    unsafe { call(&WRAPPED[3], context, block, 0) };
+    sampling::releasing(block, move || _ = unsafe { call(&WRAPPED[3], context, block, 0) });
 }

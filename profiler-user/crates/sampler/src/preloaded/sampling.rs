@@ -8,7 +8,7 @@ use crate::schedule::{Pace, RANGES, Schedule, range_of};
 use crate::table::Table;
 
 const OF_SERVICE: Pace = Pace { shortest_bytes: 512 << 10, gap_ns: 50_000_000 };
-const OF_RECORDING: Pace = Pace { shortest_bytes: 4 << 10, gap_ns: 2_500_000 };
+const OF_RECORDING: Pace = Pace { shortest_bytes: 4 << 10, gap_ns: 10_000_000 };
 
 static SAMPLED: Table = Table::new();
 static IS_RECORDING: AtomicBool = AtomicBool::new(false);
@@ -48,6 +48,12 @@ pub fn is_recording() -> bool {
 /// Runs `allocate`, and counts its block unless that was done within: allocators call each other.
 #[inline(always)]
 pub fn allocating(bytes: usize, allocate: impl FnOnce() -> usize) -> usize {
+    if machine::has_listener() { counting(bytes, allocate) } else { allocate() }
+}
+
+/// Apart, so that with no listener the caller needs no frame.
+#[inline(never)]
+fn counting(bytes: usize, allocate: impl FnOnce() -> usize) -> usize {
     let thread = thread();
     // SAFETY: the memory is this thread's, and any bytes are valid there. No reference lives across a call.
     unsafe {
@@ -99,14 +105,21 @@ fn sample(block: usize, bytes: usize) -> usize {
 /// Call it while the block is still the caller's.
 #[inline(always)]
 pub fn freeing(block: usize) {
-    if may_be_sample(block) {
+    if SAMPLED.may_hold(block) {
         forget(block);
     }
 }
 
+/// The same before `release`, which is then mostly a jump.
 #[inline(always)]
-pub fn may_be_sample(block: usize) -> bool {
-    SAMPLED.may_hold(block)
+pub fn releasing(block: usize, release: impl FnOnce()) {
+    #[cold]
+    #[inline(never)]
+    fn forgetting(block: usize, release: impl FnOnce()) {
+        forget(block);
+        release();
+    }
+    if SAMPLED.may_hold(block) { forgetting(block, release) } else { release() }
 }
 
 #[cold]
