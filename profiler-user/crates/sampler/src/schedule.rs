@@ -121,7 +121,7 @@ mod tests {
     #[test]
     fn sizes_fall_into_five_ranges() {
         let sizes = [0, 63, 64, 511, 512, 4095, 4096, 32_767, 32_768, usize::MAX];
-        assert_eq!(sizes.map(range_of), [0, 0, 1, 1, 2, 2, 3, 3, 4, 4]);
+        assert_eq!(sizes.map(range_of), [0, 0, 1, 1, 2, 2, 3, 3, 4, RANGES - 1]);
     }
 
     proptest! {
