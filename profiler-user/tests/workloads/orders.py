@@ -1,4 +1,4 @@
-"""orders.py REQUESTS: serves itself that many requests for JSON, and prints their seconds of CPU."""
+"""orders.py REQUESTS: serves itself that many requests for JSON, and prints the CPU seconds."""
 
 import json
 import sys
@@ -13,7 +13,9 @@ class Orders(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self):
-        rows = [{"id": row, "name": f"item {row}", "tags": self.path.split("/")} for row in range(40)]
+        rows = [
+            {"id": row, "name": f"item {row}", "tags": self.path.split("/")} for row in range(40)
+        ]
         body = json.dumps(sorted(rows, key=lambda row: row["name"])).encode()
         self.send_response(200)
         self.send_header("Content-Length", str(len(body)))
