@@ -12,7 +12,8 @@ use crate::support::scratch::Scratch;
 use crate::support::wait;
 use crate::support::workload::{build_in, workload};
 
-const ROUNDS: u64 = 200_000;
+/// Enough for a tenth of the heap to hold all that Python has of its own.
+const ROUNDS: u64 = 800_000;
 
 #[test]
 fn leak_of_small_blocks_beside_garbage_is_found_and_measured_in_c_rust_and_python() {
