@@ -137,12 +137,15 @@ impl Gate {
 
     fn admit(&mut self, sample: &mut Sample, time_ns: u64) -> bool {
         let Sample { subject, run, .. } = *sample;
-        let verdict = self.judge(&subject, time_ns);
-        // A sample can come in the round after the `exec` that followed it. Its name is then stale.
-        if let Some(seen) = self.processes.get_mut(&subject.pid)
-            && time_ns < seen.exec_ns
-        {
+        let is_renamed = |seen: &Seen| time_ns < seen.exec_ns || seen.name != subject.process_name;
+        let may_be_stale = self.processes.get(&subject.pid).is_some_and(is_renamed);
+        let mut verdict = self.judge(&subject, time_ns);
+        // The process may run another program by now, whose files are the ones that would be opened.
+        if let Some(seen) = self.processes.get_mut(&subject.pid).filter(|_| may_be_stale) {
             seen.time_ns = 0;
+            if verdict == Verdict::Included && !self.includes(subject.pid, time_ns) {
+                verdict = Verdict::Open;
+            }
         }
         if !self.told.contains_key(&subject.cgroup_id) {
             // Without a path, only its processes can say where they are.
@@ -267,17 +270,32 @@ mod tests {
     use crate::tests::rig::{CPU, PID, mapped, record, sample_of, subject};
 
     #[test]
-    fn late_sample_of_the_last_program_does_not_unhide_an_excluded_one() {
-        let (host, exclude) = (Fake::leaked(), vec!["comm=\"secret\"".parse().unwrap()]);
-        let mut gate =
-            Gate::new(host, Scope { exclude, ..Scope::default() }.into(), Box::new(|_, _| {}));
-        host.world().names.insert(PID, TaskName::new(b"secret"));
-        gate.filter(&mut vec![record(2, Body::Exec { pid: PID })]);
-        let shell =
-            Subject { process_name: TaskName::new(b"sh"), cgroup_id: 1, ..subject(PID, CPU, 1) };
-        let mut records = vec![sample_of(1, shell, 0), mapped(3, PID, 1)];
-        gate.filter(&mut records);
-        let bodies: Vec<_> = records.iter().map(|record| &record.body).collect();
-        assert!(matches!(bodies[..], [Body::Sample(_), Body::Hidden { .. }]), "{bodies:?}");
+    fn sample_of_the_last_program_has_nothing_read_of_an_excluded_one() {
+        // Before or after the last `exec` that is known: the next may have yet to be reported.
+        for (time_ns, name, is_read) in
+            [(1, "secret", false), (3, "secret", false), (3, "open", true)]
+        {
+            let (host, exclude) = (Fake::leaked(), vec!["comm=\"secret\"".parse().unwrap()]);
+            let mut gate =
+                Gate::new(host, Scope { exclude, ..Scope::default() }.into(), Box::new(|_, _| {}));
+            host.world().names.insert(PID, TaskName::new(name.as_bytes()));
+            let cgroup = Arc::new(Cgroup::at("/web"));
+            gate.processes.insert(PID, Seen { cgroup, ..Seen::default() });
+            gate.filter(&mut vec![record(2, Body::Exec { pid: PID })]);
+            let shell = Subject {
+                process_name: TaskName::new(b"sh"),
+                cgroup_id: 1,
+                ..subject(PID, CPU, 1)
+            };
+            let mut records = vec![sample_of(time_ns, shell, 0), mapped(4, PID, 1)];
+            gate.filter(&mut records);
+            let Body::Sample(sample) = &records[0].body else { panic!("{:?}", records[0].body) };
+            assert_eq!(sample.ending != Ending::Withheld, is_read, "{name} at {time_ns}");
+            assert_eq!(
+                matches!(records[1].body, Body::Mapped { .. }),
+                is_read,
+                "{name} at {time_ns}"
+            );
+        }
     }
 }
