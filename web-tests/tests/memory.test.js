@@ -16,7 +16,7 @@ await until("it has grown", async () => (await (await fetch(tree)).json()).total
 test("size is shown as it was last read, however long the range", async (t) => {
   const tab = await openTab(t, `${agent.url}?event=resident&since=1h`);
   assert.equal(await tab.text("#timeline-title"), "Resident memory");
-  assert.equal((await tab.rows())[0][0], "[anonymous memory]");
+  assert.equal((await tab.names(2))[0], "[anonymous memory]");
   assert.match(await tab.text("#summary"), /^(9\d|10\d)(\.\d+)? MiB/);
 });
 
