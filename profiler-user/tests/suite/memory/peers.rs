@@ -90,6 +90,8 @@ fn perl_allocates_what_heaptrack_counts() {
 #[test]
 #[ignore = "runs with --all-runtimes"]
 fn python_allocates_what_memray_counts() {
+    /// One is too short for enough samples of each function.
+    const RUNS: u64 = 16;
     const SUMS: &str = "
 import collections, memray
 sums = collections.Counter()
@@ -116,8 +118,17 @@ for turn in range(20):
     let theirs = sums
         .lines()
         .filter_map(|line| line.rsplit_once(' '))
-        .map(|(name, bytes)| (name.into(), bytes.parse().unwrap()));
-    let mut ours = record(&["-e", "alloc", "--", &format!("{tools}/python"), &work]).profile;
+        .map(|(name, bytes)| (name.into(), RUNS * bytes.parse::<u64>().unwrap()));
+    let mut ours = record(&[
+        "-e",
+        "alloc",
+        "--repeat",
+        &RUNS.to_string(),
+        "--",
+        &format!("{tools}/python"),
+        &work,
+    ])
+    .profile;
     // memray has only Python's frames, and no classes in their names.
     for stack in &mut ours.stacks {
         let function = stack
