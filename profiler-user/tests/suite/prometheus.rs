@@ -306,10 +306,15 @@ fn counters_never_fall_and_stay_under_their_caps_as_the_hottest_change() {
             series.starts_with(FUNCTIONS) && !series.contains(r#"function="[other]""#)
         };
         assert!((1..=3).contains(&now.keys().filter(named).count()), "{text}");
-        // Those that wait most are not those that run most, so each kind has its own places.
-        for is_of_waits in [false, true] {
-            let lines = text.lines().filter(|it| it.starts_with("pilotlight_wait_") == is_of_waits);
-            let lines = Vec::from_iter(lines).join("\n");
+        // Those that wait most or are largest are not those that run most, so each kind has its
+        // own places.
+        let kind_of = |line: &str| match line.split('_').nth(1) {
+            Some("wait") => "waits",
+            Some("resident" | "oom") => "memory",
+            _ => "CPU",
+        };
+        for kind in ["CPU", "waits", "memory"] {
+            let lines = Vec::from_iter(text.lines().filter(|it| kind_of(it) == kind)).join("\n");
             let services = found(r#"service_name="([^"]*)""#, &lines);
             assert!(services.iter().filter(|&&it| it != "[other]").count() <= 2, "{text}");
         }

@@ -1,5 +1,6 @@
 """job.py PARSE OTHERS [MS]: fixed work, in hundredths of the usual for parse and for the rest. With
-MS it is repeated for that much CPU time, so that the machine's speed changes no function's time."""
+MS each function is repeated for a third of that CPU time: from one process to the next, the speed
+of one function can differ twofold while the others' stays."""
 
 import json
 import sys
@@ -23,17 +24,14 @@ def reply(rounds):
         json.loads(json.dumps([{"id": key, "name": str(key)} for key in range(500)]))
 
 
-def work():
-    plan(int(sys.argv[2]))
-    parse(int(sys.argv[1]))
-    reply(int(sys.argv[2]))
-
-
+WORK = [(plan, int(sys.argv[2])), (parse, int(sys.argv[1])), (reply, int(sys.argv[2]))]
 if len(sys.argv) > 3:
     # Nothing tells a command when the profiler has read its interpreter.
     time.sleep(0.3)
-    end = time.process_time() + int(sys.argv[3]) / 1000
-    while time.process_time() < end:
-        work()
+    for function, rounds in WORK:
+        end = time.process_time() + int(sys.argv[3]) / 1000 / len(WORK)
+        while time.process_time() < end:
+            function(rounds)
 else:
-    work()
+    for function, rounds in WORK:
+        function(rounds)
