@@ -12,6 +12,8 @@ pub const RED_ZONE: u64 = 16;
 /// Where Go keeps the running goroutine while C runs, from the thread pointer.
 pub const GO_TLS_SLOT: i64 = 16;
 pub const GO_REGISTER: usize = 28;
+/// Where Java code keeps its thread.
+pub const JAVA_THREAD_REGISTER: usize = 28;
 /// Among the registers: the first arguments of a C function, what it returns, and Go's second argument.
 pub const C_ARGUMENTS: [usize; 6] = [0, 1, 2, 3, 4, 5];
 pub const C_RESULT: usize = 0;

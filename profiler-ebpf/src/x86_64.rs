@@ -13,6 +13,8 @@ pub const RED_ZONE: u64 = 128;
 pub const GO_TLS_SLOT: i64 = -8;
 /// The same, among the registers: `r14`.
 pub const GO_REGISTER: usize = 1;
+/// Where Java code keeps its thread: `r15`.
+pub const JAVA_THREAD_REGISTER: usize = 0;
 /// Among the registers: the first arguments of a C function, what it returns, and Go's second argument.
 pub const C_ARGUMENTS: [usize; 6] = [14, 13, 12, 11, 9, 8];
 pub const C_RESULT: usize = 10;

@@ -12,12 +12,20 @@ pub const PYTHONS: [&str; 6] = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"];
 /// conda-forge's build of it has nearly all of the interpreter's loop in a cold part.
 const ODD_PYTHON: &str = "3.12.3";
 
+const JAVAS: [&str; 6] = ["8", "11", "17", "21", "23", "25"];
+
 /// Besides Debian's and the one on PATH.
 const GOS: [&str; 7] = ["1.20", "1.21", "1.22", "1.23", "1.24", "1.25", "1.26"];
 
 /// The folder that it is installed in.
 pub fn python(version: &str) -> Result<PathBuf> {
     from_conda_forge("python", version)
+}
+
+/// Its home.
+fn java(version: &str) -> Result<PathBuf> {
+    let folder = from_conda_forge("openjdk", version)?;
+    Ok(if version == "8" { folder } else { folder.join("lib/jvm") })
 }
 
 /// A folder with pytest's Python, memray and py-spy.
@@ -38,7 +46,7 @@ pub fn go_with_profiles() -> Result<PathBuf> {
 }
 
 /// Installs them, and returns the variables that name them to the suite. Debian's Python, which
-/// is stripped, is always one. Unless they are named, the suite takes the JDK and Node on PATH.
+/// is stripped, is always one. Tests that are not about a runtime take the JDK and Node on PATH.
 pub fn install(is_all: bool) -> Result<Vec<String>> {
     let mut pythons = vec![PathBuf::from("/usr/bin/python3")];
     let all = [&[ODD_PYTHON][..], &PYTHONS].concat();
@@ -51,13 +59,13 @@ pub fn install(is_all: bool) -> Result<Vec<String>> {
     }
     let mut variables = vec![variable("SUITE_PYTHONS", pythons)?];
     variables.push(variable("SUITE_NEW_GO", vec![go_with_profiles()?])?);
+    let javas = if is_all { &JAVAS[..] } else { &JAVAS[JAVAS.len() - 1..] };
+    let javas = javas.iter().map(|version| java(version)).collect::<Result<_>>()?;
+    variables.push(variable("SUITE_JAVA_HOMES", javas)?);
     if is_all {
         install::packages(&["heaptrack", &python_test_suite()?])?;
-        let javas =
-            ["17", "21"].map(|version| Ok(from_conda_forge("openjdk", version)?.join("lib/jvm")));
         let nodes = ["20", "22", "24", "26"]
             .map(|version| Ok(from_conda_forge("nodejs", version)?.join("bin/node")));
-        variables.push(variable("SUITE_JAVA_HOMES", javas.into_iter().collect::<Result<_>>()?)?);
         // This build brings no C compiler of its own, and takes ours.
         let gos = GOS.map(|version| Ok(from_conda_forge("go-nocgo", version)?.join("bin/go")));
         variables.push(variable("SUITE_MORE_GOS", gos.into_iter().collect::<Result<_>>()?)?);

@@ -2,21 +2,12 @@
 //! its system stack and of its goroutine.
 
 use pilotlight_ebpf::arch::{GO_REGISTER, GO_TLS_SLOT};
-use pilotlight_ebpf::go::{THREAD_LOCAL_WORDS, Words};
+use pilotlight_ebpf::go::THREAD_LOCAL_WORDS;
 use pilotlight_ebpf::table::{opaque, turns};
 
 use crate::scratch::{Scratch, barrier};
 use crate::task::Task;
-use crate::user_memory::{read_word, read_words};
-
-struct Current;
-
-impl Words for Current {
-    #[inline(always)]
-    fn words<const N: usize>(&self, address: u64) -> Option<[u64; N]> {
-        read_words(address)
-    }
-}
+use crate::user_memory::{Current, read_word};
 
 /// Fills `scratch.go` from the places that hold the running `g`, and returns whether one did.
 #[inline(always)]
@@ -83,7 +74,8 @@ pub extern "C" fn cross_go_stacks(area: u32, crossing: u32, frame_bytes: u32) ->
         }
     }
     let (cursor, thread) = (&mut scratch.cursor, &mut scratch.go);
-    let (address_mask, read) = ((1 << setting!(address_bits)) - 1, read_words::<1>);
+    let (address_mask, read) =
+        ((1 << setting!(address_bits)) - 1, crate::user_memory::read_words::<1>);
     let step = go::step::<Native>(crossing, frame_bytes, cursor, thread, address_mask, |address| {
         read(address).map(|[word]| word)
     });

@@ -2,6 +2,7 @@
 
 use aya_ebpf::helpers::generated as helpers;
 use pilotlight_ebpf::arch::USER_END;
+use pilotlight_ebpf::go::Words;
 use pilotlight_ebpf::record::PAGE_BYTES;
 
 pub const PAGE: u64 = PAGE_BYTES as u64;
@@ -29,4 +30,14 @@ pub fn read_words<const N: usize>(address: u64) -> Option<[u64; N]> {
 #[inline(always)]
 pub fn read_word(address: u64) -> u64 {
     read_words(address).map_or(0, |[word]| word)
+}
+
+/// For the readers that user space shares.
+pub struct Current;
+
+impl Words for Current {
+    #[inline(always)]
+    fn words<const N: usize>(&self, address: u64) -> Option<[u64; N]> {
+        read_words(address)
+    }
 }

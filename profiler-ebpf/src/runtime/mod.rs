@@ -1,5 +1,6 @@
 //! What user space tells the programs about a process's language runtime, and what they send back.
 
+pub mod hotspot;
 pub mod python;
 pub mod v8;
 
@@ -16,6 +17,8 @@ pub mod kind {
     pub const SNAPSHOT: u64 = 1;
     pub const PYTHON: u64 = 2;
     pub const V8: u64 = 3;
+    /// As `SNAPSHOT`, for a JVM that has been seen to run virtual threads.
+    pub const VIRTUAL_THREADS: u64 = 4;
 }
 
 #[repr(C)]

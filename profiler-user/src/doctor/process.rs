@@ -26,15 +26,21 @@ pub fn examine_process(pid: Pid) -> Result<Vec<Check>> {
         .iter()
         .any(|mapping| mapping.binary().is_none() && mapping.range.start.0 < USER_END);
 
-    let candidates = files.iter().filter(|file| file.id == executable.id || may_hold_runtime(file));
-    let found =
-        candidates.filter_map(|file| Some((file.path.display(), recognize_runtime(file)?))).next();
+    let found = mappings.iter().find_map(|mapping| {
+        let file = mapping.binary().filter(|it| it.id == executable.id || may_hold_runtime(it))?;
+        let described = recognize_runtime(file)?.and_then(|build| {
+            let runtime = mapping.bias().map(|bias| build.clone().attach(bias));
+            let fault = runtime.and_then(|runtime| runtime.fault(Memory::of_process(pid)));
+            fault.map_or_else(|| Ok(build.describe()), Err)
+        });
+        Some((file.path.display(), described))
+    });
     let is_readable = mappings
         .iter()
         .any(|mapping| Memory::of_process(pid).value::<u8>(mapping.range.start.0).is_some());
     let runtime = match found {
-        Some((path, Ok(build))) if is_readable => {
-            Check::ok("runtime", format!("{} ({path})", build.describe()))
+        Some((path, Ok(described))) if is_readable => {
+            Check::ok("runtime", format!("{described} ({path})"))
         }
         Some((path, Ok(_))) => Check::ok(
             "runtime",

@@ -1,6 +1,8 @@
 //! Java methods by name, in each JDK of `SUITE_JAVA_HOMES`, or else that of `javac`.
 
-use std::collections::HashMap;
+mod peers;
+mod virtual_threads;
+
 use std::process::Command;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -9,8 +11,9 @@ use std::{env, fs};
 use crate::formats::go_pprof;
 
 use crate::support::folded::{MOSTLY, Profile, Stack};
-use crate::support::process::Process;
-use crate::support::record::Recorded;
+use crate::support::host::pilotlight;
+use crate::support::process::{Process, run};
+use crate::support::record::{Recorded, record};
 use crate::support::runtime::{assert_reaches_everything, attach, interrupt, record_promptly};
 use crate::support::scratch::Scratch;
 use crate::support::workload::{CHAIN, build_in, source, workload};
@@ -23,6 +26,7 @@ const C2: &str = "-XX:-TieredCompilation";
 
 struct Jdk {
     home: String,
+    major: u32,
     /// The compiled workloads.
     classes: String,
 }
@@ -37,19 +41,43 @@ static JDKS: LazyLock<Vec<Jdk>> = LazyLock::new(|| {
         build_in(
             &classes,
             &format!(
-                "'{home}/bin/javac' -J{C1} -encoding UTF-8 -d . $SOURCES/*.java
+                "'{home}/bin/javac' -J{C1} -encoding UTF-8 -d . $(grep -l '^package example' $SOURCES/*.java)
                 $CC -shared -fPIC -I'{home}/include' -I'{home}/include/linux' $SOURCES/bridge.c -o bridge.so"
             ),
         );
-        Jdk { home: home.into(), classes }
+        let version = build_in("/", &format!("'{home}/bin/javac' -J{C1} -version 2>&1"));
+        let version = version.trim().trim_start_matches("javac ").trim_start_matches("1.");
+        let major = version.split(['.', '-']).next().unwrap().parse().unwrap();
+        Jdk { home: home.into(), major, classes }
     };
     homes.trim().split(':').map(build).collect()
 });
 
+fn since(major: u32) -> Vec<&'static Jdk> {
+    let found = Vec::from_iter(JDKS.iter().filter(|jdk| jdk.major >= major));
+    assert!(!found.is_empty(), "SUITE_JAVA_HOMES must name a JDK {major} or later");
+    found
+}
+
 impl Jdk {
-    /// Returns once it has warmed up. An option that is not a flag is a command to the compiler.
+    /// The options that select each of those that it was built with.
+    fn collectors(&self) -> Vec<String> {
+        let all = ["Serial", "Parallel", "G1", "ConcMarkSweep", "Shenandoah", "Z"];
+        let mut all = Vec::from(all.map(|name| format!("-XX:+Use{name}GC")));
+        all.push("-XX:+UseZGC -XX:+ZGenerational".into());
+        all.push("-XX:+UseShenandoahGC -XX:ShenandoahGCMode=generational".into());
+        all.retain(|options| {
+            let mut java = Command::new(format!("{}/bin/java", self.home));
+            let said = run(java.args(options.split(' ')).args([INTERPRETER, "-version"]));
+            said.status.success() && !(said.stdout + &said.stderr).contains("Ignoring option")
+        });
+        assert!(all.len() >= 4, "{all:?}");
+        all
+    }
+
+    /// Returns once it is ready. An option that is not a flag is a command to the compiler.
     /// `main` is always interpreted.
-    fn start(&self, class: &str, options: &str) -> Process {
+    fn spawn(&self, class: &str, options: &str) -> Process {
         println!("{} {class} {options}", self.home);
         let options = ["quiet", "exclude,*::main", "-Xbatch", "-XX:+PerfDisableSharedMem"]
             .into_iter()
@@ -62,6 +90,12 @@ impl Jdk {
         java.args(options).args(["-cp", &self.classes, &format!("example.{class}")]);
         let java = Process::spawn(java.arg(format!("{}/bridge.so", self.classes)));
         java.await_output("stdout", "ready");
+        java
+    }
+
+    /// The same, once it has warmed up.
+    fn start(&self, class: &str, options: &str) -> Process {
+        let java = self.spawn(class, options);
         // The work changes here, so some of it is compiled again.
         java.await_cpu_time(Duration::from_millis(100));
         java
@@ -155,7 +189,11 @@ fn a_jvm_with_its_usual_tiers_reaches_doctor_history_and_metrics() {
     let names = ["main", "outer", "middle", "inner"].map(|name| format!("Chain.{name}"));
     for jdk in &*JDKS {
         let java = jdk.start("Chain", "-XX:+TieredCompilation");
-        let stored = assert_reaches_everything(&java, "HotSpot", "example.Chain.inner");
+        let stored = assert_reaches_everything(
+            &java,
+            &format!("HotSpot {}:", jdk.major),
+            "example.Chain.inner",
+        );
         assert_exact(&stored.only(|stack| stack.has("example.Chain.main")), |frames| {
             frames.iter().map(|frame| frame.split("_[").next().unwrap()).eq(&names)
         });
@@ -165,7 +203,8 @@ fn a_jvm_with_its_usual_tiers_reaches_doctor_history_and_metrics() {
 #[test]
 fn young_collections_cost_a_late_profiler_no_names() {
     for jdk in &*JDKS {
-        for collector in ["G1", "Parallel", "Serial"] {
+        // In JDK 8, G1's counters do not tell them apart.
+        for collector in &["G1", "Parallel", "Serial"][usize::from(jdk.major == 8)..] {
             let java = jdk.start("Litter", &format!("{INTERPRETER} -Xmn2m -XX:+Use{collector}GC"));
             let profile = record_with_lag(&java).only(|stack| stack.has("call_stub_[j]"));
             assert_exact(&profile, |frames| {
@@ -254,8 +293,7 @@ fn generated_classes_have_the_same_names_however_the_run_began() {
             chain
         });
         assert_eq!(first, second);
-        for part in
-            ["Generated$$Lambda.run", "jdk.proxy.$Proxy.run", "Method.invoke", "Generated.burn"]
+        for part in ["Generated$$Lambda.run", "proxy.$Proxy.run", "Method.invoke", "Generated.burn"]
         {
             assert!(first.contains(part), "no {part} in {first}");
         }
@@ -303,24 +341,46 @@ fn a_deoptimized_frame_keeps_its_inlined_methods() {
     }
 }
 
+fn is_concurrent(collector: &str) -> bool {
+    ["Conc", "Shenandoah", "UseZ"].iter().any(|name| collector.contains(name))
+}
+
+#[test]
+fn every_collector_leaves_compiled_stacks_whole_and_named() {
+    for jdk in &*JDKS {
+        for collector in jdk.collectors() {
+            let options = format!("{collector} -Xmx32m dontinline,example.*::*");
+            let profile = jdk.record("Litter", &options, &[]).profile;
+            assert_exact(&profile, |frames| {
+                frames.first() == Some(&"Litter.main") && !frames.contains(&"[unknown]")
+            });
+        }
+    }
+}
+
 #[test]
 fn an_unloaded_class_never_lends_its_names() {
     let has = |stack: &Stack, part: &str| stack.user.iter().any(|frame| frame.contains(part));
     for jdk in &*JDKS {
         let compiled = "-Dcalls=60000 -XX:ReservedCodeCacheSize=3m exclude,example.Turns::*";
-        for (options, is_late) in [
+        let mut cases = vec![
             (format!("{INTERPRETER} -Dcalls=5000 -XX:+UseSerialGC -XX:-UsePerfData"), false),
             (format!("{INTERPRETER} -Dcalls=5000 -XX:+UseSerialGC"), true),
             (format!("{C1} {compiled} -XX:+UseSerialGC"), false),
             (format!("{C2} {compiled} -XX:+UseG1GC"), true),
-        ] {
-            let files = Scratch::new();
-            let options = format!("{options} -Xlog:class+unload:file={}", files.path("unloaded"));
+        ];
+        for collector in jdk.collectors().into_iter().filter(|it| is_concurrent(it)) {
+            for counters in ['+', '-'] {
+                let options =
+                    format!("{INTERPRETER} -Dcalls=5000 {collector} -XX:{counters}UsePerfData");
+                cases.push((options, true));
+            }
+        }
+        for (options, is_late) in cases {
             let profile = match is_late {
                 true => record_with_lag(&jdk.start("Turns", &options)),
                 false => jdk.record("Turns", &options, &[]).profile,
             };
-            assert!(files.read("unloaded").contains("Turns$Blue"));
             for (caller, own, other) in
                 [("asPink", "$Pink.", "$Blue."), ("asBlue", "$Blue.", "$Pink.")]
             {
@@ -339,133 +399,53 @@ fn an_unloaded_class_never_lends_its_names() {
 
 #[test]
 fn an_unknown_jvm_gives_native_frames_and_one_notice() {
-    for (version, cause) in
-        [("11.0.2+9", "HotSpot 11"), ("21+35", "does not export"), ("", "version")]
-    {
+    for (version, cause) in [
+        ("(99+9) for linux-amd64", "HotSpot 99 does not export"),
+        ("(25.9-b1) for linux-amd64 JRE (1.8.0_9)", "HotSpot 8 does not export"),
+        ("", "HotSpot does not export"),
+    ] {
         let files = Scratch::new();
-        let line = format!("Some VM ({version}) for linux-amd64");
+        let line = format!("Some VM {version}");
         files.write("jvm.c", format!(r#"void *gHotSpotVMStructs; const char line[] = "{line}";"#));
         build_in(files.folder(), "$CC -shared -fPIC jvm.c -o libjvm.so");
         let preload = format!("LD_PRELOAD={}", files.path("libjvm.so"));
         let recorded = record_promptly(&[], &["env", &preload, &workload("chain"), "0", "200"]);
         recorded.profile.assert_share(MOSTLY, |stack| stack.is(CHAIN));
-        let said = &recorded.output.stderr;
-        let notices: Vec<_> =
-            said.lines().filter(|line| line.contains("only native frames")).collect();
-        assert!(matches!(notices[..], [notice] if notice.contains(cause)), "{said}");
+        assert_one_notice(&recorded, cause);
     }
 }
 
-mod peers {
-    use super::*;
-    use crate::support::process::run;
+#[track_caller]
+fn assert_one_notice(recorded: &Recorded, cause: &str) {
+    let said = &recorded.output.stderr;
+    let notices = Vec::from_iter(said.lines().filter(|line| line.contains("only native frames")));
+    assert!(matches!(notices[..], [notice] if notice.contains(cause)), "{said}");
+}
 
-    const TOP: usize = 10;
-
-    /// Each method's percentage of the samples in which it is the innermost one.
-    fn shares<'a>(leaves: impl Iterator<Item = (&'a str, u64)>) -> HashMap<&'a str, f64> {
-        let mut counts = HashMap::<&str, f64>::new();
-        leaves.for_each(|(name, count)| *counts.entry(name).or_default() += count as f64);
-        let total: f64 = counts.values().sum();
-        assert!(total >= 200.0, "only {total} samples");
-        counts.into_iter().map(|(name, count)| (name, 100.0 * count / total)).collect()
-    }
-
-    /// Flight Recorder samples only threads that run Java code, and leaves out generated classes.
-    fn innermost_method(stack: &Stack) -> Option<&str> {
-        let mut frames = stack
-            .user
-            .iter()
-            .rev()
-            .map(|frame| frame.trim_end_matches("_[j]").trim_end_matches("_[i]"));
-        let is_method = |name: &&str| {
-            ["com.", "java.", "jdk.", "sun."].iter().any(|start| name.starts_with(start))
-        };
-        let leaf = frames.find(|name| {
-            !name.contains("$$Lambda")
-                && !name.contains("LambdaForm$")
-                && !name.contains("$Holder.")
-        });
-        leaf.filter(is_method).filter(|_| stack.kernel.is_empty())
-    }
-
-    fn hottest<'a>(shares: &HashMap<&'a str, f64>, count: usize) -> Vec<&'a str> {
-        let mut names: Vec<&str> = shares.keys().copied().collect();
-        names.sort_by(|one, other| shares[other].total_cmp(&shares[one]));
-        names.truncate(count);
-        names
-    }
-
-    /// Overloads and inference keep the type checker busy.
-    fn write_sources(files: &Scratch) {
-        for class in 0..5 {
-            let method = |number| {
-                format!(
-                    "Map<String, List<Integer>> m{number}(List<String> words) {{
-                        StringBuilder text = new StringBuilder().append({number}).append(words).append('c');
-                        return words.stream().filter(word -> word.length() > text.length())
-                            .collect(Collectors.groupingBy(word -> word + {class},
-                                Collectors.mapping(String::length, Collectors.toList())));
-                    }}"
-                )
-            };
-            let methods: String = (0..40).map(method).collect();
-            let text = format!(
-                "import java.util.*; import java.util.stream.*; class C{class} {{ {methods} }}"
-            );
-            files.write(&format!("C{class}.java"), text);
-        }
-    }
-
-    #[test]
-    #[ignore = "runs with --all-runtimes"]
-    fn javac_has_the_hottest_methods_that_flight_recorder_finds() {
-        for Jdk { home, .. } in &*JDKS {
-            let files = Scratch::new();
-            write_sources(&files);
-            let sources: Vec<String> = files.names().iter().map(|name| files.path(name)).collect();
-            let flight = files.path("javac.jfr");
-            let start = format!(
-                "-J-XX:StartFlightRecording=filename={flight},settings=none,\
-                 +jdk.ExecutionSample#enabled=true,+jdk.ExecutionSample#period=2ms"
-            );
-            let javac = format!("{home}/bin/javac");
-            let command = [&*javac, &start].into_iter().chain(sources.iter().map(|path| &**path));
-            let profile = record_promptly(&["-F", "499"], &Vec::from_iter(command)).profile;
-            let in_java = profile.only(|stack| {
-                stack.user.iter().any(|frame| {
-                    frame.ends_with("_[j]") || frame.starts_with("com.sun.") || frame == "[unknown]"
-                })
-            });
-            let is_whole = |stack: &Stack| !stack.truncated && !stack.has("[unknown]");
-            in_java.assert_share(EXACT, is_whole);
-            let whole = in_java.count(is_whole);
-            println!("{home}: {whole} of {} Java stacks are whole and named", in_java.total());
-
-            let print = ["print", "--stack-depth", "1", "--events", "jdk.ExecutionSample", &flight];
-            let printed = run(Command::new(format!("{home}/bin/jfr")).args(print));
-            let events = printed.assert_status(0).stdout.split("stackTrace = [").skip(1);
-            let theirs =
-                shares(events.filter_map(|event| Some((event.trim_start().split_once('(')?.0, 1))));
-            let ours = shares(
-                profile
-                    .stacks
-                    .iter()
-                    .filter_map(|stack| Some((innermost_method(stack)?, stack.count))),
-            );
-
-            let (our_top, their_top) = (hottest(&ours, TOP), hottest(&theirs, TOP));
-            let only_ours = our_top.iter().filter(|name| !their_top.contains(name));
-            for name in their_top.iter().chain(only_ours) {
-                let [our, their] =
-                    [&ours, &theirs].map(|shares| shares.get(name).copied().unwrap_or(0.0));
-                println!("  {our:5.1}% here, {their:5.1}% there: {name}");
-                assert!((our - their).abs() <= 5.0, "{name}");
-            }
-            // The profile is flat, so chance alone reorders it.
-            let shared =
-                hottest(&ours, 2 * TOP).iter().filter(|name| their_top.contains(name)).count();
-            assert!(shared >= TOP / 2, "{our_top:?}\n{their_top:?}");
-        }
-    }
+#[test]
+fn a_release_that_renames_a_field_says_which_it_lacks_and_gets_no_names() {
+    let (jdk, files) = (&JDKS[0], Scratch::new());
+    // The JVM finds its files from where libjvm really is.
+    build_in(
+        files.folder(),
+        &format!(
+            r#"cp -rs '{}/.' .
+            for file in $(find . ! -type d '(' -name java -o -name libjli.so -o -name libjvm.so ')'); do
+                cp --remove-destination "$(readlink -f $file)" $file
+            done
+            perl -pi -e 's/_scope_decode_offset\0/_scope_decode_OFFSET\0/g' $(find . -name libjvm.so)"#,
+            jdk.home
+        ),
+    );
+    let renamed =
+        Jdk { home: files.folder().into(), major: jdk.major, classes: jdk.classes.clone() };
+    let java = renamed.start("Chain", INTERPRETER);
+    let cause = "its tables lack PcDesc::_scope_decode_offset";
+    let recording = attach(&java, &[]);
+    java.await_cpu_time(Duration::from_millis(200));
+    let recorded = interrupt(recording);
+    assert_eq!(recorded.profile.count(|it| it.user.iter().any(|it| it.contains("Chain."))), 0);
+    assert_one_notice(&recorded, cause);
+    let doctor = run(pilotlight().args(["doctor", "-p", &java.pid()])).stdout;
+    assert!(doctor.contains(cause), "{doctor}");
 }

@@ -14,7 +14,7 @@ public class Seep {
     }
 
     public static void main(String[] arguments) throws Exception {
-        var random = new java.util.Random(1);
+        java.util.Random random = new java.util.Random(1);
         System.out.println("ready");
         System.in.read();
         for (int round = Integer.parseInt(arguments[0]); round > 0; round--) {

@@ -1,5 +1,9 @@
 package example;
 
+import java.lang.ref.WeakReference;
+import java.nio.file.Files;
+import java.nio.file.Paths;
+
 /** Loads, runs and unloads two classes of one size in turn, so that each takes the other's memory. */
 public class Turns {
     public static class Pink implements Runnable {
@@ -29,12 +33,14 @@ public class Turns {
         public static long sink;
     }
 
+    static WeakReference<Class<?>> last;
+
     static class Loader extends ClassLoader {
         Runnable make(String name) throws Exception {
-            try (var file = Turns.class.getResourceAsStream("Turns$" + name + ".class")) {
-                byte[] bytes = file.readAllBytes();
-                return (Runnable) defineClass(null, bytes, 0, bytes.length).getConstructor().newInstance();
-            }
+            byte[] bytes = Files.readAllBytes(Paths.get(Turns.class.getResource("Turns$" + name + ".class").toURI()));
+            Class<?> made = defineClass(null, bytes, 0, bytes.length);
+            last = new WeakReference<>(made);
+            return (Runnable) made.getConstructor().newInstance();
         }
     }
 
@@ -52,12 +58,12 @@ public class Turns {
     }
 
     public static void main(String[] arguments) throws Exception {
-        for (int turn = 0; ; turn++) {
+        for (boolean isReady = false; ; ) {
             asPink(new Loader().make("Pink"));
             unload();
             asBlue(new Loader().make("Blue"));
             unload();
-            if (turn == 0) System.out.println("ready");
+            if (!isReady && (isReady = last.get() == null)) System.out.println("ready");
         }
     }
 }

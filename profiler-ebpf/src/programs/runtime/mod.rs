@@ -1,5 +1,6 @@
 //! Reads the frames of a language runtime, for the processes that user space has found one in.
 
+mod hotspot;
 mod python;
 mod settings;
 #[cfg(bpf_target_arch = "x86_64")]
@@ -29,6 +30,7 @@ pub extern "C" fn walk_runtime(area: u32) -> i32 {
     let Some(settings) = settings(scratch) else { return 0 };
     match settings.kind {
         kind::SNAPSHOT => scratch.header.flags |= flag::URGENT,
+        kind::VIRTUAL_THREADS => hotspot::walk(scratch, settings.own()),
         kind::PYTHON => python::walk(scratch, settings.own()),
         #[cfg(bpf_target_arch = "x86_64")]
         kind::V8 => v8::walk(area),

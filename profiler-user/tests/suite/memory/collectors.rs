@@ -48,7 +48,7 @@ fn go_has_its_leak_and_its_garbage_read_from_a_stripped_program_or_else_probed()
 fn java_has_its_allocations_by_method_and_class() {
     const ROUNDS: u64 = 1_200_000;
     let files = Scratch::new();
-    build_in(files.folder(), "javac --release 17 -d . $SOURCES/Seep.java");
+    build_in(files.folder(), "javac --release 8 -d . $SOURCES/Seep.java");
     let homes = std::env::var("SUITE_JAVA_HOMES")
         .map(|homes| homes.replace(':', "/bin/java:") + "/bin/java");
     for java in homes.unwrap_or("java".into()).split(':') {

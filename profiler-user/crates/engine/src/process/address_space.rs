@@ -53,6 +53,11 @@ impl Mapping {
         self.binary()?.layout()?.address_of_mapping(self.offset)
     }
 
+    /// By how much its file's addresses are moved.
+    pub fn bias(&self) -> Option<u64> {
+        Some(self.range.start.0.wrapping_sub(self.elf_start()?.0))
+    }
+
     pub fn distance_to(&self, address: ProcessAddress) -> u64 {
         address.0.wrapping_sub(self.range.start.0)
     }

@@ -117,7 +117,7 @@ fn environ(asked: &Asked) -> Option<u64> {
             };
             Some(file.dynamic_symbols().take(MAX_SYMBOLS).find(is_it)?.address())
         })??;
-        Some(address.wrapping_add(mapping.range.start.0).wrapping_sub(mapping.elf_start()?.0))
+        Some(address.wrapping_add(mapping.bias()?))
     };
     let in_file = |is_it: &dyn Fn(&Binary) -> bool| {
         address_in(

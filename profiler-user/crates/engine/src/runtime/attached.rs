@@ -91,8 +91,11 @@ impl Runtimes {
     }
 
     /// When all caches hold more than `limit_bytes`, the largest are dropped.
-    pub fn take_back(&mut self, Loan { runtime, suspect, .. }: Loan, limit_bytes: usize) {
+    pub fn take_back(&mut self, Loan { mut runtime, suspect, .. }: Loan, limit_bytes: usize) {
         let Some(attachment) = self.by_pid.get_mut(&suspect.pid) else { return };
+        if let Some(settings) = runtime.new_walk_settings() {
+            (self.write)(suspect.pid, Some(settings));
+        }
         attachment.cached_bytes = runtime.cached_bytes();
         attachment.runtime = Some(runtime);
         self.cached_bytes += attachment.cached_bytes;
@@ -182,8 +185,7 @@ impl Runtimes {
     fn origin_in(&mut self, mapping: &Mapping) -> Result<Option<Origin>, Unreadable> {
         let Some(binary) = mapping.binary() else { return Ok(None) };
         let Some(build) = self.build_of(binary)? else { return Ok(None) };
-        let bias = mapping.elf_start().map(|start| mapping.range.start.0.wrapping_sub(start.0));
-        Ok(bias.map(|bias| Origin { build, file: binary.id, bias }))
+        Ok(mapping.bias().map(|bias| Origin { build, file: binary.id, bias }))
     }
 
     fn build_of(&mut self, binary: &Binary) -> Result<Option<Arc<dyn Build>>, Unreadable> {

@@ -10,6 +10,9 @@ use crate::binary::{BinaryId, Contents, Layout};
 
 type Header = elf::FileHeader64<Endianness>;
 
+/// libjvm has 70,000 symbols.
+const MAX_SEARCHED: usize = 200_000;
+
 pub struct Image<'a> {
     pub id: BinaryId,
     pub contents: &'a Contents,
@@ -42,8 +45,19 @@ impl<'a> Image<'a> {
         self.search(self.elf.elf_symbol_table(), name)
     }
 
+    /// The same for many, in one pass.
+    pub fn local_addresses<const N: usize>(&self, names: [&str; N]) -> [Option<u64>; N] {
+        let (table, mut found) = (self.elf.elf_symbol_table(), [None; N]);
+        for symbol in table.iter().take(MAX_SEARCHED) {
+            let name = table.symbol_name(self.elf.endian(), symbol).unwrap_or_default();
+            if let Some(index) = names.iter().position(|wanted| wanted.as_bytes() == name) {
+                found[index] = self.extent(symbol).map(|extent| extent.start.0);
+            }
+        }
+        found
+    }
+
     fn search(&self, table: &SymbolTable<'a, Header>, name: &str) -> Option<Range<ElfAddress>> {
-        const MAX_SEARCHED: usize = 100_000;
         let is_it = |symbol: &elf::Sym64<Endianness>| {
             table.symbol_name(self.elf.endian(), symbol) == Ok(name.as_bytes())
         };

@@ -40,6 +40,16 @@ pub trait Build: Send + Sync {
 pub trait Runtime: Send {
     fn walk_settings(&self) -> RuntimeSettings;
 
+    /// Once, when reading the process has given better ones.
+    fn new_walk_settings(&mut self) -> Option<RuntimeSettings> {
+        None
+    }
+
+    /// Why it cannot be read after all, where only the running process shows that.
+    fn fault(&self, _memory: Memory) -> Option<String> {
+        None
+    }
+
     fn cached_bytes(&self) -> usize;
 
     /// Present when its generated code keeps no frame pointers.

@@ -26,7 +26,7 @@ impl LoadedFile {
 
     /// By how much the file's addresses are moved.
     pub fn bias(&self) -> Option<u64> {
-        Some(self.mapping.range.start.0.wrapping_sub(self.mapping.elf_start()?.0))
+        self.mapping.bias()
     }
 }
 

@@ -51,10 +51,16 @@ impl Symbols<'_> {
 
     /// HotSpot tells its flight recorder of each new buffer, and of each object that fits in none.
     pub fn of_hotspot(&self) -> Option<Places> {
-        let [in_buffer, outside] = self.find([
+        // Each takes the class, the object and the bytes: as spelled today, in JDK 11 and in 8.
+        let [a, b, c, d, e, f] = self.find([
             "_ZN11AllocTracer27send_allocation_in_new_tlabEP5KlassPP12HeapWordImplmm",
+            "_ZN11AllocTracer27send_allocation_in_new_tlabEP5KlassP8HeapWordmm",
+            "_ZN11AllocTracer33send_allocation_in_new_tlab_eventE11KlassHandleP8HeapWordmm",
             "_ZN11AllocTracer28send_allocation_outside_tlabEP5KlassPP12HeapWordImplm",
+            "_ZN11AllocTracer28send_allocation_outside_tlabEP5KlassP8HeapWordm",
+            "_ZN11AllocTracer34send_allocation_outside_tlab_eventE11KlassHandleP8HeapWordm",
         ]);
+        let (in_buffer, outside) = (a.or(b).or(c), d.or(e).or(f));
         let place = |(function, buffer): (Range<ElfAddress>, u32)| {
             let site = Site {
                 subject: Operand::argument(0),

@@ -1,32 +1,45 @@
-//! Tells from libjvm's file whether it is a HotSpot that we can read.
+//! Tells from libjvm's file whether it is a HotSpot, and where its variables are.
 
 use std::sync::{Arc, Once};
 
 use object::{Object, ObjectSection};
 
-use super::streams::Coding;
+use super::continuations;
 use super::structs::{Exports, PREFIX, SYMBOLS};
 use super::stub_names::LIST_SYMBOL;
 use crate::runtime::image::Image;
 use crate::runtime::kind::Recognized;
 
 pub struct HotSpot {
-    pub major: u32,
-    pub coding: Coding,
-    /// Compiled code is freed by a thread of its own, and not by the collector.
-    pub has_sweeper: bool,
+    /// With its version, if it states one. That is only for people to read.
+    pub name: String,
     /// In the file's own layout.
-    pub exports: Exports,
-    /// The same. Absent when the file has no symbol table.
-    pub stub_list: Option<u64>,
+    pub variables: Variables,
     /// For a fault that shows only in a running JVM's tables.
     pub notice: Once,
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct Variables {
+    pub exports: Exports,
+    /// The others are absent when the file has no symbol table.
+    pub stub_list: Option<u64>,
+    pub continuations: continuations::Variables,
+}
+
+impl Variables {
+    pub fn moved_by(mut self, bias: u64) -> Self {
+        let local = self.stub_list.iter_mut().chain(self.continuations.iter_mut().flatten());
+        for address in self.exports.iter_mut().chain(local) {
+            *address = address.wrapping_add(bias);
+        }
+        self
+    }
+}
+
 impl HotSpot {
     pub fn give_notice(&self, cause: &str) {
-        let major = self.major;
-        self.notice.call_once(|| log::warn!("HotSpot {major} shows only native frames: {cause}"));
+        self.notice.call_once(|| log::warn!("{} shows only native frames: {cause}", self.name));
     }
 }
 
@@ -40,24 +53,45 @@ fn examine(image: &Image) -> Result<HotSpot, String> {
         return Err("HotSpot is read only on x86-64".into());
     }
     let constants = image.elf.section_by_name(".rodata").and_then(|section| section.data().ok());
-    let major = constants.and_then(major_version).ok_or("this JVM does not state its version")?;
-    let (coding, has_sweeper) = match major {
-        17 => (Coding::WithZeros, true),
-        21 => (Coding::WithoutZeros, false),
-        _ => return Err(format!("it is HotSpot {major}, and only 17 and 21 are known")),
+    let name = match constants.and_then(major_version) {
+        Some(major) => format!("HotSpot {major}"),
+        None => "HotSpot".into(),
     };
     let mut exports = Exports::default();
-    for (address, name) in exports.iter_mut().zip(SYMBOLS) {
-        let name = format!("{PREFIX}{name}");
-        *address = image.symbol(&name).ok_or(format!("this JVM does not export {name}"))?.start.0;
+    for (address, symbol) in exports.iter_mut().zip(SYMBOLS) {
+        let symbol = format!("{PREFIX}{symbol}");
+        *address = image.symbol(&symbol).ok_or(format!("{name} does not export {symbol}"))?.start.0;
     }
-    let stub_list = image.local_symbol(LIST_SYMBOL).map(|list| list.start.0);
-    Ok(HotSpot { major, coding, has_sweeper, exports, stub_list, notice: Once::new() })
+    let [stub_list] = image.local_addresses([LIST_SYMBOL]);
+    let continuations = image.local_addresses(continuations::SYMBOLS);
+    Ok(HotSpot {
+        name,
+        variables: Variables { exports, stub_list, continuations },
+        notice: Once::new(),
+    })
 }
 
-/// From the line that `java -Xinternalversion` prints.
+/// From the line that `java -Xinternalversion` prints. Up to JDK 8, the VM has a number of its own.
 fn major_version(constants: &[u8]) -> Option<u32> {
-    let line =
-        regex::bytes::Regex::new(r"(?-u) VM \(([0-9]{1,3})[ -(*-~]{0,99}\) for linux-").ok()?;
-    str::from_utf8(&line.captures(constants)?[1]).ok()?.parse().ok()
+    const LINE: &str =
+        r"(?-u) VM \(([0-9]{1,3})[ -(*-~]{0,99}\) for linux-(?:[ -~]{0,99}? \(1\.([0-9])\.)?";
+    let found = regex::bytes::Regex::new(LINE).ok()?.captures(constants)?;
+    str::from_utf8(found.get(2).or(found.get(1))?.as_bytes()).ok()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_is_that_of_java_and_not_of_the_vm() {
+        for (line, expected) in [
+            ("A VM (25.472-b08) for linux-amd64 JRE (B 8.90) (1.8.0_472-b08), built", Some(8)),
+            ("A VM (25.0.2+10) for linux-amd64 JRE (25.0.2+10), built\0 (1.2.3)", Some(25)),
+            ("A VM (28-ea+18) for linux-aarch64 JRE (28-ea+18), built", Some(28)),
+            ("A VM () for linux-amd64", None),
+        ] {
+            assert_eq!(major_version(line.as_bytes()), expected, "{line}");
+        }
+    }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::collections::Lull;
 use super::compiled::Compiled;
-use super::offsets::Offsets;
+use super::offsets::{Heaps, Offsets};
 use super::peek::{Object, Peek};
 use super::reader::Reader;
 use super::tenancy::Tenancy;
@@ -60,11 +60,15 @@ struct Identity {
 
 impl CodeCache {
     pub fn read(offsets: &Offsets, peek: Peek) -> Option<Self> {
-        let array = peek.u64(offsets.heaps_at, 0)?;
-        let length = peek.u32(array, offsets.array_length)?;
-        let data = peek.u64(array, offsets.array_data)?;
+        let (list, length) = match &offsets.heaps {
+            Heaps::One(address) => (*address, 1),
+            Heaps::Several(offsets) => {
+                let array = peek.u64(offsets.array_at, 0)?;
+                (peek.u64(array, offsets.data)?, peek.u32(array, offsets.length)?)
+            }
+        };
         let heap = |index: u32| {
-            let heap = peek.u64(data, 8 * u64::from(index))?;
+            let (heap, offsets) = (peek.u64(list, 8 * u64::from(index))?, &offsets.code);
             Some(Heap {
                 memory: peek.u64(heap, offsets.heap_memory + offsets.space_start)?
                     ..peek.u64(heap, offsets.heap_memory + offsets.space_end)?,
@@ -121,7 +125,7 @@ impl CodeCache {
         let overlapped: Vec<u64> = overlapped.map(|(&start, _)| start).collect();
         let previous = overlapped.iter().filter_map(|start| self.blobs.remove(start));
         let previous = previous.map(|(_, tenancy)| tenancy);
-        let tenancy = Tenancy::begin(reader.end_look(), reader.build.has_sweeper, previous);
+        let tenancy = Tenancy::begin(reader.end_look(), reader.offsets.has_sweeper, previous);
         self.blobs.insert(block, (blob, tenancy));
         self.bytes += BLOB_BYTES;
         Some(block)
@@ -150,6 +154,7 @@ struct Header {
 
 impl Header {
     fn read(block: u64, is_compiled: bool, Reader { peek, offsets, .. }: Reader) -> Option<Self> {
+        let offsets = &offsets.code;
         let size = if is_compiled { offsets.nmethod_bytes } else { offsets.blob_bytes };
         let both = peek.object(block, offsets.block_bytes + size)?;
         (both.u8(offsets.block_is_used)? == 1).then_some(())?;
@@ -171,7 +176,8 @@ impl Blob {
         let name = peek.c_string(name_address)?;
         let is_compiled = name == "nmethod" || name == "native nmethod";
         let Header { identity, blob } = Header::read(block, is_compiled, reader)?;
-        let code = blob.u64(offsets.blob_code_start)?..blob.u64(offsets.blob_code_end)?;
+        let start = block.checked_add(offsets.code.block_bytes)?;
+        let code = offsets.parts.code.of(start, &blob)?;
         let is_sound = identity.name_address == name_address
             && block < code.start
             && code.end <= identity.end
@@ -181,14 +187,11 @@ impl Blob {
         let contents = match &*name {
             "Interpreter" => Contents::Interpreter,
             "I2C/C2I adapters" => Contents::Adapter(RuntimeFrame::stub(&name)),
-            _ if is_compiled => {
-                let extent = block.checked_add(offsets.block_bytes)?..identity.end;
-                Contents::Compiled(Box::new(Compiled::new(extent, &blob, offsets)?))
-            }
+            _ if is_compiled => Contents::Compiled(Box::new(Compiled::new(start, &blob, offsets)?)),
             _ => Contents::Stub(RuntimeFrame::stub(&name)),
         };
         // Some stubs give -1.
-        let words = blob.u32(offsets.blob_frame_words)?;
+        let words = blob.u32(offsets.code.blob_frame_words)?;
         let frame_bytes = if words <= MAX_FRAME_WORDS { 8 * u64::from(words) } else { 0 };
 
         Some(Self { identity, code, frame_bytes, contents })

@@ -1,7 +1,7 @@
 //! Counts the collections that may have freed methods or code.
 //!
 //! Young ones free neither. Only the JVM's performance counters tell them apart, so without those
-//! every collection counts.
+//! every collection counts, and Shenandoah's cannot be counted at all.
 
 use std::cell::Cell;
 
@@ -25,6 +25,8 @@ pub struct Lull {
 pub struct Collections {
     /// The addresses of the counts of old collections, once they are found.
     counters: Vec<u64>,
+    /// Without those, the collector keeps no count.
+    is_uncounted: bool,
     count: Cell<u32>,
     number: Cell<u64>,
     since_ns: Cell<u64>,
@@ -40,15 +42,18 @@ impl Collections {
         if let Some(counters) = offsets.perf.as_ref().and_then(|perf| old_counters(perf, peek)) {
             // The old count does not compare with the new, so the worst may have happened.
             *self = Self { counters, number: (self.number.get() + 2).into(), ..Self::default() };
+        } else {
+            self.is_uncounted = offsets.shenandoah_at.is_some_and(|at| peek.u64(at, 0) != Some(0));
         }
     }
 
     pub fn look(&self, offsets: &Offsets, peek: Peek) -> Lull {
         let count = if self.knows_old_from_young() {
             self.counters.iter().try_fold(0u32, |sum, &at| Some(sum.wrapping_add(peek.u32(at, 0)?)))
+        } else if self.is_uncounted {
+            None
         } else {
-            let heap = peek.u64(offsets.java_heap_at, 0);
-            heap.and_then(|heap| peek.u32(heap, offsets.java_heap_collections))
+            all_collections(offsets, peek)
         };
         self.observe(count, monotonic_ns())
     }
@@ -63,6 +68,12 @@ impl Collections {
         }
         Lull { number: Some(self.number.get()), since_ns: self.since_ns.get() }
     }
+}
+
+fn all_collections(offsets: &Offsets, peek: Peek) -> Option<u32> {
+    let (heap, at) = (peek.u64(offsets.java_heap.heap_at, 0)?, offsets.java_heap.collections);
+    let full = if offsets.has_cms { peek.u32(heap, at + 4)? } else { 0 };
+    Some(peek.u32(heap, at)?.wrapping_add(full))
 }
 
 /// Only for the collectors whose first counter is known to be of young collections alone.
@@ -85,12 +96,15 @@ fn old_counters(offsets: &PerfOffsets, peek: Peek) -> Option<Vec<u64>> {
         }
         at += u64::from(peek.u32(entry, offsets.entry_length)?);
     }
-    let expected = match &*collector? {
-        "G1 young collection pauses" => 2,
-        "Parallel young collection pauses" | "Serial young collection pauses" => 1,
+    let needed = match &*collector? {
+        // JDK 8 lacks the one for G1's concurrent cycles.
+        "G1 young collection pauses" | "G1 incremental collections" => 2,
+        "Parallel young collection pauses" | "PSScavenge" => 1,
+        "Serial young collection pauses" | "Copy" | "PCopy" => 1,
+        "ZGC minor collection pauses" | "Shenandoah partial" => 1,
         _ => return None,
     };
-    (counters.len() == expected).then_some(counters)
+    (counters.len() >= needed).then_some(counters)
 }
 
 #[cfg(test)]

@@ -29,7 +29,7 @@ pub struct Compiled {
     pub replaces_a_running_frame: bool,
     /// Trampolines follow the method's own code.
     pub stubs_start: u64,
-    deopt_handlers: [u64; 2],
+    deopt_handlers: [Option<u64>; 2],
     /// From the stack pointer: where a deoptimized frame keeps its true return address.
     original_pc_offset: u64,
     metadata: Range<u64>,
@@ -46,32 +46,21 @@ struct Site {
 }
 
 impl Compiled {
-    pub fn new(extent: Range<u64>, header: &Object, offsets: &Offsets) -> Option<Self> {
-        let part = |field| {
-            let address = extent.start.checked_add(header.u32(field)?.into())?;
-            (address <= extent.end).then_some(address)
-        };
-        let scopes = header.u64(offsets.nmethod_scopes)?;
-        let pc_descs = part(offsets.nmethod_pc_descs)?;
-        let replaces_a_running_frame = header.u32(offsets.nmethod_osr_bytecode)?.cast_signed() >= 0;
+    pub fn new(start: u64, header: &Object, Offsets { code, parts, .. }: &Offsets) -> Option<Self> {
+        let replaces_a_running_frame = header.u32(code.nmethod_osr_bytecode)?.cast_signed() >= 0;
+        let entry = if replaces_a_running_frame { &parts.osr_entry } else { &parts.entry };
+        let deopt_handler = |index: usize| parts.deopt_handlers.get(index)?.of(start, header);
         Some(Self {
-            method: header.u64(offsets.nmethod_method)?,
-            code_start: header.u64(offsets.blob_code_start)?,
-            entry: header.u64(if replaces_a_running_frame {
-                offsets.nmethod_osr_entry
-            } else {
-                offsets.nmethod_verified_entry
-            })?,
+            method: header.u64(code.nmethod_method)?,
+            code_start: parts.code.of(start, header)?.start,
+            entry: entry.of(start, header)?,
             replaces_a_running_frame,
-            stubs_start: part(offsets.nmethod_stubs)?,
-            deopt_handlers: [
-                header.u64(offsets.nmethod_deopt_handler)?,
-                header.u64(offsets.nmethod_deopt_method_handle_handler)?,
-            ],
-            original_pc_offset: header.u32(offsets.nmethod_original_pc)?.into(),
-            metadata: part(offsets.nmethod_metadata)?..scopes,
-            scopes: scopes..pc_descs,
-            pc_descs: pc_descs..part(offsets.nmethod_dependencies)?,
+            stubs_start: parts.stubs.of(start, header)?,
+            deopt_handlers: [0, 1].map(deopt_handler),
+            original_pc_offset: header.u32(code.nmethod_original_pc)?.into(),
+            metadata: parts.metadata.of(start, header)?,
+            scopes: parts.scopes.of(start, header)?,
+            pc_descs: parts.pc_descs.of(start, header)?,
             sites: HashMap::default(),
         })
     }
@@ -83,7 +72,7 @@ impl Compiled {
 
     /// If `return_address` was patched to deoptimize the frame at `sp`, where the true one is.
     pub fn original_pc_at(&self, return_address: u64, sp: u64) -> Option<u64> {
-        let is_patched = self.deopt_handlers.contains(&return_address);
+        let is_patched = self.deopt_handlers.contains(&Some(return_address));
         is_patched.then(|| sp.wrapping_add(self.original_pc_offset))
     }
 
@@ -158,7 +147,7 @@ impl Compiled {
     }
 
     fn landmarks(&self, Reader { peek, offsets, .. }: Reader) -> Option<Landmarks> {
-        let length = self.pc_descs.end.checked_sub(self.pc_descs.start)?;
+        let (length, offsets) = (self.pc_descs.end - self.pc_descs.start, &offsets.code);
         let (table, stride) = (peek.object(self.pc_descs.start, length)?, offsets.pc_desc_bytes);
         let description = |index| {
             let offset = table.u32(index * stride + offsets.pc_desc_pc)?.cast_signed();
@@ -175,7 +164,7 @@ impl Compiled {
             let at = self.scopes.start.checked_add(offset.into())?;
             (self.scopes.contains(&at) && scopes.len() < MAX_INLINING_DEPTH).then_some(())?;
             let scope =
-                Scope::decode(&reader.peek.at_most(at, Scope::MAX_BYTES)?, reader.build.coding)?;
+                Scope::decode(&reader.peek.at_most(at, Scope::MAX_BYTES)?, reader.offsets.coding)?;
             offset = scope.caller;
             scopes.push(scope);
         }

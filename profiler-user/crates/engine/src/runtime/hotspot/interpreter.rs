@@ -23,12 +23,16 @@ const LIFT_RETURN_ADDRESS: &[u8] = b"\x58\x4c\x8d\x74";
 const LINK_FRAME: &[u8] = b"\x50\x55\x48\x8b\xec";
 const LEAVE: u8 = 0xc9;
 
-/// In words under the last slot that the JVM's tables name.
-const METHOD_SLOT: i64 = 1;
-const POOL_CACHE_SLOT: i64 = 4;
-const BYTECODE_SLOT: i64 = 6;
+/// In words from the frame pointer.
+pub const SENDER_SP_SLOT: i64 = -1;
+const METHOD_SLOT: i64 = -3;
+/// Before JDK 9, these are one word nearer, as frames lack their class's mirror.
+const POOL_CACHE_SLOT: i64 = -6;
+pub const LOCALS_SLOT: i64 = -7;
+const BYTECODE_SLOT: i64 = -8;
 
 pub struct Interpreter {
+    pub code: Range<u64>,
     entries: Vec<Entry>,
     exits: Vec<Exit>,
 }
@@ -59,7 +63,7 @@ pub enum Running {
 
 impl Interpreter {
     pub fn read(reader: Reader) -> Option<Self> {
-        let Reader { peek, offsets, .. } = reader;
+        let (peek, offsets) = (reader.peek, &reader.offsets.code);
         let queue = peek.u64(offsets.interpreter_at, 0)?;
         let start = peek.u64(queue, offsets.queue_buffer)?;
         let bytes = peek.bytes(start, peek.u32(queue, offsets.queue_end)? as usize)?;
@@ -85,7 +89,7 @@ impl Interpreter {
         let exits: Vec<Exit> = exits.collect();
         // Without both, this is not the interpreter that we know.
         (entries.iter().any(|entry| entry.lift_and_link.is_some()) && !exits.is_empty())
-            .then_some(Self { entries, exits })
+            .then_some(Self { code: start..end, entries, exits })
     }
 
     pub fn step(
@@ -109,19 +113,18 @@ impl Interpreter {
 
         // A slot that is yet to be pushed lies under the stack pointer, and does not load.
         let slot = |words: i64| frame.load(Slot::FromBp(words.wrapping_mul(8)));
-        let under_last_sp =
-            |words| slot(reader.offsets.last_sp_slot.cast_signed().wrapping_sub(words));
+        let under_mirror = |words| slot(words + i64::from(reader.offsets.is_before_9())).ok();
         let is_being_built = frame.is_interrupted && frame.bp.wrapping_sub(frame.sp) < 8 * 3;
         let or_register = |slot: Result<u64, Stuck>, register| {
             slot.or_else(|stuck| if is_being_built { frame.register(register) } else { Err(stuck) })
         };
         let running = name(
-            or_register(under_last_sp(METHOD_SLOT), RBX),
-            under_last_sp(POOL_CACHE_SLOT).ok(),
-            [frame.register(R13).ok(), under_last_sp(BYTECODE_SLOT).ok()],
+            or_register(slot(METHOD_SLOT), RBX),
+            under_mirror(POOL_CACHE_SLOT),
+            [frame.register(R13).ok(), under_mirror(BYTECODE_SLOT)],
         );
         // An adapter and the method's locals lie between this frame and its caller's.
-        let sp = or_register(slot(reader.offsets.sender_sp_slot.cast_signed()), R13);
+        let sp = or_register(slot(SENDER_SP_SLOT), R13);
         (running, frame.caller(Shape::CHAINED).and_then(|caller| Ok(Caller { sp: sp?, ..caller })))
     }
 }

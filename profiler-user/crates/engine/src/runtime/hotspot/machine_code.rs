@@ -132,6 +132,13 @@ impl<'a> MachineCode<'a> {
         None
     }
 
+    /// The offset in `mov rsp, [r15 + offset]`.
+    pub fn field_of_thread_that_becomes_sp(&mut self, address: u64) -> Option<u16> {
+        let load = self.at(address).filter(|this| is(this, Mnemonic::Mov, Register::RSP))?;
+        (load.memory_base() == Register::R15).then_some(())?;
+        load.memory_displacement64().try_into().ok()
+    }
+
     /// While an adapter moves the stack pointer, it holds the return address in `rax`.
     pub fn has_yet_to_store_return_address(&mut self, pc: u64) -> bool {
         let is_at_sp = |this: &Instruction| {

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use model::FrameKind;
 
 use super::names::{class_name, from_modified_utf8};
-use super::offsets::Offsets;
+use super::offsets::{FileIndex, MethodOffsets};
 use super::peek::Peek;
 use super::reader::Reader;
 use super::streams::LineTable;
@@ -114,7 +114,7 @@ impl Methods {
 
 impl Identity {
     fn read(address: u64, reader: Reader) -> Option<Self> {
-        let Reader { peek, offsets, .. } = reader;
+        let (peek, offsets) = (reader.peek, &reader.offsets.methods);
         let body_address = peek.u64(address, offsets.method_body)?;
         let body = peek.object(body_address, offsets.body_bytes)?;
         let pool_address = body.u64(offsets.body_pool)?;
@@ -128,24 +128,25 @@ impl Identity {
         let end = start.checked_add(body.u16(offsets.body_code_size)?.into())?;
         let body_end = body_address.checked_add(8 * u64::from(body.u32(offsets.body_words)?))?;
         (end <= body_end).then_some(())?;
+        let class = pool.u64(offsets.pool_class)?;
+        let file_index = match reader.offsets.file_index {
+            FileIndex::InPool(offset) => pool.u16(offset),
+            FileIndex::InClass(offset) => peek.u16(class, offset),
+        };
         Some(Self {
             bytecodes: start..end,
             body_end,
             has_lines: u64::from(body.u16(offsets.body_flags)?) & offsets.flag_has_lines != 0,
             pool_cache: pool.u64(offsets.pool_cache)?,
-            file_slot: slot(pool.u16(offsets.pool_file_index)?),
-            class: symbol(
-                peek.u64(pool.u64(offsets.pool_class)?, offsets.class_name)?,
-                peek,
-                offsets,
-            )?,
+            file_slot: slot(file_index?),
+            class: symbol(peek.u64(class, offsets.class_name)?, peek, offsets)?,
             name: symbol(peek.u64(slot(body.u16(offsets.body_name_index)?)?, 0)?, peek, offsets)?,
         })
     }
 }
 
 /// No name is empty or holds a zero byte, while freed memory mostly does.
-pub fn symbol(address: u64, peek: Peek, offsets: &Offsets) -> Option<Vec<u8>> {
+pub fn symbol(address: u64, peek: Peek, offsets: &MethodOffsets) -> Option<Vec<u8>> {
     let length = peek.u16(address, offsets.symbol_length)?.min(MAX_NAME_BYTES);
     peek.bytes(address.checked_add(offsets.symbol_text)?, length.into())
         .filter(|text| !text.is_empty() && !text.contains(&0))
@@ -155,16 +156,16 @@ impl Method {
     fn read(identity: Identity, tenancy: Tenancy, reader: Reader) -> Option<Self> {
         let class = class_name(&from_modified_utf8(&identity.class));
         let name = format!("{class}.{}", from_modified_utf8(&identity.name)).into();
-        let file = identity
-            .file_slot
-            .and_then(|slot| symbol(reader.peek.u64(slot, 0)?, reader.peek, reader.offsets));
+        let file = identity.file_slot.and_then(|slot| {
+            symbol(reader.peek.u64(slot, 0)?, reader.peek, &reader.offsets.methods)
+        });
         let file = file.map_or_else(Arc::default, |file| from_modified_utf8(&file).into());
         let mut lines = LineTable::default();
         if identity.has_lines {
             let start = identity.bytecodes.end;
             let length = (identity.body_end - start).min(MAX_LINE_TABLE_BYTES);
             let table = reader.peek.bytes(start, length as usize)?;
-            lines = LineTable::decode(&table, reader.build.coding).unwrap_or_default();
+            lines = LineTable::decode(&table, reader.offsets.coding).unwrap_or_default();
         }
         Some(Self { identity, tenancy, name, file, lines, frames: Vec::new() })
     }

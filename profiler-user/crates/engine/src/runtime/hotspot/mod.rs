@@ -1,4 +1,4 @@
-//! HotSpot 17 and 21 on x86-64. The kernel is never taught the JVM's generated code, so it sends a
+//! HotSpot, from 8 on. The kernel is never taught the JVM's generated code, so it sends a
 //! copy of the stack; here each frame in that code is named and stepped out of, with what the JVM
 //! records of it. Native frames above and below are left to their unwind tables.
 
@@ -7,13 +7,17 @@ mod build;
 mod code_cache;
 mod collections;
 mod compiled;
+mod continuations;
 mod frame;
+mod frozen;
 mod interpreter;
 mod landmarks;
 mod machine_code;
 mod methods;
 mod names;
 mod offsets;
+mod outside;
+mod parts;
 mod peek;
 mod reader;
 mod streams;
@@ -31,7 +35,6 @@ use host::clock::monotonic_ns;
 use model::Sample;
 use pilotlight_ebpf::rule::Step;
 use pilotlight_ebpf::runtime::{RuntimeSettings, kind};
-use pilotlight_ebpf::survey::Sighting;
 
 use super::frame::Overlay;
 use super::kind::{Build, Kind, Runtime};
@@ -39,14 +42,16 @@ use super::outside::Outside;
 use crate::arch::{BP, IP, RegisterFile, SP};
 use crate::unwind::{Place, Stepper};
 use attempts::Attempts;
-use build::HotSpot;
+use build::{HotSpot, Variables};
 use code_cache::CodeCache;
 use collections::{Collections, Lull};
+use continuations::{Gates, Layout};
 use frame::{Frame, R13, RBX, Stuck};
+use frozen::Frozen;
 use offsets::Offsets;
 use peek::Peek;
 use reader::Reader;
-use structs::{Exports, Structs};
+use structs::Structs;
 use stub_names::StubNames;
 use walk::Walker;
 
@@ -61,51 +66,40 @@ pub const KIND: Kind = Kind {
 
 impl Build for HotSpot {
     fn describe(&self) -> String {
-        let major = self.major;
-        format!("HotSpot {major}: interpreted, compiled and inlined methods, files and lines")
+        format!("{}: interpreted, compiled and inlined methods, files and lines", self.name)
     }
 
     fn attach(self: Arc<Self>, bias: u64) -> Box<dyn Runtime> {
         Box::new(Jvm {
-            exports: self.exports.map(|address| address.wrapping_add(bias)),
-            stub_list: self.stub_list.map(|address| address.wrapping_add(bias)),
+            variables: self.variables.moved_by(bias),
             build: self,
             started: None,
             attempts: Attempts::default(),
             lull: Lull::default(),
+            gates: None,
+            has_met_barrier: false,
+            new_settings: None,
             collections: Collections::default(),
             overlays: Vec::new(),
         })
     }
 
-    fn outside(self: Arc<Self>, _: u64) -> Box<dyn Outside> {
-        Box::new(FromSnapshots)
-    }
-}
-
-struct FromSnapshots;
-
-impl Outside for FromSnapshots {
-    fn read_frames(
-        &mut self,
-        _: &Sighting,
-        sample: &mut Sample,
-        _: Memory,
-        is_still: &dyn Fn() -> bool,
-    ) -> bool {
-        sample.is_urgent = true;
-        is_still()
+    fn outside(self: Arc<Self>, bias: u64) -> Box<dyn Outside> {
+        Box::new(outside::Threads::new(self.variables.moved_by(bias)))
     }
 }
 
 struct Jvm {
     build: Arc<HotSpot>,
-    exports: Exports,
-    stub_list: Option<u64>,
+    variables: Variables,
     started: Option<(Offsets, Walker)>,
     /// To read the tables, which takes some thousand reads.
     attempts: Attempts,
     collections: Collections,
+    gates: Option<Gates>,
+    /// Until a virtual thread has frames on the heap, BPF does not look for any.
+    has_met_barrier: bool,
+    new_settings: Option<RuntimeSettings>,
     /// This and the next are of the sample that is being unwound.
     lull: Lull,
     overlays: Vec<Overlay>,
@@ -115,7 +109,7 @@ impl Jvm {
     /// Reads what is still missing. A JVM that is starting has yet to make some of it.
     fn catch_up(&mut self, time_ns: u64, peek: Peek) {
         let is_complete = self.started.is_some() && self.collections.knows_old_from_young();
-        let is_readable = || peek.u64(self.exports[0], 0).is_some();
+        let is_readable = || peek.u64(self.variables.exports[0], 0).is_some();
         if is_complete || !is_readable() || !self.attempts.is_due(time_ns) {
             return;
         }
@@ -130,13 +124,25 @@ impl Jvm {
     }
 
     fn read_tables(&mut self, peek: Peek) -> Option<(Offsets, Walker)> {
-        let notice = |missing: &&str| self.build.give_notice(&format!("its tables lack {missing}"));
         let offsets =
-            Offsets::new(&Structs::read(&self.exports, peek)?).inspect_err(notice).ok()?;
+            self.offsets(peek)?.inspect_err(|cause| self.build.give_notice(cause)).ok()?;
         let code_cache = CodeCache::read(&offsets, peek);
         // A program that embeds a JVM may start it at any later time.
         self.attempts.stay_eager();
-        Some((offsets, Walker::new(code_cache?, StubNames::new(self.stub_list))))
+        let stub_names = StubNames::new(self.variables.stub_list, offsets.is_before_9());
+        Some((offsets, Walker::new(code_cache?, stub_names)))
+    }
+
+    fn offsets(&self, peek: Peek) -> Option<Result<Offsets, String>> {
+        let offsets = Offsets::new(&Structs::read(&self.variables.exports, peek)?);
+        Some(offsets.map_err(|missing| format!("its tables lack {missing}")))
+    }
+
+    fn learn_continuations(&mut self, gates: Gates, peek: Peek) {
+        let Variables { exports, continuations, .. } = &self.variables;
+        self.has_met_barrier = true;
+        self.new_settings = Layout::read(exports, continuations, gates, peek)
+            .map(|layout| RuntimeSettings::new(kind::VIRTUAL_THREADS, layout.settings));
     }
 }
 
@@ -169,6 +175,7 @@ impl Stepper for Stepping<'_> {
             build: &jvm.build,
             offsets,
             collections: &jvm.collections,
+            gates: jvm.gates,
             sampled_ns: time_ns,
             started_ns: monotonic_ns(),
             lull: jvm.lull,
@@ -176,7 +183,19 @@ impl Stepper for Stepping<'_> {
         let entry = sample.user.last()?;
         let frame =
             Frame::new(entry.address().0, entry.is_interrupted(), registers, &sample.stack)?;
-        let walked = walker.step(frame, reader)?;
+        let leaf = jvm.overlays.first().filter(|it| it.at == 0).and_then(|it| it.frames.first());
+        let frozen = jvm.gates.and_then(|gates| Frozen::of(sample, gates, leaf.map(|it| &**it)));
+        let walked = walker.step(frame, frozen, reader)?;
+        if jvm.gates.is_none() && walked.caller.is_err() {
+            // It may have stopped at the barrier, of which we know only now.
+            jvm.gates = Gates::read(&jvm.variables.continuations, peek);
+            if jvm.gates.is_some() {
+                return self.step(sample, time_ns, registers);
+            }
+        }
+        if let (true, false, Some(gates)) = (walked.meets_barrier, jvm.has_met_barrier, jvm.gates) {
+            jvm.learn_continuations(gates, peek);
+        }
         jvm.overlays.push(Overlay { at: sample.user.len() - 1, frames: walked.frames });
         Some(match walked.caller {
             Ok(caller) => {
@@ -199,6 +218,14 @@ impl Runtime for Jvm {
         RuntimeSettings { kind: kind::SNAPSHOT, ..Zeroable::zeroed() }
     }
 
+    fn new_walk_settings(&mut self) -> Option<RuntimeSettings> {
+        self.new_settings.take()
+    }
+
+    fn fault(&self, memory: Memory) -> Option<String> {
+        self.offsets(Peek(&|address, into| memory.read(address, into)))?.err()
+    }
+
     fn cached_bytes(&self) -> usize {
         self.started.as_ref().map_or(0, |(_, walker)| walker.cached_bytes())
     }
@@ -210,6 +237,7 @@ impl Runtime for Jvm {
     fn class_name(&mut self, class: u64, memory: Memory) -> Option<Arc<str>> {
         let read = |address, into: &mut [u8]| memory.read(address, into);
         let (peek, (offsets, _)) = (Peek(&read), self.started.as_ref()?);
+        let offsets = &offsets.methods;
         let name = methods::symbol(peek.u64(class, offsets.class_name)?, peek, offsets)?;
         Some(names::type_name(&names::from_modified_utf8(&name))?.into())
     }

@@ -28,12 +28,12 @@ pub fn from_modified_utf8(mut bytes: &[u8]) -> String {
 /// What differs from run to run in the names of generated classes. Each keeps only its groups.
 const SERIALS: &[&str] = &[
     // A hidden class ends in its address, and before JDK 21 a lambda's has a number too.
-    r"(\$\$Lambda)\$\d+\+0x[0-9a-f]+$",
     r"\+0x[0-9a-f]+$",
+    r"(\$\$Lambda)\$\d+$",
     // The proxies of a public interface get a module, whose number is in their package.
     r"((?:^|\.)jdk\.proxy)\d+(\.\$Proxy)\d+$",
     r"((?:^|\.)\$Proxy)\d+$",
-    r"^(jdk\.internal\.reflect\.Generated\w+Accessor)\d+$",
+    r"^((?:jdk\.internal|sun)\.reflect\.Generated\w+Accessor)\d+$",
     // Libraries end theirs in a hash or in random letters.
     r"(\$\$\w+By\w*(?:CGLIB|Guice))\$\$[0-9a-f]+$",
     r"(\$(?:ByteBuddy|HibernateProxy|MockitoMock))\$[0-9A-Za-z]{8,}$",
@@ -83,6 +83,8 @@ mod tests {
             ("a/B$1", "a.B$1"),
             ("a/Http$Proxy2", "a.Http$Proxy2"),
             ("a/B$$Lambda$7+0x00007f3c0c0012a8", "a.B$$Lambda"),
+            ("a/B$$Lambda$7", "a.B$$Lambda"),
+            ("sun/reflect/GeneratedMethodAccessor3", "sun.reflect.GeneratedMethodAccessor"),
             ("a/B$$Lambda+0x00007f3c0c0012a8", "a.B$$Lambda"),
             ("java/lang/invoke/LambdaForm$MH+0x0000000801001400", "java.lang.invoke.LambdaForm$MH"),
             ("jdk/proxy2/$Proxy31", "jdk.proxy.$Proxy"),

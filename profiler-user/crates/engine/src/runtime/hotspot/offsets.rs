@@ -1,71 +1,99 @@
-//! All that we take from the JVM's tables, each by its C++ name.
+//! All that we take from the JVM's tables, each by its C++ name. What differs between releases is
+//! told by the names that are there, and never by a version's number.
 
-use super::structs::Structs;
+use super::parts::Parts;
+use super::streams::Coding;
+use super::structs::{Lacking, Tables};
 
-/// No object that we read is larger, so sums of offsets cannot overflow.
-const MAX_OFFSET: u64 = 4096;
-
-/// Of the performance counters, which we can do without.
-pub struct PerfOffsets {
-    pub prologue_at: u64,
-    pub first_entry: u64,
-    pub entry_count: u64,
-    pub entry_length: u64,
-    pub entry_name: u64,
-    pub entry_data: u64,
-}
-
-impl PerfOffsets {
-    fn new(structs: &Structs) -> Result<Self, &'static str> {
-        Ok(Self {
-            prologue_at: structs.get("PerfMemory::_prologue")?,
-            first_entry: structs.get("PerfDataPrologue::entry_offset")?,
-            entry_count: structs.get("PerfDataPrologue::num_entries")?,
-            entry_length: structs.get("PerfDataEntry::entry_length")?,
-            entry_name: structs.get("PerfDataEntry::name_offset")?,
-            entry_data: structs.get("PerfDataEntry::data_offset")?,
-        })
-    }
-}
-
-macro_rules! offsets {
+/// A group of values, each of which is read by the first of its names that the JVM has.
+macro_rules! group {
     (
-        within_objects { $($offset:ident = $($offset_name:literal)|+,)* }
-        others { $($other:ident = $other_name:literal,)* }
+        $(#[$about:meta])* $group:ident {
+            $($offset:ident = $($offset_name:literal)|+,)*
+            $(@statics { $($address:ident = $($address_name:literal)|+,)* })?
+        }
     ) => {
-        pub struct Offsets {
+        $(#[$about])*
+        pub struct $group {
             $(pub $offset: u64,)*
-            $(pub $other: u64,)*
-            pub perf: Option<PerfOffsets>,
+            $($(pub $address: u64,)*)?
         }
 
-        impl Offsets {
-            #[cfg(test)]
-            pub fn from_fn(mut next: impl FnMut() -> u64) -> Self {
-                Self { $($offset: next(),)* $($other: next(),)* perf: None }
-            }
-
-            /// The error is the name of what is missing or out of bounds.
-            pub fn new(structs: &Structs) -> Result<Self, &'static str> {
-                let small = |names: &[&'static str]| {
-                    let found = names.iter().find_map(|name| structs.get(name).ok());
-                    found.filter(|&offset| offset <= MAX_OFFSET).ok_or(names[0])
-                };
+        impl $group {
+            pub fn new(tables: &impl Tables) -> Result<Self, Lacking> {
                 Ok(Self {
-                    $($offset: small(&[$($offset_name),+])?,)*
-                    $($other: structs.get($other_name)?,)*
-                    perf: PerfOffsets::new(structs).ok(),
+                    $($offset: tables.small(&[$($offset_name),+])?,)*
+                    $($($address: {
+                        let names = [$($address_name),+];
+                        names.iter().find_map(|name| tables.value(name)).ok_or(names[0])?
+                    },)*)?
                 })
             }
         }
     };
 }
 
-offsets! {
-    within_objects {
-        java_heap_collections = "CollectedHeap::_total_collections",
-        array_length = "GrowableArrayBase::_len",
-        array_data = "GrowableArray<int>::_data",
+pub struct Offsets {
+    pub code: CodeOffsets,
+    pub parts: Parts,
+    pub heaps: Heaps,
+    pub methods: MethodOffsets,
+    pub file_index: FileIndex,
+    pub java_heap: JavaHeapOffsets,
+    pub perf: Option<PerfOffsets>,
+    /// Compiled code is freed by a thread of its own, and not by the collector.
+    pub has_sweeper: bool,
+    pub coding: Coding,
+    /// CMS counts its cycles only in the word after the count of collections.
+    pub has_cms: bool,
+    /// Where Shenandoah, which does not count its collections there, has a number if it runs.
+    pub shenandoah_at: Option<u64>,
+}
+
+pub enum Heaps {
+    /// Before JDK 9: where its address is.
+    One(u64),
+    Several(HeapArrayOffsets),
+}
+
+/// Of a class's file name, in its constant pool.
+pub enum FileIndex {
+    InPool(u64),
+    InClass(u64),
+}
+
+impl Offsets {
+    pub fn new(tables: &impl Tables) -> Result<Self, Lacking> {
+        let file_index = |name, place: fn(u64) -> FileIndex| tables.small(&[name]).map(place);
+        let has_sweeper = tables.has("nmethod::_stack_traversal_mark");
+        Ok(Self {
+            code: CodeOffsets::new(tables)?,
+            parts: Parts::new(tables)?,
+            heaps: match tables.value("CodeCache::_heap") {
+                Some(address) => Heaps::One(address),
+                None => Heaps::Several(HeapArrayOffsets::new(tables)?),
+            },
+            methods: MethodOffsets::new(tables)?,
+            file_index: file_index("InstanceKlass::_source_file_name_index", FileIndex::InClass)
+                .or(file_index("ConstantPool::_source_file_name_index", FileIndex::InPool))?,
+            java_heap: JavaHeapOffsets::new(tables)?,
+            perf: PerfOffsets::new(tables).ok(),
+            has_sweeper,
+            // The tables say nothing of it, but one release changed both.
+            coding: if has_sweeper { Coding::WithZeros } else { Coding::WithoutZeros },
+            has_cms: tables.has("CMSCollector"),
+            shenandoah_at: tables.value("ShenandoahHeapRegion::RegionSizeBytes"),
+        })
+    }
+
+    /// Its interpreter's frames and its list of stubs differ too.
+    pub fn is_before_9(&self) -> bool {
+        matches!(self.heaps, Heaps::One(_))
+    }
+}
+
+group! {
+    CodeOffsets {
         heap_memory = "CodeHeap::_memory",
         heap_segment_map = "CodeHeap::_segmap",
         heap_segment_shift = "CodeHeap::_log2_segment_size",
@@ -78,23 +106,12 @@ offsets! {
         blob_name = "CodeBlob::_name",
         blob_size = "CodeBlob::_size",
         blob_frame_words = "CodeBlob::_frame_size",
-        blob_code_start = "CodeBlob::_code_begin",
-        blob_code_end = "CodeBlob::_code_end",
 
         nmethod_bytes = "nmethod",
-        nmethod_method = "CompiledMethod::_method",
-        nmethod_scopes = "CompiledMethod::_scopes_data_begin",
-        nmethod_deopt_handler = "CompiledMethod::_deopt_handler_begin",
-        nmethod_deopt_method_handle_handler = "CompiledMethod::_deopt_mh_handler_begin",
+        nmethod_method = "nmethod::_method" | "CompiledMethod::_method",
         nmethod_compile_id = "nmethod::_compile_id",
         nmethod_original_pc = "nmethod::_orig_pc_offset",
-        nmethod_stubs = "nmethod::_stub_offset",
-        nmethod_metadata = "nmethod::_metadata_offset",
-        nmethod_pc_descs = "nmethod::_scopes_pcs_offset",
-        nmethod_dependencies = "nmethod::_dependencies_offset",
-        nmethod_verified_entry = "nmethod::_verified_entry_point",
         nmethod_osr_bytecode = "nmethod::_entry_bci",
-        nmethod_osr_entry = "nmethod::_osr_entry_point",
         pc_desc_bytes = "PcDesc",
         pc_desc_pc = "PcDesc::_pc_offset",
         pc_desc_scope = "PcDesc::_scope_decode_offset",
@@ -103,31 +120,74 @@ offsets! {
         queue_end = "StubQueue::_queue_end",
         codelet_size = "InterpreterCodelet::_size",
         codelet_description = "InterpreterCodelet::_description",
+        @statics {
+            interpreter_at = "AbstractInterpreter::_code",
+            call_stub_return_at = "StubRoutines::_call_stub_return_address",
+        }
+    }
+}
 
+group! {
+    HeapArrayOffsets {
+        length = "GrowableArrayBase::_len" | "GenericGrowableArray::_len",
+        data = "GrowableArray<int>::_data",
+        @statics { array_at = "CodeCache::_heaps", }
+    }
+}
+
+group! {
+    MethodOffsets {
         method_body = "Method::_constMethod",
         body_bytes = "ConstMethod",
         body_pool = "ConstMethod::_constants",
         body_words = "ConstMethod::_constMethod_size",
-        body_flags = "ConstMethod::_flags" | "ConstMethod::_flags._flags",
+        body_flags = "ConstMethod::_flags._flags" | "ConstMethod::_flags",
         body_code_size = "ConstMethod::_code_size",
         body_name_index = "ConstMethod::_name_index",
         flag_has_lines =
-            "ConstMethod::_has_linenumber_table" | "ConstMethodFlags::_misc_has_linenumber_table",
+            "ConstMethodFlags::_misc_has_linenumber_table" | "ConstMethod::_has_linenumber_table",
         pool_bytes = "ConstantPool",
         pool_length = "ConstantPool::_length",
         pool_cache = "ConstantPool::_cache",
         pool_class = "ConstantPool::_pool_holder",
-        pool_file_index = "ConstantPool::_source_file_name_index",
         class_name = "Klass::_name",
         symbol_length = "Symbol::_length",
         symbol_text = "Symbol::_body",
     }
-    others {
-        java_heap_at = "Universe::_collectedHeap",
-        heaps_at = "CodeCache::_heaps",
-        interpreter_at = "AbstractInterpreter::_code",
-        call_stub_return_at = "StubRoutines::_call_stub_return_address",
-        sender_sp_slot = "frame::interpreter_frame_sender_sp_offset",
-        last_sp_slot = "frame::interpreter_frame_last_sp_offset",
+}
+
+group! {
+    JavaHeapOffsets {
+        collections = "CollectedHeap::_total_collections",
+        @statics { heap_at = "Universe::_collectedHeap", }
+    }
+}
+
+group! {
+    /// Of the performance counters, which we can do without.
+    PerfOffsets {
+        first_entry = "PerfDataPrologue::entry_offset",
+        entry_count = "PerfDataPrologue::num_entries",
+        entry_length = "PerfDataEntry::entry_length",
+        entry_name = "PerfDataEntry::name_offset",
+        entry_data = "PerfDataEntry::data_offset",
+        @statics { prologue_at = "PerfMemory::_prologue", }
+    }
+}
+
+group! {
+    /// What only virtual threads need.
+    ThreadOffsets {
+        stack_base = "JavaThread::_stack_base" | "Thread::_stack_base",
+        stack_size = "JavaThread::_stack_size" | "Thread::_stack_size",
+        anchor = "JavaThread::_anchor",
+        anchor_sp = "JavaFrameAnchor::_last_Java_sp",
+        list_length = "ThreadsList::_length",
+        list_threads = "ThreadsList::_threads",
+        @statics {
+            list_at = "ThreadsSMRSupport::_java_thread_list",
+            base_at = "CompressedOops::_base" | "CompressedOops::_narrow_oop._base",
+            shift_at = "CompressedOops::_shift" | "CompressedOops::_narrow_oop._shift",
+        }
     }
 }

@@ -4,6 +4,7 @@ use host::clock::monotonic_ns;
 
 use super::build::HotSpot;
 use super::collections::{Collections, Lull};
+use super::continuations::Gates;
 use super::offsets::Offsets;
 use super::peek::Peek;
 use super::tenancy::Look;
@@ -14,6 +15,7 @@ pub struct Reader<'a> {
     pub build: &'a HotSpot,
     pub offsets: &'a Offsets,
     pub collections: &'a Collections,
+    pub gates: Option<Gates>,
     pub sampled_ns: u64,
     /// After the sample, and before any read for it.
     pub started_ns: u64,

@@ -1,7 +1,7 @@
 //! Whether what we read at an address now was there at the time of a sample.
 //!
 //! A method that ran in a sample is freed only by a collection that begins later. So is its
-//! compiled code, except in JDK 17, where a sweeper does that in two passes of its own.
+//! compiled code, except before JDK 20, where a sweeper does that in two passes of its own.
 
 use super::collections::Lull;
 

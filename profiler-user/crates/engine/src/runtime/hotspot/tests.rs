@@ -3,14 +3,14 @@
 use std::cell::Cell;
 use std::sync::Once;
 
-use model::{ChainEntry, FrameKind, StackMemory};
+use model::{ChainEntry, FrameKind};
 use proptest::prelude::*;
 
 use super::compiled::Compiled;
 use super::interpreter::Interpreter;
 use super::machine_code::MachineCode;
 use super::methods::Methods;
-use super::streams::Coding;
+use super::structs::Tables;
 use super::*;
 
 const WORDS: u64 = 128;
@@ -27,6 +27,26 @@ fn memory() -> impl Strategy<Value = Vec<u64>> {
     prop::collection::vec(word, WORDS as usize)
 }
 
+/// Tables that have every name, but for those that a number decides against.
+struct Arbitrary(Vec<u64>);
+
+impl Tables for Arbitrary {
+    fn value(&self, name: &str) -> Option<u64> {
+        const OPTIONAL: [&str; 4] =
+            ["::_heap", "mutable_data", "_traversal_mark", "Klass::_source_file_name_index"];
+        let number = self.0[name.bytes().map(usize::from).sum::<usize>() % self.0.len()];
+        match name {
+            "ConstMethod" | "ConstantPool" | "CodeBlob" => Some(64),
+            _ if OPTIONAL.iter().any(|end| name.ends_with(end)) && number < 4 => None,
+            _ => Some(8 * number),
+        }
+    }
+
+    fn field_bytes(&self, name: &str) -> Option<u64> {
+        Some(2 << (self.value(name)? % 3))
+    }
+}
+
 proptest! {
     #[test]
     fn garbage_takes_bounded_work_and_gives_no_empty_name(
@@ -39,35 +59,39 @@ proptest! {
             let part = bytes.get(address as usize..).and_then(|rest| rest.get(..into.len()));
             part.map(|part| into.copy_from_slice(part)).is_some()
         };
-        let mut fields = fields.iter().cycle().map(|field| 8 * field);
-        let mut offsets = Offsets::from_fn(|| fields.next().unwrap());
-        (offsets.body_bytes, offsets.pool_bytes, offsets.blob_bytes) = (64, 64, 64);
+        let offsets = Offsets::new(&Arbitrary(fields)).unwrap();
         let exports = std::array::from_fn(|index| 8 * index as u64);
-        let (coding, notice) = (Coding::WithZeros, Once::new());
-        let build = HotSpot { major: 17, coding, has_sweeper: true, exports, stub_list: None, notice };
+        let build = HotSpot { name: String::new(), variables: Variables::default(), notice: Once::new() };
+        let gates = Gates { thawing: [words[0], words[1], words[2]], entry_return: words[3] };
         let (peek, collections) = (Peek(&read), &Collections::default());
         let (sampled_ns, started_ns, lull) = (u64::MAX, u64::MAX, Lull::default());
-        let reader = Reader { peek, build: &build, offsets: &offsets, collections, sampled_ns, started_ns, lull };
+        let reader = Reader { peek, build: &build, offsets: &offsets, collections, gates: Some(gates), sampled_ns, started_ns, lull };
 
         let structs = Structs::read(&exports, peek);
         prop_assert!(structs.is_none_or(|structs| Offsets::new(&structs).is_err()));
         prop_assert!(Interpreter::read(reader).is_none());
-        let mut walker = CodeCache::read(&offsets, peek).map(|code| Walker::new(code, StubNames::new(Some(0))));
-        let (mut methods, mut stack) = (Methods::default(), StackMemory::default());
-        stack.push(0, bytes.to_vec());
+        let mut walker = CodeCache::read(&offsets, peek).map(|code| Walker::new(code, StubNames::new(Some(0), false)));
+        let (mut methods, mut sample) = (Methods::default(), Sample { runtime: words[..8].into(), ..Sample::default() });
+        sample.stack.push(0, bytes.to_vec());
+        let frozen = Frozen::of(&sample, gates, None).unwrap();
         for &address in &words {
             reads.set(0);
             let mut frames = Vec::from_iter(methods.frame(address, 0, FrameKind::Jit, reader));
             let header = peek.object(address, 64);
-            let compiled = header.and_then(|header| Compiled::new(0..u64::MAX, &header, &offsets));
+            let compiled = header.and_then(|header| Compiled::new(0, &header, &offsets));
             if let Some(mut compiled) = compiled {
                 let (site, mut code) = (ChainEntry::interrupted(address), MachineCode::new(0..8 * WORDS, peek));
                 frames.extend(compiled.frames(site, &mut code, &mut methods, &mut 0, reader).into_iter().flatten());
             }
-            frames.extend(StubNames::new(Some(address)).find(address, peek));
+            frames.extend(StubNames::new(Some(address), true).find(address, peek).map(|stub| stub.name.clone()));
             let registers = [Some(address); 17];
-            let frame = Frame::new(address, true, &registers, &stack).unwrap();
-            let walked = walker.as_mut().and_then(|walker| walker.step(frame, reader));
+            let frame = Frame::new(address, true, &registers, &sample.stack).unwrap();
+            if let Some(chunk) = frozen.chunk_of(frame) {
+                let on_stack = frame::Caller { sp: words[address as usize % words.len()], ..Default::default() };
+                let caller = frozen.caller(chunk, frame, None, on_stack, &(0..WORDS));
+                prop_assert!(caller.is_err() || caller.is_ok_and(|it| it.sp > frame.sp || sample.runtime.contains(&it.sp)));
+            }
+            let walked = walker.as_mut().and_then(|walker| walker.step(frame, Some(frozen), reader));
             frames.extend(walked.into_iter().flat_map(|walked| walked.frames));
             prop_assert!(reads.get() <= MAX_READS);
             prop_assert!(frames.iter().all(|frame| !frame.name.is_empty()));

@@ -7,7 +7,9 @@ use model::ChainEntry;
 use super::attempts::Attempts;
 use super::code_cache::{CodeCache, Contents};
 use super::compiled::Compiled;
+use super::continuations::Gates;
 use super::frame::{Caller, Frame, R13, RAX, Shape, Slot, Stuck};
+use super::frozen::Frozen;
 use super::interpreter::{Interpreter, Running};
 use super::machine_code::MachineCode;
 use super::methods::Methods;
@@ -20,9 +22,7 @@ pub struct Walker {
     code_cache: CodeCache,
     methods: Methods,
     stub_names: StubNames,
-    /// Read when it first runs, as the JVM makes it after other code.
-    interpreter: Option<Interpreter>,
-    interpreter_attempts: Attempts,
+    interpreter: LateInterpreter,
     /// Where Java returns to the stub through which C++ calls it; 0 until that exists.
     call_stub_return: u64,
     call_stub: Arc<RuntimeFrame>,
@@ -33,6 +33,8 @@ pub struct Walked {
     /// Leaf first.
     pub frames: Vec<Arc<RuntimeFrame>>,
     pub caller: Result<Caller, Stuck>,
+    /// It is a virtual thread's, and its caller is on the heap.
+    pub meets_barrier: bool,
 }
 
 impl Walker {
@@ -41,8 +43,7 @@ impl Walker {
             code_cache,
             methods: Methods::default(),
             stub_names,
-            interpreter: None,
-            interpreter_attempts: Attempts::default(),
+            interpreter: LateInterpreter::default(),
             call_stub_return: 0,
             call_stub: RuntimeFrame::stub("call_stub"),
             between_methods: RuntimeFrame::stub("Interpreter"),
@@ -54,25 +55,44 @@ impl Walker {
     }
 
     /// Nothing for code that the JVM did not make.
-    pub fn step(&mut self, frame: Frame, reader: Reader) -> Option<Walked> {
+    pub fn step(&mut self, frame: Frame, frozen: Option<Frozen>, reader: Reader) -> Option<Walked> {
         self.code_cache.contains(frame.instruction()).then_some(())?;
         if self.call_stub_return == 0 {
-            let address = reader.peek.u64(reader.offsets.call_stub_return_at, 0);
+            let address = reader.peek.u64(reader.offsets.code.call_stub_return_at, 0);
             self.call_stub_return = address.unwrap_or(0);
         }
-        let (frames, caller, is_method) = self.leave(frame, reader);
+        let (frames, caller, is_method) = self.leave(frame, frozen, reader);
+        let frames = frames.unwrap_or_else(|| vec![RuntimeFrame::unknown()]);
+        let is_barrier = |pc| reader.gates.is_some_and(|gates| gates.barrier() == pc);
+        let meets_barrier = caller.is_ok_and(|caller| is_barrier(caller.pc));
         let caller = caller.and_then(|caller| {
-            let is_sound =
-                caller.sp >= frame.sp && self.may_return_to(caller.pc, is_method, reader);
-            is_sound.then_some(caller).ok_or(Stuck::Unsure)
+            let caller = match frozen.map(|frozen| (frozen, frozen.chunk_of(frame))) {
+                Some((frozen, Some(chunk))) => {
+                    let outermost = frames.last().map(|it| &**it);
+                    frozen.caller(
+                        chunk,
+                        frame,
+                        outermost,
+                        caller,
+                        &self.interpreter.get(reader)?.code,
+                    )?
+                }
+                Some((frozen, None)) if meets_barrier => {
+                    frozen.beyond_barrier(frame, &self.interpreter.get(reader)?.code)?
+                }
+                _ if caller.sp < frame.sp => return Err(Stuck::Unsure),
+                _ => caller,
+            };
+            self.may_return_to(caller.pc, is_method, reader).then_some(caller).ok_or(Stuck::Unsure)
         });
-        Some(Walked { frames: frames.unwrap_or_else(|| vec![RuntimeFrame::unknown()]), caller })
+        Some(Walked { frames, caller, meets_barrier })
     }
 
     /// The frames, the caller, and whether this is a Java method.
     fn leave(
         &mut self,
         frame: Frame,
+        frozen: Option<Frozen>,
         reader: Reader,
     ) -> (Option<Vec<Arc<RuntimeFrame>>>, Result<Caller, Stuck>, bool) {
         let one = |frame: &Arc<RuntimeFrame>| Some(vec![frame.clone()]);
@@ -85,11 +105,7 @@ impl Walker {
         let mut code = MachineCode::new(blob.code.clone(), reader.peek);
         match &mut blob.contents {
             Contents::Interpreter => {
-                if self.interpreter.is_none() && self.interpreter_attempts.is_due(reader.sampled_ns)
-                {
-                    self.interpreter = read_interpreter(reader);
-                }
-                let Some(interpreter) = &self.interpreter else {
+                let Ok(interpreter) = self.interpreter.get(reader) else {
                     return (None, Err(Stuck::Unsure), true);
                 };
                 let (running, caller) = interpreter.step(frame, &mut self.methods, reader);
@@ -122,13 +138,17 @@ impl Walker {
             }
             Contents::Adapter(name) => (one(name), adapter_caller(frame, &mut code), true),
             Contents::Stub(name) => {
-                let caller = if blob.frame_bytes > 0 && !frame.is_interrupted {
+                let stub = self.stub_names.find(frame.instruction(), reader.peek);
+                let thaws =
+                    |gates: Gates| stub.is_some_and(|it| gates.thawing.contains(&it.code.start));
+                let caller = if reader.gates.is_some_and(thaws) {
+                    frozen.map(Frozen::entry).ok_or(Stuck::Unsure)
+                } else if blob.frame_bytes > 0 && !frame.is_interrupted {
                     frame.caller(Shape::whole(blob.frame_bytes))
                 } else {
                     stub_exit::caller(frame, &mut code)
                 };
-                let own_name = self.stub_names.find(frame.instruction(), reader.peek);
-                (one(own_name.as_ref().unwrap_or(name)), caller, false)
+                (one(stub.map_or(name, |stub| &stub.name)), caller, false)
             }
         }
     }
@@ -159,13 +179,24 @@ impl Walker {
     }
 }
 
-fn read_interpreter(reader: Reader) -> Option<Interpreter> {
-    let interpreter = Interpreter::read(reader);
-    let is_alive = || reader.peek.u64(reader.offsets.interpreter_at, 0).is_some();
-    if interpreter.is_none() && is_alive() {
-        reader.build.give_notice("its interpreter is not the usual one");
+/// Read when it is first needed, as the JVM makes it after other code.
+#[derive(Default)]
+struct LateInterpreter {
+    read: Option<Interpreter>,
+    attempts: Attempts,
+}
+
+impl LateInterpreter {
+    fn get(&mut self, reader: Reader) -> Result<&Interpreter, Stuck> {
+        if self.read.is_none() && self.attempts.is_due(reader.sampled_ns) {
+            self.read = Interpreter::read(reader);
+            let is_alive = || reader.peek.u64(reader.offsets.code.interpreter_at, 0).is_some();
+            if self.read.is_none() && is_alive() {
+                reader.build.give_notice("its interpreter is not the usual one");
+            }
+        }
+        self.read.as_ref().ok_or(Stuck::Unsure)
     }
-    interpreter
 }
 
 fn adapter_caller(frame: Frame, code: &mut MachineCode) -> Result<Caller, Stuck> {

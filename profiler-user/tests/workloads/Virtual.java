@@ -1,0 +1,64 @@
+package example;
+
+/**
+ * Virtual threads that yield on their way down to `burn`, so that their callers are on the heap.
+ * With the property "blocks", one thread waits there for input, and holds its carrier.
+ */
+public class Virtual {
+    static final boolean BLOCKS = Boolean.getBoolean("blocks");
+    static final int PINKS = 120, BLUES = 7;
+    static volatile boolean isWarm;
+    static long sink;
+    static Object garbage;
+
+    static void burn() {
+        for (int turn = isWarm ? 300_000 : 1; turn > 0; turn--) sink = sink * 31 + (sink >>> 7);
+        if (isWarm) garbage = new byte[30_000];
+    }
+
+    static void block() throws Exception {
+        System.out.println("ready");
+        System.in.read();
+    }
+
+    static void pink(int depth) throws Exception {
+        if (depth % 40 == 1) Thread.yield();
+        if (depth > 1) pink(depth - 1);
+        else if (BLOCKS) block();
+        else burn();
+    }
+
+    static void blue(int depth) {
+        if (depth % 3 == 1) Thread.yield();
+        if (depth > 1) blue(depth - 1);
+        else burn();
+    }
+
+    static class Task implements Runnable {
+        final boolean isPink;
+        volatile int rounds;
+
+        Task(boolean isPink) { this.isPink = isPink; }
+
+        public void run() {
+            try {
+                for (; ; rounds++) if (isPink) pink(PINKS); else blue(BLUES);
+            } catch (Exception error) {
+                throw new IllegalStateException(error);
+            }
+        }
+    }
+
+    public static void main(String[] arguments) throws Exception {
+        Task first = new Task(true);
+        Task[] tasks = {first, new Task(false), new Task(true), new Task(false)};
+        for (int index = 0; index < (BLOCKS ? 1 : tasks.length); index++) {
+            // So that older JDKs compile it too.
+            Thread.class.getMethod("startVirtualThread", Runnable.class).invoke(null, tasks[index]);
+        }
+        while (first.rounds < Integer.getInteger("warmup", 1)) Thread.sleep(20);
+        isWarm = true;
+        System.out.println("ready");
+        Thread.sleep(Long.MAX_VALUE);
+    }
+}
