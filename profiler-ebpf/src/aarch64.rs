@@ -58,6 +58,11 @@ impl Registers {
         NAMES.into_iter().zip(self.0)
     }
 
+    #[inline(always)]
+    pub const fn link(&self) -> Option<u64> {
+        Some(self.0[Self::LINK])
+    }
+
     /// Registers that could not be read are all 0, which is also user mode's number.
     #[inline(always)]
     pub const fn in_user_mode(&self) -> bool {

@@ -55,6 +55,12 @@ impl Registers {
         NAMES.into_iter().zip(self.0).filter(|(name, _)| !name.is_empty()).map(cleaned)
     }
 
+    /// A call leaves its return address on the stack.
+    #[inline(always)]
+    pub const fn link(&self) -> Option<u64> {
+        None
+    }
+
     #[inline(always)]
     pub const fn in_user_mode(&self) -> bool {
         is_user_mode(self.0[Self::MODE])

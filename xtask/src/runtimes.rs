@@ -22,10 +22,9 @@ pub fn python(version: &str) -> Result<PathBuf> {
     from_conda_forge("python", version)
 }
 
-/// Its home.
-fn java(version: &str) -> Result<PathBuf> {
-    let folder = from_conda_forge("openjdk", version)?;
-    Ok(if version == "8" { folder } else { folder.join("lib/jvm") })
+/// Of a JDK that is installed in `folder`.
+pub fn java_home(folder: PathBuf) -> PathBuf {
+    Some(folder.join("lib/jvm")).filter(|home| home.exists()).unwrap_or(folder)
 }
 
 /// A folder with pytest's Python, memray and py-spy.
@@ -60,7 +59,10 @@ pub fn install(is_all: bool) -> Result<Vec<String>> {
     let mut variables = vec![variable("SUITE_PYTHONS", pythons)?];
     variables.push(variable("SUITE_NEW_GO", vec![go_with_profiles()?])?);
     let javas = if is_all { &JAVAS[..] } else { &JAVAS[JAVAS.len() - 1..] };
-    let javas = javas.iter().map(|version| java(version)).collect::<Result<_>>()?;
+    let javas = javas
+        .iter()
+        .map(|version| from_conda_forge("openjdk", version).map(java_home))
+        .collect::<Result<_>>()?;
     variables.push(variable("SUITE_JAVA_HOMES", javas)?);
     if is_all {
         install::packages(&["heaptrack", &python_test_suite()?])?;

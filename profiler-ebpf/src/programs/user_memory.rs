@@ -41,3 +41,13 @@ impl Words for Current {
         read_words(address)
     }
 }
+
+/// A return address without its signature.
+#[inline(always)]
+pub fn unsigned(address: u64) -> u64 {
+    if cfg!(bpf_target_arch = "aarch64") {
+        address & ((1 << setting!(address_bits)) - 1)
+    } else {
+        address
+    }
+}

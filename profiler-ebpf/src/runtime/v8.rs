@@ -3,6 +3,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::arch::Registers;
+
 /// Of the instructions around an address, which tell its code from whatever takes its place.
 pub const CODE_WORDS: usize = 8;
 /// Of a SharedFunctionInfo, from its script to its number within that script.
@@ -70,6 +72,17 @@ impl Frame {
     pub fn bytecode_offset(self) -> u16 {
         (self.0[0] >> 48) as u16
     }
+}
+
+/// The return address of a leaf that has no frame of its own. `top` is of the stack.
+#[inline(always)]
+pub fn frameless_caller(registers: &Registers, top: impl FnOnce() -> [u64; 2]) -> u64 {
+    if let Some(link) = registers.link() {
+        return link;
+    }
+    // A prologue begins by saving the frame pointer.
+    let [first, second] = top();
+    if first == registers.0[Registers::BP] { second } else { first }
 }
 
 #[inline(always)]

@@ -3,15 +3,16 @@
 mod peers;
 mod virtual_threads;
 
+use std::collections::HashSet;
 use std::process::Command;
 use std::sync::LazyLock;
 use std::time::Duration;
 use std::{env, fs};
 
-use crate::formats::go_pprof;
+use serde_json::Value;
 
 use crate::support::folded::{MOSTLY, Profile, Stack};
-use crate::support::host::pilotlight;
+use crate::support::host::{is_guest, pilotlight};
 use crate::support::process::{Process, run};
 use crate::support::record::{Recorded, record};
 use crate::support::runtime::{assert_reaches_everything, attach, interrupt, record_promptly};
@@ -36,22 +37,27 @@ static JDKS: LazyLock<Vec<Jdk>> = LazyLock::new(|| {
         build_in("/", r#"dirname "$(dirname "$(readlink -e "$(command -v javac)")")""#)
     });
     let build = |home: &str| {
-        let classes = format!("{}/java/{}", env!("CARGO_TARGET_TMPDIR"), home.replace('/', "_"));
-        fs::create_dir_all(&classes).unwrap();
-        build_in(
-            &classes,
-            &format!(
-                "'{home}/bin/javac' -J{C1} -encoding UTF-8 -d . $(grep -l '^package example' $SOURCES/*.java)
-                $CC -shared -fPIC -I'{home}/include' -I'{home}/include/linux' $SOURCES/bridge.c -o bridge.so"
-            ),
-        );
-        let version = build_in("/", &format!("'{home}/bin/javac' -J{C1} -version 2>&1"));
-        let version = version.trim().trim_start_matches("javac ").trim_start_matches("1.");
-        let major = version.split(['.', '-']).next().unwrap().parse().unwrap();
+        let said = run(Command::new(format!("{home}/bin/java")).arg("-fullversion")).stderr;
+        let version = said.split('"').nth(1).unwrap().trim_start_matches("1.");
+        let major = version.split(['.', '-', '+']).next().unwrap().parse().unwrap();
+        let classes = if is_guest() { "/opt/java".into() } else { compile(home) };
         Jdk { home: home.into(), major, classes }
     };
     homes.trim().split(':').map(build).collect()
 });
+
+fn compile(home: &str) -> String {
+    let classes = format!("{}/java/{}", env!("CARGO_TARGET_TMPDIR"), home.replace('/', "_"));
+    fs::create_dir_all(&classes).unwrap();
+    build_in(
+        &classes,
+        &format!(
+            "'{home}/bin/javac' -J{C1} -encoding UTF-8 -d . $(grep -l '^package example' $SOURCES/*.java)
+            $CC -shared -fPIC -I'{home}/include' -I'{home}/include/linux' $SOURCES/bridge.c -o bridge.so"
+        ),
+    );
+    classes
+}
 
 fn since(major: u32) -> Vec<&'static Jdk> {
     let found = Vec::from_iter(JDKS.iter().filter(|jdk| jdk.major >= major));
@@ -167,18 +173,25 @@ fn each_tier_gives_the_true_chain_with_files_and_lines() {
     for jdk in &*JDKS {
         for (tier, commands, chain) in cases {
             let files = Scratch::new();
-            let output = ["-o", &files.path("a.pb.gz")];
+            let output = ["-o", &files.path("a.jsonl")];
             let recorded = jdk.record("Chain", &format!("{tier}{commands}"), &output);
             assert_exact(&recorded.profile, |frames| {
                 frames.split_first() == Some((&"Chain.main", &chain))
             });
 
-            let locations = go_pprof(&files.path("a.pb.gz"), &["-raw"]);
+            let samples = files.read("a.jsonl");
+            let samples = samples.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+            let users =
+                samples.flat_map(|it| it["callchain"]["user"].as_array().cloned()).flatten();
+            let frames = users.flat_map(|it| it["runtime"].as_array().cloned()).flatten();
+            let places = HashSet::<String>::from_iter(
+                frames.map(|it| format!("{} {} {}", it["name"], it["file"], it["line"])),
+            );
             for method in ["main", "outer", "middle", "inner"] {
                 let mark = format!("// in {method}");
                 let line = 1 + text.lines().position(|line| line.ends_with(&mark)).unwrap();
-                let place = format!(" example.Chain.{method} Chain.java:{line}");
-                assert!(locations.contains(&place), "no{place} in {locations}");
+                let place = format!(r#""example.Chain.{method}" "Chain.java" {line}"#);
+                assert!(places.contains(&place), "no {place} in {places:?}");
             }
         }
     }

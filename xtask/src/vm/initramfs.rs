@@ -11,26 +11,27 @@ use anyhow::{Context, Result};
 
 const FOLDER_MODE: usize = 0o040_755;
 const FILE_MODE: usize = 0o100_755;
+const LINK_MODE: usize = 0o120_777;
 
 #[derive(Default)]
 pub struct Initramfs {
-    /// `None` is a folder. The order puts each folder before what it holds, as the kernel needs.
-    entries: BTreeMap<PathBuf, Option<Vec<u8>>>,
+    /// The mode and the content of each. The order puts each folder before what it holds, as the kernel needs.
+    entries: BTreeMap<PathBuf, (usize, Vec<u8>)>,
 }
 
 impl Initramfs {
     pub fn add_text(&mut self, guest: &str, text: &str) {
-        self.insert(Path::new(guest), text.into());
+        self.insert(Path::new(guest), FILE_MODE, text.into());
     }
 
     /// Adds a file of the host, and the shared libraries that it needs at their usual paths.
     pub fn add_file(&mut self, guest: impl AsRef<Path>, host: &Path) -> Result<()> {
         let read =
             |path: &Path| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
-        self.insert(guest.as_ref(), read(host)?);
+        self.insert(guest.as_ref(), FILE_MODE, read(host)?);
         for library in shared_libraries(host)? {
             if !self.entries.contains_key(&library) {
-                self.insert(&library, read(&library)?);
+                self.insert(&library, FILE_MODE, read(&library)?);
             }
         }
         Ok(())
@@ -47,18 +48,35 @@ impl Initramfs {
         Ok(())
     }
 
-    fn insert(&mut self, path: &Path, content: Vec<u8>) {
-        for folder in path.ancestors().skip(1).filter(|folder| folder.parent().is_some()) {
-            self.entries.insert(folder.to_owned(), None);
+    /// Adds a folder of the host at its own path, but for the names that are not wanted.
+    pub fn add_tree(&mut self, folder: &Path, is_wanted: fn(&str) -> bool) -> Result<()> {
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            let (path, kind) = (entry.path(), entry.file_type()?);
+            if !is_wanted(&entry.file_name().to_string_lossy()) {
+                continue;
+            } else if kind.is_dir() {
+                self.add_tree(&path, is_wanted)?;
+            } else if kind.is_symlink() {
+                self.insert(&path, LINK_MODE, fs::read_link(&path)?.as_os_str().as_bytes().into());
+            } else {
+                self.insert(&path, FILE_MODE, fs::read(&path)?);
+            }
         }
-        self.entries.insert(path.to_owned(), Some(content));
+        Ok(())
+    }
+
+    fn insert(&mut self, path: &Path, mode: usize, content: Vec<u8>) {
+        for folder in path.ancestors().skip(1).filter(|folder| folder.parent().is_some()) {
+            self.entries.insert(folder.to_owned(), (FOLDER_MODE, Vec::new()));
+        }
+        self.entries.insert(path.to_owned(), (mode, content));
     }
 
     pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        for (index, (path, content)) in self.entries.iter().enumerate() {
+        for (index, (path, (mode, content))) in self.entries.iter().enumerate() {
             let name = path.strip_prefix("/").unwrap_or(path).as_os_str().as_bytes();
-            let mode = if content.is_some() { FILE_MODE } else { FOLDER_MODE };
-            write_entry(out, index + 1, mode, name, content.as_deref().unwrap_or_default())?;
+            write_entry(out, index + 1, *mode, name, content)?;
         }
         write_entry(out, 0, 0, b"TRAILER!!!", &[])
     }

@@ -5,6 +5,7 @@ mod initramfs;
 mod kernel;
 mod options;
 mod qemu;
+mod runtime;
 
 use std::fs;
 use std::path::Path;
@@ -104,6 +105,10 @@ fn run(options: &Options, suite: &Suite) -> Result<u8> {
     let job = match &options.shell {
         Some(command) => command.clone(),
         None => add_tests(&mut image, &suite.executable, &options.filters, is_arm64)?,
+    };
+    let job = match &options.runtime {
+        Some(package) => format!("export {}\n{job}", runtime::add(&mut image, package, is_arm64)?),
+        None => job,
     };
     image.add_text("/job", &job);
 

@@ -11,6 +11,7 @@ pub struct Options {
     pub cpus: u32,
     pub timeout: Duration,
     pub files: Vec<PathBuf>,
+    pub runtime: Option<String>,
     pub shell: Option<String>,
     pub filters: Vec<String>,
 }
@@ -22,6 +23,7 @@ impl Options {
             cpus: 2,
             timeout: Duration::from_secs(900),
             files: Vec::new(),
+            runtime: None,
             shell: None,
             filters: Vec::new(),
         };
@@ -36,6 +38,7 @@ impl Options {
                     let seconds = value()?.parse().context("--timeout takes seconds")?;
                     options.timeout = Duration::from_secs(seconds);
                 }
+                "--runtime" => options.runtime = Some(value()?),
                 "--shell" => options.shell = Some(value()?),
                 "--file" => {
                     options.files.push(value()?.into());

@@ -3,7 +3,6 @@
 mod hotspot;
 mod python;
 mod settings;
-#[cfg(bpf_target_arch = "x86_64")]
 mod v8;
 mod words;
 
@@ -32,7 +31,6 @@ pub extern "C" fn walk_runtime(area: u32) -> i32 {
         kind::SNAPSHOT => scratch.header.flags |= flag::URGENT,
         kind::VIRTUAL_THREADS => hotspot::walk(scratch, settings.own()),
         kind::PYTHON => python::walk(scratch, settings.own()),
-        #[cfg(bpf_target_arch = "x86_64")]
         kind::V8 => v8::walk(area),
         _ => {}
     }

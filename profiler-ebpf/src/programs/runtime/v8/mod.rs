@@ -6,15 +6,15 @@ use pilotlight_ebpf::arch::Registers;
 use pilotlight_ebpf::record::MAX_USER_FRAMES;
 use pilotlight_ebpf::rule::INTERRUPTED;
 use pilotlight_ebpf::runtime::v8::{
-    BYTECODE_OFFSET_SLOT, Frame, MAX_FRAME_BYTES, Settings, code_hash, code_window, function_in,
-    identity,
+    BYTECODE_OFFSET_SLOT, Frame, MAX_FRAME_BYTES, Settings, code_hash, code_window,
+    frameless_caller, function_in, identity,
 };
 use pilotlight_ebpf::table::{opaque, turns};
 
 use super::settings::settings;
 use super::words::{note, push};
 use crate::scratch::{MAX_WORDS, Scratch, barrier};
-use crate::user_memory::{read_word, read_words};
+use crate::user_memory::{read_word, read_words, unsigned};
 
 /// Of the stack, in search of a frame pointer.
 const MAX_SEARCHED_WORDS: u64 = 1024;
@@ -50,9 +50,8 @@ extern "C" fn begin_v8_walk(area: u32) -> i32 {
     let (pc, sp, fp) =
         (registers[Registers::IP], registers[Registers::SP], registers[Registers::BP]);
     *scratch.runtime.of() = State { pc, fp, floor: sp, awaited: 1 };
-    let [first, second] = read_words(sp).unwrap_or_default();
-    // A prologue begins by saving the frame pointer.
-    let caller = if first == fp { second } else { first };
+    let top = || read_words(sp).unwrap_or_default();
+    let caller = unsigned(frameless_caller(&scratch.user_registers, top));
     push(scratch, [caller, u64::from(hash_at(caller)) | u64::from(hash_at(pc)) << 32]).into()
 }
 
@@ -87,7 +86,7 @@ extern "C" fn read_v8_frame(area: u32) -> i32 {
     else {
         return 0;
     };
-    (state.pc, state.fp, state.floor) = (caller_pc, caller_fp, fp.wrapping_add(16));
+    (state.pc, state.fp, state.floor) = (unsigned(caller_pc), caller_fp, fp.wrapping_add(16));
     let Some((function, offset)) = function_in([offset, bytecode, count, function, context], size)
     else {
         return 1;
@@ -134,11 +133,13 @@ extern "C" fn try_v8_word(area: u32) -> i32 {
     let Some([fp, found]) = read_words(floor.wrapping_sub(8)) else { return 0 };
     let state = scratch.runtime.of::<State>();
     state.floor = floor.wrapping_add(8);
-    if found != pc {
+    if unsigned(found) != pc {
         return 1;
     }
     state.awaited = awaited.wrapping_add(1);
-    if fp.wrapping_sub(floor) > MAX_FRAME_BYTES || read_word(fp.wrapping_add(8)) != caller_pc {
+    if fp.wrapping_sub(floor) > MAX_FRAME_BYTES
+        || unsigned(read_word(fp.wrapping_add(8))) != caller_pc
+    {
         return 1;
     }
     (state.pc, state.fp) = (pc, fp);

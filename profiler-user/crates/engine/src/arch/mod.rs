@@ -10,10 +10,11 @@ mod x86_64;
 use pilotlight_ebpf::aarch64::Aarch64;
 use pilotlight_ebpf::x86_64::X86_64;
 
+pub use aarch64::word as arm64_word;
 pub use code::{Code, Flow, Outline, Rules, Variable};
 pub use processor::{Abi, Processor};
 pub use recipe::{Cfa, Recipe, RegisterFile, Saved};
-pub use x86_64::{BP, CALLEE_SAVED, IP, SP, instructions};
+pub use x86_64::{BP, CALLEE_SAVED, SP, instructions};
 
 pub const PROCESSORS: [&dyn Processor; 2] = [&X86_64, &Aarch64];
 

@@ -2,6 +2,7 @@
 
 mod cfi;
 mod scan;
+pub mod word;
 
 use model::{Registers, StackMemory};
 use pilotlight_ebpf::aarch64::{self, Aarch64};

@@ -8,6 +8,7 @@ use model::ElfAddress;
 use pilotlight_ebpf::rule::Rule;
 
 use super::cfi::{BP, RETURN_ADDRESS as LINK, SP};
+use super::word::{Access, field, signed};
 use crate::arch::code::{self, Code, Outline, Rules};
 
 const NOP: u32 = 0xd503_201f;
@@ -21,14 +22,6 @@ const SCRATCH: [u8; 4] = [12, 13, 16, 17];
 
 fn words(bytes: &[u8]) -> impl ExactSizeIterator<Item = u32> {
     bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word))
-}
-
-fn field(word: u32, lowest: u32, width: u32) -> u32 {
-    word >> lowest & ((1 << width) - 1)
-}
-
-fn signed(word: u32, lowest: u32, width: u32) -> i64 {
-    ((word << (32 - lowest - width)) as i32 >> (32 - width)).into()
 }
 
 pub fn is_padding(bytes: &[u8]) -> bool {
@@ -133,14 +126,17 @@ impl State {
         }
     }
 
-    /// A load or store of one or two registers. Only whole, general ones can be ours.
-    fn transfer(&mut self, registers: &[u8], is_load: bool, is_whole: bool, at: Option<i64>) {
-        let places = registers.iter().zip([at, at.map(|at| at - 8)]);
-        for (register, place) in places.filter(|(register, _)| **register != SP) {
-            let ours = [BP, LINK].iter().position(|ours| ours == register);
+    /// Only whole, general registers can be ours.
+    fn after_memory_access(mut self, access: Access) -> Self {
+        let Access { base, is_load, is_whole, .. } = access;
+        let moved = self.place(base).zip(access.offset).map(|(place, offset)| place - offset);
+        let at = if access.is_at_base { self.place(base) } else { moved };
+        let places = access.registers.into_iter().flatten().zip([at, at.map(|at| at - 8)]);
+        for (register, place) in places.filter(|(register, _)| *register != SP) {
+            let ours = [BP, LINK].iter().position(|&ours| ours == register);
             let place = place.filter(|&place| is_whole && place > 0 && place % 8 == 0);
             if is_load {
-                self.set(*register, None);
+                self.set(register, None);
             }
             match place.and(ours) {
                 Some(ours) if is_load && self.saved[ours] == place => {
@@ -152,40 +148,16 @@ impl State {
                 _ => {}
             }
         }
-    }
-
-    fn after_memory_access(mut self, word: u32) -> Self {
-        let [first, base, second] = [0, 5, 10].map(|lowest| field(word, lowest, 5) as u8);
-        let (size, class) = (field(word, 30, 2), field(word, 27, 3));
-        let (is_vector, is_pair) = (field(word, 26, 1) == 1, class == 0b101);
-        // `indexing` is 1 where the base moves after the access, and 3 where it moves before.
-        let (offset, indexing) = match (class, field(word, 24, 1), field(word, 21, 1)) {
-            (0b101, ..) => {
-                let scale = if is_vector { 2 + size } else { 2 + size / 2 };
-                (Some(signed(word, 15, 7) << scale), field(word, 23, 2))
-            }
-            (0b111, 1, _) => (Some(i64::from(field(word, 10, 12)) << size), 0),
-            (0b111, 0, 0) => (Some(signed(word, 12, 9)), field(word, 10, 2)),
-            _ => (None, 0),
-        };
-        let moved = self.place(base).zip(offset).map(|(place, offset)| place - offset);
-        let at = if indexing == 1 { self.place(base) } else { moved };
-        let is_load = if is_pair {
-            field(word, 22, 1) == 1
-        } else {
-            field(word, 22, 2) != 0 || class == 0b011
-        };
-        if !is_vector {
-            let registers = &[first, second][..1 + usize::from(is_pair)];
-            self.transfer(registers, is_load, size == if is_pair { 2 } else { 3 }, at);
-        }
-        if indexing % 2 == 1 {
+        if access.moves_base {
             self.set(base, moved);
         }
         self
     }
 
     fn after(mut self, word: u32) -> Self {
+        if let Some(access) = Access::of(word) {
+            return self.after_memory_access(access);
+        }
         let [target, source, other] = [0, 5, 16].map(|lowest| field(word, lowest, 5) as u8);
         let sign = if field(word, 30, 1) == 1 { 1 } else { -1 };
         let moved = |by: Option<i64>| Some(self.place(source)? + sign * by?);
@@ -213,7 +185,6 @@ impl State {
             _ if word & 0xfc00_0000 == 0x9400_0000 || word & 0xfeff_f000 == 0xd63f_0000 => {
                 (self.is_changed[1], self.constant) = (true, None)
             }
-            _ if word & 0x0a00_0000 == 0x0800_0000 => return self.after_memory_access(word),
             // Other arithmetic, in which number 31 is the zero register.
             _ if (word & 0x1c00_0000 == 0x1000_0000 || word & 0x0e00_0000 == 0x0a00_0000)
                 && target != SP =>

@@ -10,7 +10,8 @@ use pilotlight_ebpf::rule::{Cursor, Rule, Step};
 use pilotlight_ebpf::stepping::Stepping;
 use pilotlight_ebpf::x86_64::{self, X86_64};
 
-pub use cfi::{BP, CALLEE_SAVED, IP, SP};
+use cfi::IP;
+pub use cfi::{BP, CALLEE_SAVED, SP};
 pub use scan::instructions;
 
 use super::code::{Code, Flow, Outline, Rules, Variable};

@@ -49,9 +49,6 @@ pub fn recognize(image: &Image) -> Option<Recognized> {
 }
 
 fn examine(image: &Image) -> Result<HotSpot, String> {
-    if !cfg!(target_arch = "x86_64") {
-        return Err("HotSpot is read only on x86-64".into());
-    }
     let constants = image.elf.section_by_name(".rodata").and_then(|section| section.data().ok());
     let name = match constants.and_then(major_version) {
         Some(major) => format!("HotSpot {major}"),

@@ -88,6 +88,11 @@ impl Compiled {
         }
     }
 
+    /// The same, for a site whose frames have been asked for.
+    pub fn has_described(&self, site: ChainEntry) -> bool {
+        self.sites.get(&site.0).is_some_and(|site| site.is_exact)
+    }
+
     /// Leaf first.
     pub fn frames(
         &mut self,
@@ -146,7 +151,7 @@ impl Compiled {
         }
     }
 
-    fn landmarks(&self, Reader { peek, offsets, .. }: Reader) -> Option<Landmarks> {
+    fn landmarks(&self, Reader { peek, offsets, machine, .. }: Reader) -> Option<Landmarks> {
         let (length, offsets) = (self.pc_descs.end - self.pc_descs.start, &offsets.code);
         let (table, stride) = (peek.object(self.pc_descs.start, length)?, offsets.pc_desc_bytes);
         let description = |index| {
@@ -154,7 +159,8 @@ impl Compiled {
             let scope = table.u32(index * stride + offsets.pc_desc_scope)?;
             Some((self.code_start.wrapping_add_signed(offset.into()), scope))
         };
-        (0..length.checked_div(stride)?).map(description).collect::<Option<_>>().map(Landmarks)
+        let described = (0..length.checked_div(stride)?).map(description).collect::<Option<_>>()?;
+        Some(Landmarks { described, machine })
     }
 
     /// Outermost first.

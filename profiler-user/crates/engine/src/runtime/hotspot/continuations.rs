@@ -3,8 +3,10 @@
 
 use std::array::from_fn;
 
+use pilotlight_ebpf::Native;
 use pilotlight_ebpf::runtime::hotspot::{Settings, references};
 
+use super::machine::Machine;
 use super::machine_code::MachineCode;
 use super::offsets::ThreadOffsets;
 use super::peek::Peek;
@@ -102,8 +104,10 @@ impl Layout {
             thread_stack_base: threads.stack_base as u16,
             thread_stack_size: threads.stack_size as u16,
             thread_last_java_sp: (threads.anchor + threads.anchor_sp) as u16,
-            thread_entry: MachineCode::new(barrier..barrier.checked_add(64)?, peek)
-                .field_of_thread_that_becomes_sp(barrier)?,
+            thread_entry: Native.field_that_becomes_sp(
+                &mut MachineCode::new(barrier..barrier.checked_add(64)?, peek),
+                barrier,
+            )?,
             continuation_tail: offset(tail)?,
             chunk_parent: offset(parent)?,
             chunk_continuation: offset(owner)?,

@@ -1,16 +1,12 @@
 //! A frame's registers, and the ways from one frame to its caller's.
 
-use iced_x86::Register;
 use model::StackMemory;
 
-use crate::arch::{BP, SP};
+use crate::arch::Abi;
 
-/// DWARF numbers. The interpreter holds a return address in `rax` while it builds a frame.
-pub const RAX: u8 = 0;
-/// The method that is being entered.
-pub const RBX: u8 = 3;
-/// The caller's stack pointer at an interpreted method's entry, and then the running bytecode.
-pub const R13: u8 = 13;
+/// Of an interpreted frame, in words from its frame pointer.
+pub const SENDER_SP_SLOT: i64 = -1;
+pub const METHOD_SLOT: i64 = -3;
 
 #[derive(Clone, Copy)]
 pub struct Frame<'a> {
@@ -29,9 +25,9 @@ pub struct Caller {
     pub pc: u64,
     pub sp: u64,
     pub bp: u64,
-    /// Only a stub keeps these, for the interpreter's intrinsics, which call it with no frame.
-    pub rbx: Option<u64>,
-    pub r13: Option<u64>,
+    /// Registers by number. Only a stub keeps any, for the interpreter's intrinsics, which call it
+    /// with no frame.
+    pub kept: [Option<(u8, u64)>; 2],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,11 +61,10 @@ pub struct Shape {
 }
 
 impl Shape {
-    pub const FRAMELESS: Self = Self { return_address: Slot::FromSp(0), saved_bp: None };
     pub const CHAINED: Self =
         Self { return_address: Slot::FromBp(8), saved_bp: Some(Slot::FromBp(0)) };
 
-    /// Compiled code always saves `rbp` under the return address, whatever it then keeps in it.
+    /// Compiled code always saves the frame pointer under the return address, whatever it then keeps in it.
     pub fn whole(frame_bytes: u64) -> Self {
         let top = Slot::FromSp(frame_bytes.cast_signed());
         Self { return_address: top.plus(-8), saved_bp: Some(top.plus(-16)) }
@@ -78,12 +73,13 @@ impl Shape {
 
 impl<'a> Frame<'a> {
     pub fn new(
+        abi: &Abi,
         pc: u64,
         is_interrupted: bool,
         registers: &'a [Option<u64>],
         stack: &'a StackMemory,
     ) -> Option<Self> {
-        let (sp, bp) = (registers[usize::from(SP)]?, registers[usize::from(BP)]?);
+        let (sp, bp) = (registers[usize::from(abi.sp)]?, registers[usize::from(abi.bp)]?);
         Some(Self { pc, is_interrupted, sp, bp, registers, stack })
     }
 
@@ -121,10 +117,4 @@ impl<'a> Frame<'a> {
             ..Caller::default()
         })
     }
-}
-
-/// Of a whole general register.
-pub fn dwarf_number(register: Register) -> Option<u8> {
-    const BY_ENCODING: [u8; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
-    if register.is_gpr64() { BY_ENCODING.get(register.number()).copied() } else { None }
 }

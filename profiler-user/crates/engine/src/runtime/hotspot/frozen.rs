@@ -1,14 +1,12 @@
 //! Steps through the frames that a virtual thread has on the heap. They are laid out as on a stack,
 //! but what points into their chunk is a distance in words.
 
-use std::ops::Range;
-
 use model::{Sample, StackMemory};
 use pilotlight_ebpf::runtime::hotspot::LINK_BYTES;
 
 use super::continuations::Gates;
-use super::frame::{Caller, Frame, Slot, Stuck};
-use super::interpreter::LOCALS_SLOT;
+use super::frame::{Caller, Frame, Stuck};
+use super::interpreter::Interpreter;
 use crate::runtime::frame::RuntimeFrame;
 
 const FIRST_METHOD: &str = "jdk.internal.vm.Continuation.enter";
@@ -40,7 +38,7 @@ impl<'a> Frozen<'a> {
     }
 
     /// For a frame on the stack that returns into the barrier.
-    pub fn beyond_barrier(self, frame: Frame, interpreter: &Range<u64>) -> Result<Caller, Stuck> {
+    pub fn beyond_barrier(self, frame: Frame, interpreter: &Interpreter) -> Result<Caller, Stuck> {
         // Otherwise the barrier is of a continuation that runs this one.
         if frame.sp >= self.entry {
             return Err(Stuck::Unsure);
@@ -59,11 +57,11 @@ impl<'a> Frozen<'a> {
         frame: Frame,
         outermost: Option<&RuntimeFrame>,
         on_stack: Caller,
-        interpreter: &Range<u64>,
+        interpreter: &Interpreter,
     ) -> Result<Caller, Stuck> {
         let end = self.chunks[chunk][1];
-        let (is_last, link, sp) = if interpreter.contains(&frame.instruction()) {
-            let locals = from(frame.bp, frame.load(Slot::FromBp(8 * LOCALS_SLOT))?);
+        let (is_last, link, sp) = if interpreter.code.contains(&frame.instruction()) {
+            let locals = from(frame.bp, frame.load(interpreter.locals_slot())?);
             (locals.saturating_add(8) >= end, frame.bp, from(frame.bp, on_stack.sp))
         } else {
             let link = on_stack.sp.wrapping_sub(LINK_BYTES);
@@ -82,16 +80,16 @@ impl<'a> Frozen<'a> {
         }
     }
 
-    fn newest_of(self, chunk: usize, interpreter: &Range<u64>) -> Result<Caller, Stuck> {
+    fn newest_of(self, chunk: usize, interpreter: &Interpreter) -> Result<Caller, Stuck> {
         let &[sp, _] = self.chunks.get(chunk).ok_or(Stuck::Unsure)?;
         self.linked(sp.wrapping_sub(LINK_BYTES), sp, interpreter)
     }
 
     /// The frame whose frame pointer and return address are at `link`.
-    fn linked(self, link: u64, sp: u64, interpreter: &Range<u64>) -> Result<Caller, Stuck> {
+    fn linked(self, link: u64, sp: u64, interpreter: &Interpreter) -> Result<Caller, Stuck> {
         let word = |address| self.stack.word(address).ok_or(Stuck::BeyondSnapshot);
         let (bp, pc) = (word(link)?, word(link.wrapping_add(8))?);
-        let bp = if interpreter.contains(&pc) { from(link, bp) } else { bp };
+        let bp = if interpreter.code.contains(&pc) { from(link, bp) } else { bp };
         Ok(Caller { pc, sp, bp, ..Caller::default() })
     }
 }

@@ -2,6 +2,7 @@
 //! copy of the stack; here each frame in that code is named and stepped out of, with what the JVM
 //! records of it. Native frames above and below are left to their unwind tables.
 
+mod aarch64;
 mod attempts;
 mod build;
 mod code_cache;
@@ -12,6 +13,7 @@ mod frame;
 mod frozen;
 mod interpreter;
 mod landmarks;
+mod machine;
 mod machine_code;
 mod methods;
 mod names;
@@ -22,10 +24,10 @@ mod peek;
 mod reader;
 mod streams;
 mod structs;
-mod stub_exit;
 mod stub_names;
 mod tenancy;
 mod walk;
+mod x86_64;
 
 use std::sync::Arc;
 
@@ -39,14 +41,14 @@ use pilotlight_ebpf::runtime::{RuntimeSettings, kind};
 use super::frame::Overlay;
 use super::kind::{Build, Kind, Runtime};
 use super::outside::Outside;
-use crate::arch::{BP, IP, RegisterFile, SP};
+use crate::arch::{NATIVE, RegisterFile};
 use crate::unwind::{Place, Stepper};
 use attempts::Attempts;
 use build::{HotSpot, Variables};
 use code_cache::CodeCache;
 use collections::{Collections, Lull};
 use continuations::{Gates, Layout};
-use frame::{Frame, R13, RBX, Stuck};
+use frame::{Frame, Stuck};
 use frozen::Frozen;
 use offsets::Offsets;
 use peek::Peek;
@@ -172,6 +174,7 @@ impl Stepper for Stepping<'_> {
         }
         let reader = Reader {
             peek,
+            machine: &pilotlight_ebpf::Native,
             build: &jvm.build,
             offsets,
             collections: &jvm.collections,
@@ -180,9 +183,9 @@ impl Stepper for Stepping<'_> {
             started_ns: monotonic_ns(),
             lull: jvm.lull,
         };
-        let entry = sample.user.last()?;
+        let (abi, entry) = (NATIVE.abi(), sample.user.last()?);
         let frame =
-            Frame::new(entry.address().0, entry.is_interrupted(), registers, &sample.stack)?;
+            Frame::new(abi, entry.address().0, entry.is_interrupted(), registers, &sample.stack)?;
         let leaf = jvm.overlays.first().filter(|it| it.at == 0).and_then(|it| it.frames.first());
         let frozen = jvm.gates.and_then(|gates| Frozen::of(sample, gates, leaf.map(|it| &**it)));
         let walked = walker.step(frame, frozen, reader)?;
@@ -200,11 +203,11 @@ impl Stepper for Stepping<'_> {
         Some(match walked.caller {
             Ok(caller) => {
                 registers.fill(None);
-                for (register, value) in [(IP, caller.pc), (SP, caller.sp), (BP, caller.bp)] {
+                let known = [(abi.ip, caller.pc), (abi.sp, caller.sp), (abi.bp, caller.bp)];
+                for (register, value) in known.into_iter().chain(caller.kept.into_iter().flatten())
+                {
                     registers[usize::from(register)] = Some(value);
                 }
-                registers[usize::from(RBX)] = caller.rbx;
-                registers[usize::from(R13)] = caller.r13;
                 Step::Moved
             }
             Err(Stuck::BeyondSnapshot) => Step::Unreadable,

@@ -5,6 +5,7 @@ use host::clock::monotonic_ns;
 use super::build::HotSpot;
 use super::collections::{Collections, Lull};
 use super::continuations::Gates;
+use super::machine::Machine;
 use super::offsets::Offsets;
 use super::peek::Peek;
 use super::tenancy::Look;
@@ -12,6 +13,7 @@ use super::tenancy::Look;
 #[derive(Clone, Copy)]
 pub struct Reader<'a> {
     pub peek: Peek<'a>,
+    pub machine: &'static dyn Machine,
     pub build: &'a HotSpot,
     pub offsets: &'a Offsets,
     pub collections: &'a Collections,

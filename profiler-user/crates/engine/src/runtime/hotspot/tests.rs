@@ -4,10 +4,13 @@ use std::cell::Cell;
 use std::sync::Once;
 
 use model::{ChainEntry, FrameKind};
+use pilotlight_ebpf::aarch64::Aarch64;
+use pilotlight_ebpf::x86_64::X86_64;
 use proptest::prelude::*;
 
 use super::compiled::Compiled;
 use super::interpreter::Interpreter;
+use super::machine::Machine;
 use super::machine_code::MachineCode;
 use super::methods::Methods;
 use super::structs::Tables;
@@ -51,6 +54,7 @@ proptest! {
     #[test]
     fn garbage_takes_bounded_work_and_gives_no_empty_name(
         words in memory(),
+        is_arm64: bool,
         fields in prop::collection::vec(0..8u64, 64),
     ) {
         let (bytes, reads): (&[u8], _) = (bytemuck::cast_slice(&words), Cell::new(0));
@@ -62,10 +66,11 @@ proptest! {
         let offsets = Offsets::new(&Arbitrary(fields)).unwrap();
         let exports = std::array::from_fn(|index| 8 * index as u64);
         let build = HotSpot { name: String::new(), variables: Variables::default(), notice: Once::new() };
+        let machine: &dyn Machine = if is_arm64 { &Aarch64 } else { &X86_64 };
         let gates = Gates { thawing: [words[0], words[1], words[2]], entry_return: words[3] };
         let (peek, collections) = (Peek(&read), &Collections::default());
         let (sampled_ns, started_ns, lull) = (u64::MAX, u64::MAX, Lull::default());
-        let reader = Reader { peek, build: &build, offsets: &offsets, collections, gates: Some(gates), sampled_ns, started_ns, lull };
+        let reader = Reader { peek, machine, build: &build, offsets: &offsets, collections, gates: Some(gates), sampled_ns, started_ns, lull };
 
         let structs = Structs::read(&exports, peek);
         prop_assert!(structs.is_none_or(|structs| Offsets::new(&structs).is_err()));
@@ -84,13 +89,8 @@ proptest! {
                 frames.extend(compiled.frames(site, &mut code, &mut methods, &mut 0, reader).into_iter().flatten());
             }
             frames.extend(StubNames::new(Some(address), true).find(address, peek).map(|stub| stub.name.clone()));
-            let registers = [Some(address); 17];
-            let frame = Frame::new(address, true, &registers, &sample.stack).unwrap();
-            if let Some(chunk) = frozen.chunk_of(frame) {
-                let on_stack = frame::Caller { sp: words[address as usize % words.len()], ..Default::default() };
-                let caller = frozen.caller(chunk, frame, None, on_stack, &(0..WORDS));
-                prop_assert!(caller.is_err() || caller.is_ok_and(|it| it.sp > frame.sp || sample.runtime.contains(&it.sp)));
-            }
+            let registers = [Some(address); 33];
+            let frame = Frame::new(NATIVE.abi(), address, true, &registers, &sample.stack).unwrap();
             let walked = walker.as_mut().and_then(|walker| walker.step(frame, Some(frozen), reader));
             frames.extend(walked.into_iter().flat_map(|walked| walked.frames));
             prop_assert!(reads.get() <= MAX_READS);

@@ -8,14 +8,14 @@ use super::attempts::Attempts;
 use super::code_cache::{CodeCache, Contents};
 use super::compiled::Compiled;
 use super::continuations::Gates;
-use super::frame::{Caller, Frame, R13, RAX, Shape, Slot, Stuck};
+use super::frame::{Caller, Frame, Shape, Stuck};
 use super::frozen::Frozen;
 use super::interpreter::{Interpreter, Running};
 use super::machine_code::MachineCode;
 use super::methods::Methods;
 use super::reader::Reader;
-use super::stub_exit;
 use super::stub_names::StubNames;
+use crate::arch::NATIVE;
 use crate::runtime::frame::RuntimeFrame;
 
 pub struct Walker {
@@ -63,26 +63,23 @@ impl Walker {
         }
         let (frames, caller, is_method) = self.leave(frame, frozen, reader);
         let frames = frames.unwrap_or_else(|| vec![RuntimeFrame::unknown()]);
-        let is_barrier = |pc| reader.gates.is_some_and(|gates| gates.barrier() == pc);
+        let address_mask = NATIVE.address_mask(frame.sp.max(frame.pc));
+        let is_barrier =
+            |pc| reader.gates.is_some_and(|gates| gates.barrier() == pc & address_mask);
         let meets_barrier = caller.is_ok_and(|caller| is_barrier(caller.pc));
         let caller = caller.and_then(|caller| {
             let caller = match frozen.map(|frozen| (frozen, frozen.chunk_of(frame))) {
                 Some((frozen, Some(chunk))) => {
                     let outermost = frames.last().map(|it| &**it);
-                    frozen.caller(
-                        chunk,
-                        frame,
-                        outermost,
-                        caller,
-                        &self.interpreter.get(reader)?.code,
-                    )?
+                    frozen.caller(chunk, frame, outermost, caller, self.interpreter.get(reader)?)?
                 }
                 Some((frozen, None)) if meets_barrier => {
-                    frozen.beyond_barrier(frame, &self.interpreter.get(reader)?.code)?
+                    frozen.beyond_barrier(frame, self.interpreter.get(reader)?)?
                 }
                 _ if caller.sp < frame.sp => return Err(Stuck::Unsure),
                 _ => caller,
             };
+            let caller = Caller { pc: caller.pc & address_mask, ..caller };
             self.may_return_to(caller.pc, is_method, reader).then_some(caller).ok_or(Stuck::Unsure)
         });
         Some(Walked { frames, caller, meets_barrier })
@@ -108,7 +105,8 @@ impl Walker {
                 let Ok(interpreter) = self.interpreter.get(reader) else {
                     return (None, Err(Stuck::Unsure), true);
                 };
-                let (running, caller) = interpreter.step(frame, &mut self.methods, reader);
+                let (running, caller) =
+                    interpreter.step(&mut code, frame, &mut self.methods, reader);
                 let frames = match running {
                     Running::Method(method) => Some(vec![method]),
                     Running::Nothing => one(&self.between_methods),
@@ -116,27 +114,31 @@ impl Walker {
                 };
                 (frames, caller, true)
             }
-            Contents::Compiled(compiled)
-                if frame.is_interrupted
-                    && code.in_overwritten_prologue(compiled.entry, frame.pc) =>
-            {
-                let own = compiled.own_frame(&mut self.methods, reader);
-                (own.map(|own| vec![own]), Err(Stuck::Unsure), true)
-            }
             Contents::Compiled(compiled) => {
-                let whole = Shape::whole(blob.frame_bytes);
-                let shape = partial_shape(compiled, blob.frame_bytes, frame, &mut code);
-                let frames = if shape.is_some_and(|shape| shape != whole) {
-                    compiled.own_frame(&mut self.methods, reader).map(|own| vec![own])
-                } else {
-                    site(compiled, frame).and_then(|site| {
-                        compiled.frames(site, &mut code, &mut self.methods, cache_bytes, reader)
-                    })
-                };
                 let is_stub = frame.is_interrupted && frame.pc >= compiled.stubs_start;
-                (frames, frame.caller(shape.unwrap_or(whole)), !is_stub)
+                if let Some(caller) =
+                    partial_caller(compiled, blob.frame_bytes, frame, &mut code, reader)
+                {
+                    let own = compiled.own_frame(&mut self.methods, reader);
+                    return (own.map(|own| vec![own]), caller, !is_stub);
+                }
+                let site = site(compiled, frame);
+                let frames = site.and_then(|site| {
+                    compiled.frames(site, &mut code, &mut self.methods, cache_bytes, reader)
+                });
+                let is_described = site.is_some_and(|it| compiled.has_described(it));
+                let pushed =
+                    if is_described { 0 } else { reader.machine.pushed_bytes(&mut code, frame.pc) };
+                (frames, frame.caller(Shape::whole(blob.frame_bytes + pushed)), !is_stub)
             }
-            Contents::Adapter(name) => (one(name), adapter_caller(frame, &mut code), true),
+            Contents::Adapter(name) => {
+                let interpreter = self.interpreter.get(reader);
+                (
+                    one(name),
+                    interpreter.and_then(|it| it.edges.adapter_caller(&mut code, frame)),
+                    true,
+                )
+            }
             Contents::Stub(name) => {
                 let stub = self.stub_names.find(frame.instruction(), reader.peek);
                 let thaws =
@@ -144,9 +146,10 @@ impl Walker {
                 let caller = if reader.gates.is_some_and(thaws) {
                     frozen.map(Frozen::entry).ok_or(Stuck::Unsure)
                 } else if blob.frame_bytes > 0 && !frame.is_interrupted {
-                    frame.caller(Shape::whole(blob.frame_bytes))
+                    let pushed = reader.machine.pushed_bytes(&mut code, frame.pc);
+                    frame.caller(Shape::whole(blob.frame_bytes + pushed))
                 } else {
-                    stub_exit::caller(frame, &mut code)
+                    reader.machine.stub_caller(&mut code, frame)
                 };
                 (one(stub.map_or(name, |stub| &stub.name)), caller, false)
             }
@@ -163,7 +166,9 @@ impl Walker {
             return true;
         }
         let Some((blob, _)) = self.code_cache.find(call, reader) else { return false };
-        let follows_a_call = || MachineCode::new(blob.code.clone(), reader.peek).follows_a_call(pc);
+        let follows_a_call = || {
+            reader.machine.follows_a_call(&mut MachineCode::new(blob.code.clone(), reader.peek), pc)
+        };
         match &blob.contents {
             // It pushes its return addresses itself.
             Contents::Interpreter => true,
@@ -199,38 +204,24 @@ impl LateInterpreter {
     }
 }
 
-fn adapter_caller(frame: Frame, code: &mut MachineCode) -> Result<Caller, Stuck> {
-    let mut caller = if frame.is_interrupted && code.has_yet_to_store_return_address(frame.pc) {
-        Caller { pc: frame.register(RAX)?, sp: frame.sp, bp: frame.bp, ..Caller::default() }
-    } else {
-        frame.caller(Shape::FRAMELESS)?
-    };
-    // From the interpreter, `r13` is also the caller's stack pointer.
-    if !code.has_yet_to_note_sp(frame.pc) {
-        caller.sp = frame.register(R13)?;
-    }
-    Ok(caller)
-}
-
-/// The shape of a compiled method's frame, wherever it may not be whole.
-fn partial_shape(
+/// Of a compiled method, wherever its frame is not whole.
+fn partial_caller(
     compiled: &Compiled,
     frame_bytes: u64,
     frame: Frame,
     code: &mut MachineCode,
-) -> Option<Shape> {
+    Reader { machine, .. }: Reader,
+) -> Option<Result<Caller, Stuck>> {
     // The intrinsics of method handles only jump on.
     if frame_bytes == 0 {
-        return Some(Shape::FRAMELESS);
+        return Some(machine.frameless_caller(frame));
     }
     frame.is_interrupted.then_some(())?;
     let is_in_stubs = frame.pc >= compiled.stubs_start && !compiled.is_wrapper();
     if is_in_stubs || (frame.pc < compiled.entry && !compiled.replaces_a_running_frame) {
-        return Some(Shape::FRAMELESS);
+        return Some(machine.frameless_caller(frame));
     }
-    code.in_prologue(compiled.entry, frame.pc, frame_bytes)
-        .or_else(|| code.in_epilogue(frame.pc))
-        .filter(|shape| matches!(shape.return_address, Slot::FromSp(_)))
+    machine.partial_caller(code, frame, compiled.entry, frame_bytes)
 }
 
 fn site(compiled: &Compiled, frame: Frame) -> Option<ChainEntry> {

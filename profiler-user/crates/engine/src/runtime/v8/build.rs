@@ -117,9 +117,6 @@ pub fn recognize(image: &Image) -> Option<Recognized> {
 }
 
 fn read(image: &Image) -> Result<V8, String> {
-    if !cfg!(target_arch = "x86_64") {
-        return Err("JavaScript frames are read only on x86-64".into());
-    }
     let part = |name| integer(image, &format!("_ZN2v88internal7Version6{name}_E"));
     let version = part("major").zip(part("minor")).ok_or("its V8 does not tell its version")?;
     if !VERSIONS.contains(&version) {

@@ -10,11 +10,12 @@ use pilotlight_ebpf::arch::Registers;
 use pilotlight_ebpf::go::Words;
 use pilotlight_ebpf::runtime::MAX_WORDS;
 use pilotlight_ebpf::runtime::v8::{
-    BYTECODE_OFFSET_SLOT, Frame, MAX_FRAME_BYTES, Settings, code_hash, code_window, function_in,
-    identity,
+    BYTECODE_OFFSET_SLOT, Frame, MAX_FRAME_BYTES, Settings, code_hash, code_window,
+    frameless_caller, function_in, identity,
 };
 use pilotlight_ebpf::survey::Sighting;
 
+use crate::arch::NATIVE;
 use crate::runtime::outside::{Outside, Pages};
 
 /// Starts words that are candidates: each the address of a link, and the frame that it leads to.
@@ -33,7 +34,7 @@ impl Place {
     /// From a saved frame pointer, which the return address follows.
     fn of_link(link: u64, stack: &StackMemory) -> Option<Self> {
         let (fp, pc, floor) =
-            (stack.word(link)?, stack.word(link.wrapping_add(8))?, link.wrapping_add(16));
+            (stack.word(link)?, return_address(link, stack)?, link.wrapping_add(16));
         (fp.wrapping_sub(floor) <= MAX_FRAME_BYTES && fp.is_multiple_of(8)).then_some(Self {
             fp,
             pc,
@@ -44,6 +45,11 @@ impl Place {
     fn and_callers(self, stack: &StackMemory) -> impl Iterator<Item = Self> {
         std::iter::successors(Some(self), |place| Self::of_link(place.fp, stack))
     }
+}
+
+/// The one that follows a saved frame pointer, without its signature.
+fn return_address(link: u64, stack: &StackMemory) -> Option<u64> {
+    Some(stack.word(link.wrapping_add(8))? & NATIVE.address_mask(link))
 }
 
 fn words_from(sp: u64, stack: &StackMemory) -> impl Iterator<Item = u64> {
@@ -95,10 +101,8 @@ impl Outside for Frames {
             let candidates = words_from(sp, stack).filter_map(candidate).take(4 * MAX_FRAMES);
             Vec::from_iter([CANDIDATES].into_iter().chain(candidates.flatten()))
         } else {
-            // A prologue begins by saving the frame pointer.
-            let caller = stack
-                .word(sp.wrapping_add(if stack.word(sp) == Some(fp) { 8 } else { 0 }))
-                .unwrap_or(0);
+            let top = || [0, 8].map(|offset| stack.word(sp.wrapping_add(offset)).unwrap_or(0));
+            let caller = frameless_caller(&thread.registers, top) & NATIVE.address_mask(sp);
             let top =
                 [caller, u64::from(hash_at(caller, &pages)) | u64::from(hash_at(pc, &pages)) << 32];
             [&top, chained.as_flattened()].concat()
@@ -120,9 +124,8 @@ pub fn chosen(sample: &Sample) -> Option<Vec<u64>> {
         return None;
     };
     let (stack, mut awaited) = (&sample.stack, sample.user.windows(2).skip(1).peekable());
-    let holds = |address: u64, entry: ChainEntry| {
-        stack.word(address.wrapping_add(8)) == Some(entry.address().0)
-    };
+    let holds =
+        |address: u64, entry: ChainEntry| return_address(address, stack) == Some(entry.address().0);
     // The return addresses lie on the stack in their order, and the first that follows a link starts the chain.
     let first = words_from(sp.wrapping_sub(8), stack).find_map(|link| {
         let pair = awaited.next_if(|pair| holds(link, pair[0]))?;

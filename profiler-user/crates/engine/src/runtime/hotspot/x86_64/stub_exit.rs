@@ -8,9 +8,10 @@ use iced_x86::{
     FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
 };
 
-use super::frame::{Caller, Frame, Slot, Stuck, dwarf_number};
-use super::machine_code::MachineCode;
+use super::instructions::{Instructions, R13, RBX, dwarf_number};
 use crate::arch::{BP, CALLEE_SAVED, SP};
+use crate::runtime::hotspot::frame::{Caller, Frame, Slot, Stuck};
+use crate::runtime::hotspot::machine_code::MachineCode;
 
 /// Ciphers and hashes are unrolled.
 const MAX_INSTRUCTIONS: usize = 8192;
@@ -30,7 +31,8 @@ pub fn caller(frame: Frame, code: &mut MachineCode) -> Result<Caller, Stuck> {
             if !code.contains(address) {
                 return machine.caller();
             }
-            let Some(this) = seen.insert(address).then(|| code.at(address)).flatten() else {
+            let Some(this) = seen.insert(address).then(|| Instructions(code).at(address)).flatten()
+            else {
                 break;
             };
             address = this.next_ip();
@@ -80,8 +82,9 @@ impl<'a> Machine<'a> {
     fn caller_at(&self, pc: u64) -> Result<Caller, Stuck> {
         // Compiled callers have no use for it, and an interpreted one fails its check.
         let bp = self.get(Register::RBP).unwrap_or(0);
-        let [rbx, r13] = [Register::RBX, Register::R13].map(|register| self.get(register).ok());
-        Ok(Caller { pc, sp: self.get(Register::RSP)?, bp, rbx, r13 })
+        let kept =
+            [RBX, R13].map(|number| Some((number, self.registers[usize::from(number)].ok()?)));
+        Ok(Caller { pc, sp: self.get(Register::RSP)?, bp, kept })
     }
 
     fn call(&mut self) {
@@ -192,8 +195,10 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::arch::Processor;
     use crate::runtime::hotspot::machine_code::tests::{START, with_code};
     use model::StackMemory;
+    use pilotlight_ebpf::x86_64::X86_64;
 
     const CALLER: (u64, u64, u64) = (0xca11, 0x9000, 0xbbbb);
 
@@ -211,7 +216,7 @@ mod tests {
         let (mut stack, mut registers) = (StackMemory::default(), [None; 33]);
         stack.push(0x8000, page);
         (registers[usize::from(SP)], registers[usize::from(BP)]) = (Some(sp), Some(bp));
-        let frame = Frame::new(START + offset, true, &registers, &stack)?;
+        let frame = Frame::new(X86_64.abi(), START + offset, true, &registers, &stack)?;
         let found = with_code(bytes, |code| caller(frame, code)).ok()?;
         Some((found.pc, found.sp, found.bp))
     }
