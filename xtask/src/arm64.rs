@@ -25,7 +25,7 @@ pub fn root() -> Result<PathBuf> {
     Ok(root)
 }
 
-/// Installs what is missing, and returns cargo's arguments for a static release build.
+/// Installs what is missing, and returns cargo's arguments for a static build.
 pub fn cargo_arguments() -> Result<Vec<String>> {
     install::packages(&["gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross"])?;
     install::rust_target(TARGET)?;
@@ -42,5 +42,5 @@ pub fn cargo_arguments() -> Result<Vec<String>> {
         format!("env.CFLAGS_{variable}='{flags}'"),
     ];
     let settings = settings.into_iter().flat_map(|setting| ["--config".into(), setting]);
-    Ok(["--release", "--target", TARGET].map(String::from).into_iter().chain(settings).collect())
+    Ok(["--target", TARGET].map(String::from).into_iter().chain(settings).collect())
 }

@@ -40,7 +40,14 @@ pub fn main(arguments: &[String]) -> Result<()> {
     pack(&native, &native)?;
     if is_for_both {
         let (arguments, strip) = (arm64::cargo_arguments()?, format!("{}-strip", arm64::TOOLS));
-        pack(&build_static(&arguments, &strip, folder.join("pilotlight-arm64"))?, &native)?;
+        pack(
+            &build_static(
+                &[vec!["--release".into()], arguments].concat(),
+                &strip,
+                folder.join("pilotlight-arm64"),
+            )?,
+            &native,
+        )?;
     }
     Ok(())
 }

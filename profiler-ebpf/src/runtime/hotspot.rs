@@ -20,6 +20,9 @@ const ENTRY_CONTINUATION: u64 = 16;
 /// The JVM has just frozen the frames that are on the stack, so the chunk has them too.
 const CHUNK_IS_PREEMPTED: u32 = 1 << 6;
 
+/// In the address of a chunk: its reference's colour says that it has not moved.
+const IS_CURRENT: u64 = 1;
+
 /// How a field of the heap holds a reference.
 pub mod references {
     pub const PLAIN: u16 = 0;
@@ -33,6 +36,8 @@ pub mod references {
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Settings {
     pub reference_base: u64,
+    /// The address of the colours that say that a reference may be out of date.
+    pub bad_colours_at: u64,
     pub reference_shift: u16,
     pub references: u16,
     pub thread_stack_base: u16,
@@ -89,16 +94,19 @@ impl Settings {
         Some((continuation, self.reference(continuation, self.continuation_tail, memory)?))
     }
 
-    /// Absent unless it is that continuation's, as a concurrent collector may have moved it.
+    /// Absent unless it is that continuation's: a concurrent collector may have moved it, and left
+    /// the reference as it was.
     #[inline(always)]
     pub fn chunk(&self, chunk: u64, continuation: u64, memory: &impl Words) -> Option<Chunk> {
         /// The older ZGC has its colours above these.
-        const ADDRESS_MASK: u64 = (1 << 42) - 1;
+        const ADDRESS_MASK: u64 = (1 << 42) - 8;
+        let (chunk, is_current) = (chunk & !IS_CURRENT, chunk & IS_CURRENT != 0);
         let int = |offset| field(memory, chunk, offset) as u32;
         let owner = self.reference(chunk, self.chunk_continuation, memory)?;
-        if (owner ^ continuation) & ADDRESS_MASK != 0
-            || int(self.chunk_flags) & CHUNK_IS_PREEMPTED != 0
-        {
+        let is_own = is_current
+            || (owner ^ continuation) & ADDRESS_MASK == 0
+            || forwarded(owner & !IS_CURRENT, memory) == forwarded(continuation, memory);
+        if !is_own || int(self.chunk_flags) & CHUNK_IS_PREEMPTED != 0 {
             return None;
         }
         let stack = chunk.wrapping_add(self.chunk_stack.into());
@@ -116,10 +124,21 @@ impl Settings {
             references::COMPRESSED => self
                 .reference_base
                 .wrapping_add(u64::from(word as u32) << (self.reference_shift & 7)),
-            references::COLOURED => without_colours(word),
+            references::COLOURED => match without_colours(word) {
+                0 => 0,
+                address if word & memory.word(self.bad_colours_at) == 0 => address | IS_CURRENT,
+                address => address,
+            },
             _ => word,
         })
     }
+}
+
+/// Where Shenandoah has copied an object to, as its first word then says.
+#[inline(always)]
+fn forwarded(object: u64, memory: &impl Words) -> u64 {
+    let mark = memory.word(object);
+    if mark & 3 == 3 { mark & !3 } else { object }
 }
 
 /// On x86-64, the address begins just above the one of four bits that is set.

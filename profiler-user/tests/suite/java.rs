@@ -17,6 +17,7 @@ use crate::support::process::{Process, run};
 use crate::support::record::{Recorded, record};
 use crate::support::runtime::{assert_reaches_everything, attach, interrupt, record_promptly};
 use crate::support::scratch::Scratch;
+use crate::support::wait;
 use crate::support::workload::{CHAIN, build_in, source, workload};
 
 const EXACT: f64 = 95.0;
@@ -114,7 +115,10 @@ impl Jdk {
 }
 
 fn record_while(java: &Process, arguments: &[&str], work: impl FnOnce(&Process)) -> Recorded {
+    // After an old collection, nothing vouches for the samples from before the JVM is first read.
+    wait::until_stopped(java);
     let recording = attach(java, arguments);
+    java.signal(libc::SIGCONT);
     work(&recording.process);
     let mut recorded = interrupt(recording);
     // The JVM's own threads wake by the wall clock, so their share grows on a busy machine.
@@ -259,12 +263,17 @@ fn frames_that_are_half_built_keep_their_callers() {
 
 #[test]
 fn each_stub_has_its_own_name_and_its_callers() {
-    const PARTS: [(&str, &str); 5] = [
-        ("hashLong", "sha512_implCompress"),
-        ("hashShort", "sha256_implCompress"),
-        ("encrypt", "ghash_processBlocks"),
-        ("checksum", "updateBytesCRC32"),
-        ("power", "libmPow"),
+    // With the first JDK that has the stub, and its names in any.
+    const PARTS: [(&str, u32, &[&str]); 5] = [
+        ("hashLong", 11, &["sha512_implCompress"]),
+        ("hashShort", 11, &["sha256_implCompress"]),
+        (
+            "encrypt",
+            8,
+            &["ghash_processBlocks", "galoisCounterMode_AESCrypt", "counterMode_AESCrypt"],
+        ),
+        ("checksum", 8, &["updateBytesCRC32"]),
+        ("power", 11, &["libmPow", "dpow"]),
     ];
     let method = |frame: &str| frame.trim_end_matches("_[j]").to_owned();
     for jdk in &*JDKS {
@@ -283,9 +292,9 @@ fn each_stub_has_its_own_name_and_its_callers() {
         };
         println!("  {} of {} samples are exact", working.count(is_exact), working.total());
         working.assert_share(98.0, is_exact);
-        for (part, stub) in PARTS {
-            let in_stub =
-                profile.only(|stack| stack.user.last().is_some_and(|it| it.starts_with(stub)));
+        for (part, _, names) in PARTS.into_iter().filter(|(_, since, _)| jdk.major >= *since) {
+            let is_stub = |frame: &String| names.iter().any(|name| frame.starts_with(name));
+            let in_stub = profile.only(|stack| stack.user.last().is_some_and(is_stub));
             let part = format!("example.Intrinsics.{part}");
             in_stub
                 .assert_share(98.0, |stack| stack.user.iter().any(|frame| method(frame) == part));

@@ -102,7 +102,7 @@ fn library_loaded_at_run_time_unwinds_to_start() {
 #[test]
 fn short_processes_of_unseen_files_are_whole_and_named() {
     let programs = Scratch::new();
-    let original = fs::read(workload("chain-bare")).unwrap();
+    let original = fs::read(workload("chain-sampled")).unwrap();
     for number in 0..100 {
         let mut copy = original.clone();
         replace(&mut copy, BARE_BUILD_ID, format!("build ID {number:04}").as_bytes());

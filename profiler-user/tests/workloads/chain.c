@@ -1,10 +1,18 @@
 // chain MS [MORE_MS]: burns in main > outer > middle > inner. With MORE_MS it then says "ready"
 // and burns on. Each frame has another shape.
 
+#ifdef SAMPLED_HERTZ
+#include "sampled.h"
+#else
 #include "workload.h"
+#endif
 
 FRAME void inner(long ms) {
+#ifdef SAMPLED_HERTZ
+    BURN_SAMPLED(ms);
+#else
     BURN(ms);
+#endif
 }
 
 // Its size is known only at run time, so its caller is found through rbp.
@@ -24,6 +32,9 @@ FRAME void outer(long ms) {
 }
 
 int main(int argc, char **argv) {
+#ifdef SAMPLED_HERTZ
+    start_clock(SAMPLED_HERTZ);
+#endif
     outer(NUMBER(argv[1]));
     if (argc > 2) {
         SAY("ready");

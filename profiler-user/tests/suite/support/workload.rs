@@ -10,7 +10,7 @@ use super::process::{Process, run};
 /// CPU milliseconds for a workload that its test will end.
 pub const ENDLESS: &str = "300000";
 
-/// The build ID of `chain-bare`, which a test can find and replace.
+/// The build ID of `chain-sampled`, which a test can find and replace.
 pub const BARE_BUILD_ID: &[u8] = b"bare build ID";
 
 const C_COMPILER: &str = "gcc -std=gnu2x -O2 -fomit-frame-pointer -Wall";
@@ -26,7 +26,8 @@ const RECIPES: &[(&str, &str, &str)] = &[
     ("chain", "chain.c", "-g -fPIE -pie"),
     ("chain-no-pie", "chain.c", "-g -fno-PIE -no-pie"),
     ("chain-static", "chain.c", "-g -static"),
-    ("chain-bare", "chain.c", "-Wl,--build-id=0x62617265206275696c64204944"),
+    ("chain-bare", "chain.c", ""),
+    ("chain-sampled", "chain.c", "-DSAMPLED_HERTZ=997 -Wl,--build-id=0x62617265206275696c64204944"),
     ("chain-stripped", "chain.c", "-s"),
     ("chain-fp", "chain.c", "-fno-omit-frame-pointer"),
     (

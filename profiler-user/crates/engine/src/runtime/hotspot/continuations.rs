@@ -10,9 +10,9 @@ use super::machine::Machine;
 use super::machine_code::MachineCode;
 use super::offsets::ThreadOffsets;
 use super::peek::Peek;
-use super::structs::{Exports, Structs, Tables};
+use super::structs::{Exports, Structs};
 
-pub const SYMBOLS: [&str; 16] = [
+pub const SYMBOLS: [&str; 17] = [
     "_ZN12StubRoutines19_cont_returnBarrierE",
     "_ZN12StubRoutines22_cont_returnBarrierExcE",
     "_ZN12StubRoutines10_cont_thawE",
@@ -20,6 +20,7 @@ pub const SYMBOLS: [&str; 16] = [
     "UseCompressedOops",
     "UseZGC",
     "ZGenerational",
+    "ZPointerLoadBadMask",
     "_ZN28jdk_internal_vm_Continuation12_tail_offsetE",
     "_ZN26jdk_internal_vm_StackChunk14_parent_offsetE",
     "_ZN26jdk_internal_vm_StackChunk12_cont_offsetE",
@@ -70,13 +71,13 @@ impl Layout {
         gates: Gates,
         peek: Peek,
     ) -> Option<Self> {
-        let tables = Structs::read(exports, peek)?;
-        let threads = ThreadOffsets::new(&tables).ok()?;
+        let threads = ThreadOffsets::new(&Structs::read(exports, peek)?).ok()?;
         let [
             ..,
             is_compressed,
             is_z,
             is_generational,
+            bad_colours_at,
             tail,
             parent,
             owner,
@@ -90,11 +91,11 @@ impl Layout {
         let flag = |at: Option<u64>| Some(peek.u8(at?, 0)? != 0);
         let offset = |at: Option<u64>| u16::try_from(peek.u32(at?, 0)?).ok().filter(|&it| it != 0);
         // The flag is absent where there is only one kind.
-        let is_generational = flag(is_generational)
-            .unwrap_or_else(|| tables.has("ZGlobalsForVMStructs::_ZPointerLoadShift"));
+        let is_generational = flag(is_generational).unwrap_or(bad_colours_at.is_some());
         let barrier = gates.barrier();
         let settings = Settings {
             reference_base: peek.u64(threads.base_at, 0)?,
+            bad_colours_at: bad_colours_at.unwrap_or(0),
             reference_shift: peek.u16(threads.shift_at, 0)?,
             references: match (flag(is_compressed)?, flag(is_z)? && is_generational) {
                 (true, _) => references::COMPRESSED,

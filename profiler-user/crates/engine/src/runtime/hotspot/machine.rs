@@ -27,10 +27,9 @@ pub trait Machine: Sync {
         frame_bytes: u64,
     ) -> Option<Result<Caller, Stuck>>;
 
-    /// What code with a fixed frame has pushed under it, for a call of C++ that returns there.
-    fn pushed_bytes(&self, _: &mut MachineCode, _return_address: u64) -> u64 {
-        0
-    }
+    /// What code with a fixed frame has pushed under it, around a call of C++. A collector's barrier
+    /// does so in a detour, which takes all off again and jumps back.
+    fn pushed_bytes(&self, code: &mut MachineCode, frame: Frame) -> u64;
 
     fn stub_caller(&self, code: &mut MachineCode, frame: Frame) -> Result<Caller, Stuck>;
 

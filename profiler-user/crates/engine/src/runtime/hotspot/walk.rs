@@ -128,7 +128,7 @@ impl Walker {
                 });
                 let is_described = site.is_some_and(|it| compiled.has_described(it));
                 let pushed =
-                    if is_described { 0 } else { reader.machine.pushed_bytes(&mut code, frame.pc) };
+                    if is_described { 0 } else { reader.machine.pushed_bytes(&mut code, frame) };
                 (frames, frame.caller(Shape::whole(blob.frame_bytes + pushed)), !is_stub)
             }
             Contents::Adapter(name) => {
@@ -146,7 +146,7 @@ impl Walker {
                 let caller = if reader.gates.is_some_and(thaws) {
                     frozen.map(Frozen::entry).ok_or(Stuck::Unsure)
                 } else if blob.frame_bytes > 0 && !frame.is_interrupted {
-                    let pushed = reader.machine.pushed_bytes(&mut code, frame.pc);
+                    let pushed = reader.machine.pushed_bytes(&mut code, frame);
                     frame.caller(Shape::whole(blob.frame_bytes + pushed))
                 } else {
                     reader.machine.stub_caller(&mut code, frame)

@@ -55,16 +55,19 @@ impl Machine for Aarch64 {
         (!is_whole).then_some(caller)
     }
 
-    /// The return address, or two registers, which it takes off again at once.
-    fn pushed_bytes(&self, code: &mut MachineCode, return_address: u64) -> u64 {
+    /// Any such call may also push its return address or two registers, and take them off at once.
+    fn pushed_bytes(&self, code: &mut MachineCode, frame: Frame) -> u64 {
         /// `add sp, sp, #16`, and `ldp x8, x12, [sp], #16`
         const POPS: [u32; 2] = [0x9100_43ff, 0xa8c1_33e8];
         /// `nop`, and `movk xzr`, in which the JVM keeps notes.
         fn is_filler(word: u32) -> bool {
             word == 0xd503_201f || word & 0xff80_001f == 0xf280_001f
         }
-        let follows_a_call = self.follows_a_call(code, return_address);
-        let next = words_from(code, return_address).take(4).find(|&(_, word)| !is_filler(word));
+        if let Some(popped) = Run::at(frame).popped_before_jump_back(code) {
+            return popped;
+        }
+        let follows_a_call = self.follows_a_call(code, frame.pc);
+        let next = words_from(code, frame.pc).take(4).find(|&(_, word)| !is_filler(word));
         if follows_a_call && next.is_some_and(|(_, word)| POPS.contains(&word)) { 16 } else { 0 }
     }
 

@@ -114,6 +114,23 @@ impl<'a> Run<'a> {
         None
     }
 
+    pub fn popped_before_jump_back(mut self, code: &mut MachineCode) -> Option<u64> {
+        const MAX_DETOUR_INSTRUCTIONS: usize = 128;
+        let Frame { pc, sp, .. } = self.frame;
+        for address in (pc..).step_by(4).take(MAX_DETOUR_INSTRUCTIONS) {
+            let word = word_at(code, address)?;
+            match outline(address, word)?.flow {
+                Flow::Next => self.step(word),
+                Flow::Call => self.call(),
+                Flow::Jump(target) if target < pc && code.contains(target) => {
+                    return self.get(SP).ok()?.checked_sub(sp);
+                }
+                _ => return None,
+            }
+        }
+        None
+    }
+
     pub fn caller(&self) -> Result<Caller, Stuck> {
         let pc = self
             .get(LINK)

@@ -21,6 +21,7 @@ const MAX_PROLOGUE_BYTES: u64 = 192;
 const MAX_EPILOGUE_INSTRUCTIONS: usize = 8;
 /// A barrier of the collector in one saves every register.
 const MAX_ADAPTER_INSTRUCTIONS: usize = 512;
+const MAX_DETOUR_INSTRUCTIONS: usize = 128;
 const MAX_LIFTED_INSTRUCTIONS: usize = 5;
 
 /// The instructions of one blob.
@@ -92,6 +93,23 @@ impl Instructions<'_, '_> {
             }
         }
         None
+    }
+
+    pub fn popped_before_jump_back(&mut self, pc: u64) -> Option<u64> {
+        let (mut popped, mut target) = (0, None);
+        for this in self.from(pc).take(MAX_DETOUR_INSTRUCTIONS) {
+            match this.flow_control() {
+                FlowControl::Next => popped += stack_change(&this)?,
+                FlowControl::Call | FlowControl::IndirectCall => {}
+                FlowControl::UnconditionalBranch => {
+                    target = Some(this.near_branch_target());
+                    break;
+                }
+                _ => return None,
+            }
+        }
+        target.filter(|&target| target < pc && self.0.contains(target))?;
+        popped.try_into().ok()
     }
 
     /// While an adapter moves the stack pointer, it holds the return address in `rax`.
@@ -240,6 +258,26 @@ mod tests {
         });
     }
 
+    #[test]
+    fn a_barrier_s_detour_has_pushed_what_it_has_yet_to_pop() {
+        let detour: [(&[u8], u64); 7] = [
+            (b"\x90", 0),              // the method's own code
+            (b"\x50", 0),              // push rax
+            (b"\x48\x83\xec\x18", 8),  // sub rsp, 24
+            (b"\xff\xd0", 32),         // call rax
+            (b"\x48\x83\xc4\x18", 32), // add rsp, 24
+            (b"\x58", 8),              // pop rax
+            (b"\xeb\xf1", 0),          // jmp back
+        ];
+        with_code(&detour.map(|(bytes, _)| bytes).concat(), |code| {
+            let mut pc = START;
+            for (bytes, expected) in detour {
+                assert_eq!(Instructions(code).popped_before_jump_back(pc).unwrap_or(0), expected);
+                pc += bytes.len() as u64;
+            }
+        });
+    }
+
     proptest! {
         /// `with_code` panics at a read outside the blob.
         #[test]
@@ -249,6 +287,7 @@ mod tests {
                 let mut code = Instructions(code);
                 code.in_prologue(START, pc, 64);
                 code.in_epilogue(pc);
+                code.popped_before_jump_back(pc);
                 code.has_yet_to_note_sp(pc);
                 code.has_yet_to_store_return_address(pc);
                 code.in_overwritten_prologue(START, pc);

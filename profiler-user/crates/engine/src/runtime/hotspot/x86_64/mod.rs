@@ -61,6 +61,10 @@ impl Machine for X86_64 {
         is_partial.then(|| frame.caller(shape))
     }
 
+    fn pushed_bytes(&self, code: &mut MachineCode, frame: Frame) -> u64 {
+        Instructions(code).popped_before_jump_back(frame.pc).unwrap_or(0)
+    }
+
     fn stub_caller(&self, code: &mut MachineCode, frame: Frame) -> Result<Caller, Stuck> {
         stub_exit::caller(frame, code)
     }
