@@ -99,8 +99,11 @@ int main(int argc, char **argv) {
         void *given;
         int status = -1;
         CHECK(pthread_create(&thread, nullptr, in_thread, nullptr) == 0);
+        bool forks_beside_it = getenv("MAY_FORK_BESIDE_THREADS");
+        CHECK(forks_beside_it || pthread_join(thread, &given) == 0);
         if (fork() == 0) tidy(), _exit(0);
-        CHECK(wait(&status) > 0 && status == 0 && pthread_join(thread, &given) == 0);
+        CHECK(wait(&status) > 0 && status == 0);
+        CHECK(!forks_beside_it || pthread_join(thread, &given) == 0);
         free(given);
         CHECK(dlclose(dlopen("libresolv.so.2", RTLD_NOW)) == 0);
     }

@@ -45,8 +45,11 @@ fn program_does_the_same_over_each_allocator_and_only_its_leak_is_left() {
     for allocator in ["", "libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so"] {
         // mimalloc's `new` aborts where the others throw.
         let throws = (!allocator.contains("mimalloc")).then_some(("MAY_THROW", "1"));
-        let alone =
-            run(Command::new(files.path("manners")).env("LD_PRELOAD", allocator).envs(throws));
+        // In the others, a child can wait for ever for a thread that the fork has left behind.
+        let forks = matches!(allocator, "" | "libjemalloc.so.2")
+            .then_some(("MAY_FORK_BESIDE_THREADS", "1"));
+        let variables = [Some(("LD_PRELOAD", allocator)), throws, forks].into_iter().flatten();
+        let alone = run(Command::new(files.path("manners")).envs(variables.clone()));
         let options = [
             "record",
             "-e",
@@ -57,7 +60,7 @@ fn program_does_the_same_over_each_allocator_and_only_its_leak_is_left() {
             "--",
             &files.path("manners"),
         ];
-        let sampled = run(pilotlight().args(options).env("LD_PRELOAD", allocator).envs(throws));
+        let sampled = run(pilotlight().args(options).envs(variables));
         assert_eq!(sampled.assert_status(0).stdout, alone.assert_status(0).stdout, "{allocator}");
         let heap = Profile::parse(&files.read("heap.folded"));
         assert_near(bytes_of(&heap, "planted"), 8 * MIB, format!("{allocator}\n{heap}"));
