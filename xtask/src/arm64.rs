@@ -14,6 +14,8 @@ pub const TARGET: &str = "aarch64-unknown-linux-musl";
 /// How the names of the cross tools start, and where their C library is.
 pub const TOOLS: &str = "aarch64-linux-gnu";
 
+pub const LOADER: &str = "ld-linux-aarch64.so.1";
+
 /// A folder with arm64's busybox and musl's headers.
 pub fn root() -> Result<PathBuf> {
     let (root, scratch) = (cargo::cache("arm64/root")?, cargo::cache("arm64/download")?);

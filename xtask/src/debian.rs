@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::command::Checked;
 
@@ -42,6 +42,8 @@ impl Archive {
         }
         command.args(["-o", "Dir::State::Status=/dev/null", "-o", "APT::Sandbox::User=root"]);
         command.arg("-o").arg(format!("APT::Architecture={}", self.architecture));
+        command.arg("-o").arg(format!("APT::Architectures={}", self.architecture));
+        command.args(["-o", "Dir::Cache::Archives=archives/"]);
         command.current_dir(&self.scratch).env("LC_ALL", "C");
         command
     }
@@ -55,9 +57,25 @@ impl Archive {
     pub fn unpack(&self, package: &str, into: &Path) -> Result<()> {
         eprintln!("Downloading {package}");
         self.apt("apt-get").args(["-qq", "download", package]).run()?;
-        let file = find(&self.scratch, "*.deb")?.context("apt downloaded no package")?;
-        Command::new("dpkg-deb").arg("--extract").args([&file, into]).run()?;
-        Ok(fs::remove_file(file)?)
+        self.extract(into)
+    }
+
+    pub fn unpack_with_dependencies(&self, package: &str, into: &Path) -> Result<()> {
+        eprintln!("Downloading {package} and what it needs");
+        fs::create_dir_all(self.scratch.join("archives/partial"))?;
+        let options =
+            ["-qq", "-o", "Debug::NoLocking=1", "--download-only", "--no-install-recommends"];
+        self.apt("apt-get").args(options).args(["install", package]).run()?;
+        self.extract(into)
+    }
+
+    fn extract(&self, into: &Path) -> Result<()> {
+        ensure!(find(&self.scratch, "*.deb")?.is_some(), "apt downloaded no package");
+        while let Some(file) = find(&self.scratch, "*.deb")? {
+            Command::new("dpkg-deb").arg("--extract").args([&file, into]).run()?;
+            fs::remove_file(file)?;
+        }
+        Ok(())
     }
 }
 

@@ -85,14 +85,6 @@ pub fn python_environment(name: &str, requirements: &[&str]) -> Result<PathBuf> 
 
 /// Installs packages that Debian lacks into a folder of their own, and returns it.
 pub fn from_conda_forge(name: &str, packages: &[&str]) -> Result<PathBuf> {
-    conda_environment(name, "own", packages)
-}
-
-pub fn from_conda_forge_for_arm64(name: &str, packages: &[&str]) -> Result<PathBuf> {
-    conda_environment(&format!("arm64-{name}"), "arm64", packages)
-}
-
-fn conda_environment(name: &str, platform: &str, packages: &[&str]) -> Result<PathBuf> {
     let folder = cargo::cache("conda")?.join(name);
     if !folder.join("conda-meta/history").exists() {
         let installer = python_environment("installer", &["py-rattler>=0.15,<1"])?;
@@ -100,7 +92,6 @@ fn conda_environment(name: &str, platform: &str, packages: &[&str]) -> Result<Pa
         Command::new(installer.join("bin/python"))
             .args(["-c", include_str!("conda.py")])
             .arg(&folder)
-            .arg(platform)
             .args(packages)
             .run()?;
     }

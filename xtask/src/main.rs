@@ -40,8 +40,8 @@ usage: cargo xtask TASK
       --kernel SERIES   5.10, 6.1 (default), 6.12, arm64 (6.1), arm64-5.10 or arm64-16k
       --cpus N          Default 2
       --timeout SECONDS Default 900
-      --runtime NAME=VERSION
-                        Add nodejs, openjdk or python from conda-forge, for its tests
+      --runtime RELEASE/NAME
+                        Add Debian's nodejs, openjdk-N or python3.N to an arm64 guest
       --shell COMMAND   Run this instead of the tests, with pilotlight on PATH
       --file PATH...    Put these files in /opt, with their shared libraries";
 

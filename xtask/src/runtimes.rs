@@ -23,7 +23,7 @@ pub fn python(version: &str) -> Result<PathBuf> {
 }
 
 /// Of a JDK that is installed in `folder`.
-pub fn java_home(folder: PathBuf) -> PathBuf {
+fn java_home(folder: PathBuf) -> PathBuf {
     Some(folder.join("lib/jvm")).filter(|home| home.exists()).unwrap_or(folder)
 }
 

@@ -15,6 +15,8 @@ pub const MAX_BYTES: u64 = 128 << 10;
 /// Under a frame's stack pointer: its frame pointer and its return address.
 pub const LINK_BYTES: u64 = 16;
 
+/// The JVM allows no larger one.
+const MAX_STACK_BYTES: u64 = 1 << 30;
 /// Of `ContinuationEntry`.
 const ENTRY_CONTINUATION: u64 = 16;
 /// The JVM has just frozen the frames that are on the stack, so the chunk has them too.
@@ -36,7 +38,7 @@ pub mod references {
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Settings {
     pub reference_base: u64,
-    /// The address of the colours that say that a reference may be out of date.
+    /// With ZGC: the address of the colours that say that a reference may be out of date.
     pub bad_colours_at: u64,
     pub reference_shift: u16,
     pub references: u16,
@@ -71,8 +73,6 @@ impl Settings {
     /// Whether `thread` is the `JavaThread` whose stack has `sp`.
     #[inline(always)]
     pub fn owns(&self, thread: u64, sp: u64, memory: &impl Words) -> bool {
-        /// The JVM allows no larger one.
-        const MAX_STACK_BYTES: u64 = 1 << 30;
         let depth = field(memory, thread, self.thread_stack_base).wrapping_sub(sp);
         depth <= MAX_STACK_BYTES
             && (depth..=MAX_STACK_BYTES).contains(&field(memory, thread, self.thread_stack_size))
@@ -80,8 +80,9 @@ impl Settings {
 
     /// Of the continuation that the thread carries, if any.
     #[inline(always)]
-    pub fn entry(&self, thread: u64, memory: &impl Words) -> Option<u64> {
-        Some(field(memory, thread, self.thread_entry)).filter(|&entry| entry != 0)
+    pub fn entry(&self, thread: u64, sp: u64, memory: &impl Words) -> Option<u64> {
+        Some(field(memory, thread, self.thread_entry))
+            .filter(|entry| entry.wrapping_sub(sp) <= MAX_STACK_BYTES)
     }
 
     /// The continuation and its newest chunk. Absent while the JVM moves frames into that.
@@ -119,18 +120,17 @@ impl Settings {
     #[inline(always)]
     fn reference(&self, object: u64, offset: u16, memory: &impl Words) -> Option<u64> {
         let [word] = memory.words(object.wrapping_add(offset.into()))?;
-        Some(match self.references {
+        let address = match self.references {
             references::COMPRESSED if word as u32 == 0 => 0,
             references::COMPRESSED => self
                 .reference_base
                 .wrapping_add(u64::from(word as u32) << (self.reference_shift & 7)),
-            references::COLOURED => match without_colours(word) {
-                0 => 0,
-                address if word & memory.word(self.bad_colours_at) == 0 => address | IS_CURRENT,
-                address => address,
-            },
+            references::COLOURED => without_colours(word),
             _ => word,
-        })
+        };
+        let is_current =
+            address != 0 && memory.words(self.bad_colours_at).is_some_and(|[bad]| word & bad == 0);
+        Some(if is_current { address | IS_CURRENT } else { address })
     }
 }
 

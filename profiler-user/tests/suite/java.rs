@@ -371,7 +371,7 @@ fn is_concurrent(collector: &str) -> bool {
 fn every_collector_leaves_compiled_stacks_whole_and_named() {
     for jdk in &*JDKS {
         for collector in jdk.collectors() {
-            let options = format!("{collector} -Xmx32m dontinline,example.*::*");
+            let options = format!("{collector} -Xmx256m dontinline,example.*::*");
             let profile = jdk.record("Litter", &options, &[]).profile;
             assert_exact(&profile, |frames| {
                 frames.first() == Some(&"Litter.main") && !frames.contains(&"[unknown]")

@@ -2,6 +2,7 @@ package example;
 
 /**
  * Virtual threads that yield on their way down to `burn`, so that their callers are on the heap.
+ * They take their time there once a line has been read.
  * With the property "blocks", one thread waits there for input, and holds its carrier.
  */
 public class Virtual {
@@ -57,8 +58,9 @@ public class Virtual {
             Thread.class.getMethod("startVirtualThread", Runnable.class).invoke(null, tasks[index]);
         }
         while (first.rounds < Integer.getInteger("warmup", 1)) Thread.sleep(20);
-        isWarm = true;
         System.out.println("ready");
+        System.in.read();
+        isWarm = true;
         Thread.sleep(Long.MAX_VALUE);
     }
 }

@@ -48,22 +48,32 @@ impl Initramfs {
         Ok(())
     }
 
-    /// Adds a folder of the host at its own path, but for the names that are not wanted.
-    pub fn add_tree(&mut self, folder: &Path, is_wanted: fn(&str) -> bool) -> Result<()> {
-        for entry in fs::read_dir(folder)? {
-            let entry = entry?;
-            let (path, kind) = (entry.path(), entry.file_type()?);
-            if !is_wanted(&entry.file_name().to_string_lossy()) {
-                continue;
-            } else if kind.is_dir() {
-                self.add_tree(&path, is_wanted)?;
-            } else if kind.is_symlink() {
-                self.insert(&path, LINK_MODE, fs::read_link(&path)?.as_os_str().as_bytes().into());
-            } else {
-                self.insert(&path, FILE_MODE, fs::read(&path)?);
+    /// Adds a folder of the host with its links, but for the names that are not wanted.
+    pub fn add_tree(
+        &mut self,
+        guest: &Path,
+        host: &Path,
+        is_wanted: fn(&str) -> bool,
+    ) -> Result<()> {
+        let kind = fs::symlink_metadata(host)
+            .with_context(|| format!("cannot read {}", host.display()))?;
+        if kind.is_symlink() {
+            self.add_link(guest, &fs::read_link(host)?);
+        } else if kind.is_file() {
+            self.insert(guest, FILE_MODE, fs::read(host)?);
+        } else {
+            for entry in fs::read_dir(host)? {
+                let name = entry?.file_name();
+                if is_wanted(&name.to_string_lossy()) {
+                    self.add_tree(&guest.join(&name), &host.join(&name), is_wanted)?;
+                }
             }
         }
         Ok(())
+    }
+
+    pub fn add_link(&mut self, guest: &Path, target: &Path) {
+        self.insert(guest, LINK_MODE, target.as_os_str().as_bytes().into());
     }
 
     fn insert(&mut self, path: &Path, mode: usize, content: Vec<u8>) {

@@ -82,6 +82,7 @@ pub fn test(suite: &Suite) -> Result<()> {
 /// Returns the exit status of what ran in the guest.
 fn run(options: &Options, suite: &Suite) -> Result<u8> {
     let is_arm64 = kernel::is_arm64(&options.kernel);
+    ensure!(is_arm64 || options.runtime.is_none(), "--runtime needs --kernel arm64");
     install_emulator(is_arm64)?;
     let kernel = kernel::fetch(&options.kernel)?;
 
@@ -96,8 +97,9 @@ fn run(options: &Options, suite: &Suite) -> Result<u8> {
     }
     image.add_file(PILOTLIGHT, &suite.pilotlight)?;
     image.add_folder("/opt/workloads", &suite.workloads)?;
-    if is_arm64 {
-        for library in ["ld-linux-aarch64.so.1", "libc.so.6"] {
+    // A runtime brings its own.
+    if is_arm64 && options.runtime.is_none() {
+        for library in [arm64::LOADER, "libc.so.6"] {
             let host = Path::new("/usr").join(arm64::TOOLS).join("lib").join(library);
             image.add_file(Path::new("/lib").join(library), &host)?;
         }
@@ -107,7 +109,7 @@ fn run(options: &Options, suite: &Suite) -> Result<u8> {
         None => add_tests(&mut image, &suite.executable, &options.filters, is_arm64)?,
     };
     let job = match &options.runtime {
-        Some(package) => format!("export {}\n{job}", runtime::add(&mut image, package, is_arm64)?),
+        Some(runtime) => format!("export {}\n{job}", runtime::add(&mut image, runtime)?),
         None => job,
     };
     image.add_text("/job", &job);

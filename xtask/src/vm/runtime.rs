@@ -1,71 +1,84 @@
-//! Puts a language runtime from conda-forge into the guest, with what its tests need.
+//! Puts one of Debian's language runtimes into the arm64 guest, with what its tests need.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 
 use super::initramfs::Initramfs;
 use crate::command::Checked;
-use crate::{arm64, cargo, install, runtimes};
+use crate::debian::Archive;
+use crate::{arm64, cargo};
 
-/// The parts of the C library that the suite itself does not load.
-const LIBRARIES: [&str; 5] =
-    ["libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1", "libutil.so.1"];
+/// Of the packages' files. Their tools would hide busybox's.
+const FOLDERS: [&str; 4] = ["etc", "lib", "usr/lib", "usr/share/nodejs"];
 
-/// `package` is such as `python=3.14`. Returns the variable that names it to the suite.
-pub fn add(image: &mut Initramfs, package: &str, is_arm64: bool) -> Result<String> {
-    let (name, _) = package.split_once('=').context("--runtime takes NAME=VERSION")?;
-    let fetch =
-        if is_arm64 { install::from_conda_forge_for_arm64 } else { install::from_conda_forge };
-    let folder = fetch(&package.replace('=', "-"), &[package])?.canonicalize()?;
-    let sources = cargo::workspace().join("profiler-user/tests/workloads");
-    image.add_tree(&folder, is_needed_to_run)?;
-    image.add_tree(&sources, |_| true)?;
-    let libraries = if is_arm64 {
-        format!("/usr/{}/lib", arm64::TOOLS)
-    } else {
-        "/lib/x86_64-linux-gnu".into()
-    };
-    for library in LIBRARIES {
-        image.add_file(Path::new("/lib").join(library), &Path::new(&libraries).join(library))?;
-    }
-    let (variable, path) = match name {
-        "python" => ("SUITE_PYTHONS", folder.join("bin/python3")),
-        "nodejs" => ("SUITE_NODES", folder.join("bin/node")),
-        "openjdk" => {
-            let home = runtimes::java_home(folder);
-            add_classes(image, &home, &sources, is_arm64)?;
-            ("SUITE_JAVA_HOMES", home)
+/// `runtime` is such as `trixie/openjdk-25`. Returns the variable that names it to the suite.
+pub fn add(image: &mut Initramfs, runtime: &str) -> Result<String> {
+    let (suite, name) = runtime.split_once('/').context("--runtime takes RELEASE/NAME")?;
+    let is_java = name.starts_with("openjdk-");
+    let (variable, package, path) = match name {
+        "nodejs" => ("SUITE_NODES", name.into(), "usr/bin/node".into()),
+        _ if name.starts_with("python3.") => {
+            ("SUITE_PYTHONS", name.into(), format!("usr/bin/{name}"))
         }
-        _ => bail!("there is no runtime {name}\n  try: nodejs, openjdk or python"),
+        _ if is_java => {
+            let home = format!("usr/lib/jvm/java-{}-openjdk-arm64", &name["openjdk-".len()..]);
+            ("SUITE_JAVA_HOMES", format!("{name}-jre-headless"), home)
+        }
+        _ => bail!("there is no runtime {name}\n  try: nodejs, openjdk-25 or python3.13"),
     };
-    Ok(format!("{variable}={}", super::quote(&path.to_string_lossy())))
+    let (root, guest) = (unpack(suite, &package)?, Path::new("/"));
+    let parts = FOLDERS.into_iter().chain((!is_java).then_some(&*path));
+    for part in parts.filter(|part| root.join(part).exists()) {
+        image.add_tree(&guest.join(part), &root.join(part), is_needed_to_run)?;
+    }
+    // Since trixie, `/lib` is only a link.
+    if root.join("usr/lib").join(arm64::LOADER).exists() {
+        image.add_link(
+            &guest.join("lib").join(arm64::LOADER),
+            &guest.join("usr/lib").join(arm64::LOADER),
+        );
+    }
+    let sources = cargo::workspace().join("profiler-user/tests/workloads");
+    image.add_tree(&sources, &sources, |_| true)?;
+    if is_java {
+        add_classes(image, &sources)?;
+    }
+    Ok(format!("{variable}=/{path}"))
+}
+
+fn unpack(suite: &str, package: &str) -> Result<PathBuf> {
+    let folder = cargo::cache(&format!("arm64/{suite}-{package}"))?;
+    let (root, scratch) = (folder.join("root"), folder.join("download"));
+    if !root.exists() {
+        let unpacked = scratch.join("root");
+        Archive::open(&scratch, "arm64", &[suite])?.unpack_with_dependencies(package, &unpacked)?;
+        fs::rename(unpacked, &root)?;
+        fs::remove_dir_all(scratch)?;
+    }
+    Ok(root)
 }
 
 fn is_needed_to_run(name: &str) -> bool {
-    const FOLDERS: [&str; 7] =
-        ["conda-meta", "fonts", "include", "jmods", "node_modules", "share", "test"];
-    !FOLDERS.contains(&name) && ![".a", ".sym", ".zip"].iter().any(|end| name.ends_with(end))
+    !["gconv", "perl-base", "systemd", "classes_nocoops.jsa"].contains(&name)
+        && !name.ends_with("coh.jsa")
 }
 
 /// A compiler would take minutes in the guest.
-fn add_classes(image: &mut Initramfs, home: &Path, sources: &Path, is_arm64: bool) -> Result<()> {
+fn add_classes(image: &mut Initramfs, sources: &Path) -> Result<()> {
     const SCRIPT: &str = r#"
+        headers=$(dirname "$(readlink -e "$(command -v javac)")")/../include
         javac --release 8 -Xlint:-options -encoding UTF-8 -d . $(grep -l '^package example' "$1"/*.java)
-        "$2" -O2 -shared -fPIC -I"$3/include" -I"$3/include/linux" "$1/bridge.c" -o bridge.so"#;
+        "$2-gcc" -O2 -shared -fPIC -I"$headers" -I"$headers/linux" "$1/bridge.c" -o bridge.so"#;
     let folder = cargo::cache(&format!("vm/classes-{}", std::process::id()))?;
-    let compiler = if is_arm64 { format!("{}-gcc", arm64::TOOLS) } else { "gcc".into() };
-    let mut shell = Command::new("sh");
-    shell
+    Command::new("sh")
         .args(["-ec", SCRIPT, "sh"])
         .arg(sources)
-        .arg(compiler)
-        .arg(home)
+        .arg(arm64::TOOLS)
         .current_dir(&folder)
         .run()?;
-    image.add_folder("/opt/java", &folder)?;
-    image.add_folder("/opt/java/example", &folder.join("example"))?;
+    image.add_tree(Path::new("/opt/java"), &folder, |_| true)?;
     Ok(fs::remove_dir_all(folder)?)
 }

@@ -60,7 +60,7 @@ extern "C" fn find_continuation(area: u32) -> i32 {
         }
         *known = thread;
     }
-    let Some(entry) = state.settings.entry(thread, &Current) else { return 0 };
+    let Some(entry) = state.settings.entry(thread, sp, &Current) else { return 0 };
     let tail = state.settings.tail(thread, entry, &Current);
     (state.continuation, state.chunk) = tail.unwrap_or_default();
     state.bytes_left = MAX_BYTES;

@@ -1,8 +1,6 @@
 //! Learns where a JVM keeps the frames of its virtual threads. Its tables leave most of that out,
 //! so this takes libjvm's symbol table too.
 
-use std::array::from_fn;
-
 use pilotlight_ebpf::Native;
 use pilotlight_ebpf::runtime::hotspot::{Settings, references};
 
@@ -12,15 +10,17 @@ use super::offsets::ThreadOffsets;
 use super::peek::Peek;
 use super::structs::{Exports, Structs};
 
+const MAX_THREADS: u32 = 1 << 14;
+
 pub const SYMBOLS: [&str; 17] = [
     "_ZN12StubRoutines19_cont_returnBarrierE",
-    "_ZN12StubRoutines22_cont_returnBarrierExcE",
     "_ZN12StubRoutines10_cont_thawE",
     "_ZN17ContinuationEntry10_return_pcE",
     "UseCompressedOops",
     "UseZGC",
     "ZGenerational",
     "ZPointerLoadBadMask",
+    "XAddressBadMask",
     "_ZN28jdk_internal_vm_Continuation12_tail_offsetE",
     "_ZN26jdk_internal_vm_StackChunk14_parent_offsetE",
     "_ZN26jdk_internal_vm_StackChunk12_cont_offsetE",
@@ -38,9 +38,10 @@ pub type Variables = [Option<u64>; SYMBOLS.len()];
 /// The JVM's code for continuations.
 #[derive(Clone, Copy)]
 pub struct Gates {
-    /// The starts of the stubs that resume frames. The first is the return address of the oldest
-    /// frame on the stack, while older ones are on the heap.
-    pub thawing: [u64; 3],
+    /// The return address of the oldest frame on the stack, while older ones are on the heap.
+    pub barrier: u64,
+    /// The stub that puts the first frames back on the stack.
+    pub thaw: u64,
     /// The return address of a continuation's first method.
     pub entry_return: u64,
 }
@@ -49,13 +50,7 @@ impl Gates {
     /// Absent until the JVM has run a virtual thread.
     pub fn read(variables: &Variables, peek: Peek) -> Option<Self> {
         let address = |index: usize| peek.u64(variables[index]?, 0).filter(|&it| it != 0);
-        let entry_return = address(3)?;
-        let [barrier, throwing, thaw] = from_fn(address);
-        Some(Self { thawing: [barrier?, throwing?, thaw?], entry_return })
-    }
-
-    pub fn barrier(self) -> u64 {
-        self.thawing[0]
+        Some(Self { entry_return: address(2)?, barrier: address(0)?, thaw: address(1)? })
     }
 }
 
@@ -78,6 +73,7 @@ impl Layout {
             is_z,
             is_generational,
             bad_colours_at,
+            older_bad_colours_at,
             tail,
             parent,
             owner,
@@ -92,12 +88,13 @@ impl Layout {
         let offset = |at: Option<u64>| u16::try_from(peek.u32(at?, 0)?).ok().filter(|&it| it != 0);
         // The flag is absent where there is only one kind.
         let is_generational = flag(is_generational).unwrap_or(bad_colours_at.is_some());
-        let barrier = gates.barrier();
+        let bad_colours_at = if is_generational { bad_colours_at } else { older_bad_colours_at };
+        let (is_z, barrier) = (flag(is_z)?, gates.barrier);
         let settings = Settings {
             reference_base: peek.u64(threads.base_at, 0)?,
-            bad_colours_at: bad_colours_at.unwrap_or(0),
+            bad_colours_at: if is_z { bad_colours_at.unwrap_or(0) } else { 0 },
             reference_shift: peek.u16(threads.shift_at, 0)?,
-            references: match (flag(is_compressed)?, flag(is_z)? && is_generational) {
+            references: match (flag(is_compressed)?, is_z && is_generational) {
                 (true, _) => references::COMPRESSED,
                 (false, true) => references::COLOURED,
                 (false, false) => references::PLAIN,
@@ -125,7 +122,7 @@ impl Layout {
     /// The address of each `JavaThread`.
     pub fn threads(&self, peek: Peek) -> Option<Vec<u64>> {
         let list = peek.u64(self.threads.list_at, 0)?;
-        let length = peek.u32(list, self.threads.list_length)? as usize;
+        let length = peek.u32(list, self.threads.list_length)?.min(MAX_THREADS) as usize;
         let bytes = peek.bytes(peek.u64(list, self.threads.list_threads)?, 8 * length)?;
         Some(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect())
     }

@@ -7,6 +7,7 @@ use pilotlight_ebpf::runtime::hotspot::LINK_BYTES;
 use super::continuations::Gates;
 use super::frame::{Caller, Frame, Stuck};
 use super::interpreter::Interpreter;
+use crate::arch::NATIVE;
 use crate::runtime::frame::RuntimeFrame;
 
 const FIRST_METHOD: &str = "jdk.internal.vm.Continuation.enter";
@@ -88,7 +89,7 @@ impl<'a> Frozen<'a> {
     /// The frame whose frame pointer and return address are at `link`.
     fn linked(self, link: u64, sp: u64, interpreter: &Interpreter) -> Result<Caller, Stuck> {
         let word = |address| self.stack.word(address).ok_or(Stuck::BeyondSnapshot);
-        let (bp, pc) = (word(link)?, word(link.wrapping_add(8))?);
+        let (bp, pc) = (word(link)?, word(link.wrapping_add(8))? & NATIVE.address_mask(self.entry));
         let bp = if interpreter.code.contains(&pc) { from(link, bp) } else { bp };
         Ok(Caller { pc, sp, bp, ..Caller::default() })
     }

@@ -7,6 +7,9 @@ use super::frame::{Caller, Frame, Stuck};
 use super::machine_code::MachineCode;
 use crate::arch::Outline;
 
+/// More than all registers.
+pub const MAX_PUSHED_BYTES: u64 = 8 << 10;
+
 pub trait Machine: Sync {
     fn outline(&self, code: &mut MachineCode, address: u64) -> Option<Outline>;
 

@@ -67,7 +67,7 @@ proptest! {
         let exports = std::array::from_fn(|index| 8 * index as u64);
         let build = HotSpot { name: String::new(), variables: Variables::default(), notice: Once::new() };
         let machine: &dyn Machine = if is_arm64 { &Aarch64 } else { &X86_64 };
-        let gates = Gates { thawing: [words[0], words[1], words[2]], entry_return: words[3] };
+        let gates = Gates { barrier: words[0], thaw: words[1], entry_return: words[3] };
         let (peek, collections) = (Peek(&read), &Collections::default());
         let (sampled_ns, started_ns, lull) = (u64::MAX, u64::MAX, Lull::default());
         let reader = Reader { peek, machine, build: &build, offsets: &offsets, collections, gates: Some(gates), sampled_ns, started_ns, lull };

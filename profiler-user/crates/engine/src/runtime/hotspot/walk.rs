@@ -27,6 +27,7 @@ pub struct Walker {
     call_stub_return: u64,
     call_stub: Arc<RuntimeFrame>,
     between_methods: Arc<RuntimeFrame>,
+    trampoline: Arc<RuntimeFrame>,
 }
 
 pub struct Walked {
@@ -46,6 +47,7 @@ impl Walker {
             interpreter: LateInterpreter::default(),
             call_stub_return: 0,
             call_stub: RuntimeFrame::stub("call_stub"),
+            trampoline: RuntimeFrame::stub("Stub Code"),
             between_methods: RuntimeFrame::stub("Interpreter"),
         }
     }
@@ -64,9 +66,9 @@ impl Walker {
         let (frames, caller, is_method) = self.leave(frame, frozen, reader);
         let frames = frames.unwrap_or_else(|| vec![RuntimeFrame::unknown()]);
         let address_mask = NATIVE.address_mask(frame.sp.max(frame.pc));
-        let is_barrier =
-            |pc| reader.gates.is_some_and(|gates| gates.barrier() == pc & address_mask);
-        let meets_barrier = caller.is_ok_and(|caller| is_barrier(caller.pc));
+        let caller = caller.map(|caller| Caller { pc: caller.pc & address_mask, ..caller });
+        let meets_barrier =
+            caller.is_ok_and(|it| reader.gates.is_some_and(|gates| gates.barrier == it.pc));
         let caller = caller.and_then(|caller| {
             let caller = match frozen.map(|frozen| (frozen, frozen.chunk_of(frame))) {
                 Some((frozen, Some(chunk))) => {
@@ -76,13 +78,20 @@ impl Walker {
                 Some((frozen, None)) if meets_barrier => {
                     frozen.beyond_barrier(frame, self.interpreter.get(reader)?)?
                 }
-                _ if caller.sp < frame.sp => return Err(Stuck::Unsure),
-                _ => caller,
+                _ if caller.sp >= frame.sp => caller,
+                // On arm64 a callee's frame takes the room of the operands that are not in use.
+                _ if self.is_chained(caller.pc, reader) => Caller { sp: frame.sp, ..caller },
+                _ => return Err(Stuck::Unsure),
             };
-            let caller = Caller { pc: caller.pc & address_mask, ..caller };
             self.may_return_to(caller.pc, is_method, reader).then_some(caller).ok_or(Stuck::Unsure)
         });
         Some(Walked { frames, caller, meets_barrier })
+    }
+
+    /// Whether the frame of that code is found by its frame pointer alone.
+    fn is_chained(&mut self, pc: u64, reader: Reader) -> bool {
+        pc == self.call_stub_return
+            || self.interpreter.get(reader).is_ok_and(|it| it.code.contains(&pc))
     }
 
     /// The frames, the caller, and whether this is a Java method.
@@ -115,12 +124,18 @@ impl Walker {
                 (frames, caller, true)
             }
             Contents::Compiled(compiled) => {
-                let is_stub = frame.is_interrupted && frame.pc >= compiled.stubs_start;
+                // On the way from the method to another, which has yet to begin.
+                if frame.is_interrupted
+                    && frame.pc >= compiled.stubs_start
+                    && !compiled.is_wrapper()
+                {
+                    return (one(&self.trampoline), reader.machine.frameless_caller(frame), false);
+                }
                 if let Some(caller) =
                     partial_caller(compiled, blob.frame_bytes, frame, &mut code, reader)
                 {
                     let own = compiled.own_frame(&mut self.methods, reader);
-                    return (own.map(|own| vec![own]), caller, !is_stub);
+                    return (own.map(|own| vec![own]), caller, true);
                 }
                 let site = site(compiled, frame);
                 let frames = site.and_then(|site| {
@@ -129,7 +144,7 @@ impl Walker {
                 let is_described = site.is_some_and(|it| compiled.has_described(it));
                 let pushed =
                     if is_described { 0 } else { reader.machine.pushed_bytes(&mut code, frame) };
-                (frames, frame.caller(Shape::whole(blob.frame_bytes + pushed)), !is_stub)
+                (frames, frame.caller(Shape::whole(blob.frame_bytes + pushed)), true)
             }
             Contents::Adapter(name) => {
                 let interpreter = self.interpreter.get(reader);
@@ -141,8 +156,7 @@ impl Walker {
             }
             Contents::Stub(name) => {
                 let stub = self.stub_names.find(frame.instruction(), reader.peek);
-                let thaws =
-                    |gates: Gates| stub.is_some_and(|it| gates.thawing.contains(&it.code.start));
+                let thaws = |gates: Gates| stub.is_some_and(|it| it.code.start == gates.thaw);
                 let caller = if reader.gates.is_some_and(thaws) {
                     frozen.map(Frozen::entry).ok_or(Stuck::Unsure)
                 } else if blob.frame_bytes > 0 && !frame.is_interrupted {
@@ -217,8 +231,7 @@ fn partial_caller(
         return Some(machine.frameless_caller(frame));
     }
     frame.is_interrupted.then_some(())?;
-    let is_in_stubs = frame.pc >= compiled.stubs_start && !compiled.is_wrapper();
-    if is_in_stubs || (frame.pc < compiled.entry && !compiled.replaces_a_running_frame) {
+    if frame.pc < compiled.entry && !compiled.replaces_a_running_frame {
         return Some(machine.frameless_caller(frame));
     }
     machine.partial_caller(code, frame, compiled.entry, frame_bytes)

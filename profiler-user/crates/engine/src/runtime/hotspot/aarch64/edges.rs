@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::run::{BP, LINK, Run, SP, jumps_to, outline, word_at, words_from};
+use super::run::{BP, LINK, Run, SP, is_far_jump, jumps_to, outline, word_at, words_from};
 use crate::arch::Flow;
 use crate::arch::arm64_word::{Access, field};
 use crate::runtime::hotspot::frame::{Caller, Frame, Slot, Stuck};
@@ -105,8 +105,7 @@ impl Edges for Found {
         let caller = || {
             let bp = if frame.pc <= link { frame.bp } else { frame.load(Slot::FromBp(0))? };
             let (pc, sp) = (frame.register(LINK)?, frame.register(self.sender_sp)?);
-            // The interpreter's own stack pointer lies under its operands, and so may be lower.
-            Ok(Caller { pc, sp: sp.max(frame.sp), bp, ..Caller::default() })
+            Ok(Caller { pc, sp, bp, ..Caller::default() })
         };
         Some(Edge { method, caller: caller() })
     }
@@ -118,20 +117,17 @@ impl Edges for Found {
     /// One into the interpreter notes its caller's stack pointer, and then moves its own.
     fn adapter_caller(&self, code: &mut MachineCode, frame: Frame) -> Result<Caller, Stuck> {
         let note = 0x9100_03e0 | u32::from(self.sender_sp);
-        let mut is_far_jump = false;
-        let mut ahead =
-            words_from(code, frame.pc).take(MAX_ADAPTER_INSTRUCTIONS).map(|(_, word)| word);
-        let turn = ahead.find(|&word| {
-            // After an `add` or a `movk`, it goes to a stub, and another path goes on.
-            let leaves = jumps_to(word).is_some() && !is_far_jump;
-            is_far_jump = word >> 24 == 0x91 || word >> 24 == 0xf2;
-            leaves || word == note
+        let mut ahead = (frame.pc..).step_by(4).take(MAX_ADAPTER_INSTRUCTIONS);
+        let turn = ahead.find_map(|address| {
+            let word = word_at(code, address)?;
+            // A far jump goes to a stub, and another path goes on.
+            let leaves = jumps_to(word).is_some() && !is_far_jump(code, address);
+            (leaves || word == note).then_some(word)
         });
-        drop(ahead);
         if turn == Some(note) {
             return Run::at(frame).until_end(code, Some(note));
         }
-        let (pc, sp) = (frame.register(LINK)?, frame.register(self.sender_sp)?.max(frame.sp));
+        let (pc, sp) = (frame.register(LINK)?, frame.register(self.sender_sp)?);
         Ok(Caller { pc, sp, bp: frame.register(BP)?, ..Caller::default() })
     }
 }

@@ -7,6 +7,7 @@ use pilotlight_ebpf::aarch64::Aarch64;
 use crate::arch::arm64_word::{Access, field};
 use crate::arch::{Code, Flow, Outline, Processor};
 use crate::runtime::hotspot::frame::{Caller, Frame, Slot, Stuck};
+use crate::runtime::hotspot::machine::MAX_PUSHED_BYTES;
 use crate::runtime::hotspot::machine_code::MachineCode;
 
 pub const BP: u8 = 29;
@@ -40,6 +41,20 @@ pub fn jumps_to(word: u32) -> Option<u8> {
     (word & 0xffff_fc1f == 0xd61f_0000).then(|| field(word, 5, 5) as u8)
 }
 
+/// A `br` to an address that is built from numbers: `adrp` and `add`, or `movk`.
+pub fn is_far_jump(code: &mut MachineCode, address: u64) -> bool {
+    word_at(code, address).and_then(jumps_to).is_some()
+        && word_at(code, address.wrapping_sub(4))
+            .is_some_and(|word| matches!(word >> 24, 0x91 | 0xf2))
+}
+
+/// A `br` into the instructions that follow it, after an `adr`.
+fn is_table_jump(code: &mut MachineCode, address: u64) -> bool {
+    let Some(register) = word_at(code, address).and_then(jumps_to) else { return false };
+    let takes_address = |word: u32| word & 0x9f00_001f == 0x1000_0000 | u32::from(register);
+    (1..=4).any(|back| word_at(code, address.wrapping_sub(4 * back)).is_some_and(takes_address))
+}
+
 #[derive(Clone)]
 pub struct Run<'a> {
     frame: Frame<'a>,
@@ -67,7 +82,12 @@ impl<'a> Run<'a> {
         while let Some((mut address, mut run)) = paths.pop() {
             while seen.len() < MAX_INSTRUCTIONS && run.stores.len() < MAX_STORES {
                 let word = word_at(code, address);
-                let ends = word.is_none_or(|word| Some(word) == last || jumps_to(word).is_some());
+                if is_table_jump(code, address) {
+                    address += 4;
+                    continue;
+                }
+                let ends = !code.contains(address)
+                    || word.is_some_and(|it| Some(it) == last || jumps_to(it).is_some());
                 let this = word.and_then(|word| outline(address, word));
                 if ends || this.is_some_and(|this| this.flow == Flow::Return) {
                     // A path that has called with no frame cannot be the one that goes on.
@@ -98,14 +118,22 @@ impl<'a> Run<'a> {
         code: &mut MachineCode,
         limit: usize,
     ) -> Option<Result<Caller, Stuck>> {
-        let mut has_restored = false;
-        for (address, word) in words_from(code, self.frame.pc).take(limit) {
+        let (mut has_restored, mut is_sure) = (false, true);
+        for address in (self.frame.pc..).step_by(4).take(limit) {
+            let word = word_at(code, address)?;
             match outline(address, word)?.flow {
                 Flow::Return => return Some(self.caller()),
                 // As a method that throws leaves.
                 Flow::Jump(_) | Flow::Unknown if has_restored => return Some(self.caller()),
+                // It may have done so already, or never.
+                Flow::Jump(target) if is_sure && !code.contains(target) => {
+                    return Some(Err(Stuck::Unsure));
+                }
+                Flow::Unknown if is_sure && is_far_jump(code, address) => {
+                    return Some(Err(Stuck::Unsure));
+                }
                 Flow::Next => self.step(word),
-                Flow::Either(_) => {}
+                Flow::Either(_) => is_sure = false,
                 _ => return None,
             }
             has_restored |= Access::of(word)
@@ -123,7 +151,7 @@ impl<'a> Run<'a> {
                 Flow::Next => self.step(word),
                 Flow::Call => self.call(),
                 Flow::Jump(target) if target < pc && code.contains(target) => {
-                    return self.get(SP).ok()?.checked_sub(sp);
+                    return self.get(SP).ok()?.checked_sub(sp).filter(|&it| it <= MAX_PUSHED_BYTES);
                 }
                 _ => return None,
             }

@@ -4,6 +4,7 @@
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 use crate::runtime::hotspot::frame::{Shape, Slot};
+use crate::runtime::hotspot::machine::MAX_PUSHED_BYTES;
 use crate::runtime::hotspot::machine_code::MachineCode;
 
 /// DWARF numbers. The interpreter holds a return address in `rax` while it builds a frame.
@@ -95,6 +96,15 @@ impl Instructions<'_, '_> {
         None
     }
 
+    /// Whether it is about to jump to a stub, which it does both with its frame and without.
+    pub fn is_about_to_leave(&mut self, pc: u64) -> bool {
+        let turn = self
+            .from(pc)
+            .take(MAX_EPILOGUE_INSTRUCTIONS)
+            .find(|it| it.flow_control() != FlowControl::Next);
+        turn.is_some_and(|it| it.is_jmp_near() && !self.0.contains(it.near_branch_target()))
+    }
+
     pub fn popped_before_jump_back(&mut self, pc: u64) -> Option<u64> {
         let (mut popped, mut target) = (0, None);
         for this in self.from(pc).take(MAX_DETOUR_INSTRUCTIONS) {
@@ -109,7 +119,7 @@ impl Instructions<'_, '_> {
             }
         }
         target.filter(|&target| target < pc && self.0.contains(target))?;
-        popped.try_into().ok()
+        popped.try_into().ok().filter(|&popped| popped <= MAX_PUSHED_BYTES)
     }
 
     /// While an adapter moves the stack pointer, it holds the return address in `rax`.

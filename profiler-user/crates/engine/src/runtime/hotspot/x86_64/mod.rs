@@ -53,9 +53,11 @@ impl Machine for X86_64 {
         if code.in_overwritten_prologue(entry, frame.pc) {
             return Some(Err(Stuck::Unsure));
         }
-        let shape = code
-            .in_prologue(entry, frame.pc, frame_bytes)
-            .or_else(|| code.in_epilogue(frame.pc))?;
+        let shape =
+            code.in_prologue(entry, frame.pc, frame_bytes).or_else(|| code.in_epilogue(frame.pc));
+        let Some(shape) = shape else {
+            return code.is_about_to_leave(frame.pc).then_some(Err(Stuck::Unsure));
+        };
         let is_partial =
             matches!(shape.return_address, Slot::FromSp(_)) && shape != Shape::whole(frame_bytes);
         is_partial.then(|| frame.caller(shape))
