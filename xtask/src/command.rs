@@ -52,3 +52,8 @@ pub fn as_root(program: impl AsRef<OsStr>) -> Command {
     sudo.arg(program);
     sudo
 }
+
+/// For a shell.
+pub fn quote(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
+}

@@ -87,6 +87,7 @@ pub fn main(arguments: &[String]) -> Result<()> {
         step("slow tests", || {
             on_host(&["--ignored", "--test-threads=1", "--nocapture", "::thorough::"])
         })?;
+        step("tests in more guests", || vm::test_more(&suite))?;
     }
     Ok(())
 }

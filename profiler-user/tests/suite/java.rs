@@ -273,7 +273,7 @@ fn each_stub_has_its_own_name_and_its_callers() {
             &["ghash_processBlocks", "galoisCounterMode_AESCrypt", "counterMode_AESCrypt"],
         ),
         ("checksum", 8, &["updateBytesCRC32"]),
-        ("power", 11, &["libmPow", "dpow"]),
+        ("power", 11, &["libmPow", "dpow", "SharedRuntime::dpow"]),
     ];
     let method = |frame: &str| frame.trim_end_matches("_[j]").to_owned();
     for jdk in &*JDKS {

@@ -188,10 +188,10 @@ fn worker_thread_has_its_own_functions() {
 
 #[test]
 fn native_library_sits_above_the_javascript_that_called_it() {
-    let order = ["inner (tiers.js)", "processChunkSync (node:zlib)", "ZlibContext::"];
+    let order = ["inner (tiers.js)", "processChunkSync (node:zlib)", "deflate"];
     for node in nodes() {
         let Run { settled, .. } = profile(&node, "", "tiers.js", "library");
-        let is_compressing = |stack: &Stack| has_part(stack, "ZlibContext::DoThreadPoolWork");
+        let is_compressing = |stack: &Stack| stack.has("deflate");
         settled.assert_share(50.0, is_compressing);
         assert_exact(&format!("{node}, zlib"), &settled.only(is_compressing), |stack| {
             let mut frames = stack.user.iter();

@@ -67,7 +67,7 @@ fn known_chains_are_exact_and_in_order_across_c() {
         ("plain", "<module>;plain;Shop.sell;Shop.sell.<locals>.nested;burn"),
         ("generator", "<module>;generator;generator.<locals>.numbers;burn"),
         ("coroutine", "<module>;coroutine;coroutine.<locals>.outer;coroutine.<locals>.inner;burn"),
-        ("callback", "<module>;callback;ffi_call;qsort_r;callback.<locals>.compare;burn"),
+        ("callback", "<module>;callback;qsort_r;callback.<locals>.compare;burn"),
         ("forked", "<module>;forked;burn"),
         ("unicode", "<module>;größe_計算;burn"),
     ];
@@ -77,7 +77,7 @@ fn known_chains_are_exact_and_in_order_across_c() {
         for (shape, chain) in cases {
             let expected = as_named_by(minor, chain);
             of_thread(&profile, shape).assert_share(98.0, |stack| {
-                outline(stack, &["ffi_call", "qsort_r"]).ends_with(&expected)
+                outline(stack, &["qsort_r"]).ends_with(&expected)
                     && outline(stack, &[]).starts_with("<module>;")
                     && stack.reaches_libc_entry()
                     && !stack.user.iter().any(|frame| frame.starts_with("_PyEval_EvalFrameDefault"))

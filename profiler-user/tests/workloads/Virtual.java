@@ -36,14 +36,13 @@ public class Virtual {
     }
 
     static class Task implements Runnable {
-        final boolean isPink;
         volatile int rounds;
 
-        Task(boolean isPink) { this.isPink = isPink; }
+        Task(int first) { rounds = first; }
 
         public void run() {
             try {
-                for (; ; rounds++) if (isPink) pink(PINKS); else blue(BLUES);
+                for (; ; rounds++) if (rounds % 2 == 0) pink(PINKS); else blue(BLUES);
             } catch (Exception error) {
                 throw new IllegalStateException(error);
             }
@@ -51,8 +50,8 @@ public class Virtual {
     }
 
     public static void main(String[] arguments) throws Exception {
-        Task first = new Task(true);
-        Task[] tasks = {first, new Task(false), new Task(true), new Task(false)};
+        Task first = new Task(0);
+        Task[] tasks = {first, new Task(1), new Task(0), new Task(1)};
         for (int index = 0; index < (BLOCKS ? 1 : tasks.length); index++) {
             // So that older JDKs compile it too.
             Thread.class.getMethod("startVirtualThread", Runnable.class).invoke(null, tasks[index]);

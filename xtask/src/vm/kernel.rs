@@ -52,7 +52,7 @@ pub struct Kernel {
     pub modules: PathBuf,
 }
 
-pub fn names() -> impl Iterator<Item = &'static str> {
+fn names() -> impl Iterator<Item = &'static str> {
     SERIES.iter().map(|series| series.name)
 }
 

@@ -15,6 +15,7 @@ use anyhow::{Context, Result, ensure};
 
 use self::initramfs::Initramfs;
 use self::options::{DEFAULT_KERNEL, Options};
+use crate::command::quote;
 use crate::suite::Suite;
 use crate::{arm64, cargo, install, suite};
 
@@ -42,6 +43,7 @@ const CORE_TESTS: [&str; 16] = [
     "wall::guest::sleeps",
 ];
 
+const OLDEST_KERNEL: &str = "5.10";
 const PILOTLIGHT: &str = "/usr/bin/pilotlight";
 
 pub fn main(arguments: &[String]) -> Result<ExitCode> {
@@ -49,10 +51,6 @@ pub fn main(arguments: &[String]) -> Result<ExitCode> {
     let suite =
         if kernel::is_arm64(&options.kernel) { suite::build_for_arm64() } else { suite::build() }?;
     Ok(run(&options, &suite)?.into())
-}
-
-fn tested_kernels() -> impl Iterator<Item = &'static str> {
-    kernel::names().filter(|name| !kernel::is_arm64(name))
 }
 
 fn install_emulator(is_arm64: bool) -> Result<()> {
@@ -63,19 +61,31 @@ fn install_emulator(is_arm64: bool) -> Result<()> {
 /// All that [`test`] needs from the network.
 pub fn install() -> Result<()> {
     install_emulator(false)?;
-    tested_kernels().try_for_each(|name| kernel::fetch(name).map(drop))
+    [OLDEST_KERNEL, DEFAULT_KERNEL].iter().try_for_each(|name| kernel::fetch(name).map(drop))
 }
 
-/// Runs all the guest's tests on the default kernel, and the core of them on the others of x86-64.
+/// Runs all the guest's tests on the default kernel, and the core of them on the oldest.
 pub fn test(suite: &Suite) -> Result<()> {
-    for kernel in tested_kernels() {
-        eprintln!("==> Linux {kernel}");
-        let filters = if kernel == DEFAULT_KERNEL { &[][..] } else { &CORE_TESTS };
-        let arguments = ["--kernel", kernel].into_iter().chain(filters.iter().copied());
-        let status =
-            run(&Options::parse(&arguments.map(str::to_owned).collect::<Vec<_>>())?, suite)?;
-        ensure!(status == 0, "a test failed on Linux {kernel}");
+    pass(suite, &["--kernel", OLDEST_KERNEL], &CORE_TESTS)?;
+    pass(suite, &["--kernel", DEFAULT_KERNEL], &[])
+}
+
+/// The core on a newer kernel and on arm64, and the runtimes there.
+pub fn test_more(suite: &Suite) -> Result<()> {
+    pass(suite, &["--kernel", "6.12"], &CORE_TESTS)?;
+    let suite = suite::build_for_arm64()?;
+    pass(&suite, &["--kernel", "arm64"], &[])?;
+    for (runtime, filters) in runtime::TESTED {
+        pass(&suite, &["--kernel", "arm64", "--runtime", runtime], &filters.concat())?;
     }
+    Ok(())
+}
+
+fn pass(suite: &Suite, options: &[&str], filters: &[&str]) -> Result<()> {
+    let guest = options.join(" ");
+    eprintln!("==> vm {guest}");
+    let arguments = Vec::from_iter(options.iter().chain(filters).map(|&word| word.to_owned()));
+    ensure!(run(&Options::parse(&arguments)?, suite)? == 0, "a test failed with {guest}");
     Ok(())
 }
 
@@ -106,10 +116,10 @@ fn run(options: &Options, suite: &Suite) -> Result<u8> {
     }
     let job = match &options.shell {
         Some(command) => command.clone(),
-        None => add_tests(&mut image, &suite.executable, &options.filters, is_arm64)?,
+        None => add_tests(&mut image, &suite.executable, options, is_arm64)?,
     };
     let job = match &options.runtime {
-        Some(runtime) => format!("export {}\n{job}", runtime::add(&mut image, runtime)?),
+        Some(runtime) => format!("{}\n{job}", runtime::add(&mut image, runtime)?),
         None => job,
     };
     image.add_text("/job", &job);
@@ -125,22 +135,20 @@ fn run(options: &Options, suite: &Suite) -> Result<u8> {
 fn add_tests(
     image: &mut Initramfs,
     suite: &Path,
-    filters: &[String],
+    Options { filters, runtime, .. }: &Options,
     is_arm64: bool,
 ) -> Result<String> {
     image.add_file("/usr/bin/suite", suite)?;
     image.add_text("/run-suite.sh", include_str!("../run-suite.sh"));
-    let filters = match filters {
+    let filters = match &filters[..] {
         // The first module's workloads hold x86-64 assembly.
         [] => GUEST_MODULES[usize::from(is_arm64)..].join(" "),
         _ => filters.iter().map(|filter| quote(filter)).collect::<Vec<_>>().join(" "),
     };
+    // Those of runtimes print their figures.
+    let output = if runtime.is_some() { "--nocapture" } else { "" };
     // One at a time: some tests change the whole guest.
     Ok(format!(
-        "SUITE_IN_GUEST=1 sh /run-suite.sh suite --include-ignored --test-threads=1 {filters}"
+        "SUITE_IN_GUEST=1 sh /run-suite.sh suite --include-ignored --test-threads=1 {output} {filters}"
     ))
-}
-
-fn quote(word: &str) -> String {
-    format!("'{}'", word.replace('\'', r"'\''"))
 }

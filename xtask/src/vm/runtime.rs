@@ -7,14 +7,36 @@ use std::process::Command;
 use anyhow::{Context, Result, bail};
 
 use super::initramfs::Initramfs;
-use crate::command::Checked;
+use crate::command::{Checked, quote};
 use crate::debian::Archive;
 use crate::{arm64, cargo};
+
+const JAVA: &[&str] = &[
+    "java::a_deoptimized",
+    "java::each_stub",
+    "java::each_tier",
+    "java::frames_that_are_half_built",
+    "java::jni",
+];
+
+/// With the tests whose truth does not depend on how fast each instruction is emulated.
+pub const TESTED: [(&str, &[&[&str]]); 4] = [
+    ("bookworm/openjdk-17", &[JAVA]),
+    ("trixie/openjdk-25", &[JAVA, &["java::virtual_threads"]]),
+    (
+        "trixie/nodejs",
+        &[&["node::every_kind", "node::function_without", "node::native", "node::worker"]],
+    ),
+    (
+        "trixie/python3.13",
+        &[&["python::code_that_takes", "python::known_chains", "python::threads_have"]],
+    ),
+];
 
 /// Of the packages' files. Their tools would hide busybox's.
 const FOLDERS: [&str; 4] = ["etc", "lib", "usr/lib", "usr/share/nodejs"];
 
-/// `runtime` is such as `trixie/openjdk-25`. Returns the variable that names it to the suite.
+/// `runtime` is such as `trixie/openjdk-25`. Returns the commands that show it to the suite.
 pub fn add(image: &mut Initramfs, runtime: &str) -> Result<String> {
     let (suite, name) = runtime.split_once('/').context("--runtime takes RELEASE/NAME")?;
     let is_java = name.starts_with("openjdk-");
@@ -41,12 +63,16 @@ pub fn add(image: &mut Initramfs, runtime: &str) -> Result<String> {
             &guest.join("usr/lib").join(arm64::LOADER),
         );
     }
-    let sources = cargo::workspace().join("profiler-user/tests/workloads");
-    image.add_tree(&sources, &sources, |_| true)?;
+    let sources = cargo::workspace().join("profiler-user/tests/workloads").canonicalize()?;
+    image.add_tree(Path::new("/opt/sources"), &sources, |_| true)?;
     if is_java {
         add_classes(image, &sources)?;
     }
-    Ok(format!("{variable}=/{path}"))
+    // The suite knows them by the host's path, which a mount of the guest might hide.
+    let link = quote(&sources.to_string_lossy());
+    Ok(format!(
+        "mkdir -p \"$(dirname {link})\"\nln -s /opt/sources {link}\nexport {variable}=/{path}"
+    ))
 }
 
 fn unpack(suite: &str, package: &str) -> Result<PathBuf> {

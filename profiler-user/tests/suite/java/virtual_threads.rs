@@ -30,13 +30,13 @@ fn every_frame_is_there_in_each_tier_and_under_each_collector() {
         cases.extend(jdk.collectors().iter().map(|collector| format!("{compiled} {collector}")));
         for options in cases {
             let java = jdk.start("Virtual", &format!("{options} -Xmx32m"));
-            let work = |_: &Process| {
+            let work = |profiler: &Process| {
                 // BPF looks for chunks only once a sample has shown that there are any.
-                java.await_cpu_time(Duration::from_millis(150));
+                profiler.await_output("stderr", "keep on the heap are read");
                 java.send_newline();
                 java.await_cpu_time(Duration::from_millis(500));
             };
-            let profile = record_while(&java, &[], work).profile;
+            let profile = record_while(&java, &["-v"], work).profile;
             let burning = profile.only(|it| it.user.iter().any(|it| it.contains("Virtual.burn")));
             let whole = burning.count(|stack| is_whole(stack, "burn"));
             println!("  {whole} of {} samples are exact", burning.total());

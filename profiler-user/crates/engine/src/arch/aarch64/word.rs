@@ -38,7 +38,7 @@ impl Access {
             (0b111, 1, _) => (Some(i64::from(field(word, 10, 12)) << size), 0),
             (0b111, 0, 0) => (Some(signed(word, 12, 9)), field(word, 10, 2)),
             // Several vectors at once.
-            (0b001, ..) if is_vector => (None, field(word, 23, 1)),
+            (0b001, ..) if is_vector => (bytes_of_vectors(word), field(word, 23, 1)),
             _ => (None, 0),
         };
         Some(Self {
@@ -55,4 +55,15 @@ impl Access {
             is_at_base: indexing == 1,
         })
     }
+}
+
+/// By which `ld1` and its kin move their base, unless a register says that, or they move lanes.
+fn bytes_of_vectors(word: u32) -> Option<i64> {
+    let count = match field(word, 12, 4) {
+        0 | 2 => 4,
+        4 | 6 => 3,
+        8 | 10 => 2,
+        _ => 1,
+    };
+    (field(word, 16, 5) == 31 && field(word, 24, 1) == 0).then(|| count << (3 + field(word, 30, 1)))
 }

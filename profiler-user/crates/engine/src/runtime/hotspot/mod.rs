@@ -145,6 +145,13 @@ impl Jvm {
         self.has_met_barrier = true;
         self.new_settings = Layout::read(exports, continuations, gates, peek)
             .map(|layout| RuntimeSettings::new(kind::VIRTUAL_THREADS, layout.settings));
+        match self.new_settings {
+            Some(_) => log::info!("the frames that virtual threads keep on the heap are read"),
+            None => log::warn!(
+                "{} keeps virtual threads in an unknown way, so their stacks are truncated",
+                self.build.name
+            ),
+        }
     }
 }
 

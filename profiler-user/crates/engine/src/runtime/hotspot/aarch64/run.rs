@@ -15,6 +15,9 @@ pub const LINK: u8 = 30;
 /// In most instructions this number is the zero register.
 pub const SP: u8 = 31;
 
+/// Where the interpreter's intrinsics keep their return address over a call: before JDK 20, and since.
+const OTHER_LINKS: [u8; 2] = [19, 23];
+
 /// Ciphers and hashes are unrolled.
 const MAX_INSTRUCTIONS: usize = 8192;
 /// A path that stores more than this is given up.
@@ -61,8 +64,6 @@ pub struct Run<'a> {
     registers: [Value; 32],
     /// What the path has written over the sample's stack, by address.
     stores: Vec<(u64, Value)>,
-    /// Which register has the return address, if code has copied it there.
-    copy_of_link: Option<u8>,
 }
 
 impl<'a> Run<'a> {
@@ -72,7 +73,7 @@ impl<'a> Run<'a> {
         if !frame.is_interrupted {
             registers[usize::from(LINK)] = UNKNOWN;
         }
-        Self { frame, registers, stores: Vec::new(), copy_of_link: None }
+        Self { frame, registers, stores: Vec::new() }
     }
 
     /// To the end of a stub, or up to the instruction `last`. Any path will do, as all leave the
@@ -90,6 +91,11 @@ impl<'a> Run<'a> {
                     || word.is_some_and(|it| Some(it) == last || jumps_to(it).is_some());
                 let this = word.and_then(|word| outline(address, word));
                 if ends || this.is_some_and(|this| this.flow == Flow::Return) {
+                    if let Some(link) =
+                        word.and_then(jumps_to).filter(|it| OTHER_LINKS.contains(it))
+                    {
+                        run.set(LINK, run.get(link));
+                    }
                     // A path that has called with no frame cannot be the one that goes on.
                     match run.caller() {
                         Err(Stuck::Unsure) => break,
@@ -160,12 +166,10 @@ impl<'a> Run<'a> {
     }
 
     pub fn caller(&self) -> Result<Caller, Stuck> {
-        let pc = self
-            .get(LINK)
-            .or_else(|stuck| self.copy_of_link.map_or(Err(stuck), |it| self.get(it)))?;
         // Compiled callers have no use for it, and an interpreted one fails its check.
         let bp = self.get(BP).unwrap_or(0);
-        Ok(Caller { pc, sp: self.get(SP)?, bp, ..Caller::default() })
+        let kept = OTHER_LINKS.map(|number| Some((number, self.get(number).ok()?)));
+        Ok(Caller { pc: self.get(LINK)?, sp: self.get(SP)?, bp, kept })
     }
 
     fn call(&mut self) {
@@ -179,7 +183,6 @@ impl<'a> Run<'a> {
     }
 
     fn set(&mut self, register: u8, value: Value) {
-        self.copy_of_link.take_if(|copy| *copy == register);
         self.registers[usize::from(register)] = value;
     }
 
@@ -217,12 +220,7 @@ impl<'a> Run<'a> {
             }
             _ if target == SP => {}
             // mov of a register
-            _ if word & 0xffe0_ffe0 == 0xaa00_03e0 => {
-                self.set(target, self.or_zero(other));
-                if other == LINK {
-                    self.copy_of_link = Some(target);
-                }
-            }
+            _ if word & 0xffe0_ffe0 == 0xaa00_03e0 => self.set(target, self.or_zero(other)),
             // mov of a number
             _ if word & 0xffe0_0000 == 0xd280_0000 => {
                 self.set(target, Ok(field(word, 5, 16).into()))
@@ -325,6 +323,22 @@ pub mod tests {
             0x9100_03bf, // mov sp, x29
             0xa8c1_7bfd, // ldp x29, x30, [sp], #16
             0xd65f_03c0, // ret
+        ];
+        at_each(&stub, |code, frame, index| {
+            let caller = Run::at(frame).until_end(code, None).map(|it| (it.pc, it.sp, it.bp));
+            assert_eq!(caller, Ok(CALLER), "{index}");
+        });
+    }
+
+    #[test]
+    fn a_stub_that_saves_vectors_and_returns_by_another_register_has_its_caller_too() {
+        let stub = [
+            0xaa1e_03f7, // mov x23, x30
+            0xd101_03ff, // sub sp, sp, #64
+            0x4c00_23e8, // st1 {v8.16b-v11.16b}, [sp]
+            0x9400_1000, // bl
+            0x4cdf_23e8, // ld1 {v8.16b-v11.16b}, [sp], #64
+            0xd61f_02e0, // br x23
         ];
         at_each(&stub, |code, frame, index| {
             let caller = Run::at(frame).until_end(code, None).map(|it| (it.pc, it.sp, it.bp));
