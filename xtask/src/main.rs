@@ -28,7 +28,7 @@ usage: cargo xtask TASK
 
   run [ARGUMENT...]   Build pilotlight and run it as root; with no arguments, profile a demo
   test                Run every check: format, lints, tests on this host, in a browser and in guests
-      --all-runtimes    Also the slow ones: every version of each runtime, and long statistics
+      --all-runtimes    Also the slow ones: every version of each runtime, long statistics, arm64
   python-offsets      Write the table of CPython's offsets again, from its headers
   bench [NAME...]     Measure pilotlight's cost beside its peers
   dist                Build static binaries and .debs for x86-64 and arm64, in target/dist

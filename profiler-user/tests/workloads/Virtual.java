@@ -8,13 +8,13 @@ package example;
 public class Virtual {
     static final boolean BLOCKS = Boolean.getBoolean("blocks");
     static final int PINKS = 120, BLUES = 7;
-    static volatile boolean isWarm;
+    static volatile int turns = 10;
     static long sink;
     static Object garbage;
 
     static void burn() {
-        for (int turn = isWarm ? 300_000 : 1; turn > 0; turn--) sink = sink * 31 + (sink >>> 7);
-        if (isWarm) garbage = new byte[30_000];
+        for (int turn = turns; turn > 0; turn--) sink = sink * 31 + (sink >>> 7);
+        garbage = new byte[turns / 10];
     }
 
     static void block() throws Exception {
@@ -59,7 +59,7 @@ public class Virtual {
         while (first.rounds < Integer.getInteger("warmup", 1)) Thread.sleep(20);
         System.out.println("ready");
         System.in.read();
-        isWarm = true;
+        turns = 300_000;
         Thread.sleep(Long.MAX_VALUE);
     }
 }

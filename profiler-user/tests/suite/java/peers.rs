@@ -72,7 +72,11 @@ fn javac_has_the_hottest_methods_that_flight_recorder_finds() {
                  +jdk.ExecutionSample#enabled=true,+jdk.ExecutionSample#period=2ms"
         );
         let javac = format!("{home}/bin/javac");
-        let command = [&*javac, &start].into_iter().chain(sources.iter().map(|path| &**path));
+        // Without these flags, the two give the time of short inlined methods to different ones.
+        let command =
+            [&*javac, &start, "-J-XX:+UnlockDiagnosticVMOptions", "-J-XX:+DebugNonSafepoints"]
+                .into_iter()
+                .chain(sources.iter().map(|path| &**path));
         let profile = record_promptly(&["-F", "499"], &Vec::from_iter(command)).profile;
         let in_java = profile.only(|stack| {
             stack.user.iter().any(|frame| {
