@@ -372,10 +372,18 @@ fn every_collector_leaves_compiled_stacks_whole_and_named() {
     for jdk in &*JDKS {
         for collector in jdk.collectors() {
             let options = format!("{collector} -Xmx256m dontinline,example.*::*");
-            let profile = jdk.record("Litter", &options, &[]).profile;
-            assert_exact(&profile, |frames| {
-                frames.first() == Some(&"Litter.main") && !frames.contains(&"[unknown]")
-            });
+            let files = Scratch::new();
+            jdk.record("Litter", &options, &["-o", &files.path("a.jsonl")]);
+            let samples = files.read("a.jsonl");
+            let is_truncated = |sample: &&str| sample.contains(r#""truncated":true"#);
+            let is_good =
+                |sample: &&str| !is_truncated(sample) && sample.contains("example.Litter.");
+            let own = samples.lines().filter(|it| is_truncated(it) || it.contains("call_stub"));
+            // A collection can come between the first samples and the first reading of their code.
+            let settled = Vec::from_iter(own.skip_while(|sample| !is_good(sample)));
+            let (good, all) = (settled.iter().copied().filter(is_good).count(), settled.len());
+            println!("  {good} of {all} samples are exact");
+            assert!(all >= 100 && 100.0 * good as f64 >= EXACT * all as f64);
         }
     }
 }

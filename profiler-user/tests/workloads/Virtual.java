@@ -2,13 +2,13 @@ package example;
 
 /**
  * Virtual threads that yield on their way down to `burn`, so that their callers are on the heap.
- * They take their time there once a line has been read.
+ * From "ready" until a line has been read, they only yield.
  * With the property "blocks", one thread waits there for input, and holds its carrier.
  */
 public class Virtual {
     static final boolean BLOCKS = Boolean.getBoolean("blocks");
     static final int PINKS = 120, BLUES = 7;
-    static volatile int turns = 10;
+    static volatile int burns = 1, turns = 10;
     static long sink;
     static Object garbage;
 
@@ -26,13 +26,13 @@ public class Virtual {
         if (depth % 40 == 1) Thread.yield();
         if (depth > 1) pink(depth - 1);
         else if (BLOCKS) block();
-        else burn();
+        else for (int call = burns; call > 0; call--) burn();
     }
 
     static void blue(int depth) {
         if (depth % 3 == 1) Thread.yield();
         if (depth > 1) blue(depth - 1);
-        else burn();
+        else for (int call = burns; call > 0; call--) burn();
     }
 
     static class Task implements Runnable {
@@ -57,9 +57,11 @@ public class Virtual {
             Thread.class.getMethod("startVirtualThread", Runnable.class).invoke(null, tasks[index]);
         }
         while (first.rounds < Integer.getInteger("warmup", 1)) Thread.sleep(20);
+        burns = 0;
         System.out.println("ready");
         System.in.read();
         turns = 300_000;
+        burns = 1;
         Thread.sleep(Long.MAX_VALUE);
     }
 }

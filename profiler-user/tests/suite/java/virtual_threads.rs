@@ -40,8 +40,9 @@ fn every_frame_is_there_in_each_tier_and_under_each_collector() {
             let burning = profile.only(|it| it.user.iter().any(|it| it.contains("Virtual.burn")));
             let whole = burning.count(|stack| is_whole(stack, "burn"));
             println!("  {whole} of {} samples are exact", burning.total());
-            // ZGC leaves references to a chunk that it has moved, and only its own tables say where to.
-            let least = if options.contains("UseZGC") { 75.0 } else { EXACT };
+            // These free classes all the time, so a late sample has no names. ZGC also leaves
+            // references to a chunk that it has moved.
+            let least = if is_concurrent(&options) { 75.0 } else { EXACT };
             burning.assert_share(least, |stack| is_whole(stack, "burn"));
             assert_eq!(
                 whole,

@@ -19,7 +19,8 @@ impl Attempts {
         let is_due = time_ns >= self.next_ns;
         if is_due {
             self.made = self.made.saturating_add(1);
-            self.next_ns = time_ns + if self.are_many() { PAUSE_NS } else { EAGER_PAUSE_NS };
+            let pause_ns = if self.are_many() { PAUSE_NS } else { EAGER_PAUSE_NS };
+            self.next_ns = time_ns.saturating_add(pause_ns);
         }
         is_due
     }

@@ -26,6 +26,7 @@ mod streams;
 mod structs;
 mod stub_names;
 mod tenancy;
+mod trial_stack;
 mod walk;
 mod x86_64;
 

@@ -6,9 +6,10 @@ use pilotlight_ebpf::aarch64::Aarch64;
 
 use crate::arch::arm64_word::{Access, field};
 use crate::arch::{Code, Flow, Outline, Processor};
-use crate::runtime::hotspot::frame::{Caller, Frame, Slot, Stuck};
+use crate::runtime::hotspot::frame::{Caller, Frame, Stuck};
 use crate::runtime::hotspot::machine::MAX_PUSHED_BYTES;
 use crate::runtime::hotspot::machine_code::MachineCode;
+use crate::runtime::hotspot::trial_stack::{TrialStack, UNKNOWN, Value};
 
 pub const BP: u8 = 29;
 pub const LINK: u8 = 30;
@@ -20,11 +21,6 @@ const OTHER_LINKS: [u8; 2] = [19, 23];
 
 /// Ciphers and hashes are unrolled.
 const MAX_INSTRUCTIONS: usize = 8192;
-/// A path that stores more than this is given up.
-const MAX_STORES: usize = 128;
-
-type Value = Result<u64, Stuck>;
-const UNKNOWN: Value = Err(Stuck::Unsure);
 
 pub fn word_at(code: &mut MachineCode, address: u64) -> Option<u32> {
     Some(u32::from_le_bytes(*code.bytes(address, 4)?.first_chunk()?))
@@ -60,10 +56,8 @@ fn is_table_jump(code: &mut MachineCode, address: u64) -> bool {
 
 #[derive(Clone)]
 pub struct Run<'a> {
-    frame: Frame<'a>,
+    stack: TrialStack<'a>,
     registers: [Value; 32],
-    /// What the path has written over the sample's stack, by address.
-    stores: Vec<(u64, Value)>,
 }
 
 impl<'a> Run<'a> {
@@ -73,15 +67,15 @@ impl<'a> Run<'a> {
         if !frame.is_interrupted {
             registers[usize::from(LINK)] = UNKNOWN;
         }
-        Self { frame, registers, stores: Vec::new() }
+        Self { stack: TrialStack::of(frame), registers }
     }
 
     /// To the end of a stub, or up to the instruction `last`. Any path will do, as all leave the
     /// stack as they found it.
     pub fn until_end(self, code: &mut MachineCode, last: Option<u32>) -> Result<Caller, Stuck> {
-        let (mut paths, mut seen) = (vec![(self.frame.pc, self)], HashSet::default());
+        let (mut paths, mut seen) = (vec![(self.stack.frame.pc, self)], HashSet::default());
         while let Some((mut address, mut run)) = paths.pop() {
-            while seen.len() < MAX_INSTRUCTIONS && run.stores.len() < MAX_STORES {
+            while seen.len() < MAX_INSTRUCTIONS && run.stack.has_room() {
                 let word = word_at(code, address);
                 if is_table_jump(code, address) {
                     address += 4;
@@ -125,7 +119,7 @@ impl<'a> Run<'a> {
         limit: usize,
     ) -> Option<Result<Caller, Stuck>> {
         let (mut has_restored, mut is_sure) = (false, true);
-        for address in (self.frame.pc..).step_by(4).take(limit) {
+        for address in (self.stack.frame.pc..).step_by(4).take(limit) {
             let word = word_at(code, address)?;
             match outline(address, word)?.flow {
                 Flow::Return => return Some(self.caller()),
@@ -150,7 +144,7 @@ impl<'a> Run<'a> {
 
     pub fn popped_before_jump_back(mut self, code: &mut MachineCode) -> Option<u64> {
         const MAX_DETOUR_INSTRUCTIONS: usize = 128;
-        let Frame { pc, sp, .. } = self.frame;
+        let Frame { pc, sp, .. } = self.stack.frame;
         for address in (pc..).step_by(4).take(MAX_DETOUR_INSTRUCTIONS) {
             let word = word_at(code, address)?;
             match outline(address, word)?.flow {
@@ -241,30 +235,13 @@ impl<'a> Run<'a> {
             let address =
                 if access.is_whole { first.map(|it| it.wrapping_add(distance)) } else { UNKNOWN };
             if !access.is_load {
-                self.store(address, self.or_zero(register));
+                self.stack.store(address, self.or_zero(register));
             } else if register != SP {
-                self.set(register, self.load(address));
+                self.set(register, self.stack.load(address));
             }
         }
         if access.moves_base {
             self.set(access.base, moved);
-        }
-    }
-
-    fn load(&self, address: Value) -> Value {
-        let address = address?;
-        match self.stores.iter().find(|(at, _)| *at == address) {
-            Some(&(_, stored)) => stored,
-            None => self.frame.load(Slot::FromSp(address.wrapping_sub(self.frame.sp) as i64)),
-        }
-    }
-
-    fn store(&mut self, address: Value, value: Value) {
-        /// Further from the stack pointer, it is not on the stack.
-        const NEAR_BYTES: u64 = 1 << 20;
-        if let Some(address) = address.ok().filter(|it| it.abs_diff(self.frame.sp) < NEAR_BYTES) {
-            self.stores.retain(|(at, _)| *at != address);
-            self.stores.push((address, value));
         }
     }
 }
@@ -298,7 +275,7 @@ pub mod tests {
         let mut run = Run::at(Frame::new(Aarch64.abi(), START, true, &registers, &empty).unwrap());
         for (index, &word) in words.iter().enumerate() {
             let (mut page, mut stack) = (vec![0; 0x2000], StackMemory::default());
-            for (address, value) in &run.stores {
+            for (address, value) in &run.stack.stores {
                 page[(address - 0x8000) as usize..][..8]
                     .copy_from_slice(&value.unwrap().to_le_bytes());
             }

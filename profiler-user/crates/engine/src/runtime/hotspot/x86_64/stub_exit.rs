@@ -10,24 +10,20 @@ use iced_x86::{
 
 use super::instructions::{Instructions, R13, RBX, dwarf_number};
 use crate::arch::{BP, CALLEE_SAVED, SP};
-use crate::runtime::hotspot::frame::{Caller, Frame, Slot, Stuck};
+use crate::runtime::hotspot::frame::{Caller, Frame, Stuck};
 use crate::runtime::hotspot::machine_code::MachineCode;
+use crate::runtime::hotspot::trial_stack::{TrialStack, UNKNOWN, Value};
 
 /// Ciphers and hashes are unrolled.
 const MAX_INSTRUCTIONS: usize = 8192;
-/// A path that stores more than this is given up.
-const MAX_STORES: usize = 128;
 const REGISTERS: u8 = 16;
-
-type Value = Result<u64, Stuck>;
-const UNKNOWN: Value = Err(Stuck::Unsure);
 
 /// Any path will do, as all leave the stack as they found it.
 pub fn caller(frame: Frame, code: &mut MachineCode) -> Result<Caller, Stuck> {
     let (mut paths, mut seen) = (vec![(frame.pc, Machine::at(frame))], HashSet::default());
     let mut effects = InstructionInfoFactory::new();
     while let Some((mut address, mut machine)) = paths.pop() {
-        while seen.len() < MAX_INSTRUCTIONS && machine.stores.len() < MAX_STORES {
+        while seen.len() < MAX_INSTRUCTIONS && machine.stack.has_room() {
             if !code.contains(address) {
                 return machine.caller();
             }
@@ -59,11 +55,9 @@ pub fn caller(frame: Frame, code: &mut MachineCode) -> Result<Caller, Stuck> {
 /// Follows whole words through registers and the stack. Any other result is unknown.
 #[derive(Clone)]
 struct Machine<'a> {
-    frame: Frame<'a>,
+    stack: TrialStack<'a>,
     /// By DWARF number.
     registers: [Value; REGISTERS as usize],
-    /// What the path has written over the sample's stack, by address.
-    stores: Vec<(u64, Value)>,
     /// The interpreter returns by a jump to what it last popped.
     popped: Option<Register>,
 }
@@ -71,7 +65,7 @@ struct Machine<'a> {
 impl<'a> Machine<'a> {
     fn at(frame: Frame<'a>) -> Self {
         let registers = std::array::from_fn(|number| frame.register(number as u8));
-        Self { frame, registers, stores: Vec::new(), popped: None }
+        Self { stack: TrialStack::of(frame), registers, popped: None }
     }
 
     fn caller(mut self) -> Result<Caller, Stuck> {
@@ -101,7 +95,7 @@ impl<'a> Machine<'a> {
         match this.mnemonic() {
             Mnemonic::Mov if is_whole => self.set(target, self.operand(this, 1)),
             Mnemonic::Mov if this.op0_kind() == OpKind::Memory && moves_a_word(this) => {
-                self.store(self.address(this), self.operand(this, 1))
+                self.stack.store(self.address(this), self.operand(this, 1))
             }
             Mnemonic::Lea if is_whole => self.set(target, self.address(this)),
             Mnemonic::Add if is_whole => self.set(target, combined(u64::wrapping_add)),
@@ -110,7 +104,7 @@ impl<'a> Machine<'a> {
             Mnemonic::Push if this.stack_pointer_increment() == -8 => {
                 let value = self.operand(this, 0);
                 self.move_sp(-8);
-                self.store(self.get(Register::RSP), value);
+                self.stack.store(self.get(Register::RSP), value);
             }
             Mnemonic::Pop if is_whole => {
                 let value = self.pop();
@@ -149,7 +143,7 @@ impl<'a> Machine<'a> {
     }
 
     fn pop(&mut self) -> Value {
-        let value = self.load(self.get(Register::RSP));
+        let value = self.stack.load(self.get(Register::RSP));
         self.move_sp(8);
         value
     }
@@ -157,7 +151,7 @@ impl<'a> Machine<'a> {
     fn operand(&self, this: &Instruction, index: u32) -> Value {
         match this.op_kind(index) {
             OpKind::Register => self.get(this.op_register(index)),
-            OpKind::Memory => self.load(self.address(this)),
+            OpKind::Memory => self.stack.load(self.address(this)),
             _ => this.try_immediate(index).or(UNKNOWN),
         }
     }
@@ -168,21 +162,6 @@ impl<'a> Machine<'a> {
             return UNKNOWN;
         }
         Ok(self.get(this.memory_base())?.wrapping_add(this.memory_displacement64()))
-    }
-
-    fn load(&self, address: Value) -> Value {
-        let address = address?;
-        match self.stores.iter().find(|(at, _)| *at == address) {
-            Some(&(_, stored)) => stored,
-            None => self.frame.load(Slot::FromSp(address.wrapping_sub(self.frame.sp) as i64)),
-        }
-    }
-
-    fn store(&mut self, address: Value, value: Value) {
-        if let Ok(address) = address {
-            self.stores.retain(|(at, _)| *at != address);
-            self.stores.push((address, value));
-        }
     }
 }
 
