@@ -80,7 +80,7 @@ impl Build for HotSpot {
             attempts: Attempts::default(),
             lull: Lull::default(),
             gates: None,
-            has_met_barrier: false,
+            continuation_attempts: Some(Attempts::default()),
             new_settings: None,
             collections: Collections::default(),
             overlays: Vec::new(),
@@ -100,8 +100,8 @@ struct Jvm {
     attempts: Attempts,
     collections: Collections,
     gates: Option<Gates>,
-    /// Until a virtual thread has frames on the heap, BPF does not look for any.
-    has_met_barrier: bool,
+    /// Absent once BPF looks for frames on the heap. That waits until a virtual thread has some.
+    continuation_attempts: Option<Attempts>,
     new_settings: Option<RuntimeSettings>,
     /// This and the next are of the sample that is being unwound.
     lull: Lull,
@@ -141,17 +141,23 @@ impl Jvm {
         Some(offsets.map_err(|missing| format!("its tables lack {missing}")))
     }
 
-    fn learn_continuations(&mut self, gates: Gates, peek: Peek) {
+    fn learn_continuations(&mut self, gates: Gates, time_ns: u64, peek: Peek) {
+        let Some(attempts) = &mut self.continuation_attempts else { return };
+        if !attempts.is_due(time_ns) {
+            return;
+        }
         let Variables { exports, continuations, .. } = &self.variables;
-        self.has_met_barrier = true;
-        self.new_settings = Layout::read(exports, continuations, gates, peek)
-            .map(|layout| RuntimeSettings::new(kind::VIRTUAL_THREADS, layout.settings));
-        match self.new_settings {
-            Some(_) => log::info!("the frames that virtual threads keep on the heap are read"),
-            None => log::warn!(
-                "{} keeps virtual threads in an unknown way, so their stacks are truncated",
-                self.build.name
-            ),
+        if let Some(layout) = Layout::read(exports, continuations, gates, peek) {
+            log::info!("the frames that virtual threads keep on the heap are read");
+            self.new_settings = Some(RuntimeSettings::new(kind::VIRTUAL_THREADS, layout.settings));
+            self.continuation_attempts = None;
+        } else if attempts.are_many() {
+            let name = &self.build.name;
+            self.build.notice.call_once(|| {
+                log::warn!(
+                    "{name} keeps virtual threads in an unknown way, so their stacks are truncated"
+                )
+            });
         }
     }
 }
@@ -204,8 +210,8 @@ impl Stepper for Stepping<'_> {
                 return self.step(sample, time_ns, registers);
             }
         }
-        if let (true, false, Some(gates)) = (walked.meets_barrier, jvm.has_met_barrier, jvm.gates) {
-            jvm.learn_continuations(gates, peek);
+        if let (true, Some(gates)) = (walked.meets_barrier, jvm.gates) {
+            jvm.learn_continuations(gates, time_ns, peek);
         }
         jvm.overlays.push(Overlay { at: sample.user.len() - 1, frames: walked.frames });
         Some(match walked.caller {
