@@ -8,6 +8,7 @@ use crate::support::folded::Profile;
 use crate::support::host::pilotlight;
 use crate::support::process::run;
 use crate::support::record::{Recording, record};
+use crate::support::runtime::record_promptly;
 use crate::support::scratch::Scratch;
 use crate::support::wait;
 use crate::support::workload::{build_in, workload};
@@ -80,7 +81,7 @@ fn python_can_trace_its_own_memory_and_load_cpp_under_the_sampler() {
     files.write("plugin.cpp", plugin);
     build_in(files.folder(), "g++ -shared -fPIC -o plugin.so plugin.cpp");
     let script = format!(
-        "import ctypes, tracemalloc
+        "import ctypes, time, tracemalloc
 go = ctypes.CDLL('{}').go
 assert [go(ctypes.c_long(n)) for n in (1 << 20, 1 << 60)] == [1, 2]
 def early(): return [bytes(100) for _ in range(50000)]
@@ -90,10 +91,12 @@ del kept
 traced = early()
 assert tracemalloc.get_traced_memory()[0] > 5e6
 tracemalloc.stop()
-del traced",
+del traced
+# Names are read from the living process, and all this is over in a moment.
+time.sleep(1.5)",
         files.path("plugin.so")
     );
-    let recorded = record(&["-e", "heap,alloc", "--", "/usr/bin/python3", "-c", &script]);
+    let recorded = record_promptly(&["-e", "heap,alloc"], &["/usr/bin/python3", "-c", &script]);
     let of_early = |profile: &Profile| {
         profile.count(|it| it.user.iter().any(|frame| frame.starts_with("early ")))
     };
