@@ -63,18 +63,20 @@ fn assert_percent(report: &Value, name: &str, expected: f64) {
 #[test]
 fn reruns_pass_the_gate_20_times_in_20_and_a_regression_of_20_percent_fails_it() {
     let (files, program) = (Scratch::new(), workload("stages"));
-    let record = |name: &str, parse_ms: &str, other_ms: &str| {
-        record_runs(&files, name, &["-F", "4999"], &[&program, parse_ms, other_ms, "4999"])
+    let record = |name: &str, parse_ms: &str, other_ms: &str, hertz: &str| {
+        record_runs(&files, name, &["-F", hertz], &[&program, parse_ms, other_ms, hertz])
     };
+    // At a higher rate, a virtual machine's interrupts can leave a short stage far more samples than it counts.
     let runs: Vec<String> =
-        (0..=20).map(|number| record(&number.to_string(), "300", "50")).collect();
+        (0..=20).map(|number| record(&number.to_string(), "300", "50", "997")).collect();
     for pair in runs.windows(2) {
         let output = diff(&[&pair[0], &pair[1], "--fail-above", "10"]);
         assert!(output.status.success(), "{}{}", output.stdout, output.stderr);
     }
 
-    // In runs as short as those, 20% is four deviations, and the bar is three and a half.
-    let (usual, slower) = (record("usual", "1200", "200"), record("slower", "1440", "200"));
+    // Runs as short as those cannot show 20%.
+    let (usual, slower) =
+        (record("usual", "1200", "200", "4999"), record("slower", "1440", "200", "4999"));
     let output = diff(&[&usual, &slower, "--fail-above", "10"]);
     assert_eq!(output.status.code(), Some(REGRESSION), "{}", output.stdout);
     assert!(output.stderr.contains("parse"), "{}", output.stderr);

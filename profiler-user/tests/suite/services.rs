@@ -140,12 +140,15 @@ fn one_command_names_the_handler_and_the_line_that_a_deploy_slowed() {
     let shop = Shop::open(&["cart.py"], &[]);
     let none_yet = run(pilotlight().args(["diff", "--versions", "--agent", &shop.agent.url()]));
     none_yet.assert_status(1).assert_explains("no service has changed its version");
-    for (version, how, seconds) in [("1.0", "paced", 0.15), ("1.1", "paced slow", 2.0)] {
-        let _service = shop.start(&format!(
+    let deploy = |version: &str, how: &str, seconds| {
+        let service = shop.start(&format!(
             "OTEL_RESOURCE_ATTRIBUTES=service.version={version} /usr/bin/python3 cart.py 300 {how}"
         ));
         shop.await_pricing(&format!("service_version={version}"), seconds);
-    }
+        service
+    };
+    drop(deploy("1.0", "paced", 0.15));
+    let _running = deploy("1.1", "paced slow", 2.0);
     let said = shop.ask("diff", &["--versions"]);
     let line = format!(
         "  price_cart (cart.py)  at {}:{}",
@@ -164,6 +167,8 @@ fn one_command_names_the_handler_and_the_line_that_a_deploy_slowed() {
         first.unwrap()["name"],
         format!("price_cart (cart.py:{})", marked_line("cart.py", "slow").0)
     );
-    let timeline = shop.ask("query", &["--timeline"]);
-    assert!(timeline.contains("cart: version 1.0 → 1.1"), "{timeline}");
+    // Where both have just been rolled up into one block, only the next tells which was the later.
+    wait::until("the timeline to mark the deploy", || {
+        shop.ask("query", &["--timeline"]).contains("cart: version 1.0 → 1.1")
+    });
 }
