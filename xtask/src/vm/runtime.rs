@@ -20,8 +20,7 @@ const JAVA: &[&str] = &[
 ];
 
 /// With the tests whose truth does not depend on how fast each instruction is emulated.
-pub const TESTED: [(&str, &[&[&str]]); 4] = [
-    ("bookworm/openjdk-17", &[JAVA]),
+pub const TESTED: [(&str, &[&[&str]]); 3] = [
     ("trixie/openjdk-25", &[JAVA, &["java::virtual_threads"]]),
     (
         "trixie/nodejs",
