@@ -14,6 +14,8 @@ pub const GO_TLS_SLOT: i64 = 16;
 pub const GO_REGISTER: usize = 28;
 /// Where Java code keeps its thread.
 pub const JAVA_THREAD_REGISTER: usize = 28;
+/// Where PHP keeps the instruction that it runs.
+pub const PHP_INSTRUCTION_REGISTER: usize = 28;
 /// Among the registers: the first arguments of a C function, what it returns, and Go's second argument.
 pub const C_ARGUMENTS: [usize; 6] = [0, 1, 2, 3, 4, 5];
 pub const C_RESULT: usize = 0;

@@ -60,6 +60,8 @@ pub enum Rule {
     },
     /// No unwind information: trust the frame pointer, if it looks like one.
     FramePointer,
+    /// Generated code whose frame is a few pushed words. [`Rule::over_pushes`] finds its size.
+    Pushed,
     /// Where Go's runtime changes stacks. It takes [`go::step`](crate::go::step).
     Go {
         crossing: Crossing,
@@ -86,11 +88,34 @@ pub enum Rule {
     },
 }
 
+impl Rule {
+    pub const MAX_PUSHES: usize = 16;
+
+    /// `words` are at the stack pointer. None of them is left from earlier, so the first that points
+    /// into the code of the `callers` is the return address.
+    #[inline(always)]
+    pub fn over_pushes(
+        words: &[u64; Self::MAX_PUSHES],
+        [start, end]: [u64; 2],
+        cursor: &Cursor,
+    ) -> Self {
+        let place =
+            words.iter().position(|word| word.wrapping_sub(start) < end.wrapping_sub(start));
+        match place.map(|place| 8 * place as u32 + 8) {
+            // Otherwise it has set up a frame pointer, as it does for `perf`.
+            Some(cfa_offset) if cursor.bp.wrapping_sub(cursor.sp) >= cfa_offset.into() => {
+                Self::FromSp { cfa_offset, bp_slot: 0 }
+            }
+            _ => Self::FramePointer,
+        }
+    }
+}
+
 /// A [`Rule`] in 32 bits: 20 of offset, 8 of slot and 4 of shape. [`Rule::Linked`] has 14 bits
 /// each for its slot and for its offset, which is a multiple of 16.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-pub struct PackedRule(u32);
+pub struct PackedRule(pub u32);
 
 impl PackedRule {
     pub const MAX_OFFSET: u32 = (1 << 20) - 1;
@@ -106,6 +131,7 @@ impl PackedRule {
             Rule::FromBp { cfa_offset, bp_slot } => (3, bp_slot, cfa_offset),
             Rule::FramePointer => (4, 0, 0),
             Rule::Signal => (5, 0, 0),
+            Rule::Pushed => (9, 0, 0),
             Rule::Go { crossing, frame_bytes } => (8, crossing as u8, frame_bytes),
             Rule::Plt { pushed_at } => (6, 0, pushed_at),
             Rule::Realigned { cfa_below_bp } => (7, 0, cfa_below_bp),
@@ -137,6 +163,7 @@ impl PackedRule {
             6 => Rule::Plt { pushed_at: offset },
             7 => Rule::Realigned { cfa_below_bp: offset },
             8 => Rule::Go { crossing: Crossing::of_number(bp_slot), frame_bytes: offset },
+            9 => Rule::Pushed,
             Self::LINKED.. => Rule::Linked {
                 is_from_bp: self.0 & 2 != 0,
                 cfa_offset: self.0 >> 18 << 4,

@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::arch::Registers;
 use crate::events::memory::Pages;
 use crate::record::ProcessKey;
-use crate::runtime::python::identity::mix;
+use crate::runtime::hash::mix;
 
 /// The weight of a sample that stands only for itself.
 pub const UNIT_WEIGHT: u64 = 256;

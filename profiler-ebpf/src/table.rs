@@ -17,7 +17,8 @@ pub const ANONYMOUS: u32 = 0;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct CodeRange {
-    /// The address of the range's first byte in the ELF file's own layout.
+    /// The address of the range's first byte in the ELF file's own layout. Code that no file backs
+    /// has its [`PackedRule`] here.
     pub elf_start: u64,
     pub length: u32,
     pub file: u32,

@@ -15,6 +15,8 @@ pub const GO_TLS_SLOT: i64 = -8;
 pub const GO_REGISTER: usize = 1;
 /// Where Java code keeps its thread: `r15`.
 pub const JAVA_THREAD_REGISTER: usize = 0;
+/// Where PHP keeps the instruction that it runs: `r15`.
+pub const PHP_INSTRUCTION_REGISTER: usize = 0;
 /// Among the registers: the first arguments of a C function, what it returns, and Go's second argument.
 pub const C_ARGUMENTS: [usize; 6] = [14, 13, 12, 11, 9, 8];
 pub const C_RESULT: usize = 10;
@@ -136,7 +138,9 @@ impl Stepping for X86_64 {
             },
             Rule::Signal => return step_over_signal(cursor, read),
             Rule::Root => return Step::Root,
-            Rule::Unsupported | Rule::Linked { .. } | Rule::Go { .. } => return Step::Unsupported,
+            Rule::Unsupported | Rule::Linked { .. } | Rule::Go { .. } | Rule::Pushed => {
+                return Step::Unsupported;
+            }
         };
         if cfa <= sp {
             return Step::Implausible;

@@ -77,7 +77,11 @@ extern "C" fn one_frame(_index: u64, walk: &mut Walk) -> u64 {
     let Some(rule) = cached_rule(scratch, walk.ranges) else { return STOP };
     let is_leaf_by_bp =
         scratch.header.user_frames == 1 && rule == PackedRule::new(Rule::FramePointer);
-    let rule = if is_leaf_by_bp { scratch.header.leaf_rule } else { rule };
+    let mut rule = if is_leaf_by_bp { scratch.header.leaf_rule } else { rule };
+    if cfg!(bpf_target_arch = "x86_64") && rule == PackedRule::new(Rule::Pushed) {
+        rule = PackedRule(crate::runtime::rule_over_pushes(scratch.area()) as u32);
+        barrier();
+    }
     let step = match rule.unpack() {
         Rule::Go { crossing, frame_bytes } => {
             let step = cross_go_stacks(scratch.area(), crossing as u32, frame_bytes);
@@ -127,7 +131,7 @@ fn find_rule(list: &ProcessRanges, generation: u32, address: u64) -> Option<Pack
         return None;
     }
     if range.file == ANONYMOUS {
-        return Some(PackedRule::new(Rule::FramePointer));
+        return Some(PackedRule(range.elf_start as u32));
     }
     let elf_address = range.elf_start.wrapping_add(offset);
     let key = PieceKey { file: range.file, number: (elf_address >> PIECE_SHIFT) as u32 };

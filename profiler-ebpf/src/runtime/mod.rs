@@ -1,13 +1,16 @@
 //! What user space tells the programs about a process's language runtime, and what they send back.
 
+pub mod fields;
+pub mod hash;
 pub mod hotspot;
+pub mod interpreter;
 pub mod python;
 pub mod v8;
 
 use bytemuck::{Pod, Zeroable};
 
 pub const MAX_PROCESSES: u32 = 2048;
-/// Of one sample.
+/// Of one sample. An interpreter may also take the room that native frames have left.
 pub const MAX_WORDS: usize = 512;
 pub const SETTING_WORDS: usize = 15;
 
@@ -19,6 +22,9 @@ pub mod kind {
     pub const V8: u64 = 3;
     /// As `SNAPSHOT`, for a JVM that has been seen to run virtual threads.
     pub const VIRTUAL_THREADS: u64 = 4;
+    pub const RUBY: u64 = 5;
+    pub const PHP: u64 = 6;
+    pub const PERL: u64 = 7;
 }
 
 #[repr(C)]
@@ -32,15 +38,12 @@ pub struct RuntimeSettings {
 impl RuntimeSettings {
     pub fn new<Own: Pod>(kind: u64, own: Own) -> Self {
         let mut settings = Self { kind, ..Self::default() };
-        bytemuck::bytes_of_mut(&mut settings.words)[..size_of::<Own>()]
-            .copy_from_slice(bytemuck::bytes_of(&own));
+        *fields::as_fields_mut(&mut settings.words) = own;
         settings
     }
 
     #[inline(always)]
     pub fn own<Own: Pod>(&self) -> &Own {
-        const { assert!(size_of::<Own>() <= 8 * SETTING_WORDS && align_of::<Own>() <= 8) };
-        // SAFETY: it fits, it is aligned, and any bytes are a valid `Own`.
-        unsafe { &*self.words.as_ptr().cast() }
+        fields::as_fields(&self.words)
     }
 }

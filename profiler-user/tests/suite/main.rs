@@ -27,6 +27,7 @@ mod guest;
 mod history;
 mod hostile;
 mod inputs;
+mod interpreters;
 mod java;
 mod jit;
 mod kubernetes;

@@ -1,6 +1,7 @@
 //! Reads the frames of a language runtime, for the processes that user space has found one in.
 
 mod hotspot;
+mod interpreter;
 mod python;
 mod settings;
 mod v8;
@@ -10,6 +11,8 @@ use pilotlight_ebpf::record::flag;
 use pilotlight_ebpf::runtime::kind;
 use pilotlight_ebpf::table::opaque;
 
+#[cfg(feature = "walk")]
+pub use interpreter::rule_over_pushes;
 pub use settings::inherit;
 
 use crate::scratch::{Scratch, barrier};
@@ -32,6 +35,7 @@ pub extern "C" fn walk_runtime(area: u32) -> i32 {
         kind::VIRTUAL_THREADS => hotspot::walk(scratch, settings.own()),
         kind::PYTHON => python::walk(scratch, settings.own()),
         kind::V8 => v8::walk(area),
+        kind::RUBY..=kind::PERL => interpreter::walk(scratch, settings),
         _ => {}
     }
     barrier();

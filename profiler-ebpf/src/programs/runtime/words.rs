@@ -15,9 +15,12 @@ static NOTED: Array<u32> = Array::with_max_entries(NOTED_SLOTS, 0);
 /// Returns whether there was room.
 #[inline(always)]
 pub fn push<const N: usize>(scratch: &mut Scratch, words: [u64; N]) -> bool {
-    if usize::from(scratch.header.runtime_words) + N > MAX_WORDS {
-        return false;
-    }
+    usize::from(scratch.header.runtime_words) + N <= MAX_WORDS && push_anywhere(scratch, words)
+}
+
+/// The same for a caller that sees to it that the rest of the sample still fits.
+#[inline(always)]
+pub fn push_anywhere<const N: usize>(scratch: &mut Scratch, words: [u64; N]) -> bool {
     let Some(room) = scratch.room() else { return false };
     *room = words;
     scratch.length += N as u64;

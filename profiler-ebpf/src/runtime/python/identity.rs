@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{ABSENT, Offsets};
+use crate::runtime::hash::mix;
 
 /// What one read of a string gives.
 pub type Words = [u64; 5];
@@ -32,11 +33,6 @@ pub struct Identity(pub [u64; 6]);
 pub struct FileName {
     pub address: u64,
     pub hash: u64,
-}
-
-#[inline(always)]
-pub fn mix(sum: u64, word: u64) -> u64 {
-    (sum.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 impl Identity {

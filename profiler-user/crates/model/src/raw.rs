@@ -108,6 +108,8 @@ pub struct Region {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Backing {
     Anonymous,
+    /// Memory with no file, that other processes or addresses may also have.
+    Shared,
     Vdso,
     File(MappedFile),
 }
@@ -115,11 +117,16 @@ pub enum Backing {
 impl Backing {
     /// Classifies a mapping by the name that `/proc/PID/maps` and perf's records give it.
     pub fn named(name: &[u8], device: (u32, u32), inode: u64, generation: u64) -> Self {
-        const SHARED_MEMORY: [&[u8]; 4] = [b"//anon", b"/dev/zero", b"/anon_hugepage", b"/SYSV"];
+        const SHARED_MEMORY: [&[u8]; 3] = [b"/dev/zero", b"/anon_hugepage", b"/SYSV"];
         if name == b"[vdso]" {
             return Self::Vdso;
         }
-        if !name.starts_with(b"/") || SHARED_MEMORY.iter().any(|prefix| name.starts_with(prefix)) {
+        if SHARED_MEMORY.iter().any(|prefix| name.starts_with(prefix))
+            || name.starts_with(b"[anon_shmem:")
+        {
+            return Self::Shared;
+        }
+        if !name.starts_with(b"/") || name.starts_with(b"//anon") {
             return Self::Anonymous;
         }
         let path = without_deletion_mark(name);

@@ -2,7 +2,8 @@
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
-use pilotlight_ebpf::runtime::python::identity::{Identity, mix};
+use pilotlight_ebpf::runtime::hash::mix;
+use pilotlight_ebpf::runtime::python::identity::Identity;
 use pilotlight_ebpf::runtime::python::{Changes, changes};
 use pilotlight_ebpf::table::opaque;
 

@@ -1,7 +1,8 @@
 //! What the walk of Python's frames keeps between its steps.
 
+use pilotlight_ebpf::runtime::hash::mix;
 use pilotlight_ebpf::runtime::python::Settings;
-use pilotlight_ebpf::runtime::python::identity::{FileName, Identity, mix};
+use pilotlight_ebpf::runtime::python::identity::{FileName, Identity};
 
 use super::window::Window;
 

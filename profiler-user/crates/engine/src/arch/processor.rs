@@ -81,6 +81,9 @@ pub trait Processor: std::fmt::Debug + Sync {
     /// Where the jumps of `code` lead.
     fn jump_targets(&self, code: Code) -> Vec<u64>;
 
+    /// Where its direct calls lead.
+    fn call_targets(&self, code: Code) -> Vec<u64>;
+
     /// In the order of the instructions that name them.
     fn variables(&self, code: Code) -> Vec<Variable>;
 

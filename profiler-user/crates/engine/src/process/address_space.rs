@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use model::{ElfAddress, FileOffset, ProcessAddress, Region};
+use model::{Backing, ElfAddress, FileOffset, ProcessAddress, Region};
 
 use crate::binary::Binary;
 
@@ -27,6 +27,8 @@ pub struct Mapping {
     pub stale_generation: u32,
     /// Other memory holds the file's code.
     pub is_copy: bool,
+    /// No file backs it, and yet it is not private.
+    pub is_shared: bool,
 }
 
 impl Mapping {
@@ -38,6 +40,7 @@ impl Mapping {
             since_ns,
             stale_generation: 0,
             is_copy: false,
+            is_shared: region.backing == Backing::Shared,
         }
     }
 
@@ -161,7 +164,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use model::Backing;
 
     proptest! {
         #[test]

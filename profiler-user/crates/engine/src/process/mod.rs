@@ -169,7 +169,7 @@ impl Processes {
         self.by_pid.entry(pid).and_modify(|process| process.last_mapped_ns = time_ns);
         let relatives = parent.map_or_else(|| self.relatives(pid), |it| self.relatives_through(it));
         match &region.backing {
-            Backing::Anonymous => Code::Anonymous,
+            Backing::Anonymous | Backing::Shared => Code::Anonymous,
             // Ours is the 64-bit one, and would give a 32-bit process wrong names.
             Backing::Vdso if region.end.0 <= 1 << 32 => {
                 Code::File(Arc::new(Binary::unreadable("[vdso]".as_ref())))

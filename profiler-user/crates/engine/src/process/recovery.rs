@@ -167,7 +167,7 @@ impl AddressSpace {
             let Some(mapping) = self.find(next) else { return false };
             let agrees = match (&region.backing, mapping.binary()) {
                 _ if mapping.is_copy => true,
-                (Backing::Anonymous, None) | (Backing::Vdso, Some(_)) => true,
+                (Backing::Anonymous | Backing::Shared, None) | (Backing::Vdso, Some(_)) => true,
                 (Backing::File(file), Some(binary)) => {
                     let offset = mapping.offset.0.wrapping_add(mapping.distance_to(region.start));
                     binary.is_mapped_as(file) && offset == region.offset.0

@@ -7,6 +7,7 @@ use model::FrameKind;
 /// The frames that stand in for one native frame.
 #[derive(Clone, Debug)]
 pub struct Overlay {
+    /// One past the outermost native frame, for those that have none to stand in for.
     pub at: usize,
     /// Leaf first.
     pub frames: Vec<Arc<RuntimeFrame>>,

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use model::ElfAddress;
 use object::read::elf::{ElfFile64, GnuHashTable, Sym, SymbolTable, VersionTable};
-use object::{Endianness, elf};
+use object::{Endianness, Object, ObjectSection, elf};
 
 use crate::binary::{BinaryId, Contents, Layout};
 
@@ -71,6 +71,12 @@ impl<'a> Image<'a> {
         }
         let start = symbol.st_value(endian);
         Some(ElfAddress(start)..ElfAddress(start.checked_add(symbol.st_size(endian))?))
+    }
+
+    /// Its address, and what the file has there.
+    pub fn section(&self, name: &str) -> Option<(u64, &'a [u8])> {
+        let section = self.elf.section_by_name(name)?;
+        Some((section.address(), section.data().ok()?))
     }
 
     /// What the file has at an address, up to the end of its segment.

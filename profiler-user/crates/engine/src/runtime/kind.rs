@@ -9,7 +9,7 @@ use pilotlight_ebpf::runtime::RuntimeSettings;
 use super::frame::Overlay;
 use super::image::Image;
 use super::outside::Outside;
-use crate::unwind::{Place, Stepper};
+use crate::unwind::{Generated, Place, Stepper};
 
 /// A build that we can read, or else why not.
 pub type Recognized = Result<Arc<dyn Build>, String>;
@@ -52,7 +52,11 @@ pub trait Runtime: Send {
 
     fn cached_bytes(&self) -> usize;
 
-    /// Present when its generated code keeps no frame pointers.
+    fn generated(&self) -> Generated {
+        Generated::default()
+    }
+
+    /// Present when that is [`Generated::Stepped`].
     fn stepper(&mut self, _memory: Memory) -> Option<Box<dyn Stepper + '_>> {
         None
     }

@@ -4,13 +4,18 @@
 
 mod attached;
 mod frame;
+mod function;
 mod go;
 mod hotspot;
 mod image;
+mod interpreter;
 mod kind;
 mod outside;
+mod perl;
+mod php;
 mod python;
 mod register;
+mod ruby;
 mod stalls;
 mod v8;
 
@@ -24,7 +29,8 @@ use crate::binary::{Binary, guarded};
 use image::Image;
 use kind::{Kind, Recognized};
 
-const KINDS: &[Kind] = &[python::KIND, hotspot::KIND, v8::KIND, go::KIND];
+const KINDS: &[Kind] =
+    &[python::KIND, hotspot::KIND, v8::KIND, ruby::KIND, php::KIND, perl::KIND, go::KIND];
 
 pub fn may_hold_runtime(binary: &Binary) -> bool {
     let name = binary.file_name();

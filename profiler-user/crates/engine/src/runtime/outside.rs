@@ -8,6 +8,7 @@ use host::Memory;
 use model::Sample;
 use pilotlight_ebpf::go::Words;
 use pilotlight_ebpf::record::PAGE_BYTES;
+use pilotlight_ebpf::runtime::interpreter::Stacks;
 use pilotlight_ebpf::survey::Sighting;
 
 const PAGE: u64 = PAGE_BYTES as u64;
@@ -94,11 +95,18 @@ impl Pages {
         Some(bytemuck::pod_read_unaligned(&bytes.as_ref()?[offset..][..size_of::<T>()]))
     }
 
+    /// The caller bounds `length`.
+    pub fn bytes(&self, address: u64, length: u64) -> Option<Vec<u8>> {
+        self.memory.bytes(address, length as usize)
+    }
+
     /// A word of a structure; 0 if it cannot be read.
     pub fn field(&self, base: u64, offset: u16) -> u64 {
         self.word(base.wrapping_add(offset.into()))
     }
 }
+
+impl Stacks for Pages {}
 
 impl Words for Pages {
     fn words<const N: usize>(&self, address: u64) -> Option<[u64; N]> {

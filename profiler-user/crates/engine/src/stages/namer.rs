@@ -273,6 +273,9 @@ impl Namer {
             self.stack.push(self.profile.named_frame(TRUNCATED, FrameKind::Marker));
         }
         let mut overlays = sample.overlays.iter().rev().peekable();
+        if let Some(beyond) = overlays.next_if(|overlay| overlay.at == sample.user.places.len()) {
+            beyond.frames.iter().rev().for_each(|frame| self.push_runtime_frame(frame));
+        }
         for (index, &place) in sample.user.places.iter().enumerate().rev() {
             if let Some(overlay) = overlays.next_if(|overlay| overlay.at == index) {
                 overlay.frames.iter().rev().for_each(|frame| self.push_runtime_frame(frame));
@@ -289,10 +292,6 @@ impl Namer {
                 ),
                 None => self.push_new_place(place, binaries),
             }
-        }
-        // A script's task has no native frames to stand in for.
-        if let ([], Some(task)) = (&sample.user.places[..], overlays.next()) {
-            task.frames.iter().rev().for_each(|frame| self.push_runtime_frame(frame));
         }
         if let Some(awaited) = &sample.awaited {
             self.stack.push(self.profile.named_frame(awaited, FrameKind::Marker));

@@ -436,7 +436,7 @@ impl Unwinding {
     }
 
     fn conclude(&mut self, walked: Walked) -> (Unwound, BinarySet) {
-        let Walked { walk, user, overlays, binaries, has_stepper } = walked;
+        let Walked { walk, user, overlays, binaries, generated } = walked;
         let Walk { sample, time_ns, space, withheld, unwinder, loan, bill: _bill, .. } = walk;
         self.put_back(unwinder, loan);
         let Subject { pid, tid, role, .. } = sample.subject;
@@ -452,7 +452,7 @@ impl Unwinding {
             && !is_from_outside
         {
             if needs_user_space {
-                tables.teach(run, &sample.user, SpaceAt { space, time_ns }, has_stepper);
+                tables.teach(run, &sample.user, SpaceAt { space, time_ns }, generated);
             } else {
                 tables.touch(run, &user.places, time_ns);
             }

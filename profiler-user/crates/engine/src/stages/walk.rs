@@ -8,7 +8,7 @@ use model::{Role, Sample, Truncation};
 use crate::ledger::Bill;
 use crate::process::{AddressSpace, Labels};
 use crate::runtime::{Loan, Overlay};
-use crate::unwind::{BinarySet, SpaceAt, Unwinder, UserStack};
+use crate::unwind::{BinarySet, Generated, SpaceAt, Unwinder, UserStack};
 
 pub struct Walk {
     pub sample: Sample,
@@ -29,7 +29,7 @@ pub struct Walked {
     pub user: UserStack,
     pub overlays: Vec<Overlay>,
     pub binaries: BinarySet,
-    pub has_stepper: bool,
+    pub generated: Generated,
 }
 
 impl Walk {
@@ -40,10 +40,11 @@ impl Walk {
         };
         let space = SpaceAt { space, time_ns: self.time_ns };
         let mut binaries = BinarySet::default();
+        let generated = self.loan.as_ref().map(|loan| loan.runtime.generated()).unwrap_or_default();
         let mut stepper = self.loan.as_mut().and_then(|loan| loan.runtime.stepper(loan.memory));
-        let has_stepper = stepper.is_some();
         let borrowed = stepper.as_mut().map(|stepper| &mut **stepper as _);
-        let mut user = self.unwinder.unwind(&mut self.sample, space, borrowed, &mut binaries);
+        let mut user =
+            self.unwinder.unwind(&mut self.sample, space, generated, borrowed, &mut binaries);
         drop(stepper);
         if self.is_over_budget {
             user.truncation = Some(Truncation::OverBudget);
@@ -57,6 +58,6 @@ impl Walk {
         {
             self.sample.awaited = loan.runtime.class_name(class, loan.memory);
         }
-        Walked { walk: self, user, overlays, binaries, has_stepper }
+        Walked { walk: self, user, overlays, binaries, generated }
     }
 }

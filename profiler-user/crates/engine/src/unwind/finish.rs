@@ -8,6 +8,7 @@ use model::{ChainEntry, ElfAddress, Ending, Sample, Truncation};
 use pilotlight_ebpf::record::MAX_USER_FRAMES;
 use pilotlight_ebpf::rule::{Crossing, Cursor, Rule, Step};
 
+use super::generated::Generated;
 use super::place::{Locator, Place, SpaceAt, Stepper};
 use super::rows::{WayOut, way_out};
 use crate::arch::{Abi, Processor, RegisterFile};
@@ -54,6 +55,7 @@ impl Finisher {
         &mut self,
         sample: &mut Sample,
         space: SpaceAt,
+        generated: Generated,
         mut stepper: Option<&mut dyn Stepper>,
     ) -> Result<(), Truncation> {
         let (Ending::Resume { sp, bp, snapshot_refused }, Some(&(mut entry))) =
@@ -70,21 +72,25 @@ impl Finisher {
         let mut locator = Locator::new(space);
         let is_frame_pointer =
             |way_out: &WayOut| matches!(way_out, WayOut::Inferred(Rule::FramePointer));
-        let callee = sample.user.iter().rev().nth(1);
-        let mut bp_is_chained = callee
-            .is_some_and(|&callee| self.way_out(callee, &mut locator).is_ok_and(is_frame_pointer));
+        let generated_at = |entry: ChainEntry| {
+            space.find(entry.instruction()).filter(|mapping| mapping.binary().is_none())
+        };
+        let mut bp_is_chained = sample.user.iter().rev().nth(1).is_some_and(|&callee| {
+            generated_at(callee).is_none_or(|it| generated.rule_in(it) == Rule::FramePointer)
+                && self.way_out(callee, &mut locator).is_ok_and(is_frame_pointer)
+        });
         let mut go_thread = sample.go_thread.as_deref().copied().unwrap_or_default();
         loop {
             let is_anonymous = |locator: &mut Locator| {
                 matches!(locator.locate(entry.instruction()), Some((_, Place::Anonymous(_))))
             };
-            let generated = match &mut stepper {
+            let stepped = match &mut stepper {
                 Some(stepper) if is_anonymous(&mut locator) => {
                     stepper.step(sample, space.time_ns, &mut registers)
                 }
                 _ => None,
             };
-            match generated {
+            match stepped {
                 None => {}
                 Some(Step::Moved) if sample.user.len() >= MAX_USER_FRAMES => {
                     return Err(Truncation::TooDeep);
@@ -105,6 +111,17 @@ impl Finisher {
                 Truncation::UnknownCode if bp_is_chained => Truncation::NoUnwindInfo,
                 reason => reason,
             })?;
+            let of_runtime = match way_out {
+                WayOut::Inferred(Rule::FramePointer) if generated != Generated::FramePointers => {
+                    let value = |register: u8| registers[usize::from(register)].unwrap_or(0);
+                    let cursor =
+                        Cursor { sp: value(abi.sp), bp: value(abi.bp), ..Cursor::default() };
+                    let rule = |mapping| generated.rule_at(mapping, &cursor, &sample.stack);
+                    generated_at(entry).map(rule).map(WayOut::Inferred)
+                }
+                _ => None,
+            };
+            let way_out = of_runtime.as_ref().unwrap_or(way_out);
             let of_leaf = sample.leaf_rule.map(WayOut::Inferred);
             let way_out = match &of_leaf {
                 Some(of_leaf) if sample.user.len() == 1 && is_frame_pointer(way_out) => of_leaf,

@@ -4,6 +4,7 @@
 mod cfi;
 mod fibers;
 mod finish;
+mod generated;
 mod place;
 mod rows;
 mod tables;
@@ -11,6 +12,7 @@ mod undescribed;
 
 use model::{ChainEntry, ElfAddress, Ending, Sample, Truncation};
 
+pub use generated::Generated;
 pub use place::{BinarySet, Place, SpaceAt, Stepper, UserStack};
 pub use tables::{TableWriter, Tables};
 
@@ -33,6 +35,7 @@ impl Unwinder {
         &mut self,
         sample: &mut Sample,
         space: SpaceAt,
+        generated: Generated,
         stepper: Option<&mut dyn Stepper>,
         binaries: &mut BinarySet,
     ) -> UserStack {
@@ -46,7 +49,9 @@ impl Unwinder {
             (None, Ending::TooDeep) => Some(Truncation::TooDeep),
             (None, Ending::Broken) => Some(self.finisher.why_broken(&sample.user, space)),
             (None, Ending::FramePointers) => self.finisher.check_chain(sample, space).err(),
-            (None, Ending::Resume { .. }) => self.finisher.finish(sample, space, stepper).err(),
+            (None, Ending::Resume { .. }) => {
+                self.finisher.finish(sample, space, generated, stepper).err()
+            }
         };
 
         let (mut locator, mut last_binary) = (Locator::new(space), None);

@@ -13,6 +13,7 @@ use pilotlight_ebpf::table::{
     ProcessRanges, RANGES_PER_PROCESS, ROWS_PER_BLOCK,
 };
 
+use super::generated::Generated;
 use super::place::{Locator, Place, SpaceAt};
 use super::rows::{Row, rows_of_piece};
 use crate::binary::Binary;
@@ -64,14 +65,13 @@ impl Tables {
         Self { free_blocks, writer, pieces, processes, disowned, generation: 0, context, counts }
     }
 
-    /// Loads whatever the kernel lacks to walk `chain` by itself. It would follow frame pointers
-    /// through generated code, so it is not told of that where the process `has_stepper`.
+    /// Loads whatever the kernel lacks to walk `chain` by itself.
     pub fn teach(
         &mut self,
         run: ProcessKey,
         chain: &[ChainEntry],
         space: SpaceAt,
-        has_stepper: bool,
+        generated: Generated,
     ) {
         let mut process = self.processes.remove(&run).unwrap_or_default();
         let (mut locator, mut last_piece, mut has_changed) = (Locator::new(space), None, false);
@@ -81,7 +81,7 @@ impl Tables {
                 mapping.stale_generation == 0 || space.time_ns > mapping.since_ns + SETTLING_NS;
             let piece = piece_of(place);
             if !is_settled
-                || (has_stepper && mapping.binary().is_none())
+                || (generated == Generated::Stepped && mapping.binary().is_none())
                 || (piece.is_some() && std::mem::replace(&mut last_piece, piece) == piece)
             {
                 continue;
@@ -89,7 +89,7 @@ impl Tables {
             if let (Some(key), Some(binary)) = (piece, mapping.binary()) {
                 self.load_piece(binary, key, space.time_ns);
             }
-            has_changed |= process.learn(mapping, address);
+            has_changed |= process.learn(mapping, address, generated);
         }
         process.last_used_ns = space.time_ns;
         if has_changed {
@@ -235,13 +235,13 @@ impl Tables {
 
 impl LoadedProcess {
     /// Returns whether the list changed.
-    fn learn(&mut self, mapping: &Mapping, address: ProcessAddress) -> bool {
+    fn learn(&mut self, mapping: &Mapping, address: ProcessAddress, generated: Generated) -> bool {
         let mut known = self.ranges.iter();
         if known.any(|(start, range)| address.0.wrapping_sub(*start) < range.length.into()) {
             return false;
         }
         let (file, elf_start) = match (mapping.binary(), mapping.elf_start()) {
-            (None, _) => (ANONYMOUS, 0),
+            (None, _) => (ANONYMOUS, PackedRule::new(generated.rule_in(mapping)).0.into()),
             (Some(binary), Some(start)) => (binary.id.0, start.0),
             (Some(_), None) => return false,
         };

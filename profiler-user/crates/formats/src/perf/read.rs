@@ -331,7 +331,7 @@ impl Parser {
             _ if is_code => {
                 let build_id = build_id.to_vec();
                 let backing = match Backing::named(name, device, inode, generation) {
-                    Backing::Anonymous => Backing::Anonymous,
+                    memory @ (Backing::Anonymous | Backing::Shared) => memory,
                     Backing::File(file) => Backing::File(MappedFile { build_id, ..file }),
                     // It is the recorded kernel's, which need not be ours.
                     Backing::Vdso => {

@@ -10,6 +10,8 @@ pub const PRUNED: &str = "[pruned]";
 
 /// A runtime's function whose name was gone when it was read.
 pub const UNKNOWN: &str = "[unknown]";
+/// The file of a script's function that is written in C.
+pub const BUILT_IN: &str = "<built-in>";
 
 /// The numbers are stored on disk.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -30,7 +30,7 @@ pub use call_tree::{CallTree, End, Path};
 pub use diff::{Change, Comparison, Normalization, Scale, Side};
 pub use event::{Accrual, Event, Measure, Unit};
 pub use filter::{Filter, KeptLabels};
-pub use frame::{Frame, FrameKind, Module, Owner, PRUNED, TRUNCATED, UNKNOWN};
+pub use frame::{BUILT_IN, Frame, FrameKind, Module, Owner, PRUNED, TRUNCATED, UNKNOWN};
 pub use functions::FunctionTotals;
 pub use hiding::{Hiding, RuntimeFrames};
 pub use inspect::{Direction, Listing};

@@ -110,6 +110,10 @@ impl Processor for Aarch64 {
         scan::jump_targets(code).collect()
     }
 
+    fn call_targets(&self, code: Code) -> Vec<u64> {
+        scan::call_targets(code).collect()
+    }
+
     /// Not looked for here, which only costs Python before 3.13 more reads.
     fn variables(&self, _: Code) -> Vec<Variable> {
         Vec::new()

@@ -254,6 +254,14 @@ pub fn jump_targets(code: Code) -> impl Iterator<Item = u64> {
     })
 }
 
+pub fn call_targets(code: Code) -> impl Iterator<Item = u64> {
+    let instructions = (code.address..).step_by(4).zip(words(code.bytes));
+    instructions.filter_map(|(address, word)| match flow(word) {
+        Flow::Call(by) => Some(address.wrapping_add_signed(4 * by)),
+        _ => None,
+    })
+}
+
 pub fn infer_rules(code: Code, starts: Vec<u64>, entry: Option<u64>) -> Rules {
     let words: Vec<u32> = words(code.bytes).collect();
     let index_of = |address: u64| {

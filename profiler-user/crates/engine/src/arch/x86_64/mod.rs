@@ -140,6 +140,13 @@ impl Processor for X86_64 {
         jumps.map(|jump| jump.near_branch_target()).collect()
     }
 
+    fn call_targets(&self, code: Code) -> Vec<u64> {
+        instructions(code)
+            .filter(Instruction::is_call_near)
+            .map(|call| call.near_branch_target())
+            .collect()
+    }
+
     fn variables(&self, code: Code) -> Vec<Variable> {
         let mut effects = InstructionInfoFactory::new();
         let variable = |instruction: Instruction| {

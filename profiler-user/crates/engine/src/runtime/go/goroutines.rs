@@ -7,7 +7,7 @@ use model::{ChainEntry, Ending, Sample};
 use pilotlight_ebpf::arch::RED_ZONE;
 use pilotlight_ebpf::go::{G_NOTE, NOTE_LINK, Stack};
 use pilotlight_ebpf::record::MAX_USER_FRAMES;
-use pilotlight_ebpf::runtime::python::identity::mix;
+use pilotlight_ebpf::runtime::hash::mix;
 
 use crate::runtime::outside::{Task, copy_range};
 

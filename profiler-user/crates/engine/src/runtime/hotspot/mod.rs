@@ -43,7 +43,7 @@ use super::frame::Overlay;
 use super::kind::{Build, Kind, Runtime};
 use super::outside::Outside;
 use crate::arch::{NATIVE, RegisterFile};
-use crate::unwind::{Place, Stepper};
+use crate::unwind::{Generated, Place, Stepper};
 use attempts::Attempts;
 use build::{HotSpot, Variables};
 use code_cache::CodeCache;
@@ -245,6 +245,10 @@ impl Runtime for Jvm {
 
     fn cached_bytes(&self) -> usize {
         self.started.as_ref().map_or(0, |(_, walker)| walker.cached_bytes())
+    }
+
+    fn generated(&self) -> Generated {
+        Generated::Stepped
     }
 
     fn stepper(&mut self, memory: Memory) -> Option<Box<dyn Stepper + '_>> {

@@ -3,18 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use gimli::{CfaRule, UnwindContext};
 use model::ElfAddress;
 use pilotlight_ebpf::runtime::python::{ABSENT, MAX_FRAME_BYTES, Offsets, Settings, THREAD_BYTES};
 
 use super::changes;
 use super::layouts::{LAYOUTS, Layout};
 use super::objects::{TaskOffsets, Types};
-use crate::arch::NATIVE;
-use crate::binary::{BinaryId, Description, FrameTable};
+use crate::runtime::function::Function;
 use crate::runtime::image::Image;
 use crate::runtime::kind::Recognized;
-use crate::unwind::Place;
 
 /// `_Py_DebugOffsets` starts with this, the version, and whether the build has no GIL.
 const COOKIE: &[u8] = b"xdebugpy";
@@ -27,16 +24,7 @@ pub struct Python {
     pub tasks: TaskOffsets,
     /// Absent if the build does not export them.
     pub types: Option<Types>,
-    file: BinaryId,
-    /// The interpreter's loop, with the parts that were moved away as cold.
-    interpreter: Vec<Range<ElfAddress>>,
-}
-
-impl Python {
-    pub fn is_interpreter(&self, place: Place) -> bool {
-        let Place::InElf(file, address) = place else { return false };
-        file == self.file && self.interpreter.iter().any(|code| code.contains(&address))
-    }
+    pub interpreter: Function,
 }
 
 /// How much of a frame BPF must read.
@@ -102,14 +90,12 @@ fn examine(image: &Image, interpreter: Range<ElfAddress>) -> Result<Python, Stri
         offsets,
         frame_bytes: frame_bytes(&offsets),
     };
-    let interpreter = [moved_parts(image, &interpreter), vec![interpreter]].concat();
     Ok(Python {
         minor: layout.minor,
         settings,
         tasks: layout.tasks,
         types: Types::of(image),
-        file: image.id,
-        interpreter,
+        interpreter: Function::new(image, interpreter),
     })
 }
 
@@ -132,38 +118,6 @@ fn published_offsets(layout: &Layout, table: &[u8]) -> Result<Offsets, &'static 
         }
     }
     Ok(offsets)
-}
-
-/// The pieces that an optimizer moved out of `hot`. A stripped file has no names for them, but
-/// `hot` jumps into them with its frame still on the stack, which no tail call does.
-fn moved_parts(image: &Image, hot: &Range<ElfAddress>) -> Vec<Range<ElfAddress>> {
-    const MAX_HOT_BYTES: u64 = 1 << 20;
-    const MAX_FUNCTIONS: usize = 32;
-    let code = image.layout.code_of(image.contents.bytes(), hot);
-    let targets = match code {
-        Some(code) if hot.end.0 - hot.start.0 < MAX_HOT_BYTES => NATIVE.jump_targets(code),
-        _ => Vec::new(),
-    };
-    let table = FrameTable::new(image.contents, image.layout);
-    let (mut seen, mut parts) = (vec![hot.clone()], Vec::new());
-    for target in targets.into_iter().map(ElfAddress) {
-        if seen.len() < MAX_FUNCTIONS
-            && !seen.iter().any(|function| function.contains(&target))
-            && let Some(function) = table.function_at(target)
-        {
-            seen.push(function.range());
-            parts.extend(has_frame_at(&function, target).then(|| function.range()));
-        }
-    }
-    parts
-}
-
-fn has_frame_at(function: &Description, address: ElfAddress) -> bool {
-    let has_frame = |row: &gimli::UnwindTableRow<usize>| {
-        matches!(*row.cfa(), CfaRule::RegisterAndOffset { register, offset }
-            if register.0 != u16::from(NATIVE.abi().sp) || offset > 16)
-    };
-    function.with_row_at(address, &mut UnwindContext::new(), has_frame) == Some(true)
 }
 
 /// Since 3.12, a frame with this owner or a later one only marks where C called the interpreter.

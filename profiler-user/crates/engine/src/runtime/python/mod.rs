@@ -107,7 +107,7 @@ impl Runtime for Running {
         if sample.user.is_empty() && is_whole {
             return vec![Overlay { at: 0, frames: groups.concat() }];
         }
-        let calls = (0..places.len()).filter(|&index| self.build.is_interpreter(places[index]));
+        let calls = (0..places.len()).filter(|&index| self.build.interpreter.has(places[index]));
         place(groups, &Vec::from_iter(calls), is_whole && is_complete)
     }
 }

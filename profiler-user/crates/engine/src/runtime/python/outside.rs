@@ -6,7 +6,8 @@ use foldhash::HashMap;
 use host::Memory;
 use model::{Ending, Pid, Sample};
 use pilotlight_ebpf::runtime::MAX_WORDS;
-use pilotlight_ebpf::runtime::python::identity::{FileName, Identity, mix};
+use pilotlight_ebpf::runtime::hash::mix;
+use pilotlight_ebpf::runtime::python::identity::{FileName, Identity};
 use pilotlight_ebpf::runtime::python::{ABSENT, Frame};
 use pilotlight_ebpf::survey::Sighting;
 

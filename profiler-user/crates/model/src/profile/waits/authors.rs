@@ -1,7 +1,7 @@
 //! Who wrote each function of a stack: the program's authors, a library's, or the platform's.
 
 use crate::profile::Profile;
-use crate::profile::frame::{Frame, FrameKind, Owner, TRUNCATED};
+use crate::profile::frame::{BUILT_IN, Frame, FrameKind, Owner, TRUNCATED};
 use crate::profile::sample::FrameId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,7 +30,10 @@ const JAVA_PLATFORM: &str = "java. javax. jdk. sun. com.sun. kotlin. scala.";
 const JAVA_LIBRARIES: &str = "ch.qos. com.fasterxml. com.google. com.mysql. com.zaxxer. io.grpc. \
     io.lettuce. io.netty. io.undertow. io.vertx. jakarta. kotlinx. okhttp3. okio. org.apache. \
     org.eclipse. org.hibernate. org.postgresql. org.springframework. reactor. redis.clients.";
-const LIBRARY_FOLDERS: &str = "/site-packages/ /dist-packages/ /node_modules/ /.cargo/ /vendor/ @v";
+const LIBRARY_FOLDERS: &str = "/site-packages/ /dist-packages/ /node_modules/ /.cargo/ /vendor/ @v \
+    /gems/ /vendor_ruby/ /perl5/ /site_perl/ /usr/share/php/";
+const STANDARD_FOLDERS: &str =
+    "/lib/python3 /lib64/python3 /lib/ruby/ /usr/share/perl/ -gnu/perl/ /perl-base/";
 /// They only start a thread or a task.
 const ENTRIES: &str = "_start clone clone3 start start_thread threadentry crosscall1 crosscall_amd64 \
     runtime.goexit runtime.main java.lang.Thread.run java.lang.Thread.runWith";
@@ -90,7 +93,9 @@ impl<'a> Code<'a> {
                     ))
                 };
             let is_top_level =
-                any("<module> <genexpr> <listcomp>", |start| name.starts_with(start));
+                any("<module> <genexpr> <listcomp> <main> <top {main} (main)", |start| {
+                    name.starts_with(start)
+                });
             let is_entry = is_top_level
                 || author.is_none_or(|author| {
                     author == Author::Platform
@@ -136,9 +141,9 @@ fn author_of_script(name: &str, file: &str) -> Author {
         || any(JAVA_LIBRARIES, |prefix| name.starts_with(prefix))
     {
         Author::Library
-    } else if file.contains("/lib/python3")
-        || file.contains("/lib64/python3")
-        || any("<frozen node:", |prefix| file.starts_with(prefix))
+    } else if any(STANDARD_FOLDERS, |folder| file.contains(folder))
+        || file == BUILT_IN
+        || any("<frozen <internal: node:", |prefix| file.starts_with(prefix))
         || any(JAVA_PLATFORM, |prefix| name.starts_with(prefix))
     {
         Author::Platform

@@ -61,6 +61,7 @@ const PURPOSES: [(Purpose, &str); 5] = [
         |ReferenceQueue.remove|SelectorImpl.select|ServerSocket.accept|ChannelImpl.accept\
         |get (queue.py)|get (queues.py)|serve_forever|accept (socket.py)|sock_accept|_run_once (base_events.py)\
         |handle_one_request|wait (sync.py)|sleep (arbiter.py)|wait_for_signals|wait (connection.py)|(gthread.py)\
+        |Queue#pop|Server#accept|ThreadPool#spawn_thread|Puma::Server#handle_servers|Puma::Reactor#select_loop\
         |Listener).Accept|net/http.(*Server).Serve|runtime.block|park_condvar|runtime::blocking::pool|mpsc::Receiver",
     ),
     (
@@ -68,11 +69,15 @@ const PURPOSES: [(Purpose, &str); 5] = [
         "(streams.py)|sock_recv|sock_sendall|sock_connect|create_connection\
         |net.(*Resolver)|runtime_pollWait",
     ),
-    (Purpose::Sleep, "Thread.sleep|sleep (tasks.py)|time.Sleep|time_sleep"),
+    (
+        Purpose::Sleep,
+        "Thread.sleep|sleep (tasks.py)|time.Sleep|time_sleep|Kernel#sleep|Kernel.sleep",
+    ),
     (
         Purpose::Signal,
         "ConditionObject.await|Object.wait|Thread.join|CountDownLatch.await|LockSupport.park\
         |wait (threading.py)|join (threading.py)|_shutdown (threading.py)|wait (locks.py)|wait (tasks.py)\
+        |Thread#join|Thread#value|ConditionVariable#wait\
         |sync.(*WaitGroup)|sync.(*Cond)|runtime.chanrecv|runtime.selectgo|pthread_cond|ondvar|condition_variable",
     ),
     (

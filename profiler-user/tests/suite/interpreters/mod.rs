@@ -1,0 +1,145 @@
+//! Ruby's, PHP's and Perl's own functions, in their true places among native frames. One table of
+//! cases drives the same tests for each.
+
+mod cases;
+mod runs;
+
+use crate::support::folded::Stack;
+use crate::support::record::record;
+use crate::support::runtime::{assert_reaches_everything, record_promptly};
+use crate::support::scratch::Scratch;
+use crate::support::workload::{CHAIN, build_in, source};
+use cases::Language;
+use runs::of_thread;
+
+macro_rules! for_each_language {
+    ($($test:ident),*) => {
+        for_each_language!(ruby RUBY: $($test),*);
+        for_each_language!(php PHP: $($test),*);
+        for_each_language!(perl PERL: $($test),*);
+    };
+    ($module:ident $language:ident: $($test:ident),*) => {
+        mod $module {
+            $(#[test]
+            fn $test() {
+                super::$test(&super::cases::$language);
+            })*
+        }
+    };
+}
+
+for_each_language!(
+    known_chains_are_exact_and_in_order_across_c,
+    lines_and_files_reach_pprof,
+    code_that_takes_the_place_of_freed_code_never_lends_or_borrows_a_name,
+    stack_of_more_frames_than_are_read_keeps_its_leaf_end,
+    sleeping_thread_has_its_frames,
+    running_interpreter_reaches_doctor_history_and_metrics,
+    unknown_version_gives_native_frames_and_one_notice
+);
+
+fn known_chains_are_exact_and_in_order_across_c(language: &'static Language) {
+    for run in language.runs() {
+        let cases = || language.cases.iter().filter(|case| case.since <= run.version);
+        let recorded = run.record(&Vec::from_iter(cases().flat_map(|it| [it.shape, "200"])), &[]);
+        for case in cases() {
+            let profile = of_thread(&recorded.profile, case.shape);
+            let is_exact = |stack: &Stack| {
+                !stack.truncated && language.way_to_burn(stack).is_some_and(|it| it == case.chain)
+            };
+            println!(
+                "  {}: {} of {} are exact",
+                case.shape,
+                profile.count(is_exact),
+                profile.total()
+            );
+            profile.assert_share(98.0, is_exact);
+            profile.assert_share(50.0, |stack| stack.has(&language.frame(language.spin)));
+        }
+    }
+}
+
+fn lines_and_files_reach_pprof(language: &'static Language) {
+    let source = source(language.script);
+    for run in language.runs().filter(|run| run.options.is_empty()) {
+        let recorded = run.record(&["plain", "300"], &[]);
+        let top = crate::formats::go_pprof(
+            &recorded.pprof(),
+            &["-top", "-lines", "-cum", "-show=sell|spin"],
+        );
+        for comment in [" the call", " the hot line"] {
+            let line = 1 + source.lines().position(|line| line.ends_with(comment)).unwrap();
+            let row = top.lines().find(|row| row.ends_with(&format!("{}:{line}", language.path())));
+            let share = row.and_then(|row| {
+                row.split_whitespace().nth(4)?.strip_suffix('%')?.parse::<f64>().ok()
+            });
+            assert!(share.is_some_and(|share| share > 60.0), "{comment}:\n{top}");
+        }
+    }
+}
+
+fn code_that_takes_the_place_of_freed_code_never_lends_or_borrows_a_name(
+    language: &'static Language,
+) {
+    for run in language.runs().filter(|run| run.options.is_empty()) {
+        let shapes = language.recycled.iter().flat_map(|(shape, _)| [shape, "200"]);
+        let profile = run.record(&Vec::from_iter(shapes), &[]).profile;
+        for (shape, frame) in language.recycled {
+            let is_of_shape = |stack: &Stack| language.outline(stack).contains(shape);
+            let turns =
+                profile.only(|stack| is_of_shape(stack) && stack.user[0].starts_with("turn_"));
+            let is_true = |stack: &Stack| stack.has(&frame.replace("TURN", &stack.user[0]));
+            let is_wrong = |stack: &Stack| !is_true(stack) && !stack.has("[unknown]");
+            assert_eq!(turns.count(is_wrong), 0, "{}", turns.only(is_wrong));
+            assert!(turns.count(is_true) >= 20, "{shape}: {turns}");
+        }
+    }
+}
+
+fn stack_of_more_frames_than_are_read_keeps_its_leaf_end(language: &'static Language) {
+    for run in language.runs().filter(|run| run.options.is_empty()) {
+        let profile = run.record(&["deep", "200"], &[]).profile;
+        let in_spin =
+            of_thread(&profile, "deep").only(|it| language.outline(it).ends_with(language.spin));
+        let expected = format!("[unknown]{}", format!(";{}", language.deep).repeat(398));
+        in_spin.assert_share(98.0, |stack| {
+            language.way_to_burn(stack).is_some_and(|it| it == expected)
+        });
+    }
+}
+
+fn sleeping_thread_has_its_frames(language: &'static Language) {
+    for run in language.runs() {
+        let script = run.start(&["napping", "600000"]);
+        script.send_newline();
+        script.await_output("stdout", "napping");
+        let recorded = record(&["--threads", "-e", "wall", "-d", "700ms", "-p", &script.pid()]);
+        of_thread(&recorded.profile, "napping").assert_share(98.0, |stack| {
+            !stack.truncated && language.outline(stack) == language.napping
+        });
+        let tags = crate::formats::go_pprof(&recorded.pprof(), &["-tags", "-focus=napping"]);
+        assert!(tags.lines().any(|line| line.ends_with(": sleep")), "{tags}");
+    }
+}
+
+fn running_interpreter_reaches_doctor_history_and_metrics(language: &'static Language) {
+    let run = language.runs().last().unwrap();
+    let script = run.start(&["plain", "300000"]);
+    script.send_newline();
+    let (major, minor) = run.version;
+    let runtime = format!("{} {major}.{minor}:", language.name);
+    assert_reaches_everything(&script, &runtime, &language.frame(language.spin))
+        .assert_share(95.0, |stack| {
+            language.way_to_burn(stack).is_some_and(|it| it == language.cases[0].chain)
+        });
+}
+
+fn unknown_version_gives_native_frames_and_one_notice(language: &'static Language) {
+    let ([code, notice], files) = (language.future, Scratch::new());
+    files.write("more.c", code);
+    build_in(files.folder(), "$CC -rdynamic $SOURCES/chain.c more.c -o future");
+    let twice = format!("{0} 200; {0} 200", files.path("future"));
+    let recorded = record_promptly(&[], &["sh", "-c", &twice]);
+    assert_eq!(recorded.output.stderr.matches(notice).count(), 1, "{}", recorded.output.stderr);
+    recorded.profile.only(|stack| stack.has("inner")).assert_share(100.0, |stack| stack.is(CHAIN));
+}
