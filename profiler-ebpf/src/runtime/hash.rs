@@ -10,15 +10,15 @@ pub fn mix(sum: u64, word: u64) -> u64 {
 
 /// Covers a text's length and its last 32 bytes. It has no branches, as the verifier would follow each.
 #[inline(always)]
-pub fn hash_tail(address: u64, length: u64, memory: &impl Words) -> u64 {
+pub fn hash_tail(address: u64, length: u64, memory: &impl Words) -> Option<u64> {
     let at_least_0 = |number: u64| number & !opaque((number as i64 >> 63) as u64);
     let skipped = at_least_0(length.wrapping_sub(32));
-    let tail: [u64; 4] = memory.words(address.wrapping_add(skipped)).unwrap_or_default();
+    let tail: [u64; 4] = memory.words(address.wrapping_add(skipped))?;
     let text = tail.into_iter().zip([8u64, 16, 24, 32]).map(|(word, end)| {
         let kept = at_least_0(8u64.wrapping_sub(at_least_0(end.wrapping_sub(length))));
         word & (1u64 << (4 * kept % 64) << (4 * kept % 64)).wrapping_sub(1)
     });
-    text.fold(length, mix)
+    Some(text.fold(length, mix))
 }
 
 #[cfg(test)]

@@ -72,17 +72,30 @@ impl Function {
     /// It covers no address, as each request may compile a function anew, and free it at its end.
     /// Names are interned, and so have their hashes.
     #[inline(always)]
-    pub fn key(&self, last: &mut Last, memory: &impl Words) -> u64 {
-        let hash_of = |name: u64| memory.word(name.wrapping_add(STRING_HASH));
-        if core::mem::replace(&mut last.class, self.class) != self.class {
-            last.class_hash = hash_of(memory.word(self.class.wrapping_add(CLASS_NAME)));
+    pub fn key(&self, last: &mut Last, memory: &impl Words) -> Option<u64> {
+        let hash_of = |name: u64| match name {
+            0 => Some(0),
+            _ => memory.words(name.wrapping_add(STRING_HASH)).map(|[hash]| hash),
+        };
+        if self.class != 0 && last.class != self.class {
+            let [name] = memory.words(self.class.wrapping_add(CLASS_NAME))?;
+            (last.class_hash, last.class) = (hash_of(name)?, self.class);
         }
-        if self.file != 0 && core::mem::replace(&mut last.file, self.file) != self.file {
-            let length = memory.word(self.file.wrapping_add(STRING_LENGTH));
-            last.file_hash = hash_tail(self.file.wrapping_add(STRING_TEXT), length, memory);
+        if self.file != 0 && last.file != self.file {
+            let [length] = memory.words(self.file.wrapping_add(STRING_LENGTH))?;
+            last.file_hash = hash_tail(self.file.wrapping_add(STRING_TEXT), length, memory)?;
+            last.file = self.file;
         }
-        let file_hash = if self.file == 0 { 0 } else { last.file_hash };
-        mix(mix(mix(0, hash_of(self.name)), last.class_hash), file_hash)
+        let if_any = |address: u64, hash: u64| if address == 0 { 0 } else { hash };
+        let sum = mix(mix(0, hash_of(self.name)?), if_any(self.class, last.class_hash));
+        Some(mix(sum, if_any(self.file, last.file_hash)))
+    }
+
+    /// For names that BPF cannot read, in pages of opcache's that this worker has yet to map. They
+    /// stay where they are.
+    #[inline(always)]
+    pub fn key_by_addresses(&self) -> u64 {
+        mix(mix(mix(1, self.name), self.class), self.file)
     }
 }
 
@@ -132,8 +145,8 @@ impl Interpreter for Php {
             return Some(Next::Again);
         }
         let function = Function::read(address, self, memory)?;
-        let (key, register) =
-            (function.key(&mut cursor.last, memory), core::mem::take(&mut cursor.register));
+        let key = function.key(&mut cursor.last, memory).unwrap_or_else(|| function.key_by_addresses());
+        let register = core::mem::take(&mut cursor.register);
         let mut frame = Frame { code: address, key, position: 0, fingerprint: function.first_line };
         if function.file == 0 {
             frame.code |= flag::BUILT_IN;

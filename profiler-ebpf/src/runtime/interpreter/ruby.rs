@@ -28,6 +28,8 @@ pub mod object {
     pub const ARRAY: u64 = 7;
     /// An array has its items in itself if this is set, and a string its text if it is not.
     pub const EMBEDDING: u64 = 1 << 13;
+    /// A string whose text is in a program's file.
+    pub const LITERAL: u64 = 1 << 30 | EMBEDDING;
     pub const INTERNAL_TYPE: u64 = 0xf01f;
     pub const SPECIAL_VARIABLES: u64 = 0x201a;
     pub const METHOD_ENTRY: u64 = 0x601a;
@@ -70,6 +72,13 @@ pub struct LastPath {
     hash: u64,
 }
 
+#[derive(Default)]
+pub struct Text {
+ pub address: u64,
+ pub length: u64,
+ is_literal: bool,
+}
+
 /// A method entry with its definition.
 #[derive(Clone, Copy, Default)]
 pub struct Method {
@@ -91,16 +100,16 @@ impl Method {
 }
 
 impl Ruby {
-    /// The address and the length of a string's text.
     #[inline(always)]
-    pub fn text_of(&self, string: u64, memory: &impl Words) -> Option<(u64, u64)> {
+    pub fn text_of(&self, string: u64, memory: &impl Words) -> Option<Text> {
         let [flags, _, length, apart] = memory.words(string)?;
         (flags & object::TYPE == object::STRING).then_some(())?;
-        Some(match (flags & object::EMBEDDING != 0, self.has_length_in_flags != 0) {
+        let (address, length) = match (flags & object::EMBEDDING != 0, self.has_length_in_flags != 0) {
             (true, _) => (apart, length),
             (false, true) => (string.wrapping_add(16), flags >> 14 & 0x1f),
             (false, false) => (string.wrapping_add(24), length),
-        })
+        };
+        Some(Text { address, length, is_literal: flags & object::LITERAL == object::LITERAL })
     }
 
     /// A path is a string, or an array of the one that was given and the real one.
@@ -116,8 +125,9 @@ impl Ruby {
 
     #[inline(always)]
     fn hash_string(&self, string: u64, memory: &impl Words) -> u64 {
-        let (text, length) = self.text_of(string, memory).unwrap_or_default();
-        hash_tail(text, length, memory)
+        let Text { address, length, is_literal } = self.text_of(string, memory).unwrap_or_default();
+        // A forked child has yet to map the file's page, and BPF cannot make it.
+        if is_literal { address } else { hash_tail(address, length, memory).unwrap_or(0) }
     }
 
     /// A definition's serial number vouches for its own instructions. Those of a block, a class or a

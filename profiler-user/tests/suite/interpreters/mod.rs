@@ -3,6 +3,7 @@
 
 mod cases;
 mod runs;
+mod servers;
 
 use crate::support::folded::Stack;
 use crate::support::record::record;

@@ -128,8 +128,8 @@ impl Language for Php {
 
     fn read(walk: &mut php::Php, frame: &Frame, pages: &mut Pages) -> Option<Code<()>> {
         let function = php::Function::read(frame.address(), walk, pages)?;
-        let found = (function.key(&mut Last::default(), pages), function.first_line);
-        (found == (frame.key, frame.fingerprint)).then_some(())?;
+        let keys = [function.key(&mut Last::default(), pages)?, function.key_by_addresses()];
+        (keys.contains(&frame.key) && function.first_line == frame.fingerprint).then_some(())?;
         let own_name =
             if function.name == 0 { "{main}".into() } else { name(function.name, pages)? };
         // Since 8.4, a closure's name says where it is.

@@ -38,8 +38,8 @@ impl Objects {
     }
 
     pub fn string(&self, string: u64, pages: &Pages) -> Option<String> {
-        let (address, length) = self.layout.walk.text_of(string, pages)?;
-        text(address, length, pages)
+        let found = self.layout.walk.text_of(string, pages)?;
+        text(found.address, found.length, pages)
     }
 
     fn symbol_in(&self, variable: u64, id: u64, pages: &Pages) -> Option<String> {
