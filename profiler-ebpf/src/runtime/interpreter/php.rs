@@ -145,7 +145,8 @@ impl Interpreter for Php {
             return Some(Next::Again);
         }
         let function = Function::read(address, self, memory)?;
-        let key = function.key(&mut cursor.last, memory).unwrap_or_else(|| function.key_by_addresses());
+        let key =
+            function.key(&mut cursor.last, memory).unwrap_or_else(|| function.key_by_addresses());
         let register = core::mem::take(&mut cursor.register);
         let mut frame = Frame { code: address, key, position: 0, fingerprint: function.first_line };
         if function.file == 0 {

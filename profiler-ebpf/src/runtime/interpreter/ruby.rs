@@ -74,9 +74,9 @@ pub struct LastPath {
 
 #[derive(Default)]
 pub struct Text {
- pub address: u64,
- pub length: u64,
- is_literal: bool,
+    pub address: u64,
+    pub length: u64,
+    is_literal: bool,
 }
 
 /// A method entry with its definition.
@@ -104,11 +104,12 @@ impl Ruby {
     pub fn text_of(&self, string: u64, memory: &impl Words) -> Option<Text> {
         let [flags, _, length, apart] = memory.words(string)?;
         (flags & object::TYPE == object::STRING).then_some(())?;
-        let (address, length) = match (flags & object::EMBEDDING != 0, self.has_length_in_flags != 0) {
-            (true, _) => (apart, length),
-            (false, true) => (string.wrapping_add(16), flags >> 14 & 0x1f),
-            (false, false) => (string.wrapping_add(24), length),
-        };
+        let (address, length) =
+            match (flags & object::EMBEDDING != 0, self.has_length_in_flags != 0) {
+                (true, _) => (apart, length),
+                (false, true) => (string.wrapping_add(16), flags >> 14 & 0x1f),
+                (false, false) => (string.wrapping_add(24), length),
+            };
         Some(Text { address, length, is_literal: flags & object::LITERAL == object::LITERAL })
     }
 

@@ -117,13 +117,13 @@ pub enum Backing {
 impl Backing {
     /// Classifies a mapping by the name that `/proc/PID/maps` and perf's records give it.
     pub fn named(name: &[u8], device: (u32, u32), inode: u64, generation: u64) -> Self {
-        const SHARED_MEMORY: [&[u8]; 3] = [b"/dev/zero", b"/anon_hugepage", b"/SYSV"];
+        // .NET maps its code twice, to write at one address and run at another.
+        const SHARED_MEMORY: [&[u8]; 5] =
+            [b"/dev/zero", b"/anon_hugepage", b"/SYSV", b"[anon_shmem:", b"/memfd:doublemapper"];
         if name == b"[vdso]" {
             return Self::Vdso;
         }
-        if SHARED_MEMORY.iter().any(|prefix| name.starts_with(prefix))
-            || name.starts_with(b"[anon_shmem:")
-        {
+        if SHARED_MEMORY.iter().any(|prefix| name.starts_with(prefix)) {
             return Self::Shared;
         }
         if !name.starts_with(b"/") || name.starts_with(b"//anon") {

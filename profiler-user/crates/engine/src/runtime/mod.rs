@@ -3,6 +3,7 @@
 //! The process is only ever read.
 
 mod attached;
+mod dotnet;
 mod frame;
 mod function;
 mod go;
@@ -29,8 +30,16 @@ use crate::binary::{Binary, guarded};
 use image::Image;
 use kind::{Kind, Recognized};
 
-const KINDS: &[Kind] =
-    &[python::KIND, hotspot::KIND, v8::KIND, ruby::KIND, php::KIND, perl::KIND, go::KIND];
+const KINDS: &[Kind] = &[
+    python::KIND,
+    hotspot::KIND,
+    v8::KIND,
+    dotnet::KIND,
+    ruby::KIND,
+    php::KIND,
+    perl::KIND,
+    go::KIND,
+];
 
 pub fn may_hold_runtime(binary: &Binary) -> bool {
     let name = binary.file_name();

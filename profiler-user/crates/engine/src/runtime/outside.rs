@@ -100,6 +100,17 @@ impl Pages {
         self.memory.bytes(address, length as usize)
     }
 
+    /// The same, as far as it can be read.
+    pub fn available(&self, address: u64, length: u64) -> Vec<u8> {
+        self.memory.available(address, length as usize)
+    }
+
+    /// Absent if it is longer than a path can be.
+    pub fn c_string(&self, address: u64) -> Option<String> {
+        let bytes = self.available(address, libc::PATH_MAX as u64);
+        Some(std::ffi::CStr::from_bytes_until_nul(&bytes).ok()?.to_string_lossy().into())
+    }
+
     /// A word of a structure; 0 if it cannot be read.
     pub fn field(&self, base: u64, offset: u16) -> u64 {
         self.word(base.wrapping_add(offset.into()))

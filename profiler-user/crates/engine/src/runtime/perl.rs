@@ -8,7 +8,7 @@ use pilotlight_ebpf::runtime::interpreter::perl::{self, EVAL, MAIN, SUB_NAME, St
 
 use super::function::Function;
 use super::image::Image;
-use super::interpreter::{Code, Language, Part, text};
+use super::interpreter::{Code, Language, Part};
 use super::kind::Kind;
 use super::outside::Pages;
 use crate::unwind::Place;
@@ -116,9 +116,7 @@ impl Names {
             let name = key(pages.field(body_of(file, GLOB, pages)?.0, 32), pages)?;
             return name.strip_prefix("_<").map(Into::into);
         }
-        let mut bytes =
-            (0..libc::PATH_MAX as u64).map_while(|at| pages.value::<u8>(file.wrapping_add(at)));
-        text(file, bytes.position(|byte| byte == 0)? as u64, pages)
+        pages.c_string(file)
     }
 }
 

@@ -81,11 +81,14 @@ impl Finisher {
         });
         let mut go_thread = sample.go_thread.as_deref().copied().unwrap_or_default();
         loop {
-            let is_anonymous = |locator: &mut Locator| {
-                matches!(locator.locate(entry.instruction()), Some((_, Place::Anonymous(_))))
+            // .NET's precompiled code is in files that are no ELF.
+            let is_generated = |locator: &mut Locator| {
+                locator
+                    .locate(entry.instruction())
+                    .is_some_and(|(_, it)| !matches!(it, Place::InElf(..)))
             };
             let stepped = match &mut stepper {
-                Some(stepper) if is_anonymous(&mut locator) => {
+                Some(stepper) if is_generated(&mut locator) => {
                     stepper.step(sample, space.time_ns, &mut registers)
                 }
                 _ => None,

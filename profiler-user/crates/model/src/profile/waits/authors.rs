@@ -27,6 +27,8 @@ const GO_PACKAGES: &str = "archive bufio bytes compress container context crypto
     html internal io log mime net os path reflect runtime sort strings sync syscall testing text time \
     vendor";
 const JAVA_PLATFORM: &str = "java. javax. jdk. sun. com.sun. kotlin. scala.";
+const DOTNET_PLATFORM: &str = "System. Interop+ Interop. Internal.";
+const DOTNET_LIBRARIES: &str = "Microsoft. Grpc. Newtonsoft. Npgsql. StackExchange.";
 const JAVA_LIBRARIES: &str = "ch.qos. com.fasterxml. com.google. com.mysql. com.zaxxer. io.grpc. \
     io.lettuce. io.netty. io.undertow. io.vertx. jakarta. kotlinx. okhttp3. okio. org.apache. \
     org.eclipse. org.hibernate. org.postgresql. org.springframework. reactor. redis.clients.";
@@ -139,12 +141,14 @@ fn author_of_script(name: &str, file: &str) -> Author {
     if is_launcher
         || any(LIBRARY_FOLDERS, |folder| file.contains(folder))
         || any(JAVA_LIBRARIES, |prefix| name.starts_with(prefix))
+        || any(DOTNET_LIBRARIES, |prefix| name.starts_with(prefix))
     {
         Author::Library
     } else if any(STANDARD_FOLDERS, |folder| file.contains(folder))
         || file == BUILT_IN
         || any("<frozen <internal: node:", |prefix| file.starts_with(prefix))
         || any(JAVA_PLATFORM, |prefix| name.starts_with(prefix))
+        || any(DOTNET_PLATFORM, |prefix| name.starts_with(prefix))
     {
         Author::Platform
     } else {

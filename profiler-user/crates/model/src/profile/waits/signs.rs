@@ -71,13 +71,13 @@ const PURPOSES: [(Purpose, &str); 5] = [
     ),
     (
         Purpose::Sleep,
-        "Thread.sleep|sleep (tasks.py)|time.Sleep|time_sleep|Kernel#sleep|Kernel.sleep",
+        "Thread.sleep|Thread.Sleep|sleep (tasks.py)|time.Sleep|time_sleep|Kernel#sleep|Kernel.sleep",
     ),
     (
         Purpose::Signal,
         "ConditionObject.await|Object.wait|Thread.join|CountDownLatch.await|LockSupport.park\
         |wait (threading.py)|join (threading.py)|_shutdown (threading.py)|wait (locks.py)|wait (tasks.py)\
-        |Thread#join|Thread#value|ConditionVariable#wait\
+        |Monitor.Wait|Thread.Join|Thread#join|Thread#value|ConditionVariable#wait\
         |sync.(*WaitGroup)|sync.(*Cond)|runtime.chanrecv|runtime.selectgo|pthread_cond|ondvar|condition_variable",
     ),
     (

@@ -1,6 +1,8 @@
-//! Each installed version of an interpreter, with and without its compiler.
+//! Each installed version of a language, with and without its compiler.
 
 use std::process::Command;
+
+use regex::Regex;
 
 use super::cases::Language;
 use crate::support::folded::{Profile, Stack};
@@ -19,19 +21,29 @@ pub struct Run {
     files: Scratch,
 }
 
+fn command(program: &str, options: &str) -> Command {
+    let mut command = Command::new(program);
+    for word in options.split_whitespace() {
+        match word.split_once('=') {
+            Some((name, value)) if !word.starts_with('-') => command.env(name, value),
+            _ => command.arg(word),
+        };
+    }
+    command
+}
+
 impl Language {
     /// It says which each is as it is taken, for a failure's output.
     pub fn runs(&'static self) -> impl Iterator<Item = Run> {
         let listed = std::env::var(self.programs[0]).unwrap_or(self.programs[1].into());
-        let mut runs = Vec::new();
+        let (version, mut runs) = (Regex::new(r"(\d+)\.(\d+)\.").unwrap(), Vec::new());
         for program in listed.split(':') {
             let said = run(Command::new(program).args(self.version)).stdout;
-            let numbers: Vec<u32> = said.split('.').take(2).map(|it| it.parse().unwrap()).collect();
-            let has_it = |(options, question): &&(&str, &str)| {
-                let mut command = Command::new(program);
-                run(command.args(options.split(' ')).args([self.version[0], question]))
-                    .stdout
-                    .ends_with("on")
+            let (_, numbers) = version.captures(&said).unwrap().extract();
+            let numbers: [u32; 2] = numbers.map(|number| number.parse().unwrap());
+            let has_it = |(options, question): &&(&str, &[&str])| {
+                question.is_empty()
+                    || run(command(program, options).args(*question)).stdout.ends_with("on")
             };
             for options in std::iter::once("").chain(self.jits.iter().filter(has_it).map(|it| it.0))
             {
@@ -48,17 +60,19 @@ impl Language {
         format!("{}/tests/workloads/{}", env!("CARGO_MANIFEST_DIR"), self.script)
     }
 
-    /// With its file.
     pub fn frame(&self, name: &str) -> String {
-        format!("{name} ({})", self.script)
+        self.around.join(name)
     }
 
     /// The script's own frames without their file, and the native ones that the cases name.
     pub fn outline(&self, stack: &Stack) -> String {
-        let file = self.frame("");
+        let [before, after] = self.around;
         let names = stack.user.iter().filter_map(|frame| {
             let is_wanted = self.natives.contains(&&**frame) || frame == "[unknown]";
-            frame.strip_suffix(&file).or(is_wanted.then_some(frame))
+            frame
+                .strip_prefix(before)
+                .and_then(|it| it.strip_suffix(after))
+                .or(is_wanted.then_some(frame))
         });
         names.collect::<Vec<_>>().join(";")
     }
@@ -67,20 +81,41 @@ impl Language {
     pub fn way_to_burn(&self, stack: &Stack) -> Option<String> {
         let outline = self.outline(stack);
         let (before, after) = outline.split_once(&format!(";{}", self.burn))?;
-        (!after.contains("[unknown]")).then(|| before.into())
+        self.under_burn.contains(&after).then(|| before.into())
     }
 }
 
 impl Run {
+    /// Against the runtime that will run it.
+    fn compile(&self) -> String {
+        const SCRIPT: &str = r#"
+            runtime=$(ls -d "$(dirname "$1")"/shared/Microsoft.NETCore.App/*)
+            "$2/dotnet" "$2"/sdk/*/Roslyn/bincore/csc.dll -nologo -optimize -unsafe -warnaserror -out:Chains.dll "$3" \
+                -r:"$runtime"/System.Private.CoreLib.dll -r:"$runtime"/System.Runtime.dll -r:"$runtime"/System.Console.dll
+            printf '{"runtimeOptions": {"framework": {"name": "Microsoft.NETCore.App", "version": "%s"},
+                "configProperties": {"System.Globalization.Invariant": true}}}' "${runtime##*/}" >Chains.runtimeconfig.json"#;
+        let sdk = std::env::var("SUITE_DOTNET_SDK").unwrap();
+        let mut shell = Command::new("sh");
+        shell.env("DOTNET_SYSTEM_GLOBALIZATION_INVARIANT", "1").current_dir(self.files.folder());
+        let compiled =
+            run(shell.args(["-ec", SCRIPT, "sh", &self.program, &sdk, &self.language.path()]));
+        assert!(compiled.status.success(), "{compiled:?}");
+        self.files.path("Chains.dll")
+    }
+
     /// It waits for a line before `shapes`.
     pub fn start(&self, shapes: &[&str]) -> Process {
         let built = std::env::var("SUITE_BUILT");
-        if built.is_err() && shapes.contains(&"callback") {
+        if built.is_err() && self.language.name == "Ruby" {
             build_in(self.files.folder(), "$CC -shared -fPIC $SOURCES/crossing.c -o crossing.so");
         }
-        let mut command = Command::new(&self.program);
+        let mut command = command(&self.program, self.options);
         command.env("BRIDGE", built.as_deref().unwrap_or(self.files.folder()));
-        command.args(self.options.split_whitespace()).arg(self.language.path());
+        command.arg(if self.language.script.ends_with(".cs") {
+            self.compile()
+        } else {
+            self.language.path()
+        });
         let script = Process::spawn(command.args(["waiting", "0"]).args(shapes));
         script.await_output("stdout", "ready");
         script

@@ -1,4 +1,4 @@
-//! What each interpreter's script does, and so what its stacks must be.
+//! What each language's script does, and so what its stacks must be.
 
 pub struct Case {
     pub shape: &'static str,
@@ -17,16 +17,20 @@ pub struct Language {
     pub name: &'static str,
     /// Of the environment: the programs to test, with colons between them. And the one without it.
     pub programs: [&'static str; 2],
-    /// Makes it print the first two numbers of its version.
-    pub version: [&'static str; 2],
+    /// Arguments that make it print its version, which is the first that it prints.
+    pub version: &'static [&'static str],
     pub script: &'static str,
-    /// Options that turn on its compiler, and then code that prints `on` if they did.
-    pub jits: &'static [(&'static str, &'static str)],
+    /// What stands before and after the name of each of the script's functions.
+    pub around: [&'static str; 2],
+    /// Options or variables that choose a compiler, and arguments that then print `on` if it has that one.
+    pub jits: &'static [(&'static str, &'static [&'static str])],
     pub natives: &'static [&'static str],
     pub cases: &'static [Case],
-    /// What `burn`, the function under it, and `deep` are called.
+    /// What some of its functions are called.
     pub burn: &'static str,
     pub spin: &'static str,
+    /// All chains that `burn` can have under it.
+    pub under_burn: &'static [&'static str],
     pub deep: &'static str,
     /// Shapes that free each function and make another, and its frame. TURN is the thread's name.
     pub recycled: &'static [(&'static str, &'static str)],
@@ -38,9 +42,10 @@ pub struct Language {
 pub const RUBY: Language = Language {
     name: "Ruby",
     programs: ["SUITE_RUBIES", "/usr/bin/ruby"],
-    version: ["-e", "print RUBY_VERSION"],
+    version: &["-v"],
     script: "chains.rb",
-    jits: &[("--yjit --yjit-call-threshold=1", "print 'on' if RubyVM::YJIT.enabled?")],
+    around: ["", " (chains.rb)"],
+    jits: &[("--yjit --yjit-call-threshold=1", &["-e", "print 'on' if RubyVM::YJIT.enabled?"])],
     natives: &["through_c", "compare"],
     cases: &[
         case("plain", "<main>;Object#plain;Store.open;Store::Selling#sell;Store::Shop#count"),
@@ -61,6 +66,7 @@ pub const RUBY: Language = Language {
     ],
     burn: "Object#burn",
     spin: "Object#spin",
+    under_burn: &["", ";Object#spin", ";Object#cpu_ms", ";Object#call_thread"],
     deep: "Object#deep",
     recycled: &[
         ("renamed", "Up#TURN (up.rb)"),
@@ -71,19 +77,22 @@ pub const RUBY: Language = Language {
     future: ["const int ruby_api_version[] = {9, 1, 0};", "it is Ruby 9.1"],
 };
 
+const HAS_PHP_JIT: &[&str] = &["-r", "echo opcache_get_status()['jit']['on'] ? 'on' : '';"];
+
 pub const PHP: Language = Language {
     name: "PHP",
     programs: ["SUITE_PHPS", "/usr/bin/php"],
-    version: ["-r", "echo PHP_VERSION;"],
+    version: &["-v"],
     script: "chains.php",
+    around: ["", " (chains.php)"],
     jits: &[
         (
             "-dzend_extension=opcache -dopcache.enable_cli=1 -dopcache.jit_buffer_size=16M -dopcache.jit=tracing",
-            "echo opcache_get_status()['jit']['on'] ? 'on' : '';",
+            HAS_PHP_JIT,
         ),
         (
             "-dzend_extension=opcache -dopcache.enable_cli=1 -dopcache.jit_buffer_size=16M -dopcache.jit=function",
-            "echo opcache_get_status()['jit']['on'] ? 'on' : '';",
+            HAS_PHP_JIT,
         ),
     ],
     natives: &["array_map", "zend_call_function"],
@@ -96,6 +105,7 @@ pub const PHP: Language = Language {
     ],
     burn: "burn",
     spin: "spin",
+    under_burn: &["", ";spin", ";cpu_ms", ";call_thread"],
     deep: "deep",
     recycled: &[("refiled", "{main} (TURN.php)")],
     napping: "{main};napping",
@@ -108,8 +118,9 @@ pub const PHP: Language = Language {
 pub const PERL: Language = Language {
     name: "Perl",
     programs: ["SUITE_PERLS", "/usr/bin/perl"],
-    version: ["-e", "printf '%vd', $^V"],
+    version: &["-v"],
     script: "chains.pl",
+    around: ["", " (chains.pl)"],
     jits: &[],
     natives: &["Perl_call_sv"],
     cases: &[
@@ -127,6 +138,7 @@ pub const PERL: Language = Language {
     ],
     burn: "main::burn",
     spin: "main::spin",
+    under_burn: &["", ";main::spin", ";main::call_thread"],
     deep: "main::deep",
     recycled: &[
         ("renamed", "main::TURN (up.pl)"),
@@ -135,4 +147,39 @@ pub const PERL: Language = Language {
     ],
     napping: "(main);main::napping",
     future: ["const char PL_version = 98; void Perl_runops_standard(void) {}", "it is Perl 5.98"],
+};
+
+pub const DOTNET: Language = Language {
+    name: ".NET",
+    programs: ["SUITE_DOTNETS", "dotnet"],
+    version: &["--list-runtimes"],
+    script: "Chains.cs",
+    around: ["Example.Chains", "_[j]"],
+    jits: &[("DOTNET_TieredCompilation=0", &[]), ("DOTNET_ReadyToRun=0", &[])],
+    natives: &[
+        "qsort_r",
+        "Example.Native.Compare_[j]",
+        "System.Collections.Generic.List`1.TrueForAll_[j]",
+    ],
+    cases: &[
+        case("plain", ".Main;.Plain;+Shop`1.Sell;+Shop`1.Count"),
+        case("callback", ".Main;.Callback;qsort_r;Example.Native.Compare_[j]"),
+        case(
+            "library",
+            ".Main;.Library;System.Collections.Generic.List`1.TrueForAll_[j];+<>c__DisplayClass9_0.<Library>b__0",
+        ),
+        case("async", ".SellAsync"),
+        case("caught", ".Main;.Caught;.Caught"),
+        case("unicode", ".Main;.Unicode;.Größe計算"),
+    ],
+    burn: ".Burn",
+    spin: ".Spin",
+    under_burn: &["", ";.Spin", ";.Spin;.Relay", ";.Spin;.Relay;.Step"],
+    deep: "",
+    recycled: &[("Renamed", "TURN_[j]")],
+    napping: ".Main;.Napping",
+    future: [
+        r#"void *g_dacTable; const char id[] = "@(#)Version 99.0";"#,
+        "it is a .NET 99 that does not describe itself",
+    ],
 };

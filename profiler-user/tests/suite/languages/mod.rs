@@ -1,9 +1,9 @@
-//! Ruby's, PHP's and Perl's own functions, in their true places among native frames. One table of
-//! cases drives the same tests for each.
+//! Each language's own functions, in their true places among native frames. One table of cases drives
+//! the same tests for each.
 
 mod cases;
+mod php_only;
 mod runs;
-mod servers;
 
 use crate::support::folded::Stack;
 use crate::support::record::record;
@@ -13,13 +13,19 @@ use crate::support::workload::{CHAIN, build_in, source};
 use cases::Language;
 use runs::of_thread;
 
-macro_rules! for_each_language {
-    ($($test:ident),*) => {
-        for_each_language!(ruby RUBY: $($test),*);
-        for_each_language!(php PHP: $($test),*);
-        for_each_language!(perl PERL: $($test),*);
+/// A module with the tests that every language has, and some more.
+macro_rules! tests_of {
+    ($module:ident, $language:ident $(, $more:ident)*) => {
+        tests_of!(@ $module, $language,
+            known_chains_are_exact_and_in_order_across_c,
+            code_that_takes_the_place_of_freed_code_never_lends_or_borrows_a_name,
+            sleeping_thread_has_its_frames,
+            running_process_reaches_doctor_history_and_metrics,
+            unknown_version_gives_native_frames_and_one_notice
+            $(, $more)*
+        );
     };
-    ($module:ident $language:ident: $($test:ident),*) => {
+    (@ $module:ident, $language:ident $(, $test:ident)*) => {
         mod $module {
             $(#[test]
             fn $test() {
@@ -29,15 +35,10 @@ macro_rules! for_each_language {
     };
 }
 
-for_each_language!(
-    known_chains_are_exact_and_in_order_across_c,
-    lines_and_files_reach_pprof,
-    code_that_takes_the_place_of_freed_code_never_lends_or_borrows_a_name,
-    stack_of_more_frames_than_are_read_keeps_its_leaf_end,
-    sleeping_thread_has_its_frames,
-    running_interpreter_reaches_doctor_history_and_metrics,
-    unknown_version_gives_native_frames_and_one_notice
-);
+tests_of!(ruby, RUBY, lines_and_files_reach_pprof, deep_stack_keeps_its_leaf_end);
+tests_of!(php, PHP, lines_and_files_reach_pprof, deep_stack_keeps_its_leaf_end);
+tests_of!(perl, PERL, lines_and_files_reach_pprof, deep_stack_keeps_its_leaf_end);
+tests_of!(dotnet, DOTNET);
 
 fn known_chains_are_exact_and_in_order_across_c(language: &'static Language) {
     for run in language.runs() {
@@ -97,7 +98,7 @@ fn code_that_takes_the_place_of_freed_code_never_lends_or_borrows_a_name(
     }
 }
 
-fn stack_of_more_frames_than_are_read_keeps_its_leaf_end(language: &'static Language) {
+fn deep_stack_keeps_its_leaf_end(language: &'static Language) {
     for run in language.runs().filter(|run| run.options.is_empty()) {
         let profile = run.record(&["deep", "200"], &[]).profile;
         let in_spin =
@@ -118,21 +119,24 @@ fn sleeping_thread_has_its_frames(language: &'static Language) {
         of_thread(&recorded.profile, "napping").assert_share(98.0, |stack| {
             !stack.truncated && language.outline(stack) == language.napping
         });
-        let tags = crate::formats::go_pprof(&recorded.pprof(), &["-tags", "-focus=napping"]);
+        let tags = crate::formats::go_pprof(&recorded.pprof(), &["-tags", "-focus=(?i)napping"]);
         assert!(tags.lines().any(|line| line.ends_with(": sleep")), "{tags}");
     }
 }
 
-fn running_interpreter_reaches_doctor_history_and_metrics(language: &'static Language) {
+fn running_process_reaches_doctor_history_and_metrics(language: &'static Language) {
     let run = language.runs().last().unwrap();
     let script = run.start(&["plain", "300000"]);
     script.send_newline();
-    let (major, minor) = run.version;
-    let runtime = format!("{} {major}.{minor}:", language.name);
-    assert_reaches_everything(&script, &runtime, &language.frame(language.spin))
-        .assert_share(95.0, |stack| {
-            language.way_to_burn(stack).is_some_and(|it| it == language.cases[0].chain)
-        });
+    let runtime = format!("{} {}", language.name, run.version.0);
+    assert_reaches_everything(
+        &script,
+        &runtime,
+        language.frame(language.spin).trim_end_matches("_[j]"),
+    )
+    .assert_share(95.0, |stack| {
+        language.way_to_burn(stack).is_some_and(|it| it == language.cases[0].chain)
+    });
 }
 
 fn unknown_version_gives_native_frames_and_one_notice(language: &'static Language) {
