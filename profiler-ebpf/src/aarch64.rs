@@ -16,6 +16,10 @@ pub const GO_REGISTER: usize = 28;
 pub const JAVA_THREAD_REGISTER: usize = 28;
 /// Where PHP keeps the instruction that it runs.
 pub const PHP_INSTRUCTION_REGISTER: usize = 28;
+/// Where LuaJIT's interpreter keeps its frame and its instruction, and the first while it calls a helper.
+pub const LUA_REGISTERS: [usize; 3] = [19, 21, 19];
+/// Which words of its native frame have the instruction and the frame before, and how many it has.
+pub const LUA_FRAME_WORDS: [usize; 3] = [1, 0, 26];
 /// Among the registers: the first arguments of a C function, what it returns, and Go's second argument.
 pub const C_ARGUMENTS: [usize; 6] = [0, 1, 2, 3, 4, 5];
 pub const C_RESULT: usize = 0;

@@ -60,8 +60,8 @@ pub enum Rule {
     },
     /// No unwind information: trust the frame pointer, if it looks like one.
     FramePointer,
-    /// Generated code whose frame is a few pushed words. [`Rule::over_pushes`] finds its size.
-    Pushed,
+    /// Generated code whose frames differ in size. Each runtime has its way to find that.
+    OfRuntime,
     /// Where Go's runtime changes stacks. It takes [`go::step`](crate::go::step).
     Go {
         crossing: Crossing,
@@ -91,7 +91,7 @@ pub enum Rule {
 impl Rule {
     pub const MAX_PUSHES: usize = 16;
 
-    /// `words` are at the stack pointer. None of them is left from earlier, so the first that points
+    /// For code that only pushes. `words` are at the stack pointer. None of them is left from earlier, so the first that points
     /// into the code of the `callers` is the return address.
     #[inline(always)]
     pub fn over_pushes(
@@ -131,7 +131,7 @@ impl PackedRule {
             Rule::FromBp { cfa_offset, bp_slot } => (3, bp_slot, cfa_offset),
             Rule::FramePointer => (4, 0, 0),
             Rule::Signal => (5, 0, 0),
-            Rule::Pushed => (9, 0, 0),
+            Rule::OfRuntime => (9, 0, 0),
             Rule::Go { crossing, frame_bytes } => (8, crossing as u8, frame_bytes),
             Rule::Plt { pushed_at } => (6, 0, pushed_at),
             Rule::Realigned { cfa_below_bp } => (7, 0, cfa_below_bp),
@@ -163,7 +163,7 @@ impl PackedRule {
             6 => Rule::Plt { pushed_at: offset },
             7 => Rule::Realigned { cfa_below_bp: offset },
             8 => Rule::Go { crossing: Crossing::of_number(bp_slot), frame_bytes: offset },
-            9 => Rule::Pushed,
+            9 => Rule::OfRuntime,
             Self::LINKED.. => Rule::Linked {
                 is_from_bp: self.0 & 2 != 0,
                 cfa_offset: self.0 >> 18 << 4,

@@ -17,6 +17,11 @@ pub const GO_REGISTER: usize = 1;
 pub const JAVA_THREAD_REGISTER: usize = 0;
 /// Where PHP keeps the instruction that it runs: `r15`.
 pub const PHP_INSTRUCTION_REGISTER: usize = 0;
+/// Where LuaJIT's interpreter keeps its frame and its instruction, and the first while it calls a
+/// helper: `rdx`, `rbx` and `rbp`.
+pub const LUA_REGISTERS: [usize; 3] = [12, 5, 4];
+/// Which words of its native frame have the instruction and the frame before, and how many it has.
+pub const LUA_FRAME_WORDS: [usize; 3] = [3, 4, 10];
 /// Among the registers: the first arguments of a C function, what it returns, and Go's second argument.
 pub const C_ARGUMENTS: [usize; 6] = [14, 13, 12, 11, 9, 8];
 pub const C_RESULT: usize = 10;
@@ -138,7 +143,7 @@ impl Stepping for X86_64 {
             },
             Rule::Signal => return step_over_signal(cursor, read),
             Rule::Root => return Step::Root,
-            Rule::Unsupported | Rule::Linked { .. } | Rule::Go { .. } | Rule::Pushed => {
+            Rule::Unsupported | Rule::Linked { .. } | Rule::Go { .. } | Rule::OfRuntime => {
                 return Step::Unsupported;
             }
         };

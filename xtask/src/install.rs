@@ -1,7 +1,7 @@
 //! Installing the tools that a task lacks, on Debian.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -60,13 +60,33 @@ pub fn prometheus(path: &str) -> Result<String> {
         if succeeds(Command::new(program).arg("--version").env("PATH", &path)) {
             continue;
         }
-        eprintln!("Downloading {program}");
-        update_package_lists();
-        Command::new("apt-get").args(["-qq", "download", program]).current_dir(&folder).run()?;
-        let unpack = "dpkg-deb --extract ./*.deb . && rm ./*.deb";
-        Command::new("sh").args(["-c", unpack]).current_dir(&folder).run()?;
+        unpack(program, &folder)?;
     }
     Ok(path)
+}
+
+/// The same for the FPM of the installed PHP. Returns the program.
+pub fn php_fpm() -> Result<PathBuf> {
+    packages(&["libapparmor1", "php-cli"])?;
+    let version = Command::new("php")
+        .args(["-r", "echo PHP_MAJOR_VERSION, '.', PHP_MINOR_VERSION;"])
+        .read()?;
+    let folder = cargo::cache("php-fpm")?;
+    let program = folder.join(format!("usr/sbin/php-fpm{version}"));
+    if !program.exists() {
+        unpack(&format!("php{version}-fpm"), &folder)?;
+    }
+    Ok(program)
+}
+
+fn unpack(package: &str, folder: &Path) -> Result<()> {
+    eprintln!("Downloading {package}");
+    update_package_lists();
+    Command::new("apt-get").args(["-qq", "download", package]).current_dir(folder).run()?;
+    Command::new("sh")
+        .args(["-c", "dpkg-deb --extract ./*.deb . && rm ./*.deb"])
+        .current_dir(folder)
+        .run()
 }
 
 /// Installs packages from PyPI into a virtual environment of their own, and returns its folder.

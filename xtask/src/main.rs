@@ -41,7 +41,7 @@ usage: cargo xtask TASK
       --cpus N          Default 2
       --timeout SECONDS Default 900
       --runtime RELEASE/NAME
-                        Add Debian's nodejs, openjdk-N or python3.N to an arm64 guest
+                        Add one of Debian's, such as trixie/ruby3.3, to an arm64 guest
       --shell COMMAND   Run this instead of the tests, with pilotlight on PATH
       --file PATH...    Put these files in /opt, with their shared libraries";
 

@@ -77,6 +77,8 @@ static void offsets(void) {
     IS(ascii_text, sizeof(PyASCIIObject));
     IS(compact_text, sizeof(PyCompactUnicodeObject));
     AT(bytes_data, PyBytesObject, ob_sval);
+    AT(object_length, PyASCIIObject, length);
+    IS(form_shift, 0);
     _Static_assert(offsetof(PyASCIIObject, hash) == 24 && offsetof(PyASCIIObject, state) == 32, "strings have moved");
 #if PY_MINOR_VERSION >= 12
     _Static_assert(offsetof(PyCodeObject, co_filename) - offsetof(PyCodeObject, co_version) == 20, "the serial number has moved");
@@ -113,6 +115,8 @@ static void debug_places(void) {
     PUBLISHED(ascii_text, unicode_object.asciiobject_size);
     NONE(compact_text);
     PUBLISHED(bytes_data, bytes_object.ob_sval);
+    PUBLISHED(object_length, unicode_object.length);
+    NONE(form_shift);
 #endif
 }
 

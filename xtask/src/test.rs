@@ -9,7 +9,7 @@ use crate::command::{Checked, as_root};
 use crate::{arm64, bpf, cargo, circles, install, runtimes, stand_in, suite, vm, web};
 
 /// What the tests profile, what reads their output, and the linters of scripts and units.
-const PACKAGES: [&str; 20] = [
+const PACKAGES: [&str; 22] = [
     "debuginfod",
     "dwz",
     "g++",
@@ -20,11 +20,13 @@ const PACKAGES: [&str; 20] = [
     "libmimalloc-dev",
     "linux-perf",
     "lld",
+    "lua-check",
     "mold",
     "musl-tools",
     "openssl",
     "perl",
     "python3",
+    "rubocop",
     "shellcheck",
     "systemd",
     "systemtap-sdt-dev",
@@ -46,6 +48,14 @@ const SCRIPTS: [&str; 7] = [
     "deploy/debian/postrm",
     "deploy/debian/prerm",
     "xtask/src/vm/init.sh",
+];
+
+/// The compilers of C# and Erlang refuse any warning when the tests run them.
+const WORKLOAD_LINTERS: [&str; 4] = [
+    "rubocop --lint --disable-pending-cops --cache false --format quiet chains.rb",
+    "php -l chains.php",
+    "perl -wc chains.pl",
+    "luacheck --quiet --std luajit --allow-defined-top --ignore 131 -- chains.lua",
 ];
 
 pub fn main(arguments: &[String]) -> Result<()> {
@@ -152,6 +162,10 @@ fn lint() -> Result<()> {
     cargo::command().args(others).args(strictly).run()?;
     bpf::OBJECTS.iter().try_for_each(|object| object.cargo("clippy")?.args(strictly).run())?;
     Command::new("shellcheck").args(SCRIPTS).current_dir(cargo::workspace()).run()?;
+    let workloads = cargo::workspace().join("profiler-user/tests/workloads");
+    for linter in WORKLOAD_LINTERS {
+        Command::new("sh").args(["-c", linter]).current_dir(&workloads).run()?;
+    }
     stand_in::lint()?;
     web::lint()
 }

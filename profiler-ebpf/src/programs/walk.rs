@@ -78,8 +78,8 @@ extern "C" fn one_frame(_index: u64, walk: &mut Walk) -> u64 {
     let is_leaf_by_bp =
         scratch.header.user_frames == 1 && rule == PackedRule::new(Rule::FramePointer);
     let mut rule = if is_leaf_by_bp { scratch.header.leaf_rule } else { rule };
-    if cfg!(bpf_target_arch = "x86_64") && rule == PackedRule::new(Rule::Pushed) {
-        rule = PackedRule(crate::runtime::rule_over_pushes(scratch.area()) as u32);
+    if cfg!(bpf_target_arch = "x86_64") && rule == PackedRule::new(Rule::OfRuntime) {
+        rule = PackedRule(crate::runtime::rule_of_runtime(scratch.area()) as u32);
         barrier();
     }
     let step = match rule.unpack() {

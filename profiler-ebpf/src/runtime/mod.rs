@@ -25,6 +25,8 @@ pub mod kind {
     pub const RUBY: u64 = 5;
     pub const PHP: u64 = 6;
     pub const PERL: u64 = 7;
+    pub const ERLANG: u64 = 8;
+    pub const LUA: u64 = 9;
 }
 
 #[repr(C)]

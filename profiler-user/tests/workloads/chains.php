@@ -127,7 +127,7 @@ function refiled($ms)
 {
     for ($number = 0; $number < $ms / 5; $number++) {
         $turn = sprintf('turn_%03d', $number);
-        file_put_contents($file = getenv('BRIDGE') . "/$turn.php", "<?php burn('$turn', 5);");
+        file_put_contents($file = "./$turn.php", "<?php burn('$turn', 5);");
         include $file;
     }
 }

@@ -59,9 +59,12 @@ sub extension {
 
 sub compiling { eval "BEGIN { burn('compiling', $_[0]) }" }
 
+# It stays, as its code is freed with it.
 sub thread {
     require threads;
-    threads->create(\&burn, 'thread', shift)->join;
+    pipe my $reader, my $writer;
+    threads->create(sub { burn('thread', shift); syswrite $writer, "\n"; sleep }, shift)->detach;
+    my $line = <$reader>;
 }
 
 sub forked {

@@ -1,4 +1,4 @@
-# chains.rb (SHAPE MS)...: as chains.py. BRIDGE in the environment is the folder of crossing.so.
+# chains.rb (SHAPE MS)...: as chains.py.
 
 def call_thread(name) = File.write("/proc/thread-self/comm", name)
 
@@ -50,7 +50,7 @@ rescue RuntimeError
 end
 
 def callback(ms)
-  require "#{ENV.fetch("BRIDGE")}/crossing"
+  require "./crossing"
   through_c { burn("callback", ms) }
 end
 

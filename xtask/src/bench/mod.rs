@@ -10,6 +10,7 @@ mod convert;
 mod fdinfo;
 mod history;
 mod intake;
+mod languages;
 mod large_debug_info;
 mod page;
 mod ping_pong;
@@ -35,7 +36,7 @@ use crate::{cargo, install};
 
 type Benchmark = fn(&Bench) -> Result<Vec<Figure>>;
 
-const BENCHMARKS: [(&str, Benchmark); 18] = [
+const BENCHMARKS: [(&str, Benchmark); 19] = [
     ("table", table::measure),
     ("agent", always_on::at_defaults),
     ("bpf-time", bpf_time::measure),
@@ -45,6 +46,7 @@ const BENCHMARKS: [(&str, Benchmark); 18] = [
     ("convert", convert::measure),
     ("history", history::measure),
     ("intake", intake::measure),
+    ("languages", languages::measure),
     ("large-debug-info", large_debug_info::measure),
     ("off-cpu", ping_pong::with_off_cpu),
     ("page", page::measure),

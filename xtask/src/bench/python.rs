@@ -3,22 +3,17 @@
 use std::fs;
 use std::path::Path;
 use std::process::Command;
-use std::thread::sleep;
-use std::time::Duration;
 
 use anyhow::Result;
 
-use super::bpf_time;
+use super::languages::{DEPTH, against_native, growth_in_mebibytes};
 use super::process::Process;
 use super::report::Figure;
-use super::setup::{Bench, FramePointers, HERTZ, MEBIBYTE};
+use super::setup::{Bench, HERTZ};
 use crate::runtimes;
 
 const REPEATS: usize = 3;
-const BPF_REPEATS: usize = 5;
-const DEPTH: usize = 30;
 const SECONDS: &str = "10";
-const PROCESSES: usize = 16;
 
 pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     // Distinct functions, as frames of one function share their reads.
@@ -32,26 +27,11 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
 }
 
 fn bpf_times(bench: &Bench, script: &Path) -> Result<Vec<Figure>> {
-    let _statistics = bpf_time::enable_statistics()?;
-    let time = |command: &mut Command| {
-        bpf_time::microseconds_per_sample(bench, "auto", Process::spawn(command)?, bpf_time::FAST)
-    };
-    let native = bench.compile("deep", FramePointers::Omitted)?;
     let mut figures = Vec::new();
     for version in runtimes::PYTHONS {
         let python = runtimes::python(version)?.join("bin/python3");
-        let pair = |_| -> Result<(f64, f64)> {
-            let arguments = [&(DEPTH - 5).to_string(), "600000"];
-            let of_python = time(Command::new(&python).arg(script))?;
-            Ok((of_python, time(Command::new(&native).args(arguments))?))
-        };
-        let pairs = (0..BPF_REPEATS).map(pair).collect::<Result<Vec<_>>>()?;
-        let ratios = pairs.iter().map(|(python, native)| python / native);
-        let times = pairs.iter().map(|(python, _)| *python);
-        figures.extend([
-            Figure::new(&format!("BPF time, Python {version}"), "µs", times),
-            Figure::new(&format!("Python {version} / native"), "times", ratios).at_most(2.0),
-        ]);
+        let start = || Process::spawn(Command::new(&python).arg(script));
+        figures.extend(against_native(bench, &format!("Python {version}"), start)?);
     }
     Ok(figures)
 }
@@ -68,14 +48,7 @@ fn cpu_and_memory(bench: &Bench, script: &Path) -> Result<Vec<Figure>> {
         py_spy.arg("--output").arg(bench.folder.join("py-spy.txt"));
         let theirs = Process::run(&mut py_spy)?;
 
-        let others = (0..PROCESSES).map(|_| python()).collect::<Result<Vec<_>>>()?;
-        sleep(Duration::from_secs(1));
-        let mut record = bench.record(&workload, HERTZ);
-        record.args(others.iter().map(|other| format!("--pid={}", other.pid())));
-        let all = Process::run(record.args(["-d", "3"]))?;
-        let growth =
-            (all.peak_resident_bytes as f64 - ours.peak_resident_bytes as f64) / PROCESSES as f64;
-        Ok([ours.cpu_seconds, theirs.cpu_seconds, growth / MEBIBYTE])
+        Ok([ours.cpu_seconds, theirs.cpu_seconds, growth_in_mebibytes(bench, python)?])
     };
     let repeats = (0..REPEATS).map(repeat).collect::<Result<Vec<_>>>()?;
     let figure = |name, unit, value: fn(&[f64; 3]) -> f64| {

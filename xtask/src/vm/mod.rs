@@ -76,7 +76,11 @@ pub fn test_more(suite: &Suite) -> Result<()> {
     let suite = suite::build_for_arm64()?;
     pass(&suite, &["--kernel", "arm64"], &[])?;
     for (runtime, filters) in runtime::TESTED {
-        pass(&suite, &["--kernel", "arm64", "--runtime", runtime], &filters.concat())?;
+        pass(
+            &suite,
+            &["--kernel", "arm64", "--runtime", runtime],
+            &Vec::from_iter(filters.split_whitespace()),
+        )?;
     }
     Ok(())
 }

@@ -12,7 +12,7 @@ use pilotlight_ebpf::runtime::kind;
 use pilotlight_ebpf::table::opaque;
 
 #[cfg(feature = "walk")]
-pub use interpreter::rule_over_pushes;
+pub use interpreter::generated::rule_of_runtime;
 pub use settings::inherit;
 
 use crate::scratch::{Scratch, barrier};
@@ -35,7 +35,7 @@ pub extern "C" fn walk_runtime(area: u32) -> i32 {
         kind::VIRTUAL_THREADS => hotspot::walk(scratch, settings.own()),
         kind::PYTHON => python::walk(scratch, settings.own()),
         kind::V8 => v8::walk(area),
-        kind::RUBY..=kind::PERL => interpreter::walk(scratch, settings),
+        kind::RUBY..=kind::LUA => interpreter::walk(scratch, settings),
         _ => {}
     }
     barrier();

@@ -2,8 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::walk::{Frame, Interpreter, Next, Stacks, flag};
-use crate::arch::Registers;
+use super::walk::{Frame, Interpreter, Next, Stacks, Thread, flag};
 use crate::go::Words;
 use crate::runtime::hash::mix;
 use crate::runtime::kind;
@@ -86,7 +85,7 @@ impl Interpreter for Perl {
     type Cursor = Cursor;
 
     #[inline(always)]
-    fn is_state(&self, state: u64, memory: &impl Words) -> bool {
+    fn is_state(&self, state: u64, _: u64, memory: &impl Words) -> bool {
         let place = state.wrapping_add(self.state_stack).wrapping_sub(8);
         let [values, stack] = memory.words(place).unwrap_or_default();
         values != 0 && values != stack && memory.word(stack) == values
@@ -96,7 +95,7 @@ impl Interpreter for Perl {
     fn begin(
         &self,
         state: u64,
-        _: &Registers,
+        _: &Thread,
         cursor: &mut Cursor,
         memory: &impl Words,
     ) -> Option<()> {

@@ -2,8 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::walk::{Frame, Interpreter, Next, Stacks, flag};
-use crate::arch::{PHP_INSTRUCTION_REGISTER, Registers};
+use super::walk::{Frame, Interpreter, Next, Stacks, Thread, flag};
+use crate::arch::PHP_INSTRUCTION_REGISTER;
 use crate::go::Words;
 use crate::runtime::hash::{hash_tail, mix};
 use crate::runtime::kind;
@@ -115,20 +115,15 @@ impl Interpreter for Php {
     type Cursor = Cursor;
 
     #[inline(always)]
-    fn is_state(&self, _: u64, _: &impl Words) -> bool {
-        false
-    }
-
-    #[inline(always)]
     fn begin(
         &self,
         globals: u64,
-        registers: &Registers,
+        thread: &Thread,
         cursor: &mut Cursor,
         memory: &impl Words,
     ) -> Option<()> {
         [cursor.frame] = memory.words(globals.wrapping_add(self.globals_frame.into()))?;
-        cursor.register = registers.0[PHP_INSTRUCTION_REGISTER];
+        cursor.register = thread.registers.0[PHP_INSTRUCTION_REGISTER];
         Some(())
     }
 

@@ -2,8 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::walk::{Frame, Interpreter, Next, Stacks, flag};
-use crate::arch::Registers;
+use super::walk::{Frame, Interpreter, Next, Stacks, Thread, flag};
 use crate::go::Words;
 use crate::runtime::hash::{hash_tail, mix};
 use crate::runtime::kind;
@@ -164,7 +163,7 @@ impl Interpreter for Ruby {
     type Cursor = Cursor;
 
     #[inline(always)]
-    fn is_state(&self, context: u64, memory: &impl Words) -> bool {
+    fn is_state(&self, context: u64, _: u64, memory: &impl Words) -> bool {
         let thread = memory.word(context.wrapping_add(CONTEXT_THREAD));
         thread != 0 && memory.word(thread.wrapping_add(self.thread_context)) == context
     }
@@ -173,7 +172,7 @@ impl Interpreter for Ruby {
     fn begin(
         &self,
         context: u64,
-        _: &Registers,
+        _: &Thread,
         cursor: &mut Cursor,
         memory: &impl Words,
     ) -> Option<()> {

@@ -2,13 +2,15 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::arch::Registers;
 use crate::go::Words;
+use crate::rule::Cursor;
 use crate::runtime::fields::as_fields;
 
 pub const MAX_FRAMES: u64 = 400;
 /// A frame may take several.
-pub const MAX_STEPS: u64 = 1024;
-pub const OWN_WORDS: usize = 4;
+pub const MAX_STEPS: u64 = 2048;
+pub const OWN_WORDS: usize = 3;
 
 /// Values of [`Settings::slot`] that are no offset.
 pub mod slot {
@@ -16,6 +18,8 @@ pub mod slot {
     pub const UNKNOWN: i64 = 0;
     /// The search has failed.
     pub const NONE: i64 = 1;
+    /// The walk finds its own way.
+    pub const UNNEEDED: i64 = 2;
 }
 
 pub const SEARCHED_SLOTS: u64 = 1280;
@@ -35,7 +39,7 @@ pub fn searched_slot(index: u64) -> i64 {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Settings {
-    /// The start and the end of the code that calls generated code, for [`Rule::Pushed`](crate::rule::Rule).
+    /// The start and the end of the code that calls generated code, for [`Rule::OfRuntime`](crate::rule::Rule).
     pub callers: [u64; 2],
     /// Where the state is, if only the main thread has one.
     pub only_state: u64,
@@ -96,6 +100,13 @@ impl Frame {
     }
 }
 
+pub struct Thread<'a> {
+    pub registers: &'a Registers,
+    pub pointer: u64,
+    /// As far as the native stack has been walked.
+    pub outermost: &'a Cursor,
+}
+
 pub enum Next {
     Frame(Frame),
     /// This step gave no frame.
@@ -118,13 +129,16 @@ pub trait Interpreter: Pod {
     type Cursor: Pod;
 
     /// Whether a word of a thread's own data points at the interpreter's state.
-    fn is_state(&self, word: u64, memory: &impl Words) -> bool;
+    #[inline(always)]
+    fn is_state(&self, _word: u64, _thread_pointer: u64, _: &impl Words) -> bool {
+        false
+    }
 
     /// Sets up a cursor that is all zeros.
     fn begin(
         &self,
         state: u64,
-        registers: &crate::arch::Registers,
+        thread: &Thread,
         cursor: &mut Self::Cursor,
         memory: &impl Words,
     ) -> Option<()>;

@@ -8,9 +8,6 @@ use crate::runtime::hash::mix;
 /// What one read of a string gives.
 pub type Words = [u64; 5];
 
-/// Where a string keeps its length, which its hash and its form follow, in every version.
-pub const STRING_LENGTH: u64 = 16;
-
 /// Bits of a string's form.
 pub mod form {
     pub const COMPACT: u64 = 1 << 5;
@@ -66,7 +63,7 @@ impl Identity {
         let (name, qualified_name) = (self.0[Self::NAME], self.0[Self::QUALIFIED_NAME]);
         let shown_name = if offsets.code_qualified_name == ABSENT || qualified_name == name {
             // It is interned, and so has its hash.
-            let [length, hash, ..] = read(name.wrapping_add(STRING_LENGTH));
+            let [length, hash, ..] = read(name.wrapping_add(offsets.object_length.into()));
             mix(length, hash)
         } else {
             hash_text(qualified_name, offsets, read)
@@ -82,7 +79,8 @@ impl Identity {
 /// Covers a string's length and last 40 bytes.
 #[inline(always)]
 fn hash_text(address: u64, offsets: &Offsets, read: impl Fn(u64) -> Words) -> u64 {
-    let [length, _, form, ..] = read(address.wrapping_add(STRING_LENGTH));
+    let [length, _, form, ..] = read(address.wrapping_add(offsets.object_length.into()));
+    let form = form >> (offsets.form_shift % 32);
     let is_ascii = form & form::ASCII != 0;
     let start = u64::from(if is_ascii { offsets.ascii_text } else { offsets.compact_text });
     // With the terminator. What follows it in the last word is the string's own, and stays as it is.

@@ -39,6 +39,10 @@ pub struct Offsets {
     pub ascii_text: u16,
     pub compact_text: u16,
     pub bytes_data: u16,
+    /// Of a string, which its hash and its form follow, and of bytes.
+    pub object_length: u16,
+    /// By how many bits a string's form is moved up.
+    pub form_shift: u16,
 }
 
 /// Values of [`Changes::kind`], which is 0 when nothing is counted.
@@ -64,7 +68,7 @@ pub struct Settings {
     pub runtime: u64,
     pub changes: Changes,
     /// Since 3.12, a frame with this mark or a higher one has no code. It is where C called Python.
-    pub first_empty_mark: u32,
+    pub first_empty_mark: u64,
     pub offsets: Offsets,
     pub frame_bytes: u64,
 }

@@ -80,7 +80,7 @@ reasons! {
         UnreadableFile = "unreadable_file", "an executable file that is gone, damaged or too slow to read";
         UnknownCode = "unknown_code", "an address in no known mapping";
         CodeReplaced = "code_replaced", "a library was replaced at the same address";
-        GeneratedCode = "generated_code", "a frame of a JVM whose caller could not be confirmed";
+        GeneratedCode = "generated_code", "a frame of generated code whose caller could not be confirmed";
         WaitNotSampled = "wait_not_sampled", "a long wait that ended before it was read, on Linux before 6.16; its time is counted, without its stack";
         OverBudget = "over_budget", "the process brings more new code than --max-cpu can pay for";
         Withheld = "withheld", "not read, as it was not known yet whether the process is excluded";

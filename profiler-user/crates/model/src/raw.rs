@@ -117,9 +117,15 @@ pub enum Backing {
 impl Backing {
     /// Classifies a mapping by the name that `/proc/PID/maps` and perf's records give it.
     pub fn named(name: &[u8], device: (u32, u32), inode: u64, generation: u64) -> Self {
-        // .NET maps its code twice, to write at one address and run at another.
-        const SHARED_MEMORY: [&[u8]; 5] =
-            [b"/dev/zero", b"/anon_hugepage", b"/SYSV", b"[anon_shmem:", b"/memfd:doublemapper"];
+        // .NET and Erlang map their code twice, to write at one address and run at another.
+        const SHARED_MEMORY: [&[u8]; 6] = [
+            b"/dev/zero",
+            b"/anon_hugepage",
+            b"/SYSV",
+            b"[anon_shmem:",
+            b"/memfd:doublemapper",
+            b"/memfd:vmem",
+        ];
         if name == b"[vdso]" {
             return Self::Vdso;
         }

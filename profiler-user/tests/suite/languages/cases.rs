@@ -20,6 +20,8 @@ pub struct Language {
     /// Arguments that make it print its version, which is the first that it prints.
     pub version: &'static [&'static str],
     pub script: &'static str,
+    /// A script that gets the program and the source, and prints the arguments that run that.
+    pub prepare: &'static str,
     /// What stands before and after the name of each of the script's functions.
     pub around: [&'static str; 2],
     /// Options or variables that choose a compiler, and arguments that then print `on` if it has that one.
@@ -39,11 +41,15 @@ pub struct Language {
     pub future: [&'static str; 2],
 }
 
+const AS_IT_IS: &str = r#"echo "$2""#;
+
 pub const RUBY: Language = Language {
     name: "Ruby",
     programs: ["SUITE_RUBIES", "/usr/bin/ruby"],
     version: &["-v"],
     script: "chains.rb",
+    // A guest has no compiler.
+    prepare: r#"cp /opt/built/crossing.so . 2>/dev/null || cc -shared -fPIC "${2%/*}/crossing.c" -o crossing.so; echo "$2""#,
     around: ["", " (chains.rb)"],
     jits: &[("--yjit --yjit-call-threshold=1", &["-e", "print 'on' if RubyVM::YJIT.enabled?"])],
     natives: &["through_c", "compare"],
@@ -84,6 +90,7 @@ pub const PHP: Language = Language {
     programs: ["SUITE_PHPS", "/usr/bin/php"],
     version: &["-v"],
     script: "chains.php",
+    prepare: AS_IT_IS,
     around: ["", " (chains.php)"],
     jits: &[
         (
@@ -120,6 +127,7 @@ pub const PERL: Language = Language {
     programs: ["SUITE_PERLS", "/usr/bin/perl"],
     version: &["-v"],
     script: "chains.pl",
+    prepare: AS_IT_IS,
     around: ["", " (chains.pl)"],
     jits: &[],
     natives: &["Perl_call_sv"],
@@ -132,7 +140,7 @@ pub const PERL: Language = Language {
         case("sorted", "(main);main::sorted"),
         case("extension", "(main);main::extension;main::__ANON__"),
         case("compiling", "(main);main::compiling;Perl_call_sv"),
-        case("thread", "Perl_call_sv"),
+        case("thread", "Perl_call_sv;main::__ANON__"),
         case("forked", "(main);main::forked"),
         case("unicode", "(main);main::unicode;main::größe_計算"),
     ],
@@ -154,6 +162,14 @@ pub const DOTNET: Language = Language {
     programs: ["SUITE_DOTNETS", "dotnet"],
     version: &["--list-runtimes"],
     script: "Chains.cs",
+    prepare: r#"
+        runtime=$(ls -d "${1%/*}"/shared/Microsoft.NETCore.App/*)
+        DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1 "$SUITE_DOTNET_SDK/dotnet" "$SUITE_DOTNET_SDK"/sdk/*/Roslyn/bincore/csc.dll \
+            -nologo -optimize -unsafe -warnaserror -out:Chains.dll "$2" \
+            -r:"$runtime"/System.Private.CoreLib.dll -r:"$runtime"/System.Runtime.dll -r:"$runtime"/System.Console.dll
+        printf '{"runtimeOptions": {"framework": {"name": "Microsoft.NETCore.App", "version": "%s"},
+            "configProperties": {"System.Globalization.Invariant": true}}}' "${runtime##*/}" >Chains.runtimeconfig.json
+        echo Chains.dll"#,
     around: ["Example.Chains", "_[j]"],
     jits: &[("DOTNET_TieredCompilation=0", &[]), ("DOTNET_ReadyToRun=0", &[])],
     natives: &[
@@ -182,4 +198,68 @@ pub const DOTNET: Language = Language {
         r#"void *g_dacTable; const char id[] = "@(#)Version 99.0";"#,
         "it is a .NET 99 that does not describe itself",
     ],
+};
+
+pub const ERLANG: Language = Language {
+    name: "Erlang/OTP",
+    programs: ["SUITE_ERLANGS", "/usr/bin/erl"],
+    version: &[
+        "-noshell",
+        "-eval",
+        r#"io:format("~s.0.", [erlang:system_info(otp_release)]), halt()."#,
+    ],
+    script: "chains.erl",
+    prepare: r#""$1"c -Wall -Werror "$2"; echo +S1 +sbwt none -noshell -run chains main"#,
+    around: ["chains:", " (chains.erl)"],
+    jits: &[],
+    natives: &["lists:map/2 (lists.erl)", "Store.Shop.sell/1 (made.erl)"],
+    cases: &[
+        case("plain", "main/1;run/1;plain/1;sell/1"),
+        case("library", "main/1;run/1;library/1;lists:map/2 (lists.erl);-library/1-fun-0-/1"),
+        case("spawned", "-spawned/1-fun-0-/1"),
+        case("elixir", "main/1;run/1;load_and_run/4;Store.Shop.sell/1 (made.erl)"),
+        case("unicode", "main/1;run/1;unicode/1;größe_計算/1"),
+    ],
+    burn: "burn/2",
+    spin: "spin/2",
+    under_burn: &[
+        "",
+        ";until/2",
+        ";until/2;cpu_ms/0",
+        ";until/2;spin/2",
+        ";until/2;spin/2;relay/1",
+        ";until/2;spin/2;relay/1;step/1",
+        ";until/2;spin/2;leave_words/1",
+        ";until/2;spin/2;leave_words/1;step/1",
+    ],
+    deep: "deep/2",
+    recycled: &[("renamed", "up:TURN/1 (made.erl)")],
+    napping: "",
+    future: [
+        r#"const char etp_otp_release[] = "99"; void enif_make_atom(void) {}"#,
+        "it is Erlang/OTP 99",
+    ],
+};
+
+pub const LUA: Language = Language {
+    name: "LuaJIT",
+    programs: ["SUITE_LUAJITS", "/usr/bin/luajit"],
+    version: &["-v"],
+    script: "chains.lua",
+    prepare: AS_IT_IS,
+    around: ["", " (chains.lua)"],
+    jits: &[("-joff", &[])],
+    natives: &[],
+    cases: &[
+        case("plain", "main chunk;plain;sell;index"),
+        case("callback", "main chunk;callback;replace"),
+        case("fiber", "main chunk;fiber;take_turns"),
+    ],
+    burn: "burn",
+    spin: "spin",
+    under_burn: &["", ";spin", ";call_thread"],
+    deep: "deep",
+    recycled: &[("refiled", "main chunk (TURN.lua)")],
+    napping: "main chunk;napping",
+    future: ["void luaJIT_setmode(void) {}", "it is a LuaJIT other than 2.1"],
 };

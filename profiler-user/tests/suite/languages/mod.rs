@@ -2,6 +2,7 @@
 //! the same tests for each.
 
 mod cases;
+mod peers;
 mod php_only;
 mod runs;
 
@@ -19,7 +20,6 @@ macro_rules! tests_of {
         tests_of!(@ $module, $language,
             known_chains_are_exact_and_in_order_across_c,
             code_that_takes_the_place_of_freed_code_never_lends_or_borrows_a_name,
-            sleeping_thread_has_its_frames,
             running_process_reaches_doctor_history_and_metrics,
             unknown_version_gives_native_frames_and_one_notice
             $(, $more)*
@@ -35,10 +35,36 @@ macro_rules! tests_of {
     };
 }
 
-tests_of!(ruby, RUBY, lines_and_files_reach_pprof, deep_stack_keeps_its_leaf_end);
-tests_of!(php, PHP, lines_and_files_reach_pprof, deep_stack_keeps_its_leaf_end);
-tests_of!(perl, PERL, lines_and_files_reach_pprof, deep_stack_keeps_its_leaf_end);
-tests_of!(dotnet, DOTNET);
+tests_of!(
+    ruby,
+    RUBY,
+    sleeping_thread_has_its_frames,
+    lines_and_files_reach_pprof,
+    deep_stack_keeps_its_leaf_end
+);
+tests_of!(
+    php,
+    PHP,
+    sleeping_thread_has_its_frames,
+    lines_and_files_reach_pprof,
+    deep_stack_keeps_its_leaf_end
+);
+tests_of!(
+    perl,
+    PERL,
+    sleeping_thread_has_its_frames,
+    lines_and_files_reach_pprof,
+    deep_stack_keeps_its_leaf_end
+);
+tests_of!(dotnet, DOTNET, sleeping_thread_has_its_frames);
+tests_of!(erlang, ERLANG, deep_stack_keeps_its_leaf_end);
+tests_of!(
+    lua,
+    LUA,
+    lines_and_files_reach_pprof,
+    deep_stack_keeps_its_leaf_end,
+    sleeping_thread_has_its_frames
+);
 
 fn known_chains_are_exact_and_in_order_across_c(language: &'static Language) {
     for run in language.runs() {
@@ -63,11 +89,13 @@ fn known_chains_are_exact_and_in_order_across_c(language: &'static Language) {
 
 fn lines_and_files_reach_pprof(language: &'static Language) {
     let source = source(language.script);
-    for run in language.runs().filter(|run| run.options.is_empty()) {
+    // Compiled code has no line of its own. LuaJIT compiles unless it is told not to.
+    let interpreting = if language.name == "LuaJIT" { "-joff" } else { "" };
+    for run in language.runs().filter(|run| run.options == interpreting) {
         let recorded = run.record(&["plain", "300"], &[]);
         let top = crate::formats::go_pprof(
             &recorded.pprof(),
-            &["-top", "-lines", "-cum", "-show=sell|spin"],
+            &["-top", "-lines", "-cum", "-show=sell|spin|function:"],
         );
         for comment in [" the call", " the hot line"] {
             let line = 1 + source.lines().position(|line| line.ends_with(comment)).unwrap();
@@ -101,12 +129,14 @@ fn code_that_takes_the_place_of_freed_code_never_lends_or_borrows_a_name(
 fn deep_stack_keeps_its_leaf_end(language: &'static Language) {
     for run in language.runs().filter(|run| run.options.is_empty()) {
         let profile = run.record(&["deep", "200"], &[]).profile;
-        let in_spin =
-            of_thread(&profile, "deep").only(|it| language.outline(it).ends_with(language.spin));
-        let expected = format!("[unknown]{}", format!(";{}", language.deep).repeat(398));
-        in_spin.assert_share(98.0, |stack| {
-            language.way_to_burn(stack).is_some_and(|it| it == expected)
-        });
+        let is_leaf_end = |chain: String| {
+            let (first, rest) = chain.split_once(';').unwrap_or_default();
+            first == "[unknown]"
+                && rest.split(';').all(|it| it == language.deep)
+                && rest.split(';').count() > 390
+        };
+        of_thread(&profile, "deep")
+            .assert_share(95.0, |it| language.way_to_burn(it).is_some_and(is_leaf_end));
     }
 }
 

@@ -1,6 +1,7 @@
 //! Each installed version of a language, with and without its compiler.
 
 use std::process::Command;
+use std::sync::LazyLock;
 
 use regex::Regex;
 
@@ -10,7 +11,9 @@ use crate::support::process::{Process, run};
 use crate::support::record::Recorded;
 use crate::support::runtime::{attach, interrupt};
 use crate::support::scratch::Scratch;
-use crate::support::workload::build_in;
+use crate::support::workload::source;
+
+static LUA_SOURCE: LazyLock<String> = LazyLock::new(|| source("chains.lua"));
 
 pub struct Run {
     pub language: &'static Language,
@@ -52,7 +55,10 @@ impl Language {
             }
         }
         let has_jit = runs.iter().any(|run| !run.options.is_empty());
-        assert!(has_jit || self.jits.is_empty(), "none of {listed} has its compiler");
+        // Debian's Ruby for arm64 has none.
+        let is_excused =
+            self.jits.is_empty() || (self.name == "Ruby" && cfg!(target_arch = "aarch64"));
+        assert!(has_jit || is_excused, "none of {listed} has its compiler");
         runs.into_iter().inspect(|run| println!("{} {}", run.program, run.options))
     }
 
@@ -61,11 +67,18 @@ impl Language {
     }
 
     pub fn frame(&self, name: &str) -> String {
-        self.around.join(name)
+        self.renamed(name).map_or_else(|| self.around.join(name), |name| self.around.join(&name))
+    }
+
+    /// A Lua function has only its line.
+    fn renamed(&self, name: &str) -> Option<String> {
+        let starts = |line: &str| line.contains(&format!("function {name}("));
+        let line = self.script.ends_with(".lua").then(|| LUA_SOURCE.lines().position(starts))??;
+        Some(format!("function:{}", line + 1))
     }
 
     /// The script's own frames without their file, and the native ones that the cases name.
-    pub fn outline(&self, stack: &Stack) -> String {
+    pub fn outline<'a>(&self, stack: &'a Stack) -> String {
         let [before, after] = self.around;
         let names = stack.user.iter().filter_map(|frame| {
             let is_wanted = self.natives.contains(&&**frame) || frame == "[unknown]";
@@ -74,7 +87,13 @@ impl Language {
                 .and_then(|it| it.strip_suffix(after))
                 .or(is_wanted.then_some(frame))
         });
-        names.collect::<Vec<_>>().join(";")
+        let as_written = |name: &'a str| {
+            let line = LUA_SOURCE
+                .lines()
+                .nth(name.strip_prefix("function:")?.parse::<usize>().ok()? - 1)?;
+            Some(line.split_once("function ")?.1.split_once('(')?.0)
+        };
+        names.map(|name| as_written(name).unwrap_or(name)).collect::<Vec<_>>().join(";")
     }
 
     /// The same up to `burn`; absent if it is not there.
@@ -86,36 +105,14 @@ impl Language {
 }
 
 impl Run {
-    /// Against the runtime that will run it.
-    fn compile(&self) -> String {
-        const SCRIPT: &str = r#"
-            runtime=$(ls -d "$(dirname "$1")"/shared/Microsoft.NETCore.App/*)
-            "$2/dotnet" "$2"/sdk/*/Roslyn/bincore/csc.dll -nologo -optimize -unsafe -warnaserror -out:Chains.dll "$3" \
-                -r:"$runtime"/System.Private.CoreLib.dll -r:"$runtime"/System.Runtime.dll -r:"$runtime"/System.Console.dll
-            printf '{"runtimeOptions": {"framework": {"name": "Microsoft.NETCore.App", "version": "%s"},
-                "configProperties": {"System.Globalization.Invariant": true}}}' "${runtime##*/}" >Chains.runtimeconfig.json"#;
-        let sdk = std::env::var("SUITE_DOTNET_SDK").unwrap();
-        let mut shell = Command::new("sh");
-        shell.env("DOTNET_SYSTEM_GLOBALIZATION_INVARIANT", "1").current_dir(self.files.folder());
-        let compiled =
-            run(shell.args(["-ec", SCRIPT, "sh", &self.program, &sdk, &self.language.path()]));
-        assert!(compiled.status.success(), "{compiled:?}");
-        self.files.path("Chains.dll")
-    }
-
     /// It waits for a line before `shapes`.
     pub fn start(&self, shapes: &[&str]) -> Process {
-        let built = std::env::var("SUITE_BUILT");
-        if built.is_err() && self.language.name == "Ruby" {
-            build_in(self.files.folder(), "$CC -shared -fPIC $SOURCES/crossing.c -o crossing.so");
-        }
+        let mut prepare = Command::new("sh");
+        prepare.args(["-ec", self.language.prepare, "sh", &self.program, &self.language.path()]);
+        let prepared = run(prepare.current_dir(self.files.folder()));
+        assert!(prepared.status.success(), "{prepared:?}");
         let mut command = command(&self.program, self.options);
-        command.env("BRIDGE", built.as_deref().unwrap_or(self.files.folder()));
-        command.arg(if self.language.script.ends_with(".cs") {
-            self.compile()
-        } else {
-            self.language.path()
-        });
+        command.current_dir(self.files.folder()).args(prepared.stdout.split_whitespace());
         let script = Process::spawn(command.args(["waiting", "0"]).args(shapes));
         script.await_output("stdout", "ready");
         script

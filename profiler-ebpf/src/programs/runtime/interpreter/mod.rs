@@ -1,14 +1,19 @@
 //! Takes an interpreter's walk step by step. A sample's first word says where a search found the
 //! thread's state, and its frames follow.
 
+#[cfg(feature = "walk")]
+pub mod generated;
 mod memory;
 
 use pilotlight_ebpf::runtime::fields::as_fields_mut;
+use pilotlight_ebpf::runtime::interpreter::erlang::Erlang;
+use pilotlight_ebpf::runtime::interpreter::lua::Lua;
 use pilotlight_ebpf::runtime::interpreter::perl::Perl;
 use pilotlight_ebpf::runtime::interpreter::php::Php;
 use pilotlight_ebpf::runtime::interpreter::ruby::Ruby;
 use pilotlight_ebpf::runtime::interpreter::{
-    Frame, Interpreter, MAX_FRAMES, MAX_STEPS, Next, SEARCHED_SLOTS, Settings, searched_slot, slot,
+    Frame, Interpreter, MAX_FRAMES, MAX_STEPS, Next, SEARCHED_SLOTS, Settings, Thread,
+    searched_slot, slot,
 };
 use pilotlight_ebpf::runtime::{RuntimeSettings, kind};
 use pilotlight_ebpf::table::{opaque, turns};
@@ -39,7 +44,7 @@ struct State {
     tried: u64,
     /// The interpreter's, or 0.
     state: u64,
-    cursor: [u64; 8],
+    cursor: [u64; 10],
     memory: Lines,
 }
 
@@ -49,7 +54,9 @@ macro_rules! for_kind {
         match $kind {
             kind::RUBY => $function::<Ruby>($($argument),*),
             kind::PHP => $function::<Php>($($argument),*),
-            _ => $function::<Perl>($($argument),*),
+            kind::PERL => $function::<Perl>($($argument),*),
+            kind::ERLANG => $function::<Erlang>($($argument),*),
+            _ => $function::<Lua>($($argument),*),
         }
     };
 }
@@ -76,6 +83,7 @@ extern "C" fn find_interpreter(area: u32) -> i32 {
     match state.settings {
         Settings { only_state: 1.., .. } if is_main => state.state = state.settings.only_state,
         Settings { only_state: 1.., .. } | Settings { slot: slot::NONE, .. } => return 0,
+        Settings { slot: slot::UNNEEDED, .. } => state.state = 1,
         Settings { slot: slot::UNKNOWN, .. } => {
             for _ in turns(SEARCHED_SLOTS / INNER_TURNS) {
                 if try_interpreter_slots(area) != GO_ON {
@@ -108,15 +116,15 @@ extern "C" fn try_interpreter_slots(area: u32) -> i32 {
 #[unsafe(no_mangle)]
 extern "C" fn try_interpreter_slot(area: u32) -> i32 {
     #[inline(always)]
-    fn is_state<Own: Interpreter>(settings: &Settings, word: u64) -> bool {
-        settings.interpreter::<Own>().is_state(word, &Current)
+    fn is_state<Own: Interpreter>(state: &State, word: u64) -> bool {
+        state.settings.interpreter::<Own>().is_state(word, state.thread_pointer, &Current)
     }
     let Some(scratch) = Scratch::held(area) else { return END };
     let state = scratch.runtime.of::<State>();
     let slot = searched_slot(state.tried);
     let word = read_word(state.thread_pointer.wrapping_add_signed(slot));
     state.tried += 1;
-    if !word.is_multiple_of(8) || !for_kind!(state.kind, is_state(&state.settings, word)) {
+    if !word.is_multiple_of(8) || !for_kind!(state.kind, is_state(state, word)) {
         return GO_ON;
     }
     (state.state, state.settings.slot) = (word, slot);
@@ -129,9 +137,14 @@ extern "C" fn try_interpreter_slot(area: u32) -> i32 {
 extern "C" fn begin_interpreter_walk(area: u32) -> i32 {
     #[inline(always)]
     fn begin<Own: Interpreter>(scratch: &mut Scratch) -> bool {
-        let State { settings, state, cursor, .. } = scratch.runtime.of();
+        let State { settings, state, cursor, thread_pointer, .. } = scratch.runtime.of();
+        let thread = Thread {
+            registers: &scratch.user_registers,
+            pointer: *thread_pointer,
+            outermost: &scratch.cursor,
+        };
         let own = settings.interpreter::<Own>();
-        own.begin(*state, &scratch.user_registers, as_fields_mut(cursor), &Current).is_some()
+        own.begin(*state, &thread, as_fields_mut(cursor), &Current).is_some()
     }
     let Some(scratch) = Scratch::held(area) else { return 0 };
     let state = scratch.runtime.of::<State>();
@@ -189,26 +202,4 @@ extern "C" fn take_interpreter_step(area: u32) -> i32 {
         && scratch.length + SPARED_WORDS <= MAX_WORDS as u64;
     note(scratch, frame.key ^ u64::from(frame.fingerprint) << 32);
     if has_room && push_anywhere(scratch, frame.words()) { GO_ON } else { CUT }
-}
-
-/// Returns the packed rule that [`Rule::Pushed`](pilotlight_ebpf::rule::Rule) stands for at the cursor.
-#[cfg(feature = "walk")]
-#[inline(never)]
-#[unsafe(no_mangle)]
-pub extern "C" fn rule_over_pushes(area: u32) -> i32 {
-    use pilotlight_ebpf::rule::{PackedRule, Rule};
-    let Some(scratch) = Scratch::held(area) else { return 0 };
-    let Some(settings) = super::settings::settings(scratch) else { return 0 };
-    // The runtime's own walk comes later.
-    let words = scratch.runtime.of::<[u64; Rule::MAX_PUSHES]>();
-    // SAFETY: the size is that of the destination.
-    unsafe {
-        crate::user_memory::read_user(
-            words.as_mut_ptr().cast(),
-            size_of_val(words),
-            scratch.cursor.sp,
-        )
-    };
-    let rule = Rule::over_pushes(words, settings.own::<Settings>().callers, &scratch.cursor);
-    PackedRule::new(rule).0 as i32
 }

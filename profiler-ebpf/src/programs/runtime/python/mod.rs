@@ -78,7 +78,7 @@ fn read_frame(scratch: &mut Scratch) -> bool {
     };
     let instruction = at(offsets.frame_instruction) & 0xffff_ffff;
     *frame = at(offsets.frame_previous);
-    let has_code = mark < u64::from(*first_empty_mark);
+    let has_code = mark < *first_empty_mark;
     let fingerprint = if has_code { code::fingerprint(scratch, code) } else { 0 };
     push(scratch, [code << 8 >> 8 | mark << 56, instruction | u64::from(fingerprint) << 32])
         && scratch.runtime.of::<State>().frame != 0

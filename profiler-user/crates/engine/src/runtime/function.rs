@@ -45,7 +45,7 @@ pub fn bytes_in(function: &Range<ElfAddress>) -> u64 {
     function.end.0.wrapping_sub(function.start.0)
 }
 
-fn code_of<'a>(image: &Image<'a>, function: &Range<ElfAddress>) -> Option<Code<'a>> {
+pub fn code_of<'a>(image: &Image<'a>, function: &Range<ElfAddress>) -> Option<Code<'a>> {
     const MAX_BYTES: u64 = 1 << 20;
     (bytes_in(function) < MAX_BYTES)
         .then(|| image.layout.code_of(image.contents.bytes(), function))?

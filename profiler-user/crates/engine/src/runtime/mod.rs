@@ -4,6 +4,7 @@
 
 mod attached;
 mod dotnet;
+mod erlang;
 mod frame;
 mod function;
 mod go;
@@ -11,12 +12,14 @@ mod hotspot;
 mod image;
 mod interpreter;
 mod kind;
+mod lua;
 mod outside;
 mod perl;
 mod php;
 mod python;
 mod register;
 mod ruby;
+mod search;
 mod stalls;
 mod v8;
 
@@ -38,6 +41,8 @@ const KINDS: &[Kind] = &[
     ruby::KIND,
     php::KIND,
     perl::KIND,
+    erlang::KIND,
+    lua::KIND,
     go::KIND,
 ];
 

@@ -8,7 +8,7 @@ use pilotlight_ebpf::runtime::interpreter::perl::{self, EVAL, MAIN, SUB_NAME, St
 
 use super::function::Function;
 use super::image::Image;
-use super::interpreter::{Code, Language, Part};
+use super::interpreter::{Code, Language, Part, State};
 use super::kind::Kind;
 use super::outside::Pages;
 use crate::unwind::Place;
@@ -129,12 +129,12 @@ impl Language for Perl {
         format!("Perl 5.{}: subs with their packages, files and lines", self.names.version)
     }
 
-    fn walk(&self) -> perl::Perl {
+    fn walk(&self, _: u64) -> perl::Perl {
         self.walk
     }
 
-    fn only_state(&self) -> Option<u64> {
-        self.first_variable
+    fn state(&self) -> State {
+        self.first_variable.map_or(State::OfEachThread, State::OfMainThread)
     }
 
     fn part(&self, places: &[Place], _: bool) -> Part {

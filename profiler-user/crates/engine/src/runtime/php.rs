@@ -12,7 +12,7 @@ use regex::bytes::Regex;
 
 use super::function::{Function, bytes_in};
 use super::image::Image;
-use super::interpreter::{Code, Language, Part, text};
+use super::interpreter::{Code, Language, Part, State, text};
 use super::kind::Kind;
 use super::outside::Pages;
 use crate::unwind::{Generated, Place};
@@ -85,9 +85,10 @@ fn name(address: u64, pages: &Pages) -> Option<String> {
     let [hash, length] = pages.words(address.wrapping_add(STRING_HASH))?;
     let text = string(address, pages)?;
     let bytes = pages.bytes(address.wrapping_add(STRING_TEXT), length)?;
-    // It adds each `char`, whose sign depends on the processor.
-    let add = |sum: u64, &byte: &u8| sum.wrapping_mul(33).wrapping_add(byte as libc::c_char as u64);
-    (bytes.iter().fold(5381, add) | 1 << 63 == hash).then_some(text)
+    let add = |sum: u64, &byte: &u8| sum.wrapping_mul(33).wrapping_add(byte.into());
+    // Whether other bytes count as negative depends on the processor, and on their place.
+    let compared = if bytes.is_ascii() { u64::MAX >> 1 } else { 0xff };
+    ((bytes.iter().fold(5381, add) ^ hash) & compared == 0).then_some(text)
 }
 
 impl Language for Php {
@@ -99,12 +100,12 @@ impl Language for Php {
         format!("PHP 8.{}: functions with their classes, files and lines", self.minor)
     }
 
-    fn walk(&self) -> php::Php {
+    fn walk(&self, _: u64) -> php::Php {
         LAYOUTS[self.minor]
     }
 
-    fn only_state(&self) -> Option<u64> {
-        Some(self.globals)
+    fn state(&self) -> State {
+        State::OfMainThread(self.globals)
     }
 
     fn generated(&self, _: u64) -> Generated {
@@ -122,8 +123,8 @@ impl Language for Php {
         if is_jit || self.interpreter.has(places[0]) { Part::Call } else { Part::Other }
     }
 
-    fn reader(&self, _: u64) -> php::Php {
-        self.walk()
+    fn reader(&self, bias: u64) -> php::Php {
+        self.walk(bias)
     }
 
     fn read(walk: &mut php::Php, frame: &Frame, pages: &mut Pages) -> Option<Code<()>> {

@@ -119,7 +119,7 @@ impl Finisher {
                     let value = |register: u8| registers[usize::from(register)].unwrap_or(0);
                     let cursor =
                         Cursor { sp: value(abi.sp), bp: value(abi.bp), ..Cursor::default() };
-                    let rule = |mapping| generated.rule_at(mapping, &cursor, &sample.stack);
+                    let rule = |mapping| generated.rule_at(mapping, &cursor, sample);
                     generated_at(entry).map(rule).map(WayOut::Inferred)
                 }
                 _ => None,

@@ -1,7 +1,8 @@
 //! How to leave the frames of code that a process has generated.
 
-use model::StackMemory;
+use model::Sample;
 use pilotlight_ebpf::rule::{Cursor, Rule};
+use pilotlight_ebpf::runtime::interpreter::{flag, lua};
 
 use crate::process::Mapping;
 
@@ -15,22 +16,30 @@ pub enum Generated {
     Pushed([u64; 2]),
     /// What is in shared memory is jumped to, and runs in the frame that this rule describes.
     InFrame(Rule),
+    /// It adds to the frame of LuaJIT's interpreter, of which the sample says where it is.
+    Traces,
 }
 
 impl Generated {
     /// For the kernel.
     pub fn rule_in(self, mapping: &Mapping) -> Rule {
         match self {
-            Self::Pushed(_) => Rule::Pushed,
+            Self::Pushed(_) | Self::Traces => Rule::OfRuntime,
             Self::InFrame(rule) if mapping.is_shared => rule,
             _ => Rule::FramePointer,
         }
     }
 
     /// What the kernel makes of that.
-    pub fn rule_at(self, mapping: &Mapping, cursor: &Cursor, stack: &StackMemory) -> Rule {
-        let Self::Pushed(callers) = self else { return self.rule_in(mapping) };
-        let word = |index: usize| stack.word(cursor.sp.wrapping_add(8 * index as u64)).unwrap_or(0);
-        Rule::over_pushes(&std::array::from_fn(word), callers, cursor)
+    pub fn rule_at(self, mapping: &Mapping, cursor: &Cursor, sample: &Sample) -> Rule {
+        let word =
+            |index: usize| sample.stack.word(cursor.sp.wrapping_add(8 * index as u64)).unwrap_or(0);
+        match self {
+            Self::Pushed(callers) => Rule::over_pushes(&std::array::from_fn(word), callers, cursor),
+            Self::Traces => {
+                lua::rule_of_trace(cursor.sp, sample.runtime.get(1).map_or(0, |it| it & !flag::ALL))
+            }
+            _ => self.rule_in(mapping),
+        }
     }
 }

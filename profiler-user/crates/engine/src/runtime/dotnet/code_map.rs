@@ -6,6 +6,7 @@ use pilotlight_ebpf::go::Words;
 
 use super::layout::{Layout, Offsets, Root};
 use crate::runtime::outside::Pages;
+use crate::runtime::search::last_where;
 
 /// Of one method: its body, and each `catch` and `finally`.
 const MAX_PARTS: u64 = 1024;
@@ -141,16 +142,6 @@ impl<'a> CodeMap<'a> {
         }
         None
     }
-}
-
-/// The last index under `count` that `holds` for, if all before it do.
-pub fn last_where(count: u64, holds: impl Fn(u64) -> Option<bool>) -> Option<u64> {
-    let (mut low, mut high) = (0, count);
-    while low < high {
-        let middle = low.midpoint(high);
-        if holds(middle)? { low = middle + 1 } else { high = middle }
-    }
-    low.checked_sub(1)
 }
 
 /// Each 32 bytes of a heap have four bits, which say where in them a method starts. Since .NET 10,

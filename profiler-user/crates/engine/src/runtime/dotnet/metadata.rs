@@ -1,7 +1,7 @@
 //! The names in an assembly that a process has loaded, as ECMA-335 lays them out in part II, 22 to 25.
 
-use super::code_map::last_where;
 use crate::runtime::outside::Pages;
+use crate::runtime::search::last_where;
 
 const TYPES: usize = 0x02;
 const METHODS: usize = 0x06;

@@ -38,7 +38,7 @@ impl<Lines> From<Code<Lines>> for Function<Lines> {
 }
 
 pub struct Cache<L: Language> {
-    reader: L::Reader,
+    pub reader: L::Reader,
     functions: HashMap<(u64, u32), Function<L::Lines>>,
     bytes: usize,
 }

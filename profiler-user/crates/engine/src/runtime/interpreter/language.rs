@@ -1,7 +1,9 @@
 //! What each interpreter must provide beside its walk.
 
+use host::Memory;
+use model::Sample;
 use pilotlight_ebpf::runtime::fields::as_fields_mut;
-use pilotlight_ebpf::runtime::interpreter::{Frame, Interpreter, Settings};
+use pilotlight_ebpf::runtime::interpreter::{Frame, Interpreter, Settings, slot};
 
 use crate::runtime::outside::Pages;
 use crate::unwind::{Generated, Place};
@@ -14,6 +16,15 @@ pub enum Part {
     /// It runs the same frames as the call that it is under.
     Inner,
     Other,
+}
+
+/// Where a walk starts.
+pub enum State {
+    /// The thread's own data points at it.
+    OfEachThread,
+    /// At this address in the file.
+    OfMainThread(u64),
+    Unneeded,
 }
 
 /// A function's names.
@@ -32,13 +43,15 @@ pub trait Language: Send + Sync + 'static {
     type Reader: Send;
     type Lines: Send;
 
+    /// Its frames have the very addresses of generated code.
+    const KNOWS_EACH_INSTRUCTION: bool = false;
+
     fn description(&self) -> String;
 
-    fn walk(&self) -> Self::Walk;
+    fn walk(&self, bias: u64) -> Self::Walk;
 
-    /// In the file. Absent when each thread has its own.
-    fn only_state(&self) -> Option<u64> {
-        None
+    fn state(&self) -> State {
+        State::OfEachThread
     }
 
     fn generated(&self, _bias: u64) -> Generated {
@@ -49,6 +62,9 @@ pub trait Language: Send + Sync + 'static {
     fn part(&self, places: &[Place], is_whole: bool) -> Part;
 
     fn reader(&self, bias: u64) -> Self::Reader;
+
+    /// For a walk that leaves it to user space to tell which of its frames are real.
+    fn sift(_: &mut Self::Reader, _: &mut Vec<Frame>, _: &Sample, _: Memory) {}
 
     /// Absent unless it is still the function that the walk saw.
     fn read(
@@ -67,12 +83,16 @@ pub trait Language: Send + Sync + 'static {
 }
 
 pub fn settings_of<L: Language>(language: &L, bias: u64) -> Settings {
-    let only_state = language.only_state().map_or(0, |address| address.wrapping_add(bias));
-    let mut settings = Settings { only_state, ..Settings::default() };
+    let mut settings = Settings::default();
+    match language.state() {
+        State::OfEachThread => {}
+        State::OfMainThread(address) => settings.only_state = address.wrapping_add(bias),
+        State::Unneeded => settings.slot = slot::UNNEEDED,
+    }
     if let Generated::Pushed(callers) = language.generated(bias) {
         settings.callers = callers;
     }
-    *as_fields_mut(&mut settings.own) = language.walk();
+    *as_fields_mut(&mut settings.own) = language.walk(bias);
     settings
 }
 

@@ -1,4 +1,4 @@
-//! What Ruby, PHP and Perl share. Frames come in as the walk in `profiler-ebpf` gives them; they get
+//! What Ruby, PHP, Perl, Erlang and LuaJIT share. Frames come in as the walk in `profiler-ebpf` gives them; they get
 //! their names, and take the places of the interpreter's native frames.
 
 mod cache;
@@ -13,7 +13,7 @@ use model::Sample;
 use pilotlight_ebpf::runtime::RuntimeSettings;
 use pilotlight_ebpf::runtime::interpreter::{Frame, Interpreter, Settings, flag, slot};
 
-pub use language::{Code, Language, Part, text};
+pub use language::{Code, Language, Part, State, text};
 
 use super::frame::{Overlay, RuntimeFrame};
 use super::kind::{Build, Runtime};
@@ -78,7 +78,7 @@ impl<L: Language> Running<L> {
         let mut groups = Groups::default();
         for (index, &(mut frame)) in frames.iter().enumerate() {
             // Generated code tells its frame where it is only before a call.
-            if index == 0 && is_leaf_generated {
+            if index == 0 && is_leaf_generated && !L::KNOWS_EACH_INSTRUCTION {
                 frame.position = 0;
             }
             // Its place would be among the native frames, which show it already.
@@ -126,7 +126,8 @@ impl<L: Language> Runtime for Running<L> {
             Vec::from_iter((0..places.len()).map(|at| self.language.part(&places[at..], is_whole)));
         self.heed_search(found as i64, parts.contains(&Part::Call));
         let is_leaf_generated = matches!(places.first(), Some(Place::Anonymous(_)));
-        let frames = bytemuck::try_cast_slice(words).unwrap_or_default();
-        self.groups(frames, is_leaf_generated, memory).place(&parts, is_whole)
+        let mut frames = bytemuck::try_cast_slice(words).unwrap_or_default().to_vec();
+        L::sift(&mut self.cache.reader, &mut frames, sample, memory);
+        self.groups(&frames, is_leaf_generated, memory).place(&parts, is_whole)
     }
 }

@@ -8,7 +8,8 @@ use host::Memory;
 use model::Sample;
 use pilotlight_ebpf::go::Words;
 use pilotlight_ebpf::runtime::interpreter::{
-    Frame, Interpreter, MAX_FRAMES, MAX_STEPS, Next, SEARCHED_SLOTS, Settings, searched_slot, slot,
+    Frame, Interpreter, MAX_FRAMES, MAX_STEPS, Next, SEARCHED_SLOTS, Settings, Thread,
+    searched_slot, slot,
 };
 use pilotlight_ebpf::survey::Sighting;
 
@@ -32,11 +33,17 @@ impl<Walk: Interpreter> Threads<Walk> {
         if self.settings.only_state != 0 {
             return (thread.glance.tid == thread.process.pid).then_some(self.settings.only_state);
         }
+        if self.settings.slot == slot::UNNEEDED {
+            return Some(0);
+        }
         let word_at = |slot| pages.word(thread.thread_pointer.wrapping_add_signed(slot));
         if self.settings.slot == slot::UNKNOWN {
             let walk = self.settings.interpreter::<Walk>();
-            let is_it =
-                |word: u64| word != 0 && word.is_multiple_of(8) && walk.is_state(word, pages);
+            let is_it = |word: u64| {
+                word != 0
+                    && word.is_multiple_of(8)
+                    && walk.is_state(word, thread.thread_pointer, pages)
+            };
             let mut slots = (0..SEARCHED_SLOTS).map(searched_slot);
             self.settings.slot = slots.find(|&slot| is_it(word_at(slot)))?;
         }
@@ -46,7 +53,13 @@ impl<Walk: Interpreter> Threads<Walk> {
     fn frames_of(&mut self, thread: &Sighting, mut pages: Pages) -> Option<Vec<Frame>> {
         let state = self.state_of(thread, &pages)?;
         let (walk, mut cursor) = (self.settings.interpreter::<Walk>(), Walk::Cursor::zeroed());
-        walk.begin(state, &thread.registers, &mut cursor, &pages)?;
+        let (registers, pointer) = (&thread.registers, thread.thread_pointer);
+        walk.begin(
+            state,
+            &Thread { registers, pointer, outermost: &registers.cursor() },
+            &mut cursor,
+            &pages,
+        )?;
         let mut frames = Vec::new();
         for _ in 0..MAX_STEPS {
             match walk.step(&mut cursor, &mut pages) {

@@ -42,7 +42,7 @@ impl Tasks {
         memory: Memory,
         now_ns: u64,
     ) -> Option<Vec<u64>> {
-        let (pages, offsets) = (objects.pages, &python.tasks);
+        let (pages, offsets, types) = (objects.pages, &python.tasks, python.types?);
         if offsets.thread_tasks != ABSENT {
             let heads =
                 threads.iter().map(|thread| thread.wrapping_add(offsets.thread_tasks.into()));
@@ -54,7 +54,7 @@ impl Tasks {
             self.search(
                 objects,
                 pages.field(interpreter, offsets.interpreter_modules),
-                python.types?,
+                types,
                 now_ns,
             );
         }

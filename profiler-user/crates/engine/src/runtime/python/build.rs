@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use model::ElfAddress;
-use pilotlight_ebpf::runtime::python::{ABSENT, MAX_FRAME_BYTES, Offsets, Settings, THREAD_BYTES};
+use pilotlight_ebpf::runtime::python::{
+    ABSENT, Changes, MAX_FRAME_BYTES, Offsets, Settings, THREAD_BYTES,
+};
 
 use super::changes;
 use super::layouts::{LAYOUTS, Layout};
@@ -19,10 +21,11 @@ const FREE_THREADED: usize = 16;
 
 pub struct Python {
     pub minor: u8,
+    pub has_gil: bool,
     /// With addresses as they are in the file.
     pub settings: Settings,
     pub tasks: TaskOffsets,
-    /// Absent if the build does not export them.
+    /// Absent if the build does not export them, or has no GIL.
     pub types: Option<Types>,
     pub interpreter: Function,
 }
@@ -83,9 +86,15 @@ fn examine(image: &Image, interpreter: Range<ElfAddress>) -> Result<Python, Stri
     if !is_readable(&offsets) {
         return Err(odd("whose structures differ from the usual"));
     }
+    // Its threads make and free code side by side, and its tasks are in other objects.
+    let has_gil = has_gil(layout, table);
     let settings = Settings {
         runtime: runtime.0,
-        changes: changes::find(image, layout.minor, &offsets),
+        changes: if has_gil {
+            changes::find(image, layout.minor, &offsets)
+        } else {
+            Changes::default()
+        },
         first_empty_mark: if layout.minor >= 12 { OWNED_BY_C.into() } else { ABSENT.into() },
         offsets,
         frame_bytes: frame_bytes(&offsets),
@@ -94,7 +103,8 @@ fn examine(image: &Image, interpreter: Range<ElfAddress>) -> Result<Python, Stri
         minor: layout.minor,
         settings,
         tasks: layout.tasks,
-        types: Types::of(image),
+        has_gil,
+        types: has_gil.then(|| Types::of(image)).flatten(),
         interpreter: Function::new(image, interpreter),
     })
 }
@@ -105,8 +115,6 @@ fn published_offsets(layout: &Layout, table: &[u8]) -> Result<Offsets, &'static 
     let word = |place: usize| table.get(place..)?.first_chunk().copied().map(u64::from_le_bytes);
     if !table.starts_with(COOKIE) {
         return Err("that has no table of offsets");
-    } else if word(FREE_THREADED) != Some(0) {
-        return Err("without the GIL");
     }
     let mut offsets = layout.offsets;
     let fields: &mut [u16] = bytemuck::cast_slice_mut(std::slice::from_mut(&mut offsets));
@@ -117,7 +125,16 @@ fn published_offsets(layout: &Layout, table: &[u8]) -> Result<Offsets, &'static 
                 .ok_or("whose table of offsets is damaged")?;
         }
     }
+    if !has_gil(layout, table) {
+        // Every object's header is longer. In 3.14, a string also has a whole byte for being interned.
+        offsets.compact_text = offsets.ascii_text.wrapping_add(16);
+        offsets.form_shift = if layout.minor >= 14 { 6 } else { 0 };
+    }
     Ok(offsets)
+}
+
+fn has_gil(layout: &Layout, table: &[u8]) -> bool {
+    layout.debug_places.is_none() || table.get(FREE_THREADED) == Some(&0)
 }
 
 /// Since 3.12, a frame with this owner or a later one only marks where C called the interpreter.

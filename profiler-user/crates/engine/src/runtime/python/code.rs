@@ -7,8 +7,8 @@ use foldhash::HashMap;
 use host::Memory;
 use model::FrameKind;
 use model::text::shortened;
-use pilotlight_ebpf::runtime::python::identity::{FileName, Identity, STRING_LENGTH, form};
-use pilotlight_ebpf::runtime::python::{ABSENT, Frame, Offsets, Settings};
+use pilotlight_ebpf::runtime::python::identity::{FileName, Identity, form};
+use pilotlight_ebpf::runtime::python::{ABSENT, Frame, Offsets};
 
 use super::build::Python;
 use super::lines;
@@ -18,8 +18,6 @@ use crate::runtime::frame::RuntimeFrame;
 const MAX_CACHE_BYTES: usize = 3 << 20;
 const MAX_TABLE_BYTES: u64 = 256 << 10;
 const MAX_CHARACTERS: u64 = 512;
-/// Where bytes keep their length, in every version.
-const BYTES_LENGTH: u64 = 16;
 
 struct Code {
     name: Arc<str>,
@@ -57,8 +55,7 @@ impl CodeCache {
         let code = match self.codes.entry((address, frame.fingerprint)) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(slot) => {
-                let read =
-                    |memory| Code::read(address, frame.fingerprint, &python.settings, memory);
+                let read = |memory| Code::read(address, frame.fingerprint, python, memory);
                 let Some(code) = read(memory).or_else(|| read(memory.of_parent()?)) else {
                     return Some(RuntimeFrame::unknown());
                 };
@@ -75,14 +72,23 @@ impl CodeCache {
         let at_instruction = || {
             self.bytes += ENTRY_BYTES;
             let offset = match python.minor {
-                ..=9 => frame.instruction,
                 10 => frame.instruction.wrapping_mul(2),
-                _ => frame
-                    .instruction
-                    .wrapping_sub(address as u32)
-                    .wrapping_sub(python.settings.offsets.code_instructions.into()),
+                _ => frame.instruction,
             };
-            let line = lines::line_at(python.minor, line_table, *first_line, offset as i32);
+            let start = if python.minor < 11 {
+                Some(0)
+            } else {
+                instructions_around(offset, address, python, memory)
+            };
+            let line_from = |start: u32| {
+                lines::line_at(
+                    python.minor,
+                    line_table,
+                    *first_line,
+                    offset.wrapping_sub(start) as i32,
+                )
+            };
+            let line = start.map_or(0, line_from);
             let frame = RuntimeFrame::new(name.clone(), file.clone(), line, FrameKind::Interpreted);
             Arc::new(frame.starting_at((*first_line).try_into().unwrap_or(0)))
         };
@@ -91,12 +97,11 @@ impl CodeCache {
 }
 
 impl Code {
-    fn read(address: u64, expected: u32, settings: &Settings, memory: Memory) -> Option<Self> {
-        let offsets = &settings.offsets;
+    fn read(address: u64, expected: u32, python: &Python, memory: Memory) -> Option<Self> {
+        let offsets = &python.settings.offsets;
         let at = |offset: u16| address.wrapping_add(offset.into());
         let is_the_same = || {
-            // An allocator links a freed block through the word that was its count of references.
-            let references = memory.value::<u64>(address)? & ((1 << 48) - 1);
+            let references = references_to(address, python.has_gil, memory)?;
             let identity: Identity = memory.value(Identity::address(address, offsets))?;
             let read = |address| memory.value(address).unwrap_or_default();
             let found = identity.fingerprint(offsets, &mut FileName::default(), read);
@@ -109,7 +114,9 @@ impl Code {
             text(if is_qualified { offsets.code_qualified_name } else { offsets.code_name })?;
         let file = text(offsets.code_file)?;
         let table: u64 = memory.value(at(offsets.code_lines))?;
-        let length = memory.value::<u64>(table.wrapping_add(BYTES_LENGTH))?.min(MAX_TABLE_BYTES);
+        let length = memory
+            .value::<u64>(table.wrapping_add(offsets.object_length.into()))?
+            .min(MAX_TABLE_BYTES);
         let base_name = shortened(file.rsplit('/').next().unwrap_or_default(), 256);
         let name = format!("{name} ({base_name})").into();
         let first_line = memory.value(at(offsets.code_first_line))?;
@@ -120,9 +127,45 @@ impl Code {
     }
 }
 
+fn references_to(object: u64, has_gil: bool, memory: Memory) -> Option<u64> {
+    let [first, own, shared]: [u64; 3] = memory.value(object)?;
+    // An allocator links a freed block through its first word. With no GIL, only whether any is left tells.
+    Some(if has_gil {
+        first & ((1 << 48) - 1)
+    } else {
+        (own >> 32 != 0 || shared >> 2 != 0).into()
+    })
+}
+
+/// The low half of their address. With no GIL, each thread of 3.14 may run a copy of its own.
+fn instructions_around(
+    instruction: u32,
+    code: u64,
+    python: &Python,
+    memory: Memory,
+) -> Option<u32> {
+    const MAX_COPIES: u64 = 4096;
+    let offsets = &python.settings.offsets;
+    let own = code.wrapping_add(offsets.code_instructions.into());
+    if python.has_gil || python.minor < 14 {
+        return Some(own as u32);
+    }
+    let length = memory.value::<u32>(code.wrapping_add(offsets.object_length.into()))?;
+    let copies: u64 = memory.value(own.wrapping_sub(8))?;
+    let starts = memory
+        .bytes(copies.wrapping_add(8), 8 * memory.value::<u64>(copies)?.min(MAX_COPIES) as usize)?;
+    let starts = starts.as_chunks().0.iter().map(|&start| u64::from_le_bytes(start));
+    starts
+        .filter(|&start| start != 0)
+        .map(|start| start as u32)
+        .find(|&start| instruction.wrapping_sub(start) / 2 < length)
+}
+
 /// Only the compact form, which is what the compiler makes.
 fn read_string(address: u64, offsets: &Offsets, memory: Memory) -> Option<String> {
-    let [length, _hash, form]: [u64; 3] = memory.value(address.wrapping_add(STRING_LENGTH))?;
+    let [length, _hash, form]: [u64; 3] =
+        memory.value(address.wrapping_add(offsets.object_length.into()))?;
+    let form = form >> offsets.form_shift;
     let (length, width) = (length.min(MAX_CHARACTERS), form::character_bytes(form) as usize);
     if form & form::COMPACT == 0 || ![1, 2, 4].contains(&width) {
         return None;

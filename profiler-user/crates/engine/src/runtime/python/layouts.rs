@@ -35,6 +35,8 @@ const OFFSETS_9: Offsets = Offsets {
     ascii_text: 48,
     compact_text: 72,
     bytes_data: 32,
+    object_length: 16,
+    form_shift: 0,
 };
 
 const TASKS_9: TaskOffsets = TaskOffsets {
@@ -131,6 +133,8 @@ const PLACES_13: Offsets = Offsets {
     ascii_text: 560,
     compact_text: ABSENT,
     bytes_data: 528,
+    object_length: 552,
+    form_shift: ABSENT,
 };
 
 const OFFSETS_14: Offsets = Offsets {
@@ -163,6 +167,7 @@ const PLACES_14: Offsets = Offsets {
     code_instructions: 384,
     ascii_text: 640,
     bytes_data: 608,
+    object_length: 632,
     ..PLACES_13
 };
 

@@ -34,9 +34,10 @@ pub const KIND: Kind = Kind {
 impl Build for Python {
     fn describe(&self) -> String {
         let names = if self.minor < 11 { "function names" } else { "qualified names" };
-        let is_slow = self.minor >= 12 && self.settings.changes.kind == 0;
+        let is_slow = self.has_gil && self.minor >= 12 && self.settings.changes.kind == 0;
         let cost = if is_slow { ", at a higher cost than in the usual builds" } else { "" };
-        format!("CPython 3.{}: {names}, files and lines{cost}", self.minor)
+        let gil = if self.has_gil { "" } else { ", with no GIL" };
+        format!("CPython 3.{}: {names}, files and lines{gil}{cost}", self.minor)
     }
 
     fn attach(self: Arc<Self>, bias: u64) -> Box<dyn Runtime> {

@@ -99,7 +99,7 @@ impl Threads {
         let (settings, mut file) = (&self.python.settings, FileName::default());
         for frame in frames
             .iter_mut()
-            .filter(|it| it.code_and_mark >> MARK_SHIFT < settings.first_empty_mark.into())
+            .filter(|it| it.code_and_mark >> MARK_SHIFT < settings.first_empty_mark)
         {
             let identity: Option<Identity> =
                 pages.value(Identity::address(code_of(frame), &settings.offsets));

@@ -90,7 +90,7 @@ impl Language for Ruby {
         format!("Ruby {major}.{minor}: methods with their classes, files and lines")
     }
 
-    fn walk(&self) -> ruby::Ruby {
+    fn walk(&self, _: u64) -> ruby::Ruby {
         self.layout.walk
     }
 

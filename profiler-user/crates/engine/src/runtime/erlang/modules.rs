@@ -1,0 +1,130 @@
+//! From an address to its module, function and line.
+
+use std::ops::Range;
+
+use pilotlight_ebpf::go::Words;
+
+use crate::runtime::interpreter::{Code, text};
+use crate::runtime::outside::Pages;
+use crate::runtime::search::last_where;
+
+/// Where a function's code has its module's atom, its own, and its arity.
+const FUNCTION_NAMES: u64 = 16;
+const MODULE_LINES: u16 = 72;
+const MAX_ENTRIES: u64 = 1 << 24;
+
+/// Addresses in the file.
+#[derive(Clone)]
+pub struct Variables {
+    pub release: u8,
+    pub atoms: u64,
+    /// Which of three tables of code is in use.
+    pub active: u64,
+    /// Those tables are one of these.
+    pub maybe_ranges: Vec<u64>,
+}
+
+#[derive(Clone)]
+pub struct Function {
+    pub code: Range<u64>,
+    module: u64,
+    index: u64,
+    pub names: [u64; 3],
+}
+
+impl Function {
+    pub fn is_still_there(&self, pages: &Pages) -> bool {
+        pages.words(self.code.start.wrapping_add(FUNCTION_NAMES)) == Some(self.names)
+    }
+}
+
+pub struct Modules {
+    variables: Variables,
+    bias: u64,
+}
+
+fn item(array: u64, index: u64, pages: &Pages) -> Option<u64> {
+    pages.value(array.wrapping_add(index.wrapping_mul(8)))
+}
+
+/// A module's header ends with the addresses of its functions, and the first of those follows it.
+fn functions_of(module: u64, pages: &Pages) -> Option<(u64, u64)> {
+    let count = pages.value(module).filter(|count| (1..MAX_ENTRIES).contains(count))?;
+    let is_it =
+        |&table: &u64| pages.word(table).wrapping_sub(table).wrapping_sub(8 * (count + 1)) < 256;
+    Some(((12..24).map(|word| module.wrapping_add(8 * word)).find(is_it)?, count))
+}
+
+impl Modules {
+    pub fn new(variables: Variables, bias: u64) -> Self {
+        Self { variables, bias }
+    }
+
+    pub fn function_at(&self, address: u64, pages: &Pages) -> Option<Function> {
+        let active = u64::from(pages.value::<u32>(self.variables.active.wrapping_add(self.bias))?);
+        let in_table = |&tables: &u64| {
+            let [ranges, count] =
+                pages.words(tables.wrapping_add(self.bias).wrapping_add(32 * active))?;
+            let index = last_where(count.min(MAX_ENTRIES), |it| {
+                Some(item(ranges, 2 * it, pages)? <= address)
+            })?;
+            let [module, end] = pages.words(ranges.wrapping_add(16 * index))?;
+            let (functions, count) = functions_of(module, pages).filter(|_| address < end)?;
+            let index = last_where(count, |it| Some(item(functions, it, pages)? <= address))?;
+            let [start, end] = pages.words(functions.wrapping_add(8 * index))?;
+            let names = pages.words(start.wrapping_add(FUNCTION_NAMES))?;
+            (address < end).then_some(Function { code: start..end, module, index, names })
+        };
+        self.variables.maybe_ranges.iter().find_map(in_table)
+    }
+
+    fn atom(&self, term: u64, pages: &Pages) -> Option<String> {
+        const SEGMENTS: u16 = 120;
+        let (index, table) = (term >> 6, self.variables.atoms.wrapping_add(self.bias));
+        let atom =
+            item(item(pages.field(table, SEGMENTS), index >> 10, pages)?, index & 0x3ff, pages)?;
+        let [length, name] = pages.words(atom.wrapping_add(24))?;
+        // From 28 on it is a binary.
+        let name = if self.variables.release < 28 { name } else { (name & !7).wrapping_add(16) };
+        text(name, length & 0xffff, pages).filter(|_| term & 0x3f == 0xb)
+    }
+
+    pub fn names(&self, function: &Function, address: u64, pages: &Pages) -> Option<Code<u32>> {
+        let [module, name, arity] = function.names;
+        let (module, name) = (self.atom(module, pages)?, self.atom(name, pages)?);
+        let name = match module.strip_prefix("Elixir.") {
+            Some(module) => format!("{module}.{name}/{arity}"),
+            None => format!("{module}:{name}/{arity}"),
+        };
+        let (file, first_line) = source(function, None, pages).unwrap_or_default();
+        let line =
+            source(function, Some(address), pages).filter(|it| it.0 == file).map_or(0, |it| it.1);
+        Some(Code { name, file: Some(file), first_line, lines: line })
+    }
+}
+
+/// The file and the line at an address, or of the function's first.
+fn source(function: &Function, address: Option<u64>, pages: &Pages) -> Option<(String, u32)> {
+    let table = pages.field(function.module, MODULE_LINES);
+    let [files, width, places, all] = pages.words(table)?;
+    let [first, end] = pages.words(table.wrapping_add(24 + 8 * function.index))?;
+    let count = (end.checked_sub(first)? / 8).min(MAX_ENTRIES);
+    let own = match address {
+        Some(address) => last_where(count, |it| Some(item(first, it, pages)? <= address))?,
+        None => count.checked_sub(1).map(|_| 0)?,
+    };
+    let index = first.wrapping_sub(all) / 8 + own;
+    let place = match width as u32 {
+        2 => pages.value::<u16>(places.wrapping_add(index.wrapping_mul(2)))?.into(),
+        _ => pages.value::<u32>(places.wrapping_add(index.wrapping_mul(4)))?,
+    };
+    // A list of characters.
+    let cell = |list: u64| (list & 3 == 1).then(|| pages.words::<2>(list & !7))?;
+    let cells =
+        std::iter::successors(cell(item(files, (place >> 24).into(), pages)?), |&[_, rest]| {
+            cell(rest)
+        });
+    let file =
+        cells.take(libc::PATH_MAX as usize).map(|[head, _]| char::from_u32((head >> 4) as u32));
+    Some((file.collect::<Option<_>>()?, place & 0xff_ffff))
+}

@@ -1,0 +1,165 @@
+//! Tells which of the untagged words on a process's stack are its callers.
+
+use foldhash::HashMap;
+use iced_x86::{FlowControl, Mnemonic, OpKind, Register};
+use model::ChainEntry;
+use pilotlight_ebpf::runtime::hash::mix;
+use pilotlight_ebpf::runtime::interpreter::{Frame, erlang, flag};
+
+use super::modules::{Function, Modules};
+use crate::arch::{self, instructions};
+use crate::runtime::interpreter::Code;
+use crate::runtime::outside::Pages;
+
+const MAX_SITES: usize = 1 << 12;
+
+#[derive(Clone)]
+struct Site {
+    function: Function,
+    /// Where its return address is on the stack, once that has been looked for.
+    return_place: Option<Option<u32>>,
+}
+
+pub struct Sites {
+    modules: Modules,
+    /// By instruction. Each is checked before it is used, as a module may have been replaced.
+    known: HashMap<u64, Site>,
+}
+
+impl Sites {
+    pub fn new(modules: Modules) -> Self {
+        Self { modules, known: HashMap::default() }
+    }
+
+    /// Absent in the runtime's own generated code.
+    fn at(&mut self, instruction: u64, pages: &Pages) -> Option<&mut Site> {
+        if !self.known.get(&instruction).is_some_and(|site| site.function.is_still_there(pages)) {
+            if self.known.len() >= MAX_SITES {
+                self.known.clear();
+            }
+            let function = self.modules.function_at(instruction, pages)?;
+            self.known.insert(instruction, Site { function, return_place: None });
+        }
+        self.known.get_mut(&instruction)
+    }
+
+    pub fn names(&self, frame: &Frame, pages: &Pages) -> Option<Code<u32>> {
+        let site = self.known.get(&frame.address()).filter(|_| frame.key != 0)?;
+        self.modules.names(&site.function, frame.address(), pages)
+    }
+
+    /// With no key if other code is there by now.
+    fn frame(
+        &mut self,
+        entry: ChainEntry,
+        fingerprint: Option<u32>,
+        pages: &Pages,
+    ) -> Option<Frame> {
+        let (code, now) = (entry.instruction().0, erlang::fingerprint(entry.address().0, pages));
+        if fingerprint.is_some_and(|then| then != now) {
+            return Some(Frame { code, ..Frame::default() });
+        }
+        let key = self.at(code, pages)?.function.names.into_iter().fold(code, mix);
+        Some(Frame { code, key, position: 1, fingerprint: now })
+    }
+
+    /// `outermost` is where the native stack ends.
+    pub fn sift(&mut self, words: &[Frame], outermost: ChainEntry, pages: &Pages) -> Vec<Frame> {
+        let walked = words.split_first().filter(|(first, _)| first.code == outermost.address().0);
+        let mut frames =
+            Vec::from_iter(self.frame(outermost, walked.map(|it| it.0.fingerprint), pages));
+        let Some((_, callers)) = walked else {
+            frames.push(if frames.is_empty() {
+                Frame { code: flag::HIDDEN | flag::ENTRY, ..Frame::default() }
+            } else {
+                Frame::CUT
+            });
+            return frames;
+        };
+        // A function's own words are not set until it needs them, and hold what was there before.
+        let own = self.at(outermost.instruction().0, pages).and_then(|site| {
+            *site
+                .return_place
+                .get_or_insert_with(|| return_place(&site.function, outermost.address().0, pages))
+        });
+        let first = callers.iter().position(|word| Some(word.position) == own).unwrap_or(0);
+        for word in &callers[first..] {
+            frames.extend(match word.has(flag::CUT) {
+                true => Some(Frame::CUT),
+                false => {
+                    self.frame(ChainEntry::returning_to(word.code), Some(word.fingerprint), pages)
+                }
+            });
+        }
+        if frames.last() != Some(&Frame::CUT) {
+            frames.push(Frame { code: flag::HIDDEN | flag::ENTRY, ..Frame::default() });
+        }
+        frames
+    }
+}
+
+fn return_place(function: &Function, address: u64, pages: &Pages) -> Option<u32> {
+    const MAX_BYTES: u64 = 256 << 10;
+    let length =
+        function.code.end.checked_sub(function.code.start).filter(|&it| it <= MAX_BYTES)?;
+    let bytes = pages.bytes(function.code.start, length)?;
+    words_given_up(arch::Code { address: function.code.start, bytes: &bytes }, address)
+}
+
+/// Follows one way from `address` out of the function, and counts the words that leave the stack on it.
+fn words_given_up(function: arch::Code, mut address: u64) -> Option<u32> {
+    const MAX_INSTRUCTIONS: usize = 2048;
+    /// A jump to here calls the function anew.
+    const ENTRY_BYTES: u64 = 64;
+    let mut bytes = 0i64;
+    for _ in 0..MAX_INSTRUCTIONS {
+        let rest = function.bytes.get(address.checked_sub(function.address)? as usize..)?;
+        let instruction = instructions(arch::Code { address, bytes: rest }).next()?;
+        address = instruction.next_ip();
+        let is_number = !matches!(instruction.op1_kind(), OpKind::Register | OpKind::Memory);
+        match (instruction.mnemonic(), instruction.flow_control()) {
+            (Mnemonic::Add | Mnemonic::Sub, _)
+                if instruction.op0_register() == Register::RSP && is_number =>
+            {
+                let sign = if instruction.mnemonic() == Mnemonic::Add { 1 } else { -1 };
+                bytes += sign * instruction.immediate(1) as i64;
+            }
+            (Mnemonic::Lea, _)
+                if [instruction.op0_register(), instruction.memory_base()]
+                    == [Register::RSP; 2] =>
+            {
+                bytes += instruction.memory_displacement64() as i64;
+            }
+            (_, FlowControl::UnconditionalBranch) => {
+                address = instruction.near_branch_target();
+                if !(ENTRY_BYTES..function.bytes.len() as u64)
+                    .contains(&address.wrapping_sub(function.address))
+                {
+                    return (bytes / 8).try_into().ok();
+                }
+            }
+            (_, FlowControl::Return | FlowControl::IndirectBranch) => {
+                return (bytes / 8).try_into().ok();
+            }
+            _ => {}
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn return_address_is_above_all_that_the_function_will_give_up() {
+        // sub rsp, 24; jmp +1; int3; call rax; add rsp, 8; lea rsp, [rsp + 16]; ret
+        let body = b"\x48\x83\xec\x18\xeb\x01\xcc\xff\xd0\x48\x83\xc4\x08\x48\x8d\x64\x24\x10\xc3";
+        let bytes = [&[0; 64][..], body].concat();
+        for (offset, expected) in [(0, 0), (4, 3), (9, 3), (13, 2), (18, 0)] {
+            let found =
+                words_given_up(arch::Code { address: 4096, bytes: &bytes }, 4096 + 64 + offset);
+            assert_eq!(found, Some(expected), "{offset}");
+        }
+    }
+}
