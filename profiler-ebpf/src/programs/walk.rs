@@ -10,6 +10,7 @@ use pilotlight_ebpf::Native;
 use pilotlight_ebpf::arch::Registers;
 use pilotlight_ebpf::record::{MAX_USER_FRAMES, ProcessKey, ending};
 use pilotlight_ebpf::rule::{PackedRule, Rule, Step};
+use pilotlight_ebpf::runtime::interpreter::lua::INTERPRETER_RULE;
 use pilotlight_ebpf::stepping::Stepping;
 use pilotlight_ebpf::table::{
     ANONYMOUS, Block, MAX_PROCESSES, PIECE_SHIFT, Piece, PieceKey, ProcessRanges, last_at_most,
@@ -78,8 +79,11 @@ extern "C" fn one_frame(_index: u64, walk: &mut Walk) -> u64 {
     let is_leaf_by_bp =
         scratch.header.user_frames == 1 && rule == PackedRule::new(Rule::FramePointer);
     let mut rule = if is_leaf_by_bp { scratch.header.leaf_rule } else { rule };
-    if cfg!(bpf_target_arch = "x86_64") && rule == PackedRule::new(Rule::OfRuntime) {
-        rule = PackedRule(crate::runtime::rule_of_runtime(scratch.area()) as u32);
+    let may_be_in_luajit = rule == PackedRule::new(INTERPRETER_RULE) && scratch.cursor.sp % 16 == 8;
+    if cfg!(bpf_target_arch = "x86_64")
+        && (rule == PackedRule::new(Rule::OfRuntime) || may_be_in_luajit)
+    {
+        rule = PackedRule(crate::runtime::rule_of_runtime(scratch.area(), rule.0) as u32);
         barrier();
     }
     let step = match rule.unpack() {

@@ -33,7 +33,7 @@ burn(Shape, Ms) ->
     call_thread("done"),
     Result.
 
-sell(Ms) -> (catch burn("plain", Ms)) + 1. % the call
+sell(Ms) -> try burn("plain", Ms) catch throw:Sum -> Sum end + 1. % the call
 
 plain(Ms) -> sell(Ms) + 1.
 

@@ -6,7 +6,6 @@ use bytemuck::{Pod, Zeroable};
 use super::walk::{Frame, Interpreter, Next, Stacks, Thread};
 use crate::go::Words;
 use crate::rule::INTERRUPTED;
-use crate::runtime::hash::mix;
 use crate::runtime::kind;
 
 const SCHEDULER_THREAD: u64 = 32;
@@ -17,8 +16,11 @@ const NATIVE_STACK_BYTES: u64 = 1 << 20;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Erlang {
-    /// The variable that holds every process's oldest return address.
-    pub exit_variable: u64,
+    /// These are variables. The first holds every process's oldest return address.
+    pub exit: u64,
+    /// Which of three tables of code is in use.
+    pub active_index: u64,
+    pub atoms: u64,
 }
 
 #[repr(C)]
@@ -32,10 +34,15 @@ pub struct Cursor {
     exit: u64,
 }
 
-/// Tells the code at an address from what is loaded there later.
-#[inline(always)]
-pub fn fingerprint(address: u64, memory: &impl Words) -> u32 {
-    (mix(0, memory.word(address)) >> 32) as u32
+impl Erlang {
+    /// Changes when a module is loaded or deleted. The index has only three values, and new code
+    /// mostly brings new atoms.
+    #[inline(always)]
+    pub fn epoch(&self, memory: &impl Words) -> u64 {
+        const ATOM_COUNT: u64 = 112;
+        memory.word(self.active_index) << 32
+            | memory.word(self.atoms.wrapping_add(ATOM_COUNT)) & 0xffff_ffff
+    }
 }
 
 impl Interpreter for Erlang {
@@ -73,18 +80,21 @@ impl Interpreter for Erlang {
                     let process = memory.word(scheduler.wrapping_add(SCHEDULER_PROCESS));
                     memory.word(process.wrapping_add((next >> 24).into()))
                 }
-                _ => return None,
+                _ => 0,
             };
         }
-        [cursor.exit] = memory.words(self.exit_variable)?;
+        [cursor.exit] = memory.words(self.exit)?;
         Some(())
     }
 
-    /// A frame's position is the place of its word on the stack.
+    /// A frame's position is the place of its word on the stack. The first has the epoch for its key.
     #[inline(always)]
     fn step(&self, cursor: &mut Cursor, memory: &mut impl Stacks) -> Option<Next> {
         let (mut code, position) = (core::mem::take(&mut cursor.newest), cursor.read as u32);
-        if code == 0 {
+        let key;
+        if code != 0 {
+            key = self.epoch(memory);
+        } else {
             [code] =
                 memory.stacked::<0, 1>(cursor.top.wrapping_add(cursor.read.wrapping_mul(8)))?;
             cursor.read += 1;
@@ -93,7 +103,8 @@ impl Interpreter for Erlang {
             } else if code & 3 != 0 || code >= crate::arch::USER_END {
                 return Some(Next::Again);
             }
+            key = code;
         }
-        Some(Next::Frame(Frame { code, key: 0, position, fingerprint: fingerprint(code, memory) }))
+        Some(Next::Frame(Frame { code, key, position, fingerprint: 0 }))
     }
 }

@@ -12,9 +12,11 @@ use crate::runtime::kind;
 
 /// What a compiled trace may add to the interpreter's native frame.
 pub const MAX_TRACE_BYTES: u64 = 1280;
-pub const NATIVE_FRAME_BYTES: u64 = 8 * LUA_FRAME_WORDS[2] as u64;
+const NATIVE_FRAME_BYTES: u64 = 8 * LUA_FRAME_WORDS[2] as u64;
 /// Of native frames, between the newest and the interpreter's.
 const MAX_SEARCHED_BYTES: u64 = 16 << 10;
+pub const INTERPRETER_RULE: Rule =
+    Rule::FromSp { cfa_offset: NATIVE_FRAME_BYTES as u32, bp_slot: 2 };
 const MAX_STACK_BYTES: u64 = 8 << 20;
 
 const COROUTINE_NATIVE_FRAME: u64 = 80;
@@ -39,7 +41,7 @@ mod link {
 }
 
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Lua {
     /// The start and the end of its code.
     pub interpreter: [u64; 2],
@@ -77,6 +79,17 @@ pub fn rule_of_trace(sp: u64, place: u64) -> Rule {
             Rule::FromSp { cfa_offset: (own + NATIVE_FRAME_BYTES) as u32, bp_slot: 2 }
         }
         _ => Rule::FramePointer,
+    }
+}
+
+impl Lua {
+    /// The interpreter has one rule for all of its code, but calls parts of that, as for `%`. It
+    /// keeps its own frame aligned.
+    #[inline(always)]
+    pub fn rule_of_leaf(&self, leaf: &crate::rule::Cursor) -> Option<Rule> {
+        let [start, end] = self.interpreter;
+        (leaf.sp % 16 == 8 && (start..end).contains(&leaf.instruction()))
+            .then_some(Rule::FromSp { cfa_offset: 8, bp_slot: 0 })
     }
 }
 

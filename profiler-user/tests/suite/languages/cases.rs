@@ -236,7 +236,7 @@ pub const ERLANG: Language = Language {
     recycled: &[("renamed", "up:TURN/1 (made.erl)")],
     napping: "",
     future: [
-        r#"const char etp_otp_release[] = "99"; void enif_make_atom(void) {}"#,
+        r#"const char banner[] = "Erlang/OTP 99 [erts-"; void enif_make_atom(void) {}"#,
         "it is Erlang/OTP 99",
     ],
 };

@@ -12,7 +12,7 @@ use crate::support::runtime::{assert_reaches_everything, record_promptly};
 use crate::support::scratch::Scratch;
 use crate::support::workload::{CHAIN, build_in, source};
 use cases::Language;
-use runs::of_thread;
+use runs::{SCHEDULING, in_program, of_thread};
 
 /// A module with the tests that every language has, and some more.
 macro_rules! tests_of {
@@ -71,7 +71,7 @@ fn known_chains_are_exact_and_in_order_across_c(language: &'static Language) {
         let cases = || language.cases.iter().filter(|case| case.since <= run.version);
         let recorded = run.record(&Vec::from_iter(cases().flat_map(|it| [it.shape, "200"])), &[]);
         for case in cases() {
-            let profile = of_thread(&recorded.profile, case.shape);
+            let profile = in_program(&recorded.profile, case.shape);
             let is_exact = |stack: &Stack| {
                 !stack.truncated && language.way_to_burn(stack).is_some_and(|it| it == case.chain)
             };
@@ -115,7 +115,9 @@ fn code_that_takes_the_place_of_freed_code_never_lends_or_borrows_a_name(
         let shapes = language.recycled.iter().flat_map(|(shape, _)| [shape, "200"]);
         let profile = run.record(&Vec::from_iter(shapes), &[]).profile;
         for (shape, frame) in language.recycled {
-            let is_of_shape = |stack: &Stack| language.outline(stack).contains(shape);
+            let is_of_shape = |stack: &Stack| {
+                language.outline(stack).contains(shape) && language.way_to_burn(stack).is_some()
+            };
             let turns =
                 profile.only(|stack| is_of_shape(stack) && stack.user[0].starts_with("turn_"));
             let is_true = |stack: &Stack| stack.has(&frame.replace("TURN", &stack.user[0]));
@@ -135,7 +137,7 @@ fn deep_stack_keeps_its_leaf_end(language: &'static Language) {
                 && rest.split(';').all(|it| it == language.deep)
                 && rest.split(';').count() > 390
         };
-        of_thread(&profile, "deep")
+        in_program(&profile, "deep")
             .assert_share(95.0, |it| language.way_to_burn(it).is_some_and(is_leaf_end));
     }
 }
@@ -149,7 +151,7 @@ fn sleeping_thread_has_its_frames(language: &'static Language) {
         of_thread(&recorded.profile, "napping").assert_share(98.0, |stack| {
             !stack.truncated && language.outline(stack) == language.napping
         });
-        let tags = crate::formats::go_pprof(&recorded.pprof(), &["-tags", "-focus=(?i)napping"]);
+        let tags = crate::formats::go_pprof(&recorded.pprof(), &["-tags", "-focus=(?i)chains"]);
         assert!(tags.lines().any(|line| line.ends_with(": sleep")), "{tags}");
     }
 }
@@ -164,6 +166,7 @@ fn running_process_reaches_doctor_history_and_metrics(language: &'static Languag
         &runtime,
         language.frame(language.spin).trim_end_matches("_[j]"),
     )
+    .only(|stack| !stack.has(SCHEDULING))
     .assert_share(95.0, |stack| {
         language.way_to_burn(stack).is_some_and(|it| it == language.cases[0].chain)
     });

@@ -132,3 +132,10 @@ impl Run {
 pub fn of_thread(profile: &Profile, name: &str) -> Profile {
     profile.only(|stack| stack.user.first().is_some_and(|thread| thread == name))
 }
+
+/// Between any two turns of Erlang's processes, no process runs.
+pub const SCHEDULING: &str = "erts_schedule";
+
+pub fn in_program(profile: &Profile, thread: &str) -> Profile {
+    of_thread(profile, thread).only(|stack| !stack.has(SCHEDULING))
+}

@@ -9,14 +9,19 @@ use crate::runtime::settings::settings;
 use crate::scratch::Scratch;
 use crate::user_memory::{Current, read_user, read_words};
 
-/// Returns the packed rule that [`Rule::OfRuntime`] stands for at the cursor.
+/// Returns the packed rule that [`Rule::OfRuntime`] stands for at the cursor, or that is true where
+/// the tables have LuaJIT's.
 #[inline(never)]
 #[unsafe(no_mangle)]
-pub extern "C" fn rule_of_runtime(area: u32) -> i32 {
+pub extern "C" fn rule_of_runtime(area: u32, of_tables: u32) -> i32 {
     let Some(scratch) = Scratch::held(area) else { return 0 };
-    let Some(settings) = settings(scratch) else { return 0 };
+    let Some(settings) = settings(scratch) else { return of_tables as i32 };
     let sp = scratch.cursor.sp;
-    let rule = if settings.kind == kind::LUA {
+    let rule = if PackedRule(of_tables) != PackedRule::new(Rule::OfRuntime) {
+        let lua = (settings.kind == kind::LUA)
+            .then(|| settings.own::<Settings>().interpreter::<lua::Lua>());
+        lua.and_then(|lua| lua.rule_of_leaf(&scratch.cursor)).unwrap_or(lua::INTERPRETER_RULE)
+    } else if settings.kind == kind::LUA {
         let mut places =
             turns(lua::MAX_TRACE_BYTES / 16).map(|turn| (sp & !15).wrapping_add(16 * turn));
         lua::rule_of_trace(sp, places.find(|&place| is_lua_frame(place) != 0).unwrap_or(0))

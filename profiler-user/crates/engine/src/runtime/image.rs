@@ -79,6 +79,17 @@ impl<'a> Image<'a> {
         Some((section.address(), section.data().ok()?))
     }
 
+    /// The first group of a pattern, in the file's constants or variables.
+    pub fn text_like(&self, pattern: &str) -> Option<&'a [u8]> {
+        let pattern = regex::bytes::Regex::new(pattern).ok()?;
+        let found = |section| Some(pattern.captures(self.section(section)?.1)?.get(1)?.as_bytes());
+        found(".data").or_else(|| found(".rodata"))
+    }
+
+    pub fn number_like(&self, pattern: &str) -> Option<u8> {
+        str::from_utf8(self.text_like(pattern)?).ok()?.parse().ok()
+    }
+
     /// What the file has at an address, up to the end of its segment.
     pub fn bytes_from(&self, address: ElfAddress) -> Option<&'a [u8]> {
         self.layout.bytes_from(self.contents.bytes(), address)

@@ -7,7 +7,7 @@ use model::ElfAddress;
 use pilotlight_ebpf::go::Words;
 use pilotlight_ebpf::rule::Rule;
 use pilotlight_ebpf::runtime::interpreter::Frame;
-use pilotlight_ebpf::runtime::interpreter::lua::{self, NATIVE_FRAME_BYTES, PROTOTYPE_CHUNK};
+use pilotlight_ebpf::runtime::interpreter::lua::{self, INTERPRETER_RULE, PROTOTYPE_CHUNK};
 
 use super::function::{Function, bytes_in, code_of};
 use super::image::Image;
@@ -52,9 +52,8 @@ fn interpreter(image: &Image) -> Option<Function> {
 impl LuaJit {
     fn examine(image: &Image) -> Result<Self, String> {
         image.symbol("luaJIT_profile_start").ok_or("it is a LuaJIT other than 2.1")?;
-        let is_usual = |interpreter: &Function| match interpreter.rule_of_body(image) {
-            Some(Rule::FromSp { cfa_offset, .. }) => u64::from(cfa_offset) == NATIVE_FRAME_BYTES,
-            rule => matches!(rule, Some(Rule::Linked { .. })),
+        let is_usual = |interpreter: &Function| {
+            matches!(interpreter.rule_of_body(image), Some(INTERPRETER_RULE | Rule::Linked { .. }))
         };
         let interpreter = interpreter(image).filter(is_usual);
         Ok(Self {
@@ -83,8 +82,12 @@ impl Language for LuaJit {
         State::Unneeded
     }
 
-    fn generated(&self, _: u64) -> Generated {
-        if NATIVE.abi().has_link_register() { Generated::FramePointers } else { Generated::Traces }
+    fn generated(&self, bias: u64) -> Generated {
+        if NATIVE.abi().has_link_register() {
+            Generated::FramePointers
+        } else {
+            Generated::Traces(self.walk(bias))
+        }
     }
 
     fn part(&self, places: &[Place], is_whole: bool) -> Part {

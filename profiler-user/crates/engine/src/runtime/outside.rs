@@ -80,6 +80,11 @@ impl Pages {
         Self { memory, read: RefCell::default() }
     }
 
+    /// For a later moment.
+    pub fn anew(&self) -> Self {
+        Self::new(self.memory)
+    }
+
     pub fn value<T: Pod>(&self, address: u64) -> Option<T> {
         const MAX_PAGES: usize = 256;
         let (page, offset) = (address / PAGE * PAGE, (address % PAGE) as usize);

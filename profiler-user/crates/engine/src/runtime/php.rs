@@ -8,7 +8,6 @@ use pilotlight_ebpf::runtime::interpreter::Frame;
 use pilotlight_ebpf::runtime::interpreter::php::{
     self, CLASS_NAME, Last, STRING_HASH, STRING_LENGTH, STRING_TEXT,
 };
-use regex::bytes::Regex;
 
 use super::function::{Function, bytes_in};
 use super::image::Image;
@@ -52,22 +51,16 @@ struct Php {
     frame_of_jit: Option<Rule>,
 }
 
-/// No symbol has it in every version, but the header that PHP sends does.
-fn version(image: &Image) -> Option<[usize; 2]> {
-    let pattern = Regex::new(r"X-Powered-By: PHP/([0-9]{1,2})\.([0-9]{1,2})\.").ok()?;
-    let (_, numbers) = pattern.captures(image.section(".rodata")?.1)?.extract();
-    let [major, minor] = numbers.map(|digits| str::from_utf8(digits).ok()?.parse().ok());
-    Some([major?, minor?])
-}
-
 impl Php {
     fn examine(image: &Image, interpreter: Function) -> Result<Self, String> {
         /// GCC's builds have every instruction's code in the loop, which then jumps and does not call.
         const MIN_JUMPING_BYTES: u64 = 8 << 10;
-        let [major, minor] = version(image).ok_or("it is a PHP that does not say its version")?;
-        if major != 8 || minor >= LAYOUTS.len() {
-            return Err(format!("it is PHP {major}.{minor}, and pilotlight reads 8.0 to 8.5"));
-        }
+        // No symbol has it in every version, but the header that PHP sends does.
+        let version = image.text_like(r"X-Powered-By: PHP/([0-9]{1,2}\.[0-9]{1,2})\.");
+        let version =
+            String::from_utf8_lossy(version.ok_or("it is a PHP that does not say its version")?);
+        let minor = (0..LAYOUTS.len()).find(|minor| version == format!("8.{minor}"));
+        let minor = minor.ok_or(format!("it is PHP {version}, and pilotlight reads 8.0 to 8.5"))?;
         let globals = image.symbol("executor_globals");
         let globals = globals.ok_or(format!("it is a thread-safe build of PHP 8.{minor}"))?.start.0;
         let is_jumping = bytes_in(&interpreter.hot) >= MIN_JUMPING_BYTES;

@@ -114,16 +114,17 @@ impl Finisher {
                 Truncation::UnknownCode if bp_is_chained => Truncation::NoUnwindInfo,
                 reason => reason,
             })?;
+            let value = |register: u8| registers[usize::from(register)].unwrap_or(0);
+            let cursor =
+                Cursor { ip: entry.0, sp: value(abi.sp), bp: value(abi.bp), ..Cursor::default() };
             let of_runtime = match way_out {
                 WayOut::Inferred(Rule::FramePointer) if generated != Generated::FramePointers => {
-                    let value = |register: u8| registers[usize::from(register)].unwrap_or(0);
-                    let cursor =
-                        Cursor { sp: value(abi.sp), bp: value(abi.bp), ..Cursor::default() };
-                    let rule = |mapping| generated.rule_at(mapping, &cursor, sample);
-                    generated_at(entry).map(rule).map(WayOut::Inferred)
+                    generated_at(entry).map(|mapping| generated.rule_at(mapping, &cursor, sample))
                 }
+                _ if sample.user.len() == 1 => generated.rule_of_leaf(&cursor),
                 _ => None,
-            };
+            }
+            .map(WayOut::Inferred);
             let way_out = of_runtime.as_ref().unwrap_or(way_out);
             let of_leaf = sample.leaf_rule.map(WayOut::Inferred);
             let way_out = match &of_leaf {

@@ -17,26 +17,32 @@ pub enum Generated {
     /// What is in shared memory is jumped to, and runs in the frame that this rule describes.
     InFrame(Rule),
     /// It adds to the frame of LuaJIT's interpreter, of which the sample says where it is.
-    Traces,
+    Traces(lua::Lua),
 }
 
 impl Generated {
     /// For the kernel.
     pub fn rule_in(self, mapping: &Mapping) -> Rule {
         match self {
-            Self::Pushed(_) | Self::Traces => Rule::OfRuntime,
+            Self::Pushed(_) | Self::Traces(_) => Rule::OfRuntime,
             Self::InFrame(rule) if mapping.is_shared => rule,
             _ => Rule::FramePointer,
         }
     }
 
-    /// What the kernel makes of that.
+    /// Where the runtime's own tables are wrong about an interrupted instruction.
+    pub fn rule_of_leaf(self, leaf: &Cursor) -> Option<Rule> {
+        let Self::Traces(lua) = self else { return None };
+        lua.rule_of_leaf(leaf)
+    }
+
+    /// What the kernel makes of [`Self::rule_in`].
     pub fn rule_at(self, mapping: &Mapping, cursor: &Cursor, sample: &Sample) -> Rule {
         let word =
             |index: usize| sample.stack.word(cursor.sp.wrapping_add(8 * index as u64)).unwrap_or(0);
         match self {
             Self::Pushed(callers) => Rule::over_pushes(&std::array::from_fn(word), callers, cursor),
-            Self::Traces => {
+            Self::Traces(_) => {
                 lua::rule_of_trace(cursor.sp, sample.runtime.get(1).map_or(0, |it| it & !flag::ALL))
             }
             _ => self.rule_in(mapping),

@@ -1,7 +1,6 @@
 //! Where the runtime keeps what is read. From .NET 10 on, its file says so itself.
 
 use model::ElfAddress;
-use regex::bytes::Regex;
 use serde_json::Value;
 
 use crate::arch::NATIVE;
@@ -84,16 +83,9 @@ pub struct Layout {
     pub offsets: Offsets,
 }
 
-fn search<'a>(image: &Image<'a>, pattern: &str) -> Option<&'a [u8]> {
-    let pattern = Regex::new(pattern).ok()?;
-    let found = |section| Some(pattern.captures(image.section(section)?.1)?.get(1)?.as_bytes());
-    found(".data").or_else(|| found(".rodata"))
-}
-
 impl Layout {
     pub fn of(image: &Image, table: ElfAddress) -> Result<Self, String> {
-        let major = search(image, r"@\(#\)Version ([0-9]{1,2})\.");
-        let major: Option<u8> = major.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
+        let major = image.number_like(r"@\(#\)Version ([0-9]{1,2})\.");
         let name = major.map_or(".NET".into(), |major| format!(".NET {major}"));
         if NATIVE.abi().has_link_register() {
             return Err(format!("it is {name}, which pilotlight reads on x86-64 only"));
@@ -112,7 +104,8 @@ impl Layout {
 fn described(image: &Image) -> Result<(Root, Offsets), String> {
     const MAX_DESCRIPTOR_BYTES: usize = 1 << 20;
     let descriptor = image.symbol("DotNetRuntimeContractDescriptor").ok_or("itself")?.start.0;
-    let text = search(image, r#"(?-u)(\{"version":[0-9]+,"baseline":[^\x00]+)"#).ok_or("itself")?;
+    let text =
+        image.text_like(r#"(?-u)(\{"version":[0-9]+,"baseline":[^\x00]+)"#).ok_or("itself")?;
     let text = &text[..text.len().min(MAX_DESCRIPTOR_BYTES)];
     let all: Value = serde_json::from_slice(text).map_err(|_| "itself in JSON")?;
     // These fix what the offsets leave open: the shapes of the maps, and the bits of tokens and flags.

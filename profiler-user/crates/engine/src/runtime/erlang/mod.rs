@@ -18,7 +18,7 @@ use super::kind::Kind;
 use super::outside::Pages;
 use crate::arch::NATIVE;
 use crate::unwind::{Generated, Place};
-use modules::{Modules, Variables};
+use modules::Modules;
 use sifting::Sites;
 
 pub const KIND: Kind = Kind {
@@ -31,8 +31,8 @@ pub const KIND: Kind = Kind {
 };
 
 struct Erlang {
-    variables: Variables,
-    exit_variable: u64,
+    /// With addresses as they are in the file.
+    modules: Modules,
 }
 
 impl Erlang {
@@ -41,8 +41,9 @@ impl Erlang {
         let symbol = |name| image.symbol(name).or_else(|| image.local_symbol(name));
         let find =
             |name| symbol(name).ok_or(format!("it is a build of Erlang without the symbol {name}"));
-        let digits = image.bytes_from(find("etp_otp_release")?.start).and_then(|it| it.get(..2));
-        let release = digits.and_then(|it| str::from_utf8(it).ok()?.parse().ok()).unwrap_or(0);
+        let release = image
+            .number_like(r"Erlang/OTP ([0-9]{2})[ -~]{0,32}\[erts-")
+            .ok_or("it is an Erlang that does not say its release")?;
         if !(25..=29).contains(&release) || NATIVE.abi().has_link_register() {
             return Err(format!(
                 "it is Erlang/OTP {release}, and pilotlight reads 25 to 29 on x86-64"
@@ -54,13 +55,13 @@ impl Erlang {
         let named = functions
             .filter_map(|it| code_of(image, &it))
             .flat_map(|it| NATIVE.addresses_named(it));
-        let variables = Variables {
-            release,
-            atoms: find("erts_atom_table")?.start.0,
-            active: find("the_active_code_index")?.start.0,
-            maybe_ranges: named.take(16).collect(),
+        let address = |name| find(name).map(|symbol| symbol.start.0);
+        let walk = erlang::Erlang {
+            exit: address("beam_normal_exit")?,
+            active_index: address("the_active_code_index")?,
+            atoms: address("erts_atom_table")?,
         };
-        Ok(Self { variables, exit_variable: find("beam_normal_exit")?.start.0 })
+        Ok(Self { modules: Modules { release, walk, maybe_ranges: named.take(16).collect() } })
     }
 }
 
@@ -75,12 +76,12 @@ impl Language for Erlang {
     fn description(&self) -> String {
         format!(
             "Erlang/OTP {}: functions with their modules, files and lines",
-            self.variables.release
+            self.modules.release
         )
     }
 
     fn walk(&self, bias: u64) -> erlang::Erlang {
-        erlang::Erlang { exit_variable: self.exit_variable.wrapping_add(bias) }
+        self.modules.moved_by(bias).walk
     }
 
     fn generated(&self, _: u64) -> Generated {
@@ -92,7 +93,7 @@ impl Language for Erlang {
     }
 
     fn reader(&self, bias: u64) -> Sites {
-        Sites::new(Modules::new(self.variables.clone(), bias))
+        Sites::new(self.modules.moved_by(bias))
     }
 
     fn sift(sites: &mut Sites, frames: &mut Vec<Frame>, sample: &Sample, memory: Memory) {

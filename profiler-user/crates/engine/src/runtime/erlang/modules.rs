@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use pilotlight_ebpf::go::Words;
+use pilotlight_ebpf::runtime::interpreter::erlang::Erlang;
 
 use crate::runtime::interpreter::{Code, text};
 use crate::runtime::outside::Pages;
@@ -13,14 +14,11 @@ const FUNCTION_NAMES: u64 = 16;
 const MODULE_LINES: u16 = 72;
 const MAX_ENTRIES: u64 = 1 << 24;
 
-/// Addresses in the file.
 #[derive(Clone)]
-pub struct Variables {
+pub struct Modules {
     pub release: u8,
-    pub atoms: u64,
-    /// Which of three tables of code is in use.
-    pub active: u64,
-    /// Those tables are one of these.
+    pub walk: Erlang,
+    /// The tables of code are one of these.
     pub maybe_ranges: Vec<u64>,
 }
 
@@ -38,11 +36,6 @@ impl Function {
     }
 }
 
-pub struct Modules {
-    variables: Variables,
-    bias: u64,
-}
-
 fn item(array: u64, index: u64, pages: &Pages) -> Option<u64> {
     pages.value(array.wrapping_add(index.wrapping_mul(8)))
 }
@@ -56,15 +49,17 @@ fn functions_of(module: u64, pages: &Pages) -> Option<(u64, u64)> {
 }
 
 impl Modules {
-    pub fn new(variables: Variables, bias: u64) -> Self {
-        Self { variables, bias }
+    /// From addresses in the file to those in a process.
+    pub fn moved_by(&self, bias: u64) -> Self {
+        let moved = |address: &u64| address.wrapping_add(bias);
+        let walk = bytemuck::cast(bytemuck::cast::<_, [u64; 3]>(self.walk).each_ref().map(moved));
+        Self { walk, maybe_ranges: self.maybe_ranges.iter().map(moved).collect(), ..*self }
     }
 
     pub fn function_at(&self, address: u64, pages: &Pages) -> Option<Function> {
-        let active = u64::from(pages.value::<u32>(self.variables.active.wrapping_add(self.bias))?);
+        let active = u64::from(pages.value::<u32>(self.walk.active_index)?);
         let in_table = |&tables: &u64| {
-            let [ranges, count] =
-                pages.words(tables.wrapping_add(self.bias).wrapping_add(32 * active))?;
+            let [ranges, count] = pages.words(tables.wrapping_add(32 * active))?;
             let index = last_where(count.min(MAX_ENTRIES), |it| {
                 Some(item(ranges, 2 * it, pages)? <= address)
             })?;
@@ -75,17 +70,17 @@ impl Modules {
             let names = pages.words(start.wrapping_add(FUNCTION_NAMES))?;
             (address < end).then_some(Function { code: start..end, module, index, names })
         };
-        self.variables.maybe_ranges.iter().find_map(in_table)
+        self.maybe_ranges.iter().find_map(in_table)
     }
 
     fn atom(&self, term: u64, pages: &Pages) -> Option<String> {
         const SEGMENTS: u16 = 120;
-        let (index, table) = (term >> 6, self.variables.atoms.wrapping_add(self.bias));
+        let (index, table) = (term >> 6, self.walk.atoms);
         let atom =
             item(item(pages.field(table, SEGMENTS), index >> 10, pages)?, index & 0x3ff, pages)?;
         let [length, name] = pages.words(atom.wrapping_add(24))?;
         // From 28 on it is a binary.
-        let name = if self.variables.release < 28 { name } else { (name & !7).wrapping_add(16) };
+        let name = if self.release < 28 { name } else { (name & !7).wrapping_add(16) };
         text(name, length & 0xffff, pages).filter(|_| term & 0x3f == 0xb)
     }
 

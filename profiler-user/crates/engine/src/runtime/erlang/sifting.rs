@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use iced_x86::{FlowControl, Mnemonic, OpKind, Register};
 use model::ChainEntry;
 use pilotlight_ebpf::runtime::hash::mix;
-use pilotlight_ebpf::runtime::interpreter::{Frame, erlang, flag};
+use pilotlight_ebpf::runtime::interpreter::{Frame, flag};
 
 use super::modules::{Function, Modules};
 use crate::arch::{self, instructions};
@@ -13,11 +13,18 @@ use crate::runtime::outside::Pages;
 
 const MAX_SITES: usize = 1 << 12;
 
-#[derive(Clone)]
 struct Site {
     function: Function,
     /// Where its return address is on the stack, once that has been looked for.
     return_place: Option<Option<u32>>,
+}
+
+enum Found<'a> {
+    Site(&'a mut Site),
+    /// In the runtime's own generated code.
+    OfRuntime,
+    /// Modules have been loaded or deleted since the sample.
+    TooLate,
 }
 
 pub struct Sites {
@@ -31,16 +38,21 @@ impl Sites {
         Self { modules, known: HashMap::default() }
     }
 
-    /// Absent in the runtime's own generated code.
-    fn at(&mut self, instruction: u64, pages: &Pages) -> Option<&mut Site> {
+    /// `epoch` is that of the sample.
+    fn at(&mut self, instruction: u64, epoch: u64, pages: &Pages) -> Found<'_> {
         if !self.known.get(&instruction).is_some_and(|site| site.function.is_still_there(pages)) {
             if self.known.len() >= MAX_SITES {
                 self.known.clear();
             }
-            let function = self.modules.function_at(instruction, pages)?;
+            let function = self.modules.function_at(instruction, pages);
+            // The pages that were read are no newer than this.
+            if self.modules.walk.epoch(&pages.anew()) != epoch {
+                return Found::TooLate;
+            }
+            let Some(function) = function else { return Found::OfRuntime };
             self.known.insert(instruction, Site { function, return_place: None });
         }
-        self.known.get_mut(&instruction)
+        self.known.get_mut(&instruction).map_or(Found::TooLate, Found::Site)
     }
 
     pub fn names(&self, frame: &Frame, pages: &Pages) -> Option<Code<u32>> {
@@ -48,52 +60,44 @@ impl Sites {
         self.modules.names(&site.function, frame.address(), pages)
     }
 
-    /// With no key if other code is there by now.
-    fn frame(
-        &mut self,
-        entry: ChainEntry,
-        fingerprint: Option<u32>,
-        pages: &Pages,
-    ) -> Option<Frame> {
-        let (code, now) = (entry.instruction().0, erlang::fingerprint(entry.address().0, pages));
-        if fingerprint.is_some_and(|then| then != now) {
-            return Some(Frame { code, ..Frame::default() });
-        }
-        let key = self.at(code, pages)?.function.names.into_iter().fold(code, mix);
-        Some(Frame { code, key, position: 1, fingerprint: now })
+    fn frame(&mut self, entry: ChainEntry, epoch: u64, pages: &Pages) -> Option<Frame> {
+        let code = entry.instruction().0;
+        let key = match self.at(code, epoch, pages) {
+            Found::Site(site) => site.function.names.into_iter().fold(code, mix),
+            Found::OfRuntime => return None,
+            Found::TooLate => 0,
+        };
+        Some(Frame { code, key, position: 1, fingerprint: 0 })
     }
 
     /// `outermost` is where the native stack ends.
     pub fn sift(&mut self, words: &[Frame], outermost: ChainEntry, pages: &Pages) -> Vec<Frame> {
-        let walked = words.split_first().filter(|(first, _)| first.code == outermost.address().0);
-        let mut frames =
-            Vec::from_iter(self.frame(outermost, walked.map(|it| it.0.fingerprint), pages));
-        let Some((_, callers)) = walked else {
-            frames.push(if frames.is_empty() {
-                Frame { code: flag::HIDDEN | flag::ENTRY, ..Frame::default() }
-            } else {
-                Frame::CUT
+        const END: Frame = Frame { code: flag::HIDDEN | flag::ENTRY, ..Frame::CUT };
+        let Some((&Frame { code, key: epoch, .. }, callers)) = words.split_first() else {
+            return Vec::new();
+        };
+        let (address, mut frames) =
+            (outermost.address().0, Vec::from_iter(self.frame(outermost, epoch, pages)));
+        // The walk did not come as far as the process's stack, or it is between two processes.
+        if code != address || callers == [Frame::CUT] {
+            frames.extend(match frames[..] {
+                [_] => Some(Frame::CUT),
+                _ => (!outermost.is_interrupted()).then_some(END),
             });
             return frames;
-        };
+        }
         // A function's own words are not set until it needs them, and hold what was there before.
-        let own = self.at(outermost.instruction().0, pages).and_then(|site| {
-            *site
+        let own = match self.at(outermost.instruction().0, epoch, pages) {
+            Found::Site(site) => *site
                 .return_place
-                .get_or_insert_with(|| return_place(&site.function, outermost.address().0, pages))
-        });
+                .get_or_insert_with(|| return_place(&site.function, address, pages)),
+            _ => None,
+        };
         let first = callers.iter().position(|word| Some(word.position) == own).unwrap_or(0);
-        for word in &callers[first..] {
-            frames.extend(match word.has(flag::CUT) {
-                true => Some(Frame::CUT),
-                false => {
-                    self.frame(ChainEntry::returning_to(word.code), Some(word.fingerprint), pages)
-                }
-            });
+        for word in callers[first..].iter().filter(|word| !word.has(flag::CUT)) {
+            frames.extend(self.frame(ChainEntry::returning_to(word.code), epoch, pages));
         }
-        if frames.last() != Some(&Frame::CUT) {
-            frames.push(Frame { code: flag::HIDDEN | flag::ENTRY, ..Frame::default() });
-        }
+        frames.push(if callers.last() == Some(&Frame::CUT) { Frame::CUT } else { END });
         frames
     }
 }
