@@ -8,17 +8,26 @@ pub fn mix(sum: u64, word: u64) -> u64 {
     (sum.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
-/// Covers a text's length and its last 32 bytes. It has no branches, as the verifier would follow each.
+/// Covers a text's length and its last 32 bytes.
 #[inline(always)]
 pub fn hash_tail(address: u64, length: u64, memory: &impl Words) -> Option<u64> {
-    let at_least_0 = |number: u64| number & !opaque((number as i64 >> 63) as u64);
     let skipped = at_least_0(length.wrapping_sub(32));
-    let tail: [u64; 4] = memory.words(address.wrapping_add(skipped))?;
+    Some(hash_words(memory.words(address.wrapping_add(skipped))?, length))
+}
+
+#[inline(always)]
+fn at_least_0(number: u64) -> u64 {
+    number & !opaque((number as i64 >> 63) as u64)
+}
+
+/// Leaves out the bytes after `length`. It has no branches, as the verifier would follow each.
+#[inline(always)]
+pub fn hash_words(tail: [u64; 4], length: u64) -> u64 {
     let text = tail.into_iter().zip([8u64, 16, 24, 32]).map(|(word, end)| {
         let kept = at_least_0(8u64.wrapping_sub(at_least_0(end.wrapping_sub(length))));
         word & (1u64 << (4 * kept % 64) << (4 * kept % 64)).wrapping_sub(1)
     });
-    Some(text.fold(length, mix))
+    text.fold(length, mix)
 }
 
 #[cfg(test)]

@@ -33,7 +33,7 @@ function burn($shape, $ms)
 
 trait Selling
 {
-    public function sell($ms)
+    public function sellOne($ms)
     {
         $this->count($ms); // the call
     }
@@ -45,7 +45,7 @@ class Shop
 
     public static function open($ms)
     {
-        (new Shop())->sell($ms);
+        (new Shop())->sellOne($ms);
     }
 
     public function __call($name, $arguments)

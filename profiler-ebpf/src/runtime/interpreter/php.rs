@@ -5,11 +5,10 @@ use bytemuck::{Pod, Zeroable};
 use super::walk::{Frame, Interpreter, Next, Stacks, Thread, flag};
 use crate::arch::PHP_INSTRUCTION_REGISTER;
 use crate::go::Words;
-use crate::runtime::hash::{hash_tail, mix};
+use crate::runtime::hash::{hash_tail, hash_words, mix};
 use crate::runtime::kind;
 
-/// Where a string has its hash, its length and its text, and a class its name.
-pub const STRING_HASH: u64 = 8;
+/// Where a string has its length and its text, and a class its name.
 pub const STRING_LENGTH: u64 = 16;
 pub const STRING_TEXT: u64 = 24;
 pub const CLASS_NAME: u64 = 8;
@@ -58,6 +57,15 @@ pub struct Function {
     pub first_line: u32,
 }
 
+/// A string has room for a hash, but only some have one.
+#[inline(always)]
+fn hash_of(string: u64, memory: &impl Words) -> Option<u64> {
+    match memory.words::<5>(string.wrapping_add(STRING_LENGTH))? {
+        [length @ ..=32, text @ ..] => Some(hash_words(text, length)),
+        [length, ..] => hash_tail(string.wrapping_add(STRING_TEXT), length, memory),
+    }
+}
+
 impl Function {
     #[inline(always)]
     pub fn read(address: u64, php: &Php, memory: &mut impl Stacks) -> Option<Self> {
@@ -70,24 +78,18 @@ impl Function {
     }
 
     /// It covers no address, as each request may compile a function anew, and free it at its end.
-    /// Names are interned, and so have their hashes.
     #[inline(always)]
     pub fn key(&self, last: &mut Last, memory: &impl Words) -> Option<u64> {
-        let hash_of = |name: u64| match name {
-            0 => Some(0),
-            _ => memory.words(name.wrapping_add(STRING_HASH)).map(|[hash]| hash),
-        };
         if self.class != 0 && last.class != self.class {
             let [name] = memory.words(self.class.wrapping_add(CLASS_NAME))?;
-            (last.class_hash, last.class) = (hash_of(name)?, self.class);
+            (last.class_hash, last.class) = (hash_of(name, memory)?, self.class);
         }
         if self.file != 0 && last.file != self.file {
-            let [length] = memory.words(self.file.wrapping_add(STRING_LENGTH))?;
-            last.file_hash = hash_tail(self.file.wrapping_add(STRING_TEXT), length, memory)?;
-            last.file = self.file;
+            (last.file_hash, last.file) = (hash_of(self.file, memory)?, self.file);
         }
+        let name_hash = if self.name == 0 { 0 } else { hash_of(self.name, memory)? };
         let if_any = |address: u64, hash: u64| if address == 0 { 0 } else { hash };
-        let sum = mix(mix(0, hash_of(self.name)?), if_any(self.class, last.class_hash));
+        let sum = mix(mix(0, name_hash), if_any(self.class, last.class_hash));
         Some(mix(sum, if_any(self.file, last.file_hash)))
     }
 

@@ -104,7 +104,7 @@ pub const PHP: Language = Language {
     ],
     natives: &["array_map", "zend_call_function"],
     cases: &[
-        case("plain", "{main};plain;Shop::open;Shop::sell;Shop::__call"),
+        case("plain", "{main};plain;Shop::open;Shop::sellOne;Shop::__call"),
         case("generator", "{main};generator;numbers"),
         case("callback", "{main};callback;array_map;zend_call_function;mapped"),
         Case { since: (8, 1), ..case("fiber", "zend_call_function;take_turns") },

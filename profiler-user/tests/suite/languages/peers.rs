@@ -65,9 +65,10 @@ fn rubocop_has_the_hottest_methods_that_stackprof_finds() {
     let files = Scratch::new();
     let profile =
         record_promptly(&[], &["/usr/bin/ruby", "-e", SCRIPT, &files.path("theirs")]).profile;
-    // It knows a block by its method, and an alias's class otherwise.
+    // It knows a block by its method, and one that `define_method` got by its class.
     let name_of = |frame: &str| {
-        let (name, file) = frame.strip_suffix(".rb)")?.rsplit_once(" (")?;
+        let (name, file) =
+            frame.strip_suffix(".rb)")?.rsplit_once(" (").filter(|it| !it.0.contains("<class:"))?;
         Some(format!("{} ({file}.rb)", name.rsplit(['#', '.', ' ']).next()?))
     };
     let in_run =

@@ -6,7 +6,7 @@ use pilotlight_ebpf::go::Words;
 use pilotlight_ebpf::rule::Rule;
 use pilotlight_ebpf::runtime::interpreter::Frame;
 use pilotlight_ebpf::runtime::interpreter::php::{
-    self, CLASS_NAME, Last, STRING_HASH, STRING_LENGTH, STRING_TEXT,
+    self, CLASS_NAME, Last, STRING_LENGTH, STRING_TEXT,
 };
 
 use super::function::{Function, bytes_in};
@@ -73,17 +73,6 @@ fn string(address: u64, pages: &Pages) -> Option<String> {
     text(address.wrapping_add(STRING_TEXT), pages.word(address.wrapping_add(STRING_LENGTH)), pages)
 }
 
-/// A freed string keeps its hash, but perhaps not its text.
-fn name(address: u64, pages: &Pages) -> Option<String> {
-    let [hash, length] = pages.words(address.wrapping_add(STRING_HASH))?;
-    let text = string(address, pages)?;
-    let bytes = pages.bytes(address.wrapping_add(STRING_TEXT), length)?;
-    let add = |sum: u64, &byte: &u8| sum.wrapping_mul(33).wrapping_add(byte.into());
-    // Whether other bytes count as negative depends on the processor, and on their place.
-    let compared = if bytes.is_ascii() { u64::MAX >> 1 } else { 0xff };
-    ((bytes.iter().fold(5381, add) ^ hash) & compared == 0).then_some(text)
-}
-
 impl Language for Php {
     type Walk = php::Php;
     type Reader = php::Php;
@@ -125,7 +114,7 @@ impl Language for Php {
         let keys = [function.key(&mut Last::default(), pages)?, function.key_by_addresses()];
         (keys.contains(&frame.key) && function.first_line == frame.fingerprint).then_some(())?;
         let own_name =
-            if function.name == 0 { "{main}".into() } else { name(function.name, pages)? };
+            if function.name == 0 { "{main}".into() } else { string(function.name, pages)? };
         // Since 8.4, a closure's name says where it is.
         let name = if function.class == 0 || function.name == 0 || own_name.starts_with("{closure:")
         {
@@ -133,7 +122,7 @@ impl Language for Php {
         } else {
             format!(
                 "{}::{own_name}",
-                name(pages.word(function.class.wrapping_add(CLASS_NAME)), pages)?
+                string(pages.word(function.class.wrapping_add(CLASS_NAME)), pages)?
             )
         };
         let file = if function.file == 0 { None } else { Some(string(function.file, pages)?) };

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use pilotlight_ebpf::go::Words;
+use pilotlight_ebpf::runtime::hash::mix;
 use pilotlight_ebpf::runtime::interpreter::erlang::Erlang;
 
 use crate::runtime::interpreter::{Code, text};
@@ -25,7 +26,7 @@ pub struct Modules {
 #[derive(Clone)]
 pub struct Function {
     pub code: Range<u64>,
-    module: u64,
+    pub module: u64,
     index: u64,
     pub names: [u64; 3],
 }
@@ -48,6 +49,12 @@ fn functions_of(module: u64, pages: &Pages) -> Option<(u64, u64)> {
     Some(((12..24).map(|word| module.wrapping_add(8 * word)).find(is_it)?, count))
 }
 
+/// Tells a module from a later one in its place. One of its header's last words points at its MD5.
+pub fn signature(module: u64, pages: &Pages) -> Option<u64> {
+    let last_words = (module.wrapping_add(80)..functions_of(module, pages)?.0).step_by(8);
+    Some(last_words.map(|word| pages.word(pages.word(word))).fold(0, mix))
+}
+
 impl Modules {
     /// From addresses in the file to those in a process.
     pub fn moved_by(&self, bias: u64) -> Self {
@@ -56,21 +63,29 @@ impl Modules {
         Self { walk, maybe_ranges: self.maybe_ranges.iter().map(moved).collect(), ..*self }
     }
 
-    pub fn function_at(&self, address: u64, pages: &Pages) -> Option<Function> {
+    /// The address of the sorted starts and ends of all modules, and their count.
+    fn ranges(&self, pages: &Pages) -> Option<[u64; 2]> {
         let active = u64::from(pages.value::<u32>(self.walk.active_index)?);
-        let in_table = |&tables: &u64| {
-            let [ranges, count] = pages.words(tables.wrapping_add(32 * active))?;
-            let index = last_where(count.min(MAX_ENTRIES), |it| {
-                Some(item(ranges, 2 * it, pages)? <= address)
-            })?;
-            let [module, end] = pages.words(ranges.wrapping_add(16 * index))?;
-            let (functions, count) = functions_of(module, pages).filter(|_| address < end)?;
-            let index = last_where(count, |it| Some(item(functions, it, pages)? <= address))?;
-            let [start, end] = pages.words(functions.wrapping_add(8 * index))?;
-            let names = pages.words(start.wrapping_add(FUNCTION_NAMES))?;
-            (address < end).then_some(Function { code: start..end, module, index, names })
-        };
-        self.maybe_ranges.iter().find_map(in_table)
+        let mut tables =
+            self.maybe_ranges.iter().filter_map(|it| pages.words(it.wrapping_add(32 * active)));
+        tables.find(|&[ranges, _]| functions_of(pages.word(ranges), pages).is_some())
+    }
+
+    /// The runtime generates its own code before it loads any module.
+    pub fn is_before_all(&self, address: u64, pages: &Pages) -> bool {
+        self.ranges(pages).is_some_and(|[ranges, _]| address < pages.word(ranges))
+    }
+
+    pub fn function_at(&self, address: u64, pages: &Pages) -> Option<Function> {
+        let [ranges, count] = self.ranges(pages)?;
+        let index =
+            last_where(count.min(MAX_ENTRIES), |it| Some(item(ranges, 2 * it, pages)? <= address))?;
+        let [module, end] = pages.words(ranges.wrapping_add(16 * index))?;
+        let (functions, count) = functions_of(module, pages).filter(|_| address < end)?;
+        let index = last_where(count, |it| Some(item(functions, it, pages)? <= address))?;
+        let [start, end] = pages.words(functions.wrapping_add(8 * index))?;
+        let names = pages.words(start.wrapping_add(FUNCTION_NAMES))?;
+        (address < end).then_some(Function { code: start..end, module, index, names })
     }
 
     fn atom(&self, term: u64, pages: &Pages) -> Option<String> {

@@ -6,7 +6,7 @@ use model::ChainEntry;
 use pilotlight_ebpf::runtime::hash::mix;
 use pilotlight_ebpf::runtime::interpreter::{Frame, flag};
 
-use super::modules::{Function, Modules};
+use super::modules::{Function, Modules, signature};
 use crate::arch::{self, instructions};
 use crate::runtime::interpreter::Code;
 use crate::runtime::outside::Pages;
@@ -31,11 +31,13 @@ pub struct Sites {
     modules: Modules,
     /// By instruction. Each is checked before it is used, as a module may have been replaced.
     known: HashMap<u64, Site>,
+    /// By address and signature: how many atoms there were when a module was first seen.
+    first_seen: HashMap<(u64, u64), u32>,
 }
 
 impl Sites {
     pub fn new(modules: Modules) -> Self {
-        Self { modules, known: HashMap::default() }
+        Self { modules, known: HashMap::default(), first_seen: HashMap::default() }
     }
 
     /// `epoch` is that of the sample.
@@ -44,9 +46,22 @@ impl Sites {
             if self.known.len() >= MAX_SITES {
                 self.known.clear();
             }
+            if self.first_seen.len() >= MAX_SITES {
+                self.first_seen.clear();
+            }
             let function = self.modules.function_at(instruction, pages);
+            let signature =
+                function.as_ref().and_then(|it| Some((it.module, signature(it.module, pages)?)));
             // The pages that were read are no newer than this.
-            if self.modules.walk.epoch(&pages.anew()) != epoch {
+            let now = self.modules.walk.epoch(&pages.anew());
+            // Atoms are never freed, so their count tells which of two moments was the earlier.
+            let was_there = match signature {
+                Some(signature) => {
+                    *self.first_seen.entry(signature).or_insert(now as u32) < epoch as u32
+                }
+                None => self.modules.is_before_all(instruction, pages),
+            };
+            if now != epoch && !was_there {
                 return Found::TooLate;
             }
             let Some(function) = function else { return Found::OfRuntime };
