@@ -179,6 +179,7 @@ fn user_chain(context: &impl EbpfContext, scratch: &mut Scratch) {
     }
     scratch.cursor = scratch.user_registers.cursor();
     scratch.go.forget();
+    scratch.like_luajit[0] = 0;
     look_at_leaf(scratch.area());
     barrier();
     scratch.header.ending = ending::RESUME;

@@ -28,6 +28,8 @@ pub struct Scratch {
     /// How many of `words` are in use.
     pub length: u64,
     pub cursor: Cursor,
+    /// As the interpreters' `Thread` has it.
+    pub like_luajit: [u64; 2],
     pub go: GoThread,
     pub user_registers: Registers,
     pub header: SampleHeader,

@@ -79,6 +79,9 @@ extern "C" fn one_frame(_index: u64, walk: &mut Walk) -> u64 {
     let is_leaf_by_bp =
         scratch.header.user_frames == 1 && rule == PackedRule::new(Rule::FramePointer);
     let mut rule = if is_leaf_by_bp { scratch.header.leaf_rule } else { rule };
+    if rule == PackedRule::new(INTERPRETER_RULE) && scratch.like_luajit[0] == 0 {
+        scratch.like_luajit = [scratch.cursor.ip, scratch.cursor.bp];
+    }
     let may_be_in_luajit = rule == PackedRule::new(INTERPRETER_RULE) && scratch.cursor.sp % 16 == 8;
     if cfg!(bpf_target_arch = "x86_64")
         && (rule == PackedRule::new(Rule::OfRuntime) || may_be_in_luajit)

@@ -3,6 +3,8 @@
 use std::process::Command;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
 
 use crate::support::folded::{Profile, Stack};
@@ -235,6 +237,69 @@ fn unknown_version_gives_native_frames_and_one_notice() {
     let notices = recorded.output.stderr.matches("V8 99.1 is not supported").count();
     assert_eq!(notices, 1, "{}", recorded.output.stderr);
     recorded.profile.assert_share(75.0, |stack| stack.has("main"));
+}
+
+#[test]
+fn webassembly_has_its_names_in_both_tiers_and_in_order_with_javascript() {
+    const CHAIN: [&str; 5] = [
+        "run (assembly.js)",
+        "outer (wasm)",
+        "middle (wasm)",
+        "back (assembly.js)",
+        "wasm-function[3] (wasm)",
+    ];
+    for node in nodes() {
+        for flags in ["--no-wasm-tier-up --no-wasm-dynamic-tiering", "--no-liftoff"] {
+            // An inlined function's time would go to its caller.
+            let flags = format!("{flags} --wasm-inlining-budget=0 {NOT_INLINING}");
+            let Run { settled, .. } = profile(&node, &flags, "assembly.js", "");
+            assert_exact(&format!("{node}, {flags}"), &settled, |stack| {
+                let named = stack.user.iter().filter_map(|frame| Some(frame.rsplit_once(':')?.0));
+                is_whole(stack) && named.filter(|it| CHAIN.contains(it)).eq(CHAIN)
+            });
+        }
+    }
+}
+
+#[test]
+fn source_map_gives_the_names_and_lines_that_were_written_until_its_script_is_replaced() {
+    const SCRIPT: &str = "function a(){for(;;)b()}function b(){for(let c=0;c<1e6;c++)d^=c}let d=0;console.log('ready');a()\n";
+    // `a` is `serve` of line 3, which calls in line 4. `b` is `total` of line 7, which loops in line 8.
+    const MAP: &str = r#"{"version": 3, "sources": ["src/cart.ts"], "names": ["serve", "total"],
+        "mappings": "AAEA,SAAAA,IACA,WAGA,SAAAC,IACA,2BAEA"}"#;
+    let inline = format!("data:application/json;base64,{}", BASE64_STANDARD.encode(MAP));
+    for node in nodes() {
+        for (address, is_replaced) in
+            [("made.js.map", false), (&*inline, true), ("made.js.map", true)]
+        {
+            let files = Scratch::new();
+            files.write("made.js.map", MAP);
+            let script =
+                files.write("made.js", format!("{SCRIPT}//# sourceMappingURL={address}\n"));
+            let process = Process::spawn(Command::new(&node).args([
+                "--single-threaded",
+                "--max-lazy",
+                "--no-opt",
+                &script,
+            ]));
+            process.await_output("stdout", "ready");
+            if is_replaced {
+                files.write("made.js", format!("\n{SCRIPT}//# sourceMappingURL={address}\n"));
+            }
+            let recording = attach(&process, &["-o", &files.path("samples.jsonl")]);
+            process.await_cpu_time(Duration::from_millis(300));
+            interrupt(recording);
+            let samples = files.read("samples.jsonl");
+            let stacks = samples.lines().map(|line| stack_of(&serde_json::from_str(line).unwrap()));
+            let profile =
+                Profile { stacks: stacks.filter(|stack| has_part(stack, "s):")).collect() };
+            let expected = match is_replaced && address != inline {
+                true => ["a (made.js):1", "b (made.js):1"],
+                false => ["serve (cart.ts):4", "total (cart.ts):8"],
+            };
+            profile.assert_share(90.0, |stack| expected.iter().all(|frame| stack.has(frame)));
+        }
+    }
 }
 
 mod peers {

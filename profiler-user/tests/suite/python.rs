@@ -55,9 +55,9 @@ fn of_thread(profile: &Profile, name: &str) -> Profile {
     profile.only(|stack| stack.user.first().is_some_and(|thread| thread == name))
 }
 
-/// Before 3.11, code knows only the last part of its name.
+/// Before 3.11, code that is made within a function knows only the last part of its name.
 fn as_named_by(minor: u8, chain: &str) -> String {
-    let qualifiers = Regex::new(r"[\w<>]+\.").unwrap();
+    let qualifiers = Regex::new(r"[\w.]+<locals>\.").unwrap();
     if minor < 11 { qualifiers.replace_all(chain, "").into() } else { chain.into() }
 }
 

@@ -1,7 +1,7 @@
 -- chains.lua (SHAPE MS)...: as chains.py. A function is known by its line, so each has one of its own.
 
 local ffi = require("ffi")
-ffi.cdef("int prctl(int, const char *); int usleep(unsigned);")
+ffi.cdef("int prctl(int, const char *); int usleep(unsigned); void qsort(void *, size_t, size_t, int (*)(int *, int *));")
 
 local function call_thread(name)
     ffi.C.prctl(15, name)
@@ -39,6 +39,15 @@ end
 
 function callback(ms)
     string.gsub(tostring(ms), "%d+", replace)
+end
+
+local function compare(ms)
+    burn("foreign", ms[0])
+    return 0
+end
+
+function foreign(ms)
+    ffi.C.qsort(ffi.new("int[2]", ms), 2, 4, compare)
 end
 
 local function take_turns(ms)

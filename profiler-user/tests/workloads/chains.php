@@ -70,6 +70,18 @@ function generator($ms)
     }
 }
 
+function delegated($ms)
+{
+    yield;
+    burn('delegating', $ms);
+}
+
+function delegating($ms)
+{
+    foreach ((fn () => yield from delegated($ms))() as $_) {
+    }
+}
+
 function mapped($ms)
 {
     burn('callback', $ms);

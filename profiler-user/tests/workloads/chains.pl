@@ -36,20 +36,25 @@ package Store::Shop {
         }
     }
 
-    sub TIESCALAR { bless [ $_[1] ] }
-    sub FETCH     { eval { main::burn('callback', $_[0][0]) } }
+    sub TIESCALAR { bless [ @_[ 1, 2 ] ] }
+    sub FETCH     { eval { main::burn(@{ $_[0] }) } }
 }
 
 sub plain { Store::Shop->sell(shift) }
 
 sub callback {
-    tie my $value, 'Store::Shop', shift;
+    tie my $value, 'Store::Shop', 'callback', shift;
     my $copy = $value;
 }
 
 sub sorted {
     my $ms = shift;
     my @sorted = sort { burn('sorted', $ms) } 1, 2;
+}
+
+sub ordered {
+    tie my $value, 'Store::Shop', 'ordered', shift;
+    my @sorted = sort { $value <=> $b } 1, 2;
 }
 
 sub extension {

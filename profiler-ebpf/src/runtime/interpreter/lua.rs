@@ -38,6 +38,8 @@ mod link {
     pub const FROM_METAMETHOD: u64 = 2;
     pub const MORE_ARGUMENTS: u64 = 3;
     pub const FROM_PROTECTED_C: u64 = 5;
+    /// What such a frame has in the place of the code that goes on after a metamethod.
+    pub const FFI_CALLBACK: u64 = 1;
 }
 
 #[repr(C)]
@@ -146,7 +148,11 @@ impl Interpreter for Lua {
         let (registers, [base, instruction, kept_base]) = (&thread.registers.0, LUA_REGISTERS);
         let is_interpreting =
             (self.interpreter[0]..self.interpreter[1]).contains(&registers[Registers::IP]);
-        let held = if is_interpreting { registers[base] } else { registers[kept_base] };
+        let held = match thread.like_luajit {
+            _ if is_interpreting => registers[base],
+            &[caller, kept] if (self.interpreter[0]..self.interpreter[1]).contains(&caller) => kept,
+            _ => registers[kept_base],
+        };
         (cursor.registers, cursor.is_interpreting) =
             ([held, registers[instruction] | 1], is_interpreting.into());
         cursor.place = registers[Registers::SP] & !15;
@@ -160,13 +166,16 @@ impl Interpreter for Lua {
         if cursor.base <= cursor.bottom {
             return cursor.search(memory);
         }
-        let [saved, function, to_caller] = memory.stacked::<0, 3>(cursor.base.wrapping_sub(24))?;
+        let [continuation, saved, function, to_caller] =
+            memory.stacked::<0, 4>(cursor.base.wrapping_sub(32))?;
+        let is_callback =
+            to_caller & 7 == link::FROM_METAMETHOD && continuation == link::FFI_CALLBACK;
         let (distance, caller_instruction) = match to_caller & 7 {
             0 | 4 => {
                 let call = memory.words::<1>(to_caller.wrapping_sub(4))?[0];
                 (16 + 8 * (call >> 8 & 0xff), to_caller)
             }
-            link::FROM_METAMETHOD => (to_caller & !7, saved),
+            link::FROM_METAMETHOD if !is_callback => (to_caller & !7, saved),
             link::MORE_ARGUMENTS => (to_caller & !7, cursor.instruction),
             _ => (to_caller & !7, 0),
         };
@@ -175,7 +184,8 @@ impl Interpreter for Lua {
             .checked_sub(distance)
             .filter(|&base| distance != 0 && base >= cursor.bottom)?;
         let instruction = core::mem::replace(&mut cursor.instruction, caller_instruction);
-        let is_entry = matches!(to_caller & 7, link::FROM_C | link::FROM_PROTECTED_C);
+        let is_entry =
+            is_callback || matches!(to_caller & 7, link::FROM_C | link::FROM_PROTECTED_C);
         let flags = if is_entry { flag::ENTRY } else { 0 };
         let hidden = if is_entry {
             Next::Frame(Frame { code: flag::HIDDEN | flags, ..Frame::default() })

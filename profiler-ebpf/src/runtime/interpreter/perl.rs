@@ -16,6 +16,7 @@ mod context {
     pub const BLOCK: u64 = 2;
     pub const SUB: u64 = 9;
     pub const EVAL: u64 = 11;
+    pub const DEFERRED_BLOCK: u64 = 13;
     /// Of an `eval`: it has a block, and no text or file.
     pub const HAS_BLOCK: u64 = 0xc0;
     /// Of a sub: it is entered again, for code in a pattern.
@@ -113,7 +114,7 @@ impl Interpreter for Perl {
             let newest;
             [_, cursor.contexts, cursor.older_stack, _, newest] =
                 memory.words(cursor.older_stack)?;
-            cursor.left = (newest as u32).wrapping_add(1).into();
+            (cursor.left, cursor.was_entry) = ((newest as u32).wrapping_add(1).into(), 0);
             return Some(Next::Again);
         }
         cursor.left -= 1;
@@ -124,7 +125,7 @@ impl Interpreter for Perl {
         let (mut code, mut name, mut flags) = (MAIN, 0, flag::ENTRY);
         match kind & context::TYPE {
             // A call that ends such a block has nothing to return to either.
-            context::SORT_BLOCK if !follows_entry => return Some(hidden),
+            context::SORT_BLOCK | context::DEFERRED_BLOCK if !follows_entry => return Some(hidden),
             context::SUB if kind & context::IS_REPEATED != 0 => return Some(hidden),
             context::BLOCK if cursor.left == 0 && cursor.older_stack == 0 => {}
             context::EVAL if kind & context::HAS_BLOCK != 0 => return Some(Next::Again),
@@ -134,15 +135,18 @@ impl Interpreter for Perl {
                 (code, flags) = (EVAL, if return_to == 0 { flag::ENTRY } else { 0 });
                 cursor.was_entry = flags;
                 if kind & context::TYPE == context::SUB {
+                    // Until its first statement, the file is still its caller's. At its end it has no sub.
+                    if cursor.has_frames == 0
+                        && (sub == 0 || (cursor.statement == caller && depth as u32 == 0))
+                    {
+                        cursor.statement = caller;
+                        return Some(if flags == 0 { Next::Again } else { hidden });
+                    }
                     let [own_name, .., of_sub]: [u64; 5] =
                         memory.words(memory.word(sub).wrapping_add(SUB_NAME))?;
                     // A closure is soon freed, and its glob stays.
                     (code, name) =
                         if of_sub >> 32 & IS_NAMED != 0 { (sub, own_name) } else { (own_name, 0) };
-                    // Until its first statement, the file is still its caller's.
-                    if cursor.has_frames == 0 && cursor.statement == caller && depth as u32 == 0 {
-                        return Some(if flags == 0 { Next::Again } else { hidden });
-                    }
                 }
             }
             _ => return Some(Next::Again),

@@ -8,7 +8,8 @@ use crate::go::Words;
 use crate::runtime::hash::{hash_tail, hash_words, mix};
 use crate::runtime::kind;
 
-/// Where a string has its length and its text, and a class its name.
+/// Where a string has its hash, its length and its text, and a class its name.
+const STRING_HASH: u64 = 8;
 pub const STRING_LENGTH: u64 = 16;
 pub const STRING_TEXT: u64 = 24;
 pub const CLASS_NAME: u64 = 8;
@@ -17,6 +18,7 @@ const INSTRUCTION_BYTES: u64 = 32;
 /// `ZEND_CALL_TOP`
 const CALLED_FROM_C: u64 = 1 << 17;
 const BUILT_IN: u8 = 1;
+const OBJECT: u8 = 8;
 
 /// Byte offsets, named after their structure and field.
 #[repr(C)]
@@ -57,13 +59,13 @@ pub struct Function {
     pub first_line: u32,
 }
 
-/// A string has room for a hash, but only some have one.
+/// A string has room for a hash, but only some have one. This covers 32 bytes at either end.
 #[inline(always)]
 fn hash_of(string: u64, memory: &impl Words) -> Option<u64> {
-    match memory.words::<5>(string.wrapping_add(STRING_LENGTH))? {
-        [length @ ..=32, text @ ..] => Some(hash_words(text, length)),
-        [length, ..] => hash_tail(string.wrapping_add(STRING_TEXT), length, memory),
-    }
+    let [length, start @ ..] = memory.words::<5>(string.wrapping_add(STRING_LENGTH))?;
+    let tail =
+        if length <= 32 { 0 } else { hash_tail(string.wrapping_add(STRING_TEXT), length, memory)? };
+    Some(mix(hash_words(start, length), tail))
 }
 
 impl Function {
@@ -82,7 +84,9 @@ impl Function {
     pub fn key(&self, last: &mut Last, memory: &impl Words) -> Option<u64> {
         if self.class != 0 && last.class != self.class {
             let [name] = memory.words(self.class.wrapping_add(CLASS_NAME))?;
-            (last.class_hash, last.class) = (hash_of(name, memory)?, self.class);
+            // It is interned, and so has its own hash.
+            let [hash] = memory.words(name.wrapping_add(STRING_HASH))?;
+            (last.class_hash, last.class) = (hash, self.class);
         }
         if self.file != 0 && last.file != self.file {
             (last.file_hash, last.file) = (hash_of(self.file, memory)?, self.file);
@@ -125,7 +129,7 @@ impl Interpreter for Php {
         memory: &impl Words,
     ) -> Option<()> {
         [cursor.frame] = memory.words(globals.wrapping_add(self.globals_frame.into()))?;
-        cursor.register = thread.registers.0[PHP_INSTRUCTION_REGISTER];
+        cursor.register = thread.registers.0[PHP_INSTRUCTION_REGISTER].max(1);
         Some(())
     }
 
@@ -137,9 +141,14 @@ impl Interpreter for Php {
         let [mut instruction, _, _, address, _, how, caller] =
             memory.stacked::<0, 7>(cursor.frame)?;
         cursor.frame = caller;
-        // `yield from` and calls from C put in frames with no function.
+        // A call from C puts in a frame with no function. With an object, it stands for the generators
+        // that wait in `yield from`.
         if address == 0 {
-            return Some(Next::Again);
+            return Some(if how as u8 == OBJECT {
+                Next::Frame(Frame::default())
+            } else {
+                Next::Again
+            });
         }
         let function = Function::read(address, self, memory)?;
         let key =
@@ -152,8 +161,9 @@ impl Interpreter for Php {
             return Some(if function.name == 0 { Next::End } else { Next::Frame(frame) });
         }
         // The interpreter writes its place into the frame only before it calls out.
-        if register != 0 && self.has_instruction(address, register, memory) {
-            instruction = register;
+        if register != 0 {
+            let is_own = |&candidate: &u64| self.has_instruction(address, candidate, memory);
+            instruction = [register, instruction].into_iter().find(is_own).unwrap_or(0);
         }
         frame.code |= (how & CALLED_FROM_C) * (flag::ENTRY / CALLED_FROM_C);
         frame.position = memory.word(instruction.wrapping_add(INSTRUCTION_LINE)) as u32;

@@ -105,6 +105,8 @@ pub struct Thread<'a> {
     pub pointer: u64,
     /// As far as the native stack has been walked.
     pub outermost: &'a Cursor,
+    /// The address and the `bp` of the first frame on the way that has LuaJIT's rule.
+    pub like_luajit: &'a [u64; 2],
 }
 
 pub enum Next {

@@ -106,6 +106,7 @@ pub const PHP: Language = Language {
     cases: &[
         case("plain", "{main};plain;Shop::open;Shop::sellOne;Shop::__call"),
         case("generator", "{main};generator;numbers"),
+        case("delegating", "{main};delegating;[unknown];delegated"),
         case("callback", "{main};callback;array_map;zend_call_function;mapped"),
         Case { since: (8, 1), ..case("fiber", "zend_call_function;take_turns") },
         case("unicode", "{main};unicode;größe_計算"),
@@ -138,6 +139,7 @@ pub const PERL: Language = Language {
         ),
         case("callback", "(main);main::callback;Perl_call_sv;Store::Shop::FETCH"),
         case("sorted", "(main);main::sorted"),
+        case("ordered", "(main);main::ordered;Perl_call_sv;Store::Shop::FETCH"),
         case("extension", "(main);main::extension;main::__ANON__"),
         case("compiling", "(main);main::compiling;Perl_call_sv"),
         case("thread", "Perl_call_sv;main::__ANON__"),
@@ -249,10 +251,11 @@ pub const LUA: Language = Language {
     prepare: AS_IT_IS,
     around: ["", " (chains.lua)"],
     jits: &[("-joff", &[])],
-    natives: &[],
+    natives: &["qsort_r"],
     cases: &[
         case("plain", "main chunk;plain;sell;index"),
         case("callback", "main chunk;callback;replace"),
+        case("foreign", "main chunk;foreign;qsort_r;compare"),
         case("fiber", "main chunk;fiber;take_turns"),
     ],
     burn: "burn",

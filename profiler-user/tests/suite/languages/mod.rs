@@ -7,6 +7,7 @@ mod php_only;
 mod runs;
 
 use crate::support::folded::Stack;
+use crate::support::host::pilotlight;
 use crate::support::record::record;
 use crate::support::runtime::{assert_reaches_everything, record_promptly};
 use crate::support::scratch::Scratch;
@@ -39,21 +40,21 @@ tests_of!(
     ruby,
     RUBY,
     sleeping_thread_has_its_frames,
-    lines_and_files_reach_pprof,
+    lines_and_files_reach_pprof_and_annotate,
     deep_stack_keeps_its_leaf_end
 );
 tests_of!(
     php,
     PHP,
     sleeping_thread_has_its_frames,
-    lines_and_files_reach_pprof,
+    lines_and_files_reach_pprof_and_annotate,
     deep_stack_keeps_its_leaf_end
 );
 tests_of!(
     perl,
     PERL,
     sleeping_thread_has_its_frames,
-    lines_and_files_reach_pprof,
+    lines_and_files_reach_pprof_and_annotate,
     deep_stack_keeps_its_leaf_end
 );
 tests_of!(dotnet, DOTNET, sleeping_thread_has_its_frames);
@@ -61,7 +62,7 @@ tests_of!(erlang, ERLANG, deep_stack_keeps_its_leaf_end);
 tests_of!(
     lua,
     LUA,
-    lines_and_files_reach_pprof,
+    lines_and_files_reach_pprof_and_annotate,
     deep_stack_keeps_its_leaf_end,
     sleeping_thread_has_its_frames
 );
@@ -87,7 +88,7 @@ fn known_chains_are_exact_and_in_order_across_c(language: &'static Language) {
     }
 }
 
-fn lines_and_files_reach_pprof(language: &'static Language) {
+fn lines_and_files_reach_pprof_and_annotate(language: &'static Language) {
     let source = source(language.script);
     // Compiled code has no line of its own. LuaJIT compiles unless it is told not to.
     let interpreting = if language.name == "LuaJIT" { "-joff" } else { "" };
@@ -97,6 +98,13 @@ fn lines_and_files_reach_pprof(language: &'static Language) {
             &recorded.pprof(),
             &["-top", "-lines", "-cum", "-show=sell|spin|function:"],
         );
+        let name = language.frame(language.spin);
+        let listed = crate::support::process::run(pilotlight().args([
+            "annotate",
+            &regex::escape(&name),
+            &recorded.pprof(),
+        ]));
+        assert!(listed.assert_status(0).stdout.contains("the hot line"), "{listed:?}");
         for comment in [" the call", " the hot line"] {
             let line = 1 + source.lines().position(|line| line.ends_with(comment)).unwrap();
             let row = top.lines().find(|row| row.ends_with(&format!("{}:{line}", language.path())));

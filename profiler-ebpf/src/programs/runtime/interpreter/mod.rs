@@ -142,6 +142,7 @@ extern "C" fn begin_interpreter_walk(area: u32) -> i32 {
             registers: &scratch.user_registers,
             pointer: *thread_pointer,
             outermost: &scratch.cursor,
+            like_luajit: &scratch.like_luajit,
         };
         let own = settings.interpreter::<Own>();
         own.begin(*state, &thread, as_fields_mut(cursor), &Current).is_some()

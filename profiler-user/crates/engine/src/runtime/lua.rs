@@ -107,6 +107,15 @@ impl Language for LuaJit {
         is_it.then_some(())?;
         let [chunk, lines, table] = pages.words(prototype.wrapping_add(PROTOTYPE_CHUNK))?;
         let (start, length) = (chunk.wrapping_add(24), pages.field(chunk, 16) >> 32);
+        // A few of the library's functions are written in Lua, each in a chunk that has its name.
+        if lines as u32 == u32::MAX {
+            return Some(Code {
+                name: text(start, length, pages)?,
+                file: None,
+                first_line: 0,
+                lines: Vec::new(),
+            });
+        }
         let file = match pages.value(start)? {
             b'@' | b'=' => text(start.wrapping_add(1), length.checked_sub(1)?, pages)?,
             // Such a chunk is named by its own text.
@@ -125,8 +134,12 @@ impl Language for LuaJit {
         };
         let lines =
             std::iter::once(first_line).chain(offsets.chunks(width as usize).map(line)).collect();
-        let name =
-            if first_line == 0 { "main chunk".into() } else { format!("function:{first_line}") };
+        let name = match (first_line, table) {
+            // Stripped bytecode has no lines.
+            (_, 0) => "function".into(),
+            (0, _) => "main chunk".into(),
+            _ => format!("function:{first_line}"),
+        };
         Some(Code { name, file: Some(file), first_line, lines })
     }
 

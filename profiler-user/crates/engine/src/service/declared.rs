@@ -6,12 +6,16 @@ use prost::Message;
 use super::name::Service;
 
 /// All that is looked at of an environment.
-pub const VARIABLES: [&str; 7] = [
+pub const VARIABLES: [&str; 11] = [
     "OTEL_SERVICE_NAME",
     "OTEL_RESOURCE_ATTRIBUTES",
     "DD_SERVICE",
     "DD_VERSION",
     "FLASK_APP",
+    "RELEASE_NAME",
+    "RELEASE_VSN",
+    "REL_NAME",
+    "REL_VSN",
     "npm_package_name",
     "npm_package_version",
 ];

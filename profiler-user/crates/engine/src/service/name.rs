@@ -5,16 +5,19 @@ use model::text::{printable, shortened};
 const MAX_BYTES: usize = 128;
 
 /// What half of all programs call their first file.
-const USUAL_FILES: [&str; 16] = [
+const USUAL_FILES: [&str; 19] = [
     "__main__",
     "app",
     "application",
+    "artisan",
     "asgi",
     "cli",
     "entrypoint",
     "index",
     "main",
     "manage",
+    "rackup",
+    "rails",
     "run",
     "serve",
     "server",

@@ -27,7 +27,10 @@ impl Command<'_> {
         } else {
             self.program
         };
-        let of_script = Language::of(program).and_then(|language| self.script(language));
+        let of_script = match program {
+            "beam.smp" => Some(self.release()),
+            _ => Language::of(program).and_then(|language| self.script(language)),
+        };
         of_script.unwrap_or_default().or(&Service::new(self.started_as(), ""))
     }
 
@@ -73,6 +76,13 @@ impl Command<'_> {
         }
     }
 
+    /// The script that starts a release says which it is: Elixir's with one pair, and relx's with another.
+    fn release(&self) -> Service {
+        let of =
+            |name, version| Service::new(self.environment.get(name), self.environment.get(version));
+        of("RELEASE_NAME", "RELEASE_VSN").or(&of("REL_NAME", "REL_VSN"))
+    }
+
     /// That file may name the class, and then these words are the program's own.
     fn after_file_of_options(&self, words: &[&str]) -> Option<Service> {
         match Language::Java.target(words, self.path)?.0 {
@@ -97,6 +107,16 @@ impl Command<'_> {
         let name = match title.strip_prefix("gunicorn: ") {
             Some(rest) => {
                 python::module_name(rest.split_once('[')?.1.split(']').next()?, self.folder)?
+            }
+            // `puma 6.4.2 (tcp://0.0.0.0:3000) [shop]`, and `sidekiq 7.1.0 shop [0 of 5 busy]`
+            None if title.starts_with("puma") && title.ends_with(']') => {
+                title.rsplit_once('[')?.1.trim_end_matches(']').into()
+            }
+            None if title.starts_with("sidekiq ") => {
+                match title.split(' ').nth(2).filter(|it| !it.is_empty() && !it.starts_with('[')) {
+                    Some(application) => format!("{application}/sidekiq"),
+                    None => "sidekiq".into(),
+                }
             }
             None if title.starts_with("npm ") => "npm".into(),
             None if Language::of(started_as).is_none() => stem(started_as).into(),
@@ -190,6 +210,8 @@ mod tests {
             ("perl5.36.0 -Mlib=here report.pl", "report"),
             ("perl -ne secret file", "perl"),
             ("dotnet Cart.Api.dll", "Cart.Api"),
+            ("ruby bin/rails server", "shop/rails"),
+            ("php artisan queue:work", "shop/artisan"),
             ("nginx -g secret", "nginx"),
             ("python3 gone/app.py", "app"),
             ("python3 -m uvicorn --header key:secret cart:api", "cart"),
@@ -224,15 +246,20 @@ mod tests {
             ("node", "/usr/bin/node", "npm start", "npm"),
             ("php-fpm8.2", "/usr/sbin/php-fpm8.2", "php-fpm: pool www", "php-fpm8.2"),
             ("perl", "/usr/bin/perl", "secret job", "perl"),
+            ("ruby", "/usr/bin/bundle", "puma 6.4.2 (tcp://0.0.0.0:3000) [shop]", "shop"),
+            ("ruby", "/usr/bin/bundle", "puma: cluster worker 0: 12 [shop]", "shop"),
+            ("ruby", "/usr/bin/bundle", "sidekiq 7.1.0 shop [0 of 5 busy]", "shop/sidekiq"),
         ] {
             assert_eq!(service(program, path, &[title, ""], "").name, expected, "{title}");
         }
     }
 
     #[test]
-    fn jar_and_package_give_their_own_versions() {
+    fn jar_package_and_release_give_their_own_versions() {
         let jar = service("java", "java", &["java", "-jar", "cart-api-1.4.2-SNAPSHOT.jar"], "");
         assert_eq!(jar, Service::new("cart-api", "1.4.2-SNAPSHOT"));
+        let release = service("beam.smp", "", &[], "RELEASE_NAME=cart\0RELEASE_VSN=0.3.1\0");
+        assert_eq!(release, Service::new("cart", "0.3.1"));
         let package = "npm_package_name=@shop/front\0npm_package_version=2.0.1\0";
         assert_eq!(
             service("node", "node", &["node", "server.js"], package),

@@ -14,7 +14,10 @@ fn declared_name(function: &str) -> Option<&str> {
         |&(at, c): &(usize, char)| is_outside(c) && c == '(' && !function[..at].ends_with('.');
     let end = function.char_indices().find(is_end).map_or(function.len(), |(at, _)| at);
     let name = function[..end].trim_end().rsplit(['.', ':', ' ']).next()?;
-    let is_made_up = name.starts_with("operator") || name.ends_with(|c: char| c.is_ascii_digit());
+    // Ruby names a block after the method that it is in.
+    let is_made_up = function.contains(" in ")
+        || name.starts_with("operator")
+        || name.ends_with(|c: char| c.is_ascii_digit());
     let is_plain = !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_');
     (is_plain && !is_made_up).then_some(name)
 }
@@ -24,7 +27,11 @@ pub fn misfit(text: &str, function: &str, listing: &Listing) -> Option<String> {
     /// A class file has the line of the first statement, and not of the declaration above it.
     const JVM_REACH: usize = 20;
     let lines: Vec<_> = text.lines().map(str::trim).collect();
-    let comment = if listing.file.ends_with(".py") { "#" } else { "//" };
+    let comment = if [".py", ".rb", ".pl", ".pm"].iter().any(|it| listing.file.ends_with(it)) {
+        "#"
+    } else {
+        "//"
+    };
     for &line in listing.lines.keys().filter(|&&line| line != 0) {
         match lines.get(line as usize - 1) {
             None => return Some(format!("it has no line {line}")),
@@ -66,6 +73,8 @@ mod tests {
             ("shop::total::{{closure}}", None),
             ("com.shop.Cart.lambda$total$0", None),
             ("<module> (app.py)", None),
+            ("block (2 levels) in Shop.open (shop.rb)", None),
+            ("Shop::open (shop.php)", Some("open")),
             ("(anonymous) (app.js)", None),
         ] {
             assert_eq!(declared_name(function), expected, "{function}");

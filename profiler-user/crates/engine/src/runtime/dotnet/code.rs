@@ -42,7 +42,7 @@ impl Sites {
     }
 
     pub fn bytes(&self) -> usize {
-        ENTRY_BYTES * (self.lasting.len() + 4 * self.passing.len()) + self.methods.bytes()
+        ENTRY_BYTES * (self.lasting.len() + 12 * self.passing.len()) + self.methods.bytes()
     }
 
     /// Whether a return address is in a method.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use model::FrameKind;
+use model::text::shortened;
 
 use super::layout::Offsets;
 use super::metadata::Metadata;
@@ -26,7 +27,7 @@ pub struct Methods {
 }
 
 fn frame_of(name: &str) -> Arc<RuntimeFrame> {
-    Arc::new(RuntimeFrame::new(name.into(), "".into(), 0, FrameKind::Jit))
+    Arc::new(RuntimeFrame::new(shortened(name, 512).into(), "".into(), 0, FrameKind::Jit))
 }
 
 impl Methods {
@@ -49,7 +50,8 @@ impl Methods {
         if pages.field(method, offsets.method_flags) & DYNAMIC == DYNAMIC {
             let name = pages.c_string(pages.field(method, offsets.method_dynamic_name))?;
             let is_stub = name.starts_with("IL_STUB_");
-            let frame = if is_stub { RuntimeFrame::stub(&name) } else { frame_of(&name) };
+            let frame =
+                if is_stub { RuntimeFrame::stub(&shortened(&name, 512)) } else { frame_of(&name) };
             return Some(Method { frame, may_be_freed: is_collectible || !is_stub });
         }
         let into_chunk = 8 * (pages.field(method, offsets.method_chunk_index) & 0xff);

@@ -89,7 +89,11 @@ impl Stepper for Stepping<'_> {
         let mut cursor = Cursor { ip: entry.0, sp: sp?, bp: bp?, ..Cursor::default() };
         let (frame, rule) = match self.running.sites.at(entry, time_ns, &self.pages) {
             Some(site) => (site.frame, site.rule),
-            None if entry.is_interrupted() => (STUB.clone(), self.rule_of_stub(cursor.sp, sample)),
+            None if entry.is_interrupted()
+                && let Some(rule) = self.rule_of_stub(cursor.sp, sample) =>
+            {
+                (STUB.clone(), Some(rule))
+            }
             // Its method has been freed. A frame pointer would skip the caller of one that had none.
             None => (RuntimeFrame::unknown(), None),
         };

@@ -28,12 +28,14 @@ pub struct Function {
     pub code: Range<u64>,
     pub module: u64,
     index: u64,
-    pub names: [u64; 3],
+    names: [u64; 3],
+    /// Of its module.
+    pub signature: u64,
 }
 
 impl Function {
     pub fn is_still_there(&self, pages: &Pages) -> bool {
-        pages.words(self.code.start.wrapping_add(FUNCTION_NAMES)) == Some(self.names)
+        signature(self.module, pages) == Some(self.signature)
     }
 }
 
@@ -50,7 +52,7 @@ fn functions_of(module: u64, pages: &Pages) -> Option<(u64, u64)> {
 }
 
 /// Tells a module from a later one in its place. One of its header's last words points at its MD5.
-pub fn signature(module: u64, pages: &Pages) -> Option<u64> {
+fn signature(module: u64, pages: &Pages) -> Option<u64> {
     let last_words = (module.wrapping_add(80)..functions_of(module, pages)?.0).step_by(8);
     Some(last_words.map(|word| pages.word(pages.word(word))).fold(0, mix))
 }
@@ -85,7 +87,13 @@ impl Modules {
         let index = last_where(count, |it| Some(item(functions, it, pages)? <= address))?;
         let [start, end] = pages.words(functions.wrapping_add(8 * index))?;
         let names = pages.words(start.wrapping_add(FUNCTION_NAMES))?;
-        (address < end).then_some(Function { code: start..end, module, index, names })
+        (address < end).then_some(Function {
+            code: start..end,
+            module,
+            index,
+            names,
+            signature: signature(module, pages)?,
+        })
     }
 
     fn atom(&self, term: u64, pages: &Pages) -> Option<String> {

@@ -6,7 +6,7 @@ use model::ChainEntry;
 use pilotlight_ebpf::runtime::hash::mix;
 use pilotlight_ebpf::runtime::interpreter::{Frame, flag};
 
-use super::modules::{Function, Modules, signature};
+use super::modules::{Function, Modules};
 use crate::arch::{self, instructions};
 use crate::runtime::interpreter::Code;
 use crate::runtime::outside::Pages;
@@ -50,8 +50,7 @@ impl Sites {
                 self.first_seen.clear();
             }
             let function = self.modules.function_at(instruction, pages);
-            let signature =
-                function.as_ref().and_then(|it| Some((it.module, signature(it.module, pages)?)));
+            let signature = function.as_ref().map(|it| (it.module, it.signature));
             // The pages that were read are no newer than this.
             let now = self.modules.walk.epoch(&pages.anew());
             // Atoms are never freed, so their count tells which of two moments was the earlier.
@@ -78,11 +77,18 @@ impl Sites {
     fn frame(&mut self, entry: ChainEntry, epoch: u64, pages: &Pages) -> Option<Frame> {
         let code = entry.instruction().0;
         let key = match self.at(code, epoch, pages) {
-            Found::Site(site) => site.function.names.into_iter().fold(code, mix),
+            Found::Site(site) => mix(site.function.signature, code),
             Found::OfRuntime => return None,
             Found::TooLate => 0,
         };
         Some(Frame { code, key, position: 1, fingerprint: 0 })
+    }
+
+    fn return_place(&mut self, entry: ChainEntry, epoch: u64, pages: &Pages) -> Option<u32> {
+        let Found::Site(site) = self.at(entry.instruction().0, epoch, pages) else { return None };
+        *site
+            .return_place
+            .get_or_insert_with(|| return_place(&site.function, entry.address().0, pages))
     }
 
     /// `outermost` is where the native stack ends.
@@ -101,16 +107,23 @@ impl Sites {
             });
             return frames;
         }
-        // A function's own words are not set until it needs them, and hold what was there before.
-        let own = match self.at(outermost.instruction().0, epoch, pages) {
-            Found::Site(site) => *site
-                .return_place
-                .get_or_insert_with(|| return_place(&site.function, address, pages)),
-            _ => None,
-        };
-        let first = callers.iter().position(|word| Some(word.position) == own).unwrap_or(0);
-        for word in callers[first..].iter().filter(|word| !word.has(flag::CUT)) {
-            frames.extend(self.frame(ChainEntry::returning_to(word.code), epoch, pages));
+        let mut unread = callers.strip_suffix(&[Frame::CUT]).unwrap_or(callers);
+        let mut newest = (!frames.is_empty()).then_some((outermost, 0));
+        while let Some((word, rest)) = unread.split_first() {
+            // A function's own words are not set until it needs them, and hold what was there before.
+            if let Some((entry, top)) = newest.take() {
+                let own =
+                    self.return_place(entry, epoch, pages).map(|place| place.saturating_add(top));
+                unread = &unread
+                    [unread.iter().position(|word| Some(word.position) == own).unwrap_or(0)..];
+                continue;
+            }
+            let entry = ChainEntry::returning_to(word.code);
+            if let Some(frame) = self.frame(entry, epoch, pages) {
+                newest = frames.is_empty().then_some((entry, word.position.saturating_add(1)));
+                frames.push(frame);
+            }
+            unread = rest;
         }
         frames.push(if callers.last() == Some(&Frame::CUT) { Frame::CUT } else { END });
         frames

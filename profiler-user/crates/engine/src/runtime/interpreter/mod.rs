@@ -23,8 +23,10 @@ use cache::Cache;
 use language::settings_of;
 use placing::Groups;
 
-/// Samples in the interpreter whose thread had no state to find. A search is too dear to go on for ever.
-const MAX_FAILED_SEARCHES: u32 = 8;
+/// A search for the thread's state is too dear for every sample of a process that has none. After so
+/// many it pauses until the interpreter runs, and after so many pauses for good.
+const SEARCHES_IN_A_ROW: u32 = 16;
+const MAX_PAUSES: u32 = 8;
 
 impl<L: Language> Build for L {
     fn describe(&self) -> String {
@@ -58,20 +60,32 @@ struct Running<L: Language> {
 }
 
 impl<L: Language> Running<L> {
-    fn heed_search(&mut self, found: i64, is_in_interpreter: bool) {
-        if found == slot::UNKNOWN || self.settings.slot != slot::UNKNOWN {
-            return;
-        }
-        self.failed_searches += u32::from(found == slot::NONE && is_in_interpreter);
-        if found != slot::NONE || self.failed_searches > MAX_FAILED_SEARCHES {
-            (self.settings.slot, self.has_news) = (found, true);
-        }
-        if self.settings.slot == slot::NONE {
-            log::warn!(
-                "a process shows only native frames: its interpreter was loaded with dlopen ({})",
-                self.language.description()
-            );
-        }
+    /// `found` is absent while BPF does not search.
+    fn heed_search(&mut self, found: Option<i64>, is_in_interpreter: bool) {
+        const MAX_FAILURES: u32 = MAX_PAUSES * SEARCHES_IN_A_ROW;
+        let slot = match (self.settings.slot, found) {
+            (slot::UNKNOWN, Some(slot::NONE)) => {
+                self.failed_searches += 1;
+                if self.failed_searches == MAX_FAILURES {
+                    let runtime = self.language.description();
+                    log::warn!(
+                        "a process shows only native frames, as its threads' state was not found ({runtime})"
+                    );
+                }
+                if self.failed_searches.is_multiple_of(SEARCHES_IN_A_ROW) {
+                    slot::NONE
+                } else {
+                    slot::UNKNOWN
+                }
+            }
+            (slot::UNKNOWN, Some(found)) => found,
+            (slot::NONE, Some(found)) if ![slot::UNKNOWN, slot::NONE].contains(&found) => found,
+            (slot::NONE, None) if is_in_interpreter && self.failed_searches < MAX_FAILURES => {
+                slot::UNKNOWN
+            }
+            (slot, _) => slot,
+        };
+        self.has_news |= std::mem::replace(&mut self.settings.slot, slot) != slot;
     }
 
     fn groups(&mut self, frames: &[Frame], is_leaf_generated: bool, memory: Memory) -> Groups {
@@ -121,10 +135,13 @@ impl<L: Language> Runtime for Running<L> {
         is_whole: bool,
         memory: Memory,
     ) -> Vec<Overlay> {
-        let Some((&found, words)) = sample.runtime.split_first() else { return Vec::new() };
         let parts =
             Vec::from_iter((0..places.len()).map(|at| self.language.part(&places[at..], is_whole)));
-        self.heed_search(found as i64, parts.contains(&Part::Call));
+        self.heed_search(
+            sample.runtime.first().map(|&found| found as i64),
+            parts.contains(&Part::Call),
+        );
+        let words = sample.runtime.get(1..).unwrap_or_default();
         let is_leaf_generated = matches!(places.first(), Some(Place::Anonymous(_)));
         let mut frames = bytemuck::try_cast_slice(words).unwrap_or_default().to_vec();
         L::sift(&mut self.cache.reader, &mut frames, sample, memory);

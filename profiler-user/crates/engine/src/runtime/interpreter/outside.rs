@@ -56,7 +56,7 @@ impl<Walk: Interpreter> Threads<Walk> {
         let (registers, pointer) = (&thread.registers, thread.thread_pointer);
         walk.begin(
             state,
-            &Thread { registers, pointer, outermost: &registers.cursor() },
+            &Thread { registers, pointer, outermost: &registers.cursor(), like_luajit: &[0; 2] },
             &mut cursor,
             &pages,
         )?;

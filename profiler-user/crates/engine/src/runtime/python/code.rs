@@ -11,6 +11,7 @@ use pilotlight_ebpf::runtime::python::identity::{FileName, Identity, form};
 use pilotlight_ebpf::runtime::python::{ABSENT, Frame, Offsets};
 
 use super::build::Python;
+use super::classes::Classes;
 use super::lines;
 use crate::runtime::frame::RuntimeFrame;
 
@@ -28,16 +29,20 @@ struct Code {
     frames: HashMap<u32, Arc<RuntimeFrame>>,
 }
 
-#[derive(Default)]
 pub struct CodeCache {
+    classes: Classes,
     /// By address and fingerprint.
     codes: HashMap<(u64, u32), Code>,
     bytes: usize,
 }
 
 impl CodeCache {
+    pub fn new(bias: u64) -> Self {
+        Self { classes: Classes::new(bias), codes: HashMap::default(), bytes: 0 }
+    }
+
     pub fn cached_bytes(&self) -> usize {
-        self.bytes
+        self.bytes + self.classes.bytes()
     }
 
     /// Absent for a frame that Python itself hides.
@@ -50,12 +55,14 @@ impl CodeCache {
     ) -> Option<Arc<RuntimeFrame>> {
         const ENTRY_BYTES: usize = 200;
         if self.bytes > MAX_CACHE_BYTES {
-            *self = Self::default();
+            (self.codes, self.bytes) = Default::default();
         }
         let code = match self.codes.entry((address, frame.fingerprint)) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(slot) => {
-                let read = |memory| Code::read(address, frame.fingerprint, python, memory);
+                let mut read = |memory| {
+                    Code::read(address, frame.fingerprint, python, &mut self.classes, memory)
+                };
                 let Some(code) = read(memory).or_else(|| read(memory.of_parent()?)) else {
                     return Some(RuntimeFrame::unknown());
                 };
@@ -97,7 +104,13 @@ impl CodeCache {
 }
 
 impl Code {
-    fn read(address: u64, expected: u32, python: &Python, memory: Memory) -> Option<Self> {
+    fn read(
+        address: u64,
+        expected: u32,
+        python: &Python,
+        classes: &mut Classes,
+        memory: Memory,
+    ) -> Option<Self> {
         let offsets = &python.settings.offsets;
         let at = |offset: u16| address.wrapping_add(offset.into());
         let is_the_same = || {
@@ -113,6 +126,19 @@ impl Code {
         let name =
             text(if is_qualified { offsets.code_qualified_name } else { offsets.code_name })?;
         let file = text(offsets.code_file)?;
+        let mut of_function = || {
+            classes.qualified_name(address, &file, python, memory, |it| {
+                read_string(it, offsets, memory)
+            })
+        };
+        // A decorator gives its own function the name of the one that it wraps.
+        let is_own =
+            |qualified: &String| qualified.strip_suffix(&name).is_some_and(|it| it.ends_with('.'));
+        let name = (!is_qualified && !name.starts_with('<'))
+            .then(&mut of_function)
+            .flatten()
+            .filter(is_own)
+            .unwrap_or(name);
         let table: u64 = memory.value(at(offsets.code_lines))?;
         let length = memory
             .value::<u64>(table.wrapping_add(offsets.object_length.into()))?

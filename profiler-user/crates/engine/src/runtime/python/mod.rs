@@ -4,6 +4,7 @@
 mod asyncio;
 mod build;
 mod changes;
+mod classes;
 mod code;
 mod layouts;
 mod lines;
@@ -33,15 +34,14 @@ pub const KIND: Kind = Kind {
 
 impl Build for Python {
     fn describe(&self) -> String {
-        let names = if self.minor < 11 { "function names" } else { "qualified names" };
         let is_slow = self.has_gil && self.minor >= 12 && self.settings.changes.kind == 0;
         let cost = if is_slow { ", at a higher cost than in the usual builds" } else { "" };
         let gil = if self.has_gil { "" } else { ", with no GIL" };
-        format!("CPython 3.{}: {names}, files and lines{gil}{cost}", self.minor)
+        format!("CPython 3.{}: qualified names, files and lines{gil}{cost}", self.minor)
     }
 
     fn attach(self: Arc<Self>, bias: u64) -> Box<dyn Runtime> {
-        Box::new(Running { build: self, bias, code: CodeCache::default() })
+        Box::new(Running { build: self, bias, code: CodeCache::new(bias) })
     }
 
     fn outside(self: Arc<Self>, bias: u64) -> Box<dyn Outside> {

@@ -1,4 +1,4 @@
-//! The few kinds of object that lead to asyncio's tasks. Each is known by its type before it is read.
+//! The few kinds of object that lead to asyncio's tasks and to classes. Each is known by its type before it is read.
 
 use pilotlight_ebpf::go::Words;
 
@@ -31,6 +31,9 @@ pub struct Types {
     pub generator_step: u64,
     pub set: u64,
     pub reference: u64,
+    pub function: u64,
+    /// `staticmethod`, `classmethod` and `property`, which hold functions.
+    pub holders: [u64; 3],
 }
 
 impl Types {
@@ -43,6 +46,12 @@ impl Types {
             generator_step: at("_PyAsyncGenASend_Type").unwrap_or(0),
             set: at("PySet_Type")?,
             reference: at("_PyWeakref_RefType")?,
+            function: at("PyFunction_Type")?,
+            holders: [
+                at("PyStaticMethod_Type")?,
+                at("PyClassMethod_Type")?,
+                at("PyProperty_Type")?,
+            ],
         })
     }
 }
@@ -68,8 +77,14 @@ impl Objects<'_> {
         self.pages.field(dictionary, BODY)
     }
 
-    /// In a dictionary that has its own keys, as a module's has.
     pub fn item(&self, dictionary: u64, name: &str) -> Option<u64> {
+        self.entries(dictionary)?
+            .find(|&[key, _]| self.is_string(key, name))
+            .map(|[_, value]| value)
+    }
+
+    /// The keys and values of a dictionary that has its own keys, as a module's and a class's have.
+    pub fn entries(&self, dictionary: u64) -> Option<impl Iterator<Item = [u64; 2]>> {
         const MAX_ENTRIES: u64 = 1 << 16;
         let keys = self.pages.field(dictionary, 32);
         let [_, form, _, third, fourth] = self.pages.words(keys)?;
@@ -92,9 +107,8 @@ impl Objects<'_> {
         };
         // An entry ends with its key and its value.
         let ends = (1..=count.min(MAX_ENTRIES))
-            .map(|index| keys.wrapping_add(start).wrapping_add(index * entry_bytes));
-        let mut entries = ends.map_while(|end| self.pages.words(end.wrapping_sub(16)));
-        entries.find(|&[key, _]| self.is_string(key, name)).map(|[_, value]| value)
+            .map(move |index| keys.wrapping_add(start).wrapping_add(index * entry_bytes));
+        Some(ends.map_while(|end| self.pages.words(end.wrapping_sub(16))))
     }
 
     fn is_string(&self, object: u64, text: &str) -> bool {

@@ -7,8 +7,8 @@ use model::ElfAddress;
 use object::{Object, ObjectSymbol};
 use pilotlight_ebpf::runtime::v8::{Frame, Settings};
 
-use super::builtins;
 use super::positions::Encoding;
+use super::{assembly, builtins};
 use crate::binary::BinaryId;
 use crate::runtime::image::Image;
 use crate::runtime::kind::Recognized;
@@ -39,6 +39,7 @@ pub struct V8 {
     pub encoding: Encoding,
     /// Of each bytecode, at each of the three widths of operands. Empty if the file does not say.
     pub bytecode_sizes: Vec<u8>,
+    pub assembly: Option<assembly::Layout>,
     file: BinaryId,
     builtins: Range<ElfAddress>,
 }
@@ -134,6 +135,7 @@ fn read(image: &Image) -> Result<V8, String> {
         types: metadata.types()?,
         encoding: if version.0 < 14 { Encoding::Signed } else { Encoding::Flagged },
         bytecode_sizes: bytecode_sizes(image).unwrap_or_default(),
+        assembly: assembly::Layout::of(image, version.0),
         file: image.id,
         builtins: builtins::find(image).ok_or("V8's builtins cannot be found in it")?,
     })

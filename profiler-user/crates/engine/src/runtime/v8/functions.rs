@@ -8,11 +8,11 @@ use pilotlight_ebpf::runtime::v8::identity;
 
 use super::build::V8;
 use super::heap::{Heap, is_object};
-use super::script::Script;
+use super::script::{Script, base_name};
 use super::strings;
 use crate::runtime::frame::RuntimeFrame;
 
-/// Of all scripts together: 1.5 MiB. Scripts beyond that have no lines.
+/// Of all scripts together, with their source maps: 1.5 MiB. Scripts beyond that have no lines.
 const MAX_LINES: usize = 384 << 10;
 /// What a cache spends on an entry beside its text: its slot in a table, and its allocations.
 pub const ENTRY_BYTES: usize = 128;
@@ -46,16 +46,24 @@ pub enum Function {
 pub struct Scripted {
     name: Arc<str>,
     script: Arc<Script>,
+    /// The file that it was made from, where a source map says.
+    origin: Option<Arc<str>>,
     /// Where it begins in its script.
     pub start: Option<u32>,
 }
 
 impl Scripted {
     pub fn frame(&self, script_offset: Option<u32>, kind: FrameKind) -> RuntimeFrame {
-        let [line, start_line] = [script_offset, self.start]
-            .map(|offset| offset.and_then(|it| self.script.line_of(it)).unwrap_or(0));
-        RuntimeFrame::new(self.name.clone(), self.script.name.clone(), line, kind)
-            .starting_at(start_line)
+        let line_of = |offset| match self.origin.as_ref().zip(self.script.map.as_ref()) {
+            Some((own, map)) => {
+                map.origin(offset).filter(|(file, _)| *file == own).map(|(_, line)| line)
+            }
+            None => self.script.line_of(offset),
+        };
+        let [line, start_line] =
+            [script_offset, self.start].map(|offset| offset.and_then(line_of).unwrap_or(0));
+        let file = self.origin.as_ref().unwrap_or(&self.script.name);
+        RuntimeFrame::new(self.name.clone(), file.clone(), line, kind).starting_at(start_line)
     }
 }
 
@@ -109,9 +117,13 @@ impl Functions {
         let (name, start) = name_and_start(isolate, heap.field(shared, offsets.shared_name)?)?;
         let script = self.script(isolate, script)?;
         let name = if name.is_empty() { "<anonymous>" } else { &name };
-        let name: Arc<str> = format!("{name} ({})", script.base_name()).into();
+        let mapped = script.map.as_ref().zip(start);
+        let origin = mapped.and_then(|(map, start)| Some(map.origin(start)?.0.clone()));
+        let name = mapped.and_then(|(map, start)| map.name(start)).unwrap_or(name);
+        let name: Arc<str> =
+            format!("{name} ({})", base_name(origin.as_ref().unwrap_or(&script.name))).into();
         self.bytes += ENTRY_BYTES + name.len();
-        Some(Function::Scripted(Arc::new(Scripted { name, script, start })))
+        Some(Function::Scripted(Arc::new(Scripted { name, script, origin, start })))
     }
 
     fn script(&mut self, isolate: Isolate, script: u64) -> Option<Arc<Script>> {
@@ -122,7 +134,7 @@ impl Functions {
         if let Some((_, known)) = self.scripts.get(&key).filter(|(known, _)| *known == length) {
             return Some(known.clone());
         }
-        let script = Arc::new(Script::read(heap, offsets, script, MAX_LINES - self.lines)?);
+        let script = Arc::new(Script::read(heap, offsets, script, thread, MAX_LINES - self.lines)?);
         self.lines += script.line_count();
         self.bytes += ENTRY_BYTES + script.name.len();
         self.scripts.insert(key, (length, script.clone()));

@@ -1,6 +1,7 @@
 //! V8, as Node builds it. BPF sends each JavaScript frame's function and where that had come to;
 //! here those get their names, lines and inlined functions, and take the places of native frames.
 
+mod assembly;
 mod build;
 mod builtins;
 mod code;
@@ -11,6 +12,7 @@ mod heap;
 mod outside;
 mod positions;
 mod script;
+mod source_map;
 mod stack;
 mod strings;
 
@@ -22,8 +24,9 @@ use pilotlight_ebpf::runtime::{RuntimeSettings, kind};
 
 use super::frame::Overlay;
 use super::kind::{Build, Kind, Runtime};
-use super::outside::Outside;
+use super::outside::{Outside, Pages};
 use crate::unwind::Place;
+use assembly::Assembly;
 use build::V8;
 use frames::FrameCache;
 use functions::Isolate;
@@ -56,8 +59,9 @@ impl Build for V8 {
         )
     }
 
-    fn attach(self: Arc<Self>, _bias: u64) -> Box<dyn Runtime> {
-        Box::new(Running { build: self, cache: FrameCache::default() })
+    fn attach(self: Arc<Self>, bias: u64) -> Box<dyn Runtime> {
+        let assembly = self.assembly.map(|layout| Assembly::new(layout, bias));
+        Box::new(Running { build: self, assembly, cache: FrameCache::default() })
     }
 
     fn outside(self: Arc<Self>, _bias: u64) -> Box<dyn Outside> {
@@ -68,6 +72,7 @@ impl Build for V8 {
 struct Running {
     build: Arc<V8>,
     cache: FrameCache,
+    assembly: Option<Assembly>,
 }
 
 impl Runtime for Running {
@@ -76,7 +81,7 @@ impl Runtime for Running {
     }
 
     fn cached_bytes(&self) -> usize {
-        self.cache.cached_bytes()
+        self.cache.cached_bytes() + self.assembly.as_ref().map_or(0, Assembly::bytes)
     }
 
     fn overlays(
@@ -92,8 +97,20 @@ impl Runtime for Running {
         let heap = Heap(&|address, into| memory.read(address, into));
         let isolate = Isolate { build: &self.build, heap, thread: sample.subject.tid };
         let stack = Stack { isolate, cache: &mut self.cache, chain: &sample.user, places };
-        stack
+        let mut overlays = stack
             .overlays(outside::chosen(sample).as_ref().unwrap_or(&sample.runtime))
-            .unwrap_or_default()
+            .unwrap_or_default();
+        let (Some(assembly), pages) = (&mut self.assembly, Pages::new(memory)) else {
+            return overlays;
+        };
+        for (at, entry) in sample.user.iter().enumerate().take(places.len()) {
+            if let (Place::Anonymous(_), Err(index)) =
+                (places[at], overlays.binary_search_by_key(&at, |it| it.at))
+                && let Some(frame) = assembly.frame(entry.instruction().0, &pages)
+            {
+                overlays.insert(index, Overlay { at, frames: vec![frame] });
+            }
+        }
+        overlays
     }
 }
