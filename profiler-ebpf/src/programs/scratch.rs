@@ -43,7 +43,7 @@ const _: () = assert!(size_of::<Scratch>() <= 32 << 10, "the limit of a per-CPU 
 
 /// What the walker of a runtime keeps between its steps. The last walker's bytes are still in it.
 #[repr(C)]
-pub struct RuntimeState([u64; 180]);
+pub struct RuntimeState([u64; 178]);
 
 impl RuntimeState {
     /// `State` holds only integers.

@@ -251,7 +251,9 @@ fn webassembly_has_its_names_in_both_tiers_and_in_order_with_javascript() {
     for node in nodes() {
         for flags in ["--no-wasm-tier-up --no-wasm-dynamic-tiering", "--no-liftoff"] {
             // An inlined function's time would go to its caller.
-            let flags = format!("{flags} --wasm-inlining-budget=0 {NOT_INLINING}");
+            let flags = format!(
+                "{flags} --no-turbo-inline-js-wasm-calls --no-wasm-inlining {NOT_INLINING}"
+            );
             let Run { settled, .. } = profile(&node, &flags, "assembly.js", "");
             assert_exact(&format!("{node}, {flags}"), &settled, |stack| {
                 let named = stack.user.iter().filter_map(|frame| Some(frame.rsplit_once(':')?.0));
@@ -278,8 +280,8 @@ fn source_map_gives_the_names_and_lines_that_were_written_until_its_script_is_re
                 files.write("made.js", format!("{SCRIPT}//# sourceMappingURL={address}\n"));
             let process = Process::spawn(Command::new(&node).args([
                 "--single-threaded",
-                "--max-lazy",
-                "--no-opt",
+                "--no-turbofan",
+                "--no-maglev",
                 &script,
             ]));
             process.await_output("stdout", "ready");

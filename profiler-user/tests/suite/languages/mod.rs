@@ -99,11 +99,8 @@ fn lines_and_files_reach_pprof_and_annotate(language: &'static Language) {
             &["-top", "-lines", "-cum", "-show=sell|spin|function:"],
         );
         let name = language.frame(language.spin);
-        let listed = crate::support::process::run(pilotlight().args([
-            "annotate",
-            &regex::escape(&name),
-            &recorded.pprof(),
-        ]));
+        let listed =
+            crate::support::process::run(pilotlight().args(["annotate", &name, &recorded.pprof()]));
         assert!(listed.assert_status(0).stdout.contains("the hot line"), "{listed:?}");
         for comment in [" the call", " the hot line"] {
             let line = 1 + source.lines().position(|line| line.ends_with(comment)).unwrap();

@@ -61,6 +61,10 @@ impl Mapping {
         Some(self.range.start.0.wrapping_sub(self.elf_start()?.0))
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.distance_to(self.range.end)
+    }
+
     pub fn distance_to(&self, address: ProcessAddress) -> u64 {
         address.0.wrapping_sub(self.range.start.0)
     }

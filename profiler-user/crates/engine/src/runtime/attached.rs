@@ -47,6 +47,8 @@ struct Origin {
     build: Arc<dyn Build>,
     file: BinaryId,
     bias: u64,
+    /// V8 maps a part of its file a second time, so the largest mapping counts.
+    mapped_bytes: u64,
 }
 
 impl Origin {
@@ -129,10 +131,15 @@ impl Runtimes {
 
     /// Looks at a new mapping, so that a runtime with a usual name is read from its first sample.
     pub fn mapped(&mut self, pid: Pid, mapping: &Mapping) {
-        if !self.by_pid.contains_key(&pid)
-            && mapping.binary().is_some_and(|binary| may_hold_runtime(binary))
+        let is_better = |Origin { file, bias, mapped_bytes, .. }: &Origin, binary: &Binary| {
+            *file == binary.id && *mapped_bytes < mapping.bytes() && mapping.bias() != Some(*bias)
+        };
+        if let Some(binary) = mapping.binary()
+            && self.by_pid.get(&pid).is_none_or(|known| is_better(&known.origin, binary))
+            && may_hold_runtime(binary)
             && let Ok(Some(origin)) = self.origin_in(mapping)
         {
+            self.forget(pid);
             self.attach(pid, origin, None);
         }
     }
@@ -154,7 +161,9 @@ impl Runtimes {
         let may_hold = |file: &Binary| Some(file.id) == executable || may_hold_runtime(file);
         let is_candidate = |mapping: &&Mapping| mapping.binary().is_some_and(|file| may_hold(file));
         let mut is_sure = executable.is_some();
-        for mapping in process.space.mappings().iter().filter(is_candidate) {
+        let mut candidates = Vec::from_iter(process.space.mappings().iter().filter(is_candidate));
+        candidates.sort_by_key(|mapping| std::cmp::Reverse(mapping.bytes()));
+        for mapping in candidates {
             match self.origin_in(mapping) {
                 Ok(Some(origin)) => {
                     self.attach(pid, origin, None);
@@ -185,7 +194,12 @@ impl Runtimes {
     fn origin_in(&mut self, mapping: &Mapping) -> Result<Option<Origin>, Unreadable> {
         let Some(binary) = mapping.binary() else { return Ok(None) };
         let Some(build) = self.build_of(binary)? else { return Ok(None) };
-        Ok(mapping.bias().map(|bias| Origin { build, file: binary.id, bias }))
+        Ok(mapping.bias().map(|bias| Origin {
+            build,
+            file: binary.id,
+            bias,
+            mapped_bytes: mapping.bytes(),
+        }))
     }
 
     fn build_of(&mut self, binary: &Binary) -> Result<Option<Arc<dyn Build>>, Unreadable> {
@@ -262,7 +276,11 @@ mod tests {
         for pid in 1..=20 {
             let (build, bias) =
                 (Hoarder { step: 0, bytes: 0 }, if pid == MODEST { 1 } else { 300 });
-            runtimes.attach(pid, Origin { build: Arc::new(build), file: BinaryId(1), bias }, None);
+            runtimes.attach(
+                pid,
+                Origin { build: Arc::new(build), file: BinaryId(1), bias, mapped_bytes: 0 },
+                None,
+            );
         }
         let held = |it: &Attachment| it.runtime.as_ref().map_or(0, |it| it.cached_bytes());
         for pid in (1..=20).cycle().take(20 * 50) {

@@ -114,6 +114,13 @@ impl Functions {
             }
             _ => return Some(Function::Builtin),
         };
+        // The script of a WebAssembly module has no text, and its functions only lead into that module.
+        let source = heap.field(script, offsets.script_source)?;
+        if heap.type_of(source)? >= strings::FIRST_OTHER_TYPE
+            || strings::length(heap, source) == Some(0)
+        {
+            return Some(Function::Builtin);
+        }
         let (name, start) = name_and_start(isolate, heap.field(shared, offsets.shared_name)?)?;
         let script = self.script(isolate, script)?;
         let name = if name.is_empty() { "<anonymous>" } else { &name };
