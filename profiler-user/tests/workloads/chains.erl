@@ -40,9 +40,9 @@ plain(Ms) -> sell(Ms) + 1.
 library(Ms) -> length(lists:map(fun(Each) -> burn("library", Each) + 1 end, [Ms])).
 
 built_in(Ms) ->
-    Text = binary:copy(<<"text">>, 5000),
+    Text = binary:copy(<<"text">>, 100000),
     call_thread("built_in"),
-    until(cpu_ms() + Ms, fun() -> erlang:phash2(Text) + erlang:phash2(Text) end),
+    until(cpu_ms() + Ms, fun() -> erlang:adler32(Text) + erlang:crc32(Text) end),
     call_thread("done").
 
 spawned(Ms) ->

@@ -186,3 +186,19 @@ fn unknown_version_gives_native_frames_and_one_notice(language: &'static Languag
     assert_eq!(recorded.output.stderr.matches(notice).count(), 1, "{}", recorded.output.stderr);
     recorded.profile.only(|stack| stack.has("inner")).assert_share(100.0, |stack| stack.is(CHAIN));
 }
+
+#[test]
+fn erlang_process_has_its_frames_under_a_built_in_function() {
+    for run in cases::ERLANG.runs() {
+        let profile = in_program(
+            &run.record(&["built_in", "100", "built_in", "700"], &[]).profile,
+            "built_in",
+        );
+        profile.assert_share(95.0, |stack| {
+            let outline = cases::ERLANG.outline(stack);
+            let callee = outline.strip_prefix("main/1;run/1;built_in/1;until/2;");
+            matches!(callee, Some("-built_in/1-fun-0-/1" | "cpu_ms/0"))
+        });
+        profile.assert_share(50.0, |stack| stack.user.iter().any(|frame| frame.contains("32")));
+    }
+}
