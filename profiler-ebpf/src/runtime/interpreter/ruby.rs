@@ -40,7 +40,6 @@ pub const DEFINED_IN_RUBY: u64 = 0;
 /// Where instructions point at their body, and where that has its path, two labels and first line.
 pub const BODY: u64 = 16;
 pub const LOCATION: u64 = 64;
-const CONTEXT_THREAD: u64 = 48;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -164,8 +163,13 @@ impl Interpreter for Ruby {
 
     #[inline(always)]
     fn is_state(&self, context: u64, _: u64, memory: &impl Words) -> bool {
-        let thread = memory.word(context.wrapping_add(CONTEXT_THREAD));
-        thread != 0 && memory.word(thread.wrapping_add(self.thread_context)) == context
+        const MAX_STACK_WORDS: u64 = 1 << 28;
+        // A thread and its context point at each other from the same place, so this tells which is which.
+        let [stack, words, frame, _, _, _, thread] = memory.words(context).unwrap_or_default();
+        words < MAX_STACK_WORDS
+            && frame.wrapping_sub(stack) <= 8 * words
+            && thread != 0
+            && memory.word(thread.wrapping_add(self.thread_context)) == context
     }
 
     #[inline(always)]

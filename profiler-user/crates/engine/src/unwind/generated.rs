@@ -16,6 +16,8 @@ pub enum Generated {
     Pushed([u64; 2]),
     /// What is in shared memory is jumped to, and runs in the frame that this rule describes.
     InFrame(Rule),
+    /// It runs on stacks of its own, so no native frame is its caller.
+    Roots,
     /// It adds to the frame of LuaJIT's interpreter, of which the sample says where it is.
     Traces(lua::Lua),
 }
@@ -26,6 +28,7 @@ impl Generated {
         match self {
             Self::Pushed(_) | Self::Traces(_) => Rule::OfRuntime,
             Self::InFrame(rule) if mapping.is_shared => rule,
+            Self::Roots => Rule::Root,
             _ => Rule::FramePointer,
         }
     }

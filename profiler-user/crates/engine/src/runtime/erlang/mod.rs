@@ -9,7 +9,6 @@ use std::sync::Arc;
 
 use host::Memory;
 use model::Sample;
-use pilotlight_ebpf::rule::Rule;
 use pilotlight_ebpf::runtime::interpreter::{Frame, erlang};
 
 use super::function::{callees, code_of};
@@ -84,7 +83,7 @@ impl Language for Erlang {
     }
 
     fn generated(&self, _: u64) -> Generated {
-        Generated::InFrame(Rule::Root)
+        Generated::Roots
     }
 
     fn part(&self, places: &[Place], _: bool) -> Part {
