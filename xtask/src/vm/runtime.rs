@@ -12,7 +12,7 @@ use crate::debian::Archive;
 use crate::{arm64, cargo};
 
 /// With the tests whose truth does not depend on how fast each instruction is emulated.
-pub const TESTED: [(&str, &str); 8] = [
+pub const TESTED: [(&str, &str); 7] = [
     (
         "trixie/openjdk-25",
         "java::a_deoptimized java::each_stub java::each_tier java::frames_that_are_half_built java::jni \
@@ -22,7 +22,6 @@ pub const TESTED: [(&str, &str); 8] = [
     ("trixie/python3.13", "python::code_that_takes python::known_chains python::threads_have"),
     ("trixie/ruby3.3", "ruby::deep_stack ruby::known_chains"),
     ("trixie/php8.4", "php::deep_stack php::known_chains"),
-    ("trixie/erlang", "erlang::deep_stack erlang::known_chains erlang_process"),
     ("trixie/luajit", "lua::deep_stack lua::known_chains"),
     ("trixie/perl", "perl::deep_stack perl::known_chains"),
 ];
@@ -45,14 +44,13 @@ pub fn add(image: &mut Initramfs, runtime: &str) -> Result<String> {
             ("SUITE_PHPS", format!("{name}-cli"), format!("usr/bin/{name}"))
         }
         "luajit" => ("SUITE_LUAJITS", name.into(), "usr/bin/luajit".into()),
-        "erlang" => ("SUITE_ERLANGS", "erlang-base".into(), "usr/lib/erlang/bin/erl".into()),
         "perl" => ("SUITE_PERLS", name.into(), "usr/bin/perl".into()),
         _ if is_java => {
             let home = format!("usr/lib/jvm/java-{}-openjdk-arm64", &name["openjdk-".len()..]);
             ("SUITE_JAVA_HOMES", format!("{name}-jre-headless"), home)
         }
         _ => bail!(
-            "there is no runtime {name}\n  try: erlang, luajit, nodejs, openjdk-25, perl, php8.4, python3.13 or ruby3.3"
+            "there is no runtime {name}\n  try: luajit, nodejs, openjdk-25, perl, php8.4, python3.13 or ruby3.3"
         ),
     };
     let (root, guest) = (unpack(suite, &package)?, Path::new("/"));

@@ -13,9 +13,6 @@ const SCHEDULER_PROCESS: u64 = 168;
 /// A scheduler's own stack, on which it calls C, is this near under its thread pointer.
 const NATIVE_STACK_BYTES: u64 = 1 << 20;
 
-/// The position of a return address that is not on the process's stack.
-pub const LINK: u32 = u32::MAX;
-
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Erlang {
@@ -31,8 +28,6 @@ pub struct Erlang {
 pub struct Cursor {
     /// Until it has been sent.
     newest: u64,
-    /// The same.
-    link: u64,
     top: u64,
     /// How many words have been read.
     read: u64,
@@ -50,48 +45,6 @@ impl Erlang {
     }
 }
 
-/// Compiled code has the process's stack in the stack pointer, and the instruction after a call of C
-/// goes back to it. 0 if it is another.
-#[inline(always)]
-fn top_on_x86_64(thread: &Thread, process: impl Fn() -> u64, memory: &impl Words) -> u64 {
-    /// `mov rsp, rbp`, and how `mov rsp, [r13 + N]` starts.
-    const FROM_REGISTER: u32 = 0xec_8948;
-    const FROM_PROCESS: u32 = 0x65_8b49;
-    let outermost = thread.outermost;
-    if thread.pointer.wrapping_sub(outermost.sp) >= NATIVE_STACK_BYTES {
-        return outermost.sp;
-    }
-    let next = memory.word(outermost.ip & !INTERRUPTED) as u32;
-    match next & 0xff_ffff {
-        FROM_REGISTER => outermost.bp,
-        FROM_PROCESS => memory.word(process().wrapping_add((next >> 24).into())),
-        _ => 0,
-    }
-}
-
-/// There it is in `x20`, which C may use for something else unless the process has it too.
-#[inline(always)]
-fn top_and_link_on_arm64(
-    thread: &Thread,
-    link: u64,
-    process: impl Fn() -> u64,
-    memory: &impl Words,
-) -> [u64; 2] {
-    /// `ldp x23, x20, [x21, #N]`, and the bits that hold N.
-    const FROM_PROCESS: u32 = 0xa940_52b7;
-    const OFFSET: u32 = 0x7f << 15;
-    let outermost = thread.outermost;
-    if outermost.ip & INTERRUPTED != 0 {
-        return [thread.registers.0[20], link];
-    }
-    let next = memory.word(outermost.ip) as u32;
-    let place = process().wrapping_add(u64::from((next & OFFSET) >> 12) + 8);
-    // The runtime's own code that calls C has saved its caller in a frame.
-    let caller =
-        if outermost.bp == outermost.sp { memory.word(outermost.bp.wrapping_add(8)) } else { 0 };
-    [if next & !OFFSET == FROM_PROCESS { memory.word(place) } else { 0 }, caller]
-}
-
 impl Interpreter for Erlang {
     const KIND: u64 = kind::ERLANG;
 
@@ -100,8 +53,7 @@ impl Interpreter for Erlang {
     /// A scheduler points at its thread, and at registers on that one's stack.
     #[inline(always)]
     fn is_state(&self, scheduler: u64, thread_pointer: u64, memory: &impl Words) -> bool {
-        // On arm64, `pthread_self` is a little under the thread pointer.
-        thread_pointer.wrapping_sub(memory.word(scheduler.wrapping_add(SCHEDULER_THREAD))) < 4096
+        memory.word(scheduler.wrapping_add(SCHEDULER_THREAD)) == thread_pointer
             && (4096..NATIVE_STACK_BYTES)
                 .contains(&thread_pointer.wrapping_sub(memory.word(scheduler)))
     }
@@ -114,13 +66,22 @@ impl Interpreter for Erlang {
         cursor: &mut Cursor,
         memory: &impl Words,
     ) -> Option<()> {
-        let process = || memory.word(scheduler.wrapping_add(SCHEDULER_PROCESS));
-        cursor.newest = thread.outermost.ip & !INTERRUPTED;
-        match thread.registers.link() {
-            None => cursor.top = top_on_x86_64(thread, process, memory),
-            Some(link) => {
-                [cursor.top, cursor.link] = top_and_link_on_arm64(thread, link, process, memory)
-            }
+        /// `mov rsp, rbp`, and how `mov rsp, [r13 + N]` starts.
+        const FROM_REGISTER: u32 = 0xec_8948;
+        const FROM_PROCESS: u32 = 0x65_8b49;
+        let outermost = thread.outermost;
+        (cursor.newest, cursor.top) = (outermost.ip & !INTERRUPTED, outermost.sp);
+        if thread.pointer.wrapping_sub(outermost.sp) < NATIVE_STACK_BYTES {
+            // The instruction after a call of C goes back to the process's stack.
+            let next = memory.word(cursor.newest) as u32;
+            cursor.top = match next & 0xff_ffff {
+                FROM_REGISTER => outermost.bp,
+                FROM_PROCESS => {
+                    let process = memory.word(scheduler.wrapping_add(SCHEDULER_PROCESS));
+                    memory.word(process.wrapping_add((next >> 24).into()))
+                }
+                _ => 0,
+            };
         }
         [cursor.exit] = memory.words(self.exit)?;
         Some(())
@@ -133,9 +94,6 @@ impl Interpreter for Erlang {
         let key;
         if code != 0 {
             key = self.epoch(memory);
-        } else if cursor.link != 0 {
-            let code = core::mem::take(&mut cursor.link) & !super::walk::flag::ALL;
-            return Some(Next::Frame(Frame { code, key: 0, position: LINK, fingerprint: 0 }));
         } else {
             [code] =
                 memory.stacked::<0, 1>(cursor.top.wrapping_add(cursor.read.wrapping_mul(8)))?;

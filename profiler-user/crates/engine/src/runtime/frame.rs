@@ -4,6 +4,9 @@ use std::sync::{Arc, LazyLock};
 
 use model::FrameKind;
 
+/// What a cache spends on an entry beside its text: its slot in a table, and its allocations.
+pub const ENTRY_BYTES: usize = 128;
+
 /// The frames that stand in for one native frame.
 #[derive(Clone, Debug)]
 pub struct Overlay {

@@ -2,7 +2,6 @@
 //! function is the root, and what it calls in C follows its newest.
 
 mod modules;
-mod returns;
 mod sifting;
 
 use std::sync::Arc;
@@ -44,8 +43,10 @@ impl Erlang {
         let release = image
             .number_like(r"Erlang/OTP ([0-9]{2})[ -~]{0,32}\[erts-")
             .ok_or("it is an Erlang that does not say its release")?;
-        if !(25..=29).contains(&release) {
-            return Err(format!("it is Erlang/OTP {release}, and pilotlight reads 25 to 29"));
+        if !(25..=29).contains(&release) || NATIVE.abi().has_link_register() {
+            return Err(format!(
+                "it is Erlang/OTP {release}, and pilotlight reads 25 to 29 on x86-64"
+            ));
         }
         symbol("erts_frame_layout").ok_or("it is a build of Erlang without the JIT")?;
         let look_up = find("erts_lookup_function_info")?;

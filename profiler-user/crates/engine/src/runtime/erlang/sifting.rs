@@ -1,13 +1,13 @@
 //! Tells which of the untagged words on a process's stack are its callers.
 
 use foldhash::HashMap;
+use iced_x86::{FlowControl, Mnemonic, OpKind, Register};
 use model::ChainEntry;
 use pilotlight_ebpf::runtime::hash::mix;
-use pilotlight_ebpf::runtime::interpreter::erlang::LINK;
 use pilotlight_ebpf::runtime::interpreter::{Frame, flag};
 
 use super::modules::{Function, Modules};
-use super::returns::return_place;
+use crate::arch::{self, instructions};
 use crate::runtime::interpreter::Code;
 use crate::runtime::outside::Pages;
 
@@ -100,12 +100,7 @@ impl Sites {
         let (address, mut frames) =
             (outermost.address().0, Vec::from_iter(self.frame(outermost, epoch, pages)));
         // The walk did not come as far as the process's stack, or it is between two processes.
-        let is_lost = matches!(callers, [Frame::CUT] | [Frame { position: LINK, .. }, Frame::CUT]);
-        // The runtime's own code may have called on, so its link tells nothing.
-        let has_stale_link = frames.is_empty()
-            && outermost.is_interrupted()
-            && callers.first().is_some_and(|it| it.position == LINK);
-        if code != address || is_lost || has_stale_link {
+        if code != address || callers == [Frame::CUT] {
             frames.extend(match frames[..] {
                 [_] => Some(Frame::CUT),
                 _ if code != address => Some(Frame::CUT),
@@ -120,20 +115,84 @@ impl Sites {
             if let Some((entry, top)) = newest.take() {
                 let own =
                     self.return_place(entry, epoch, pages).map(|place| place.saturating_add(top));
-                let own = own.filter(|&place| place != LINK || entry.is_interrupted());
-                let first = unread.iter().position(|word| Some(word.position) == own);
-                // A link is of an earlier call, unless the function has it still.
-                unread = &unread[first.unwrap_or((word.position == LINK).into())..];
+                unread = &unread
+                    [unread.iter().position(|word| Some(word.position) == own).unwrap_or(0)..];
                 continue;
             }
             let entry = ChainEntry::returning_to(word.code);
             if let Some(frame) = self.frame(entry, epoch, pages) {
-                newest = frames.is_empty().then_some((entry, word.position.wrapping_add(1)));
+                newest = frames.is_empty().then_some((entry, word.position.saturating_add(1)));
                 frames.push(frame);
             }
             unread = rest;
         }
         frames.push(if callers.last() == Some(&Frame::CUT) { Frame::CUT } else { END });
         frames
+    }
+}
+
+fn return_place(function: &Function, address: u64, pages: &Pages) -> Option<u32> {
+    const MAX_BYTES: u64 = 256 << 10;
+    let length =
+        function.code.end.checked_sub(function.code.start).filter(|&it| it <= MAX_BYTES)?;
+    let bytes = pages.bytes(function.code.start, length)?;
+    words_given_up(arch::Code { address: function.code.start, bytes: &bytes }, address)
+}
+
+/// Follows one way from `address` out of the function, and counts the words that leave the stack on it.
+fn words_given_up(function: arch::Code, mut address: u64) -> Option<u32> {
+    const MAX_INSTRUCTIONS: usize = 2048;
+    /// A jump to here calls the function anew.
+    const ENTRY_BYTES: u64 = 64;
+    let mut bytes = 0i64;
+    for _ in 0..MAX_INSTRUCTIONS {
+        let rest = function.bytes.get(address.checked_sub(function.address)? as usize..)?;
+        let instruction = instructions(arch::Code { address, bytes: rest }).next()?;
+        address = instruction.next_ip();
+        let is_number = !matches!(instruction.op1_kind(), OpKind::Register | OpKind::Memory);
+        match (instruction.mnemonic(), instruction.flow_control()) {
+            (Mnemonic::Add | Mnemonic::Sub, _)
+                if instruction.op0_register() == Register::RSP && is_number =>
+            {
+                let sign = if instruction.mnemonic() == Mnemonic::Add { 1 } else { -1 };
+                bytes += sign * instruction.immediate(1) as i64;
+            }
+            (Mnemonic::Lea, _)
+                if [instruction.op0_register(), instruction.memory_base()]
+                    == [Register::RSP; 2] =>
+            {
+                bytes += instruction.memory_displacement64() as i64;
+            }
+            (_, FlowControl::UnconditionalBranch) => {
+                address = instruction.near_branch_target();
+                if !(ENTRY_BYTES..function.bytes.len() as u64)
+                    .contains(&address.wrapping_sub(function.address))
+                {
+                    return (bytes / 8).try_into().ok();
+                }
+            }
+            (_, FlowControl::Return | FlowControl::IndirectBranch) => {
+                return (bytes / 8).try_into().ok();
+            }
+            _ => {}
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn return_address_is_above_all_that_the_function_will_give_up() {
+        // sub rsp, 24; jmp +1; int3; call rax; add rsp, 8; lea rsp, [rsp + 16]; ret
+        let body = b"\x48\x83\xec\x18\xeb\x01\xcc\xff\xd0\x48\x83\xc4\x08\x48\x8d\x64\x24\x10\xc3";
+        let bytes = [&[0; 64][..], body].concat();
+        for (offset, expected) in [(0, 0), (4, 3), (9, 3), (13, 2), (18, 0)] {
+            let found =
+                words_given_up(arch::Code { address: 4096, bytes: &bytes }, 4096 + 64 + offset);
+            assert_eq!(found, Some(expected), "{offset}");
+        }
     }
 }

@@ -8,8 +8,7 @@ use gimli::{EndianSlice, LittleEndian, Reader};
 use model::FrameKind;
 use pilotlight_ebpf::go::Words;
 
-use super::functions::ENTRY_BYTES;
-use crate::runtime::frame::RuntimeFrame;
+use crate::runtime::frame::{ENTRY_BYTES, RuntimeFrame};
 use crate::runtime::image::Image;
 use crate::runtime::outside::Pages;
 

@@ -7,8 +7,8 @@ use model::{ChainEntry, FrameKind, Pid};
 use pilotlight_ebpf::runtime::v8::Frame;
 
 use super::code::{Call, Code, interpreted_at, is_unchanged};
-use super::functions::{ENTRY_BYTES, Function, Functions, Isolate, Scripted};
-use crate::runtime::frame::RuntimeFrame;
+use super::functions::{Function, Functions, Isolate, Scripted};
+use crate::runtime::frame::{ENTRY_BYTES, RuntimeFrame};
 
 /// Beside the scripts' lines. Everything is forgotten when there is more.
 const MAX_BYTES: usize = 3 << 20;

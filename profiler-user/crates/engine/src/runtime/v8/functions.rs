@@ -10,12 +10,10 @@ use super::build::V8;
 use super::heap::{Heap, is_object};
 use super::script::{Script, base_name};
 use super::strings;
-use crate::runtime::frame::RuntimeFrame;
+use crate::runtime::frame::{ENTRY_BYTES, RuntimeFrame};
 
 /// Of all scripts together, with their source maps: 1.5 MiB. Scripts beyond that have no lines.
 const MAX_LINES: usize = 384 << 10;
-/// What a cache spends on an entry beside its text: its slot in a table, and its allocations.
-pub const ENTRY_BYTES: usize = 128;
 
 /// One thread's view of the heap. Each thread that runs JavaScript numbers its own scripts.
 #[derive(Clone, Copy)]
