@@ -1,7 +1,7 @@
 -- chains.lua (SHAPE MS)...: as chains.py. A function is known by its line, so each has one of its own.
 
 local ffi = require("ffi")
-ffi.cdef("int prctl(int, const char *); int usleep(unsigned); void qsort(void *, size_t, size_t, int (*)(int *, int *));")
+ffi.cdef("int prctl(int, const char *); int usleep(int); void qsort(void *, size_t, size_t, int (*)(int *, int *));")
 
 local function call_thread(name)
     ffi.C.prctl(15, name)
