@@ -173,7 +173,8 @@ fn running_process_reaches_doctor_history_and_metrics(language: &'static Languag
     )
     .only(|stack| !stack.has(SCHEDULING))
     .assert_share(95.0, |stack| {
-        language.way_to_burn(stack).is_some_and(|it| it == language.cases[0].chain)
+        !stack.truncated
+            && language.way_to_burn(stack).is_some_and(|it| it == language.cases[0].chain)
     });
 }
 

@@ -34,8 +34,10 @@ struct Ruby {
     layout: &'static Layout,
     /// `rb_vm_exec`, which C calls to run a frame.
     entry: Function,
-    /// `vm_exec_core`. Either calls what YJIT has compiled.
+    /// `vm_exec_core`
     core: Function,
+    /// In 3.1, what the core calls near itself. `vm_sendish`, which has no exported name, is among them.
+    helpers: Vec<Function>,
     /// The file's variables that have a first value.
     data: Range<u64>,
     /// In 3.2 and before.
@@ -46,6 +48,7 @@ impl Ruby {
     fn examine(image: &Image, version: [u8; 8]) -> Result<Self, String> {
         /// No other function that `rb_vm_exec` calls comes near.
         const MIN_CORE_BYTES: u64 = 8 << 10;
+        const NEAR_BYTES: u64 = 32 << 10;
         const MAX_DATA_BYTES: usize = 256 << 10;
         let version: [u32; 2] = bytemuck::cast(version);
         let name = format!("Ruby {}.{}", version[0], version[1]);
@@ -65,18 +68,22 @@ impl Ruby {
             .ok_or(format!(
                 "it is a build of {name} in which the interpreter's loop was not found"
             ))?;
+        let mut helpers = if version == [3, 1] { callees(image, &core) } else { Vec::new() };
+        helpers.retain(|helper| helper.start.0.abs_diff(core.start.0) < NEAR_BYTES);
         let (start, data) = image.section(".data").unwrap_or_default();
         Ok(Self {
             layout,
             entry: Function::new(image, entry),
             core: Function::new(image, core),
+            helpers: helpers.into_iter().map(|helper| Function::new(image, helper)).collect(),
             data: start..start.saturating_add(data.len().min(MAX_DATA_BYTES) as u64),
             machine: image.symbol("ruby_current_vm_ptr").map_or(0, |symbol| symbol.start.0),
         })
     }
 
-    fn is_interpreter(&self, place: Place) -> bool {
-        self.entry.has(place) || self.core.has(place)
+    /// Any of these calls what YJIT has compiled.
+    fn interpreter(&self) -> impl Iterator<Item = &Function> {
+        [&self.entry, &self.core].into_iter().chain(&self.helpers)
     }
 }
 
@@ -95,13 +102,14 @@ impl Language for Ruby {
     }
 
     fn generated(&self, bias: u64) -> Generated {
-        let (entry, core) = (&self.entry.hot, &self.core.hot);
-        let callers = [entry.start.min(core.start), entry.end.max(core.end)];
         // With a link register, YJIT always keeps a frame pointer.
         if NATIVE.abi().has_link_register() {
             return Generated::FramePointers;
         }
-        Generated::Pushed(callers.map(|address| address.0.wrapping_add(bias)))
+        let callers = self.interpreter().fold([u64::MAX, 0], |[start, end], it| {
+            [start.min(it.hot.start.0), end.max(it.hot.end.0)]
+        });
+        Generated::Pushed(callers.map(|address| address.wrapping_add(bias)))
     }
 
     fn part(&self, places: &[Place], _: bool) -> Part {
@@ -109,7 +117,7 @@ impl Language for Ruby {
         let outermost = places.iter().find(|place| !matches!(place, Place::Anonymous(_)));
         match outermost {
             _ if self.entry.has(places[0]) => Part::Call,
-            Some(&place) if self.is_interpreter(place) => Part::Inner,
+            Some(&place) if self.interpreter().any(|it| it.has(place)) => Part::Inner,
             _ => Part::Other,
         }
     }
