@@ -16,7 +16,7 @@ use pilotlight_ebpf::runtime::interpreter::{
     searched_slot, slot,
 };
 use pilotlight_ebpf::runtime::{RuntimeSettings, kind};
-use pilotlight_ebpf::table::{opaque, turns};
+use pilotlight_ebpf::table::turns;
 
 use super::words::{note, push, push_anywhere};
 use crate::scratch::{MAX_WORDS, Scratch, barrier};
@@ -67,7 +67,7 @@ pub fn walk(scratch: &mut Scratch, settings: &RuntimeSettings) {
     let state = scratch.runtime.of::<State>();
     (state.kind, state.settings) = (settings.kind, *settings.own());
     if find_interpreter(area) != 0 && begin_interpreter_walk(area) != 0 {
-        walk_interpreter_frames(area);
+        walk_frames(area);
     }
 }
 
@@ -154,19 +154,20 @@ extern "C" fn begin_interpreter_walk(area: u32) -> i32 {
     for_kind!(state.kind, begin(scratch)).into()
 }
 
-#[inline(never)]
-#[unsafe(no_mangle)]
-extern "C" fn walk_interpreter_frames(area: u32) -> i32 {
+/// Older kernels count 32 bytes of stack for each call, and the deepest program has none to spare.
+#[inline(always)]
+fn walk_frames(area: u32) {
     for _ in turns(MAX_STEPS / INNER_TURNS) {
         match take_interpreter_steps(area) {
             GO_ON => {}
-            END => return 0,
+            END => return,
             _ => break,
         }
     }
     barrier();
-    opaque(Scratch::held(area).is_some_and(|it| push_anywhere(it, Frame::CUT.words())).into())
-        as i32
+    if let Some(scratch) = Scratch::held(area) {
+        push_anywhere(scratch, Frame::CUT.words());
+    }
 }
 
 #[inline(never)]
