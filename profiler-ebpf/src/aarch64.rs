@@ -11,6 +11,8 @@ pub const REGISTER_COUNT: usize = 34;
 pub const RED_ZONE: u64 = 16;
 /// Where Go keeps the running goroutine while C runs, from the thread pointer.
 pub const GO_TLS_SLOT: i64 = 16;
+pub const GLIBC_TLS_TABLE: i64 = 0;
+pub const MUSL_TLS_TABLE: i64 = -8;
 pub const GO_REGISTER: usize = 28;
 /// Where Java code keeps its thread.
 pub const JAVA_THREAD_REGISTER: usize = 28;

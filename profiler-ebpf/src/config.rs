@@ -99,6 +99,8 @@ pub struct Config {
     pub has_gate: u32,
     /// Nonzero when user space may lower the rate.
     pub has_budget: u32,
+    /// Nonzero unless every label of requests is dropped.
+    pub reads_requests: u32,
     pub unwind: u32,
     /// Inode of the profiler's PID namespace; 0 when that is the root one.
     pub pid_namespace: u32,

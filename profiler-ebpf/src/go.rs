@@ -9,12 +9,12 @@ use crate::rule::{Crossing, Cursor, INTERRUPTED, Step};
 use crate::stepping::Stepping;
 
 /// `runtime.g` starts with the bounds of its stack.
-const G_MACHINE: u64 = 48;
+pub const G_MACHINE: u64 = 48;
 pub const G_NOTE: u64 = 56;
 /// In `runtime.m`, which starts with the system stack's `g`. These and `NOTE_LINK` are as of
 /// Go 1.25; each was one word higher before.
 const M_SIGNAL_G: u64 = 72;
-const M_CURRENT_G: u64 = 184;
+pub const M_CURRENT_G: u64 = 184;
 pub const NOTE_LINK: u64 = 32;
 
 /// Other thread-local variables, of the program or of libraries, move Go's away from its usual slot.

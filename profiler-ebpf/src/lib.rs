@@ -8,6 +8,7 @@ pub mod config;
 pub mod events;
 pub mod go;
 pub mod record;
+pub mod request;
 pub mod rule;
 pub mod runtime;
 pub mod stepping;

@@ -1,6 +1,7 @@
 //! Records in the sample ring. A sample's [`StackPage`]s come first, then its [`SampleHeader`],
 //! followed by 64-bit words: kernel frames, user frames, a runtime's words, and what its flags
-//! name: the user's registers, Go's thread, and the registers at the interrupt.
+//! name: the user's registers and Go's thread; then the request's entries, and the registers at the
+//! interrupt.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -56,6 +57,8 @@ pub mod flag {
     pub const URGENT: u8 = 1 << 4;
     /// A [`GoThread`](crate::go::GoThread) goes with the snapshot.
     pub const GO_THREAD: u8 = 1 << 5;
+    /// Some of the request's entries found no room.
+    pub const REQUEST_CUT: u8 = 1 << 6;
 }
 
 /// Values of [`SampleHeader::ending`]: how the user chain stops.
@@ -123,7 +126,7 @@ pub struct SampleHeader {
     pub runtime_words: u16,
     /// Which of its event's states the thread is in.
     pub state: u8,
-    pub padding: u8,
+    pub request_words: u8,
     /// For an instruction that comes before a frame is built or after it is gone, where a frame
     /// pointer would skip the caller. Otherwise, [`Rule::FramePointer`](crate::rule::Rule).
     pub leaf_rule: crate::rule::PackedRule,

@@ -11,6 +11,9 @@ pub const REGISTER_COUNT: usize = 21;
 pub const RED_ZONE: u64 = 128;
 /// Where Go keeps the running goroutine, from the thread pointer.
 pub const GO_TLS_SLOT: i64 = -8;
+/// From the thread pointer, where each C library has the table of a thread's blocks of variables.
+pub const GLIBC_TLS_TABLE: i64 = 8;
+pub const MUSL_TLS_TABLE: i64 = 8;
 /// The same, among the registers: `r14`.
 pub const GO_REGISTER: usize = 1;
 /// Where Java code keeps its thread: `r15`.

@@ -32,9 +32,9 @@ function binary() {
 export const pilotlight = (...words) => execFileSync(binary(), words, { encoding: "utf8", stdio: "pipe" });
 
 /** Compiles a C file, named from the repository's root. */
-export function compile(source, name) {
+export function compile(source, name, ...flags) {
   const root = fileURLToPath(new URL("../../", import.meta.url));
-  execFileSync("gcc", ["-O2", "-g", `-ffile-prefix-map=${root}=`, "-o", scratchPath(name), root + source]);
+  execFileSync("gcc", ["-O2", "-g", ...flags, `-ffile-prefix-map=${root}=`, "-o", scratchPath(name), root + source]);
   return scratchPath(name);
 }
 

@@ -143,6 +143,7 @@ pub fn install(is_all: bool) -> Result<Vec<String>> {
     variables.push(variable("SUITE_DOTNET_SDK", vec![DOTNET.newest()?.with_file_name("")])?);
     if is_all {
         install::packages(&["heaptrack", &python_test_suite()?])?;
+        install::packages(&["libclang-dev", "python3-venv"])?;
         install::packages(&["php-codesniffer", "php-excimer", "ruby-stackprof"])?;
         let nodes = ["20", "22", "24", "26"]
             .map(|version| Ok(from_conda_forge("nodejs", version)?.join("bin/node")));

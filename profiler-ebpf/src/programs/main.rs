@@ -17,7 +17,7 @@ mod gate;
 mod goroutine;
 mod lottery;
 mod maps;
-
+mod request;
 mod runtime;
 mod sample;
 mod scratch;

@@ -78,6 +78,7 @@ pub fn begin(scratch: &mut Scratch, cause: Cause, task: Task, (pid, tid): (u32, 
     header.user_frames = 0;
     header.kernel_frames = 0;
     header.runtime_words = 0;
+    header.request_words = 0;
     header.ending = ending::NO_USER_STACK;
     task.name_into(&mut header.thread_name);
     task.leader().name_into(&mut header.process_name);
@@ -102,6 +103,10 @@ pub fn take_stacks(context: &impl EbpfContext, scratch: &mut Scratch) {
             crate::runtime::walk_runtime(scratch.area());
             barrier();
             push_extras(scratch);
+            if setting!(reads_requests) != 0 {
+                crate::request::read_request(scratch.area());
+                barrier();
+            }
         }
     }
 }

@@ -18,6 +18,7 @@ const TIMELINE_ROWS: usize = 40;
 /// Each of several groups gets a shorter table.
 const GROUP_ROWS: usize = 5;
 const ROWS: usize = 20;
+const MAX_TRACES: usize = 1000;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -30,6 +31,9 @@ pub struct Arguments {
     /// Print CPU or another event over time, and changes of version
     #[arg(long, conflicts_with = "files", help_heading = "Output")]
     timeline: bool,
+    /// Print the traces that spent most, in all or under --focus
+    #[arg(long, conflicts_with_all = ["timeline", "callers", "callees", "lines", "group_by"], help_heading = "Output")]
+    traces: bool,
     /// How many functions to print [default: 20, or 5 for each group; all in JSON]
     #[arg(long, value_name = "N", help_heading = "Output")]
     top: Option<usize>,
@@ -60,6 +64,22 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     }
     let (question, group_by) = (&arguments.question, &arguments.question.narrowing.group_by);
     let hiding = arguments.frames.hiding_for(question.narrowing.matchers.as_ref());
+    if arguments.traces {
+        let traces = question.traces(arguments.top.unwrap_or(ROWS).clamp(1, MAX_TRACES))?;
+        traces.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+        if arguments.json {
+            output::print(&serde_json::to_string_pretty(&traces)?)?;
+        } else if traces.traces.is_empty() {
+            log::warn!(
+                "no sample that matches has a trace_id; `pilotlight doctor -p PID` says what a process publishes"
+            );
+        } else {
+            output::print(&report::traces(&traces))?;
+        }
+        if outputs.is_empty() {
+            return Ok(0);
+        }
+    }
     if arguments.timeline {
         let event = question.narrowing.event.as_deref();
         let group_by = group_by.first().map_or(Timeline::usual_label(event), |name| name);
@@ -93,7 +113,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     }
     let asks_for_table =
         arguments.json || arguments.callers.is_some() || arguments.callees.is_some();
-    if !arguments.timeline && (outputs.is_empty() || asks_for_table) {
+    if !arguments.timeline && !arguments.traces && (outputs.is_empty() || asks_for_table) {
         arguments.print(&profile.hiding(hiding))?;
         summary::idle_time(&profile, profile.main_event().unwrap_or_default(), hiding)
             .inspect(|text| say(text));

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use agent::{Moment, Selection};
+use agent::{Moment, Selection, Traces};
 use anyhow::Result;
 use model::{KeptLabels, Profile, usage};
 
@@ -16,7 +16,7 @@ pub struct Question {
     /// Read these profiles, and not history; `-` is standard input
     #[arg(value_name = "FILE", conflicts_with_all = ["since", "until", "data_dir", "agent"])]
     files: Vec<PathBuf>,
-    /// From this time: 15m, 03:12, "2026-12-25 03:12", RFC 3339 or Unix time [default: 15m before --until]
+    /// From this time: 15m, 03:12, "2026-12-25 03:12", RFC 3339 or Unix time [default: 15m before --until; for one trace_id, all history]
     #[arg(long, value_name = "TIME", value_parser = Moment::on_command_line, allow_hyphen_values = true, help_heading = "Selection")]
     since: Option<Moment>,
     /// Up to this time [default: now]
@@ -50,6 +50,18 @@ impl Question {
             }
         };
         Ok(self.narrowing.focused(profile))
+    }
+
+    pub fn traces(&self, limit: usize) -> Result<Traces> {
+        if self.files.is_empty() {
+            self.source.traces(
+                &self.selection(KeptLabels::All)?,
+                self.narrowing.focus.as_ref(),
+                limit,
+            )
+        } else {
+            Ok(Traces::of(&self.profile(KeptLabels::All)?, None, limit))
+        }
     }
 
     pub fn title(&self) -> String {

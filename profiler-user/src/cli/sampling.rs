@@ -56,6 +56,9 @@ pub struct Sampling {
     /// Leave inlined functions out
     #[arg(long, help_heading = "Sampling")]
     no_inline: bool,
+    /// Never keep this label of requests; with '*', none is read. Repeatable
+    #[arg(long, value_name = "NAME", value_parser = parse_dropped, value_delimiter = ',', help_heading = "Sampling")]
+    drop_label: Vec<String>,
 
     /// Run pilotlight again through sudo; the command keeps your user and environment
     #[arg(long, help_heading = "Privilege")]
@@ -84,6 +87,17 @@ pub struct Sampling {
 fn parse_call_graph(text: &str) -> Result<CallGraph, String> {
     clap::ValueEnum::from_str(text.split(',').next().unwrap_or(text), true)
         .map_err(|_| "write fp or dwarf".into())
+}
+
+fn parse_dropped(text: &str) -> Result<String, String> {
+    let name = text.trim().replace(|letter| !label::is_name_char(letter), "_");
+    match text {
+        engine::EVERY_LABEL => Ok(text.into()),
+        _ if !name.is_empty() && label::is_of_request(&name) => Ok(name),
+        _ => Err(format!(
+            "name a label of requests; a program's own `{name}` is called exported_{name}"
+        )),
+    }
 }
 
 impl Sampling {
@@ -156,6 +170,7 @@ impl Sampling {
         engine.tuning.memory = self.events.memory(&mut engine.events, is_close);
         engine.tuning.shortest = self.events.off_cpu_min;
         engine.tuning.has_wakers = self.events.wakers;
+        engine.dropped_labels.clone_from(&self.drop_label);
         engine.symbols.inlined_frames = !self.no_inline;
         engine.symbols.max_debug_bytes =
             self.max_debug_info.unwrap_or(engine.symbols.max_debug_bytes);

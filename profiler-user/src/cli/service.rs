@@ -1,5 +1,6 @@
 //! `pilotlight agent`
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +13,7 @@ use anyhow::Result;
 use host::procfs::host_name;
 use host::{Account, http};
 use model::text::{parse_duration, parse_size};
-use model::{Extras, is_label_name, usage, user_regex};
+use model::{Extras, is_label_name, label, usage, user_regex};
 
 use super::budget_options::BudgetOptions;
 use super::frames::{Frames, SourceRoots};
@@ -55,6 +56,12 @@ pub struct Arguments {
     /// Services that get a series; the rest go to [other]
     #[arg(long, value_name = "N", default_value = "100", help_heading = "Metrics")]
     metrics_max_services: u16,
+    /// Split the CPU metric by this label of requests, such as endpoint. Repeatable
+    #[arg(long, value_name = "NAME", value_parser = parse_metrics_label, help_heading = "Metrics")]
+    metrics_label: Vec<String>,
+    /// Values of those labels that get a series, in all services; the rest go to [other]
+    #[arg(long, value_name = "N", default_value = "100", help_heading = "Metrics")]
+    metrics_max_label_values: u16,
     /// Give the series of functions and watches to every client of /metrics, trusted or not
     #[arg(long, help_heading = "Metrics")]
     metrics_open_functions: bool,
@@ -116,6 +123,21 @@ fn parse_label(text: &str) -> Result<(String, String), String> {
     let (name, value) =
         text.split_once('=').filter(|(name, _)| is_label_name(name)).ok_or(advice)?;
     Ok((name.into(), value.into()))
+}
+
+/// As Prometheus spells it.
+fn parse_metrics_label(text: &str) -> Result<String, String> {
+    let name = text.replace(['.', '-'], "_");
+    if label::is_request_id(&name) {
+        Err("an ID would make a series of every request; choose a label such as endpoint".into())
+    } else if !label::is_of_request(&name) || ["mode", "service_namespace"].contains(&&*name) {
+        Err("that name is pilotlight's own; choose a label that a program gives its requests"
+            .into())
+    } else if is_label_name(&name) {
+        Ok(name)
+    } else {
+        Err("a name has only letters, digits, _, . and -".into())
+    }
 }
 
 fn parse_watch(text: &str) -> Result<Watch, String> {
@@ -189,6 +211,10 @@ pub fn run(flags: Arguments, root: clap::Command) -> Result<u8> {
             arguments.metrics_max_services.into(),
             arguments.metrics_max_functions.into(),
             arguments.watch,
+        )
+        .split_by(
+            BTreeSet::from_iter(arguments.metrics_label).into_iter().collect(),
+            arguments.metrics_max_label_values.into(),
         ),
         backends,
         node: arguments.scope.node(),

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use agent::{
-    Answer, DEFAULT_ADDRESS, Deploy, Fleet, History, Remote, Selection, Timeline, kept_apart,
-    parse_url,
+    Answer, DEFAULT_ADDRESS, Deploy, Fleet, History, Remote, Selection, Timeline, Traces,
+    kept_apart, parse_url,
 };
 use anyhow::Result;
 use model::text::{grouped, printable};
@@ -93,6 +93,21 @@ impl Source {
             None => match <[Remote; 1]>::try_from(self.remotes()?) {
                 Ok([remote]) => remote.timeline(selection, group_by, points, focus),
                 Err(remotes) => Fleet(remotes).timeline(selection, group_by, points, focus),
+            },
+        }
+    }
+
+    pub fn traces(
+        &self,
+        selection: &Selection,
+        focus: Option<&regex::Regex>,
+        limit: usize,
+    ) -> Result<Traces> {
+        match &self.data_dir {
+            Some(folder) => History::Folder(folder.clone()).traces(selection, focus, limit),
+            None => match <[Remote; 1]>::try_from(self.remotes()?) {
+                Ok([remote]) => remote.traces(selection, focus, limit),
+                Err(remotes) => Fleet(remotes).traces(selection, focus, limit),
             },
         }
     }

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use model::text::{grouped, printable};
-use model::{Counts, EventId, Hiding, Loss, Miss, Profile, Truncation};
+use model::{Counts, EventId, Hiding, Loss, Miss, Profile, Truncation, Unlabelled};
 
 /// The files in which frames went unnamed, with the share of the profile that ends in each.
 pub fn unnamed_files(profile: &Profile, event: EventId) -> Option<String> {
@@ -53,8 +53,11 @@ pub fn counts_in_full(counts: &Counts) -> String {
     let misses = Miss::ALL
         .iter()
         .map(|&reason| (counts.missed(reason).get(), "looks at a wait missed", reason.remedy()));
+    let unlabelled = Unlabelled::ALL.iter().map(|&reason| {
+        (counts.unlabelled(reason).get(), "lack labels of their request", reason.remedy())
+    });
     for (count, what, why) in
-        losses.chain(truncations).chain(misses).filter(|(count, ..)| *count > 0)
+        losses.chain(truncations).chain(misses).chain(unlabelled).filter(|(count, ..)| *count > 0)
     {
         let _ = write!(text, "\n  {} {what}: {why}", grouped(count));
     }
@@ -88,6 +91,7 @@ pub fn statistics(counts: &Counts, launched_ns: u64) -> serde_json::Value {
         "lost_by_reason": serde_json::Value::from_iter(lost),
         "truncated_by_reason": serde_json::Value::from_iter(truncated),
         "waits_missed": serde_json::Value::from_iter(Miss::ALL.iter().map(|&it| (it.label(), counts.missed(it).get()))),
+        "request_labels_dropped": serde_json::Value::from_iter(Unlabelled::ALL.iter().map(|&it| (it.label(), counts.unlabelled(it).get()))),
         "frees_lost": counts.memory.frees_lost.get(),
         "blocks_dropped": counts.memory.blocks_dropped.get(),
         "side_band_gaps": counts.side_band_gaps.get(),

@@ -1,7 +1,9 @@
 //! What can be shown of one process.
 
 use anyhow::Result;
-use engine::{Binary, Processes, find_debug_file, may_hold_runtime, recognize_runtime};
+use engine::{
+    Binary, Processes, describe_sources, find_debug_file, may_hold_runtime, recognize_runtime,
+};
 use host::{Linux, Memory, procfs};
 use model::{Pid, USER_END, problem};
 
@@ -58,7 +60,11 @@ pub fn examine_process(pid: Pid) -> Result<Vec<Check>> {
         None => Check::ok("runtime", "none: all its frames are native"),
     };
     let about = format!("{}, with {} files of code", executable.path.display(), files.len());
-    Ok(vec![Check::ok("process", about), runtime, symbols(&files)])
+    let requests = match &describe_sources(process)[..] {
+        [] => "it publishes no labels".into(),
+        sources => sources.join("; "),
+    };
+    Ok(vec![Check::ok("process", about), runtime, symbols(&files), Check::ok("requests", requests)])
 }
 
 fn symbols(files: &[&Binary]) -> Check {

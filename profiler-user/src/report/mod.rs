@@ -7,6 +7,7 @@ mod lines;
 mod naming;
 mod threads;
 mod timeline;
+mod traces;
 mod wakers;
 
 pub use calls::Calls;
@@ -16,4 +17,5 @@ pub use lines::Annotated;
 pub use naming::name;
 pub use threads::{threads_json, threads_text};
 pub use timeline::{deploy, timeline};
+pub use traces::traces;
 pub use wakers::wakers;

@@ -57,7 +57,7 @@ pub fn deploy(Deploy { service, namespace, from, to, time_ms, both_run, .. }: &D
         .into()
 }
 
-fn local_time(unix_ms: i64) -> String {
+pub fn local_time(unix_ms: i64) -> String {
     let time = jiff::Timestamp::from_millisecond(unix_ms).unwrap_or_default();
     time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %T").to_string()
 }

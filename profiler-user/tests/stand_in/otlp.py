@@ -66,8 +66,13 @@ def read(
     received = Received(identity, resource, profile.time_unix_nano, types, profile.period)
     for sample in profile.samples:
         require(sample.values, "a sample has a value")
-        at(tables.link_table, sample.link_index)
+        link = at(tables.link_table, sample.link_index)
+        own = attributes(sample.attribute_indices, tables)
+        received.sample_labels.update(own)
+        if sample.link_index:
+            require((len(link.trace_id), len(link.span_id)) == (16, 8), "a link has both IDs")
+            own["link"] = f"{link.trace_id.hex()}/{link.span_id.hex()}"
+        received.requests.append(own)
         stack = at(tables.stack_table, sample.stack_index).location_indices
         received.stacks[";".join(at(names, it) for it in stack[::-1])] += sum(sample.values)
-        received.sample_labels.update(attributes(sample.attribute_indices, tables))
     return received

@@ -58,6 +58,8 @@ def read(identity: str, labels: dict[str, str], packed: bytes) -> Received:
         received.stacks[";".join(names[it - 1] for it in sample.location_id[::-1])] += sample.value[
             0
         ]
-        # The labels of samples become those of series.
-        received.labels.update((strings[it.key], strings[it.str]) for it in sample.label)
+        own = [(strings[it.key], strings[it.str]) for it in sample.label]
+        # The labels of samples become those of series, all but one.
+        check_labels([*labels.items(), *(pair for pair in own if pair[0] != "span_id")])
+        received.requests.append(dict(own))
     return received

@@ -23,3 +23,5 @@ class Received:
     # Folded, root first, with the first value of each sample.
     stacks: Counter[str] = field(default_factory=Counter)
     sample_labels: dict[str, str] = field(default_factory=dict)
+    # Each sample's own labels. OTLP's link is one more.
+    requests: list[dict[str, str]] = field(default_factory=list)

@@ -47,6 +47,7 @@ mod python;
 mod real_programs;
 mod recovery;
 mod registers;
+mod requests;
 mod runtimes;
 mod service;
 mod services;

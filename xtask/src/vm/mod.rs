@@ -24,7 +24,7 @@ use crate::{arm64, cargo, install, suite};
 const GUEST_MODULES: [&str; 4] = ["guest::", "stacks::", "targets::", "unwinders::"];
 
 /// What differs most between kernels, for those that do not run it all.
-const CORE_TESTS: [&str; 16] = [
+const CORE_TESTS: [&str; 17] = [
     "events::guest::uprobe_traps_only",
     "events::guest::tracepoint_and_uprobe",
     "guest::small_limit_on_locked_memory",
@@ -33,6 +33,7 @@ const CORE_TESTS: [&str; 16] = [
     "memory::guest::victim",
     "off_cpu::guest::long_waits",
     "off_cpu::guest::sleeps",
+    "requests::guest::thread_that_switches",
     "stacks::kernel_chain",
     "stacks::position_independent",
     "stacks::signal_handler",
@@ -75,6 +76,7 @@ pub fn test_more(suite: &Suite) -> Result<()> {
     pass(suite, &["--kernel", "6.12"], &CORE_TESTS)?;
     let suite = suite::build_for_arm64()?;
     pass(&suite, &["--kernel", "arm64"], &[])?;
+    pass(&suite, &["--kernel", "arm64"], &["requests::guest::"])?;
     for (runtime, filters) in runtime::TESTED {
         pass(
             &suite,

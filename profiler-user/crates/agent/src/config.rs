@@ -157,6 +157,7 @@ impl Config {
             extras,
             tuning: self.engine.tuning,
             has_gate: self.engine.scope.is_some(),
+            reads_requests: self.engine.reads_requests(),
             has_budget: self.budget.is_some(),
             unwind: self.unwind,
             table_bytes: self.table_bytes,

@@ -20,7 +20,7 @@ pub use export::{
     Backend, CpuTotals, Credentials, Password, Protocol, Url, Watch, header_given_by, parse_pairs,
 };
 pub use history::{
-    Answer, Deploy, Files, History, Moment, Selection, Timeline, kept_apart, parse_range,
+    Answer, Deploy, Files, History, Moment, Selection, Timeline, Traces, kept_apart, parse_range,
 };
 pub use kubernetes::pod_label_name;
 pub use remote::{Fleet, Remote, parse_url};

@@ -67,7 +67,9 @@ impl Service {
         let store = Store::open(&self.data_dir, self.limits)?;
         counts.storage.limit_bytes.set(self.limits.max_bytes);
         self.backends.iter().for_each(|backend| say(&format!("pushing to {}", backend.url)));
-        let pushers = Pushers::start(self.backends, &self.data_dir, self.window)?;
+        let fixed =
+            Vec::from_iter(self.sampling.engine.fixed_labels.iter().map(|(name, _)| name.clone()));
+        let pushers = Pushers::start(self.backends, &self.data_dir, self.window, &fixed)?;
         let url = self.external_url.unwrap_or_else(|| own_url(scheme, address));
         let metrics = Metrics::new(counts.clone(), self.totals, url);
         let metrics =

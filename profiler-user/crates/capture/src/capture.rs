@@ -161,6 +161,7 @@ impl Capture {
         Ok(KernelMaps {
             tables: self.programs.take_tables()?.map(|maps| Box::new(maps) as _),
             runtimes: self.take_writer("RUNTIMES")?,
+            requests: self.take_writer("REQUESTS")?,
             verdicts: self.take_writer("VERDICTS")?,
         })
     }

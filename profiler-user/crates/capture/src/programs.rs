@@ -93,6 +93,7 @@ impl Programs {
         for (map, is_used) in [
             ("AYA_LOGS", is_logging),
             ("PROCESSES", uses_tables),
+            ("REQUESTS", settings.reads_requests),
             ("VERDICTS", settings.has_gate),
             ("TARGETS", settings.target != Target::All),
         ] {
@@ -308,6 +309,7 @@ fn config(
             Target::Cgroup(_) => target::CGROUP,
         },
         has_gate: settings.has_gate.into(),
+        reads_requests: settings.reads_requests.into(),
         has_budget: settings.has_budget.into(),
         unwind: match settings.unwind {
             _ if uses_tables => unwind::TABLES,

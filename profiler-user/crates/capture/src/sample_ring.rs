@@ -13,6 +13,7 @@ use pilotlight_ebpf::arch::REGISTER_COUNT;
 use pilotlight_ebpf::events::memory::{Free, Kill};
 use pilotlight_ebpf::go::GoThread;
 use pilotlight_ebpf::record::{SampleHeader, StackPage, ending, flag, kind};
+use pilotlight_ebpf::request::{Entry, entry};
 
 /// Ends a drain that the kernel keeps feeding, so that the other rings get their turn.
 const MAX_BYTES_PER_DRAIN: usize = 64 << 20;
@@ -101,8 +102,15 @@ fn parse_sample(record: &[u8]) -> Option<(&SampleHeader, Box<Sample>)> {
     let user = words.split_off(..header.user_frames.into())?;
     let mut user: Vec<_> = user.iter().copied().map(ChainEntry).collect();
     let runtime = words.split_off(..header.runtime_words.into())?.to_vec();
-    let mut extra = |flag, count| (header.flags & flag != 0).then(|| words.split_off(..count))?;
+    let mut take = |count: usize| words.split_off(..count).filter(|words| !words.is_empty());
+    let flagged = |flag, count| if header.flags & flag != 0 { count } else { 0 };
     let registers = |words: &[u64]| Box::new(Registers::of(words));
+    let user_registers = take(flagged(flag::USER_REGISTERS, REGISTER_COUNT)).map(registers);
+    let go_thread = take(flagged(flag::GO_THREAD, GoThread::WORDS));
+    let mut request = take(header.request_words.into()).unwrap_or_default().to_vec();
+    if header.flags & flag::REQUEST_CUT != 0 {
+        request.push(Entry::of(entry::TOO_MANY, 0).word());
+    }
     let ending = match header.ending {
         ending::NO_USER_STACK => Ending::NoUserStack,
         ending::ROOT => Ending::Root,
@@ -148,10 +156,11 @@ fn parse_sample(record: &[u8]) -> Option<(&SampleHeader, Box<Sample>)> {
         leaf_rule: Some(header.leaf_rule.unpack()),
         runtime,
         is_urgent: header.flags & flag::URGENT != 0,
-        user_registers: extra(flag::USER_REGISTERS, REGISTER_COUNT).map(registers),
-        go_thread: extra(flag::GO_THREAD, GoThread::WORDS)
-            .map(|words| Box::new(bytemuck::cast_slice(words)[0])),
-        interrupted_registers: extra(flag::INTERRUPTED_REGISTERS, REGISTER_COUNT).map(registers),
+        request,
+        user_registers,
+        go_thread: go_thread.map(|words| Box::new(bytemuck::cast_slice(words)[0])),
+        interrupted_registers: take(flagged(flag::INTERRUPTED_REGISTERS, REGISTER_COUNT))
+            .map(registers),
         ..Sample::default()
     };
     Some((header, Box::new(sample)))

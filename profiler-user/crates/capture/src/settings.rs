@@ -29,6 +29,7 @@ pub struct Settings {
     pub has_gate: bool,
     /// Whether the rate may be lowered later.
     pub has_budget: bool,
+    pub reads_requests: bool,
     pub unwind: Unwind,
     pub table_bytes: u64,
     /// For each CPU.

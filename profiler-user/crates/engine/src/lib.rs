@@ -9,6 +9,7 @@ mod binary;
 mod events;
 mod ledger;
 mod process;
+mod request;
 mod runtime;
 mod service;
 mod stages;
@@ -25,6 +26,7 @@ pub use events::{
 };
 pub use ledger::LEDGER;
 pub use process::{AddressSpace, Code, Facts, MAX_CONTAINERS, Mapping, Pods, Processes, Scope};
+pub use request::{EVERY_LABEL, Request, describe_sources};
 pub use runtime::{Register, Stalls, Suspect, may_hold_runtime, recognize_runtime};
 pub use stages::{
     Batch, Config, Detail, Engine, Feed, Item, KernelMaps, Outlets, RawParts, SampleWriter,

@@ -58,6 +58,9 @@ impl SampleWriter for Writer {
             "truncated": sample.is_truncated,
             "callchain": { "kernel": kernel.collect::<Value>(), "user": user.collect::<Value>() },
         });
+        if !sample.request.is_empty() {
+            line["labels"] = sample.request.labels().collect();
+        }
         for overlay in sample.overlays {
             let frames = overlay.frames.iter();
             let frames = frames.map(

@@ -9,6 +9,7 @@ import { memo } from "./slot.js";
 import { renderSource, toggleSource } from "./source.js";
 import { update } from "./state.js";
 import { barCell, changeClass, functionName } from "./table.js";
+import { renderTraces } from "./traces.js";
 
 /** @import {Loaded, Neighbours} from "./loader.js" */
 /** @import {Neighbour, Profile, Row} from "./profile.js" */
@@ -70,9 +71,10 @@ export class Inspector {
   }
 
   /** @param {Loaded} loaded @param {State} state */
-  render({ profile, neighbours, annotations, share }, state) {
+  render({ profile, neighbours, annotations, traces, events, share }, state) {
     byId("inspector").hidden = !profile || !state.function || profile.isEmpty;
     if (profile && state.function) renderLists(profile, state.function, neighbours);
+    renderTraces(traces, events.includes("wall"));
     const isOpen = Boolean(state.source && state.function) && document.body.dataset.mode !== "offline";
     renderSource(isOpen, annotations, isOpen ? profile?.rows.find((row) => row.id === state.function) : undefined);
     this.#shown = { share, state };

@@ -2,17 +2,19 @@
 // one is fetched again for each shape, zoom, search and chosen function.
 
 import { eventsOfFiles } from "./files.js";
+import { withLabel } from "./matchers.js";
 import { keptLabels } from "./offline.js";
 import { Profile } from "./profile.js";
 import { escapeRegex, searchPattern } from "./search.js";
-import { fetchSource, fetchTimeline } from "./server.js";
+import { fetchSource, fetchTimeline, fetchTraces } from "./server.js";
 import { Slot, memo } from "./slot.js";
 import { hasBaselineRange, hasWaits, requestOf } from "./state.js";
 import { PRUNED, splitFunctionId, splitStep } from "./symbols.js";
 import { parseSpan, spanParameters } from "./time.js";
+import { traceOf } from "./traces.js";
 
 /** @import {State} from "./state.js" */
-/** @import {About, Annotation, Catalog, Query, Source, Span, Timeline, TreeDocument} from "./types.js" */
+/** @import {About, Annotation, Catalog, Query, Source, Span, Timeline, Traces, TreeDocument} from "./types.js" */
 /** @typedef {ReturnType<Profile["neighbours"]>} Neighbours */
 
 /**
@@ -30,6 +32,9 @@ const MAX_THROUGH = 64;
 const MAX_THROUGH_CHARACTERS = 12_000;
 const TIMELINE_POINTS = "450";
 const SHARE_POINTS = "120";
+
+/** A pattern for one function. @param {string} id */
+const exactly = (id) => `^${escapeRegex(splitFunctionId(id).name)}$`;
 
 /** The last names on a zoom path. @param {string[]} zoom */
 function throughOf(zoom) {
@@ -104,6 +109,7 @@ export class Loader {
       /** @type {Slot<{profile: Profile, scope: string, zoom: string[]}>} */ detail: new Slot(onLoaded),
       /** @type {Slot<Neighbours>} */ neighbours: new Slot(onLoaded),
       /** @type {Slot<Annotation[]>} */ annotations: new Slot(onLoaded),
+      /** @type {Slot<Traces>} */ traces: new Slot(onLoaded),
       /** @type {Slot<number | null>} */ matched: new Slot(onLoaded),
       /** @type {Slot<Timeline>} */ timeline: new Slot(onLoaded),
       /** @type {Slot<Timeline[]>} */ share: new Slot(onLoaded),
@@ -128,7 +134,7 @@ export class Loader {
 
   /** All that is known of a state so far. @param {State} state */
   load(state) {
-    const { base, shaped, detail, neighbours, annotations, timeline, share } = this.#slots;
+    const { base, shaped, detail, neighbours, annotations, traces, timeline, share } = this.#slots;
     const { mode, files } = this.#about;
     const selection = requestOf(state);
     base.need(mode === "view" && files.length === 0 ? null : selection, this.#generation, async (signal) => {
@@ -149,11 +155,12 @@ export class Loader {
       matched: this.#matched(state, ofPruned, profile),
       neighbours: this.#neighbours(state, ofPruned, profile),
       annotations: this.#annotations(state, answer),
+      traces: this.#traces(state, answer),
       ...this.#history(state),
       ...this.#catalog(state, answer),
       isLoading: base.isPending,
       error: base.error,
-      problems: [shaped, detail, neighbours, annotations, timeline, share].map((slot) => slot.error).filter((error) => error && error !== base.error),
+      problems: [shaped, detail, neighbours, annotations, traces, timeline, share].map((slot) => slot.error).filter((error) => error && error !== base.error),
     };
   }
 
@@ -216,6 +223,15 @@ export class Loader {
     return this.#slots.annotations.need(subject, answer?.arrivedAt, (signal) => fetchSource({ ...answer?.query, function: id, hide_kernel }, signal));
   }
 
+  /** Those that spent most under the chosen function. @param {State} state @param {Answer | null} answer */
+  #traces(state, answer) {
+    const subject = answer && state.function && !traceOf(state) && this.#about.mode !== "offline" ? [answer.selection, state.function] : null;
+    const { since = "", until = "", match = "" } = answer?.query ?? {};
+    const query = { since, until, match, event: answer?.doc.event.name ?? "", focus: exactly(state.function) };
+    // It reads every window, so live mode does not ask again.
+    return this.#slots.traces.need(subject, 0, (signal) => fetchTraces(query, signal));
+  }
+
   /** @param {State} state */
   #history(state) {
     const { timeline, share } = this.#slots;
@@ -227,7 +243,7 @@ export class Loader {
     const shown = timeline.value;
     const span = shown && spanParameters({ since: shown.start_ms, until: shown.start_ms + shown.step_ms * shown.sampled_ms.length });
     const ofAll = { ...span, match, event, hide_idle, points: SHARE_POINTS };
-    const name = `^${escapeRegex(splitFunctionId(state.function).name)}$`;
+    const name = exactly(state.function);
     const loaded = share.need(span && state.function ? [query, name] : null, span, (signal) =>
       Promise.all([fetchTimeline({ ...ofAll, focus: name }, signal), fetchTimeline(ofAll, signal)]));
     return { timeline: shown, share: loaded };
@@ -237,7 +253,8 @@ export class Loader {
   #catalog(state, answer) {
     if (this.#about.mode === "view") return { labels: [], events: eventsOfFiles(this.#about, state.match) };
     const { catalog } = this.#slots;
-    const range = timelineRange(state);
+    const trace = traceOf(state);
+    const range = { ...timelineRange(state), ...(trace && { match: withLabel("", "trace_id", trace) }) };
     // A young agent has no labels yet.
     const version = answer?.doc.total.weight === 0;
     catalog.need(range, version, () => this.#source.catalog(range));

@@ -22,6 +22,7 @@ import { renderStatus } from "./status.js";
 import { Table } from "./table.js";
 import { onThemeChange, toggleTheme } from "./theme.js";
 import { TimelineView } from "./timeline.js";
+import { followTraceLink } from "./traces.js";
 import { acceptFiles } from "./uploads.js";
 
 /** @import {About, Source} from "./types.js" */
@@ -113,7 +114,9 @@ function run(source, about) {
 /** @param {Source} source */
 async function start(source) {
   try {
-    run(source, await source.about());
+    const about = await source.about();
+    await followTraceLink(source);
+    run(source, about);
   } catch (error) {
     showMessage("This cannot be shown", [messageOf(error)], [button("", () => location.reload(), "Try again")]);
     document.body.ariaBusy = "false";

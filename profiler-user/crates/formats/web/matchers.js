@@ -2,7 +2,7 @@
 
 /** @typedef {{label: string, operator: string, value: string}} Matcher */
 
-const MATCHER = /\s*(\w+)\s*(=~|!~|!=|=)\s*("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`|(?!['`])[^,\s"]*)\s*(?:,|$)/sy;
+const MATCHER = /\s*([\w.-]+)\s*(=~|!~|!=|=)\s*("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`|(?!['`])[^,\s"]*)\s*(?:,|$)/sy;
 /** @type {Record<string, string>} */
 const ESCAPES = { "n": "\n", "t": "\t", "\\": "\\", '"': '"', "'": "'" };
 
@@ -28,6 +28,9 @@ function parse(text) {
   return matchers;
 }
 
+/** As back ends write it. @param {string} name */
+const plainName = (name) => name.replace(/[.-]/g, "_");
+
 /** @param {string} text @returns {(labels: Record<string, string>) => boolean} */
 export function compileMatchers(text) {
   const matchers = parse(text);
@@ -35,7 +38,7 @@ export function compileMatchers(text) {
   const tests = matchers.map(({ label, operator, value }) => {
     const pattern = operator.endsWith("~") ? new RegExp(`^(?:${value})$`, "s") : null;
     return (/** @type {Record<string, string>} */ labels) => {
-      const found = Object.hasOwn(labels, label) ? labels[label] : "";
+      const found = Object.entries(labels).find(([name]) => plainName(name) === plainName(label))?.[1] ?? "";
       return (pattern ? pattern.test(found) : found === value) !== operator.startsWith("!");
     };
   });
@@ -63,6 +66,6 @@ export function withLabel(text, label, value) {
  */
 export function unfinishedMatcher(text) {
   const start = /^(?:\s*\{)?(?:(?:"(?:[^"\\]|\\.)*"|[^",])*,)*\s*/s.exec(text)?.[0] ?? "";
-  const parts = /^(\w*)\s*(?:(=~|!~|!=|=)\s*"?((?:[^"\\]|\\.)*))?$/s.exec(text.slice(start.length));
+  const parts = /^([\w.-]*)\s*(?:(=~|!~|!=|=)\s*"?((?:[^"\\]|\\.)*))?$/s.exec(text.slice(start.length));
   return parts && { start, label: parts[1], operator: parts[2] ?? "", typed: parts[3] ?? parts[1] };
 }

@@ -9,7 +9,7 @@ import { foldedText, speedscopeText } from "./writers.js";
 
 /** For each label set, whether it is shown; null if all are. @param {TreeDocument} doc @param {Query} query */
 export function keptLabels(doc, { match, hide_idle }) {
-  const hidesIdle = hide_idle && hasWaits(doc.event.name) && !/\breason\s*[!=]/.test(String(match));
+  const hidesIdle = hide_idle && hasWaits(doc.event.name) && !/\b(reason\s*[!=]|trace_id\s*=[^~])/.test(String(match));
   const matches = compileMatchers(String(match));
   return match || hidesIdle ? doc.label_sets.map((labels) => matches(labels) && !(hidesIdle && labels.reason === "idle")) : null;
 }

@@ -3,6 +3,7 @@
 import { button, byId, fill, onClick, press, typed } from "./dom.js";
 import { currentState, update } from "./state.js";
 import { ageText, clockText, dayText, parseAge, parseSpan, parseTime, spanParameters, spanText } from "./time.js";
+import { traceOf } from "./traces.js";
 
 /** @import {State} from "./state.js" */
 /** @import {Span} from "./types.js" */
@@ -75,6 +76,7 @@ export function setUpRange() {
 
 /** @param {State} state @param {Span | null | undefined} covered */
 export function renderRange(state, covered) {
-  fill(byId("range"), rangeText(state.since, state.until, covered));
+  const isOfTrace = traceOf(state) && !state.since && !state.until;
+  fill(byId("range"), isOfTrace ? (covered ? spanText(covered) : "Any time") : rangeText(state.since, state.until, covered));
   press("live", state.live);
 }

@@ -3,7 +3,7 @@
 import { encode } from "./state.js";
 import { askForToken, token } from "./token.js";
 
-/** @import {Annotation, Query, Source, Timeline} from "./types.js" */
+/** @import {Annotation, Query, Source, Timeline, Traces} from "./types.js" */
 
 export const NO_ANSWER = "pilotlight does not answer; check that it is still running";
 /** Longer than the server lets a query wait and run. */
@@ -44,6 +44,9 @@ export const fetchTimeline = (query, signal) => json("timeline", query, { signal
 
 /** @param {Query} query @param {AbortSignal} signal @returns {Promise<Annotation[]>} */
 export const fetchSource = async (query, signal) => (await json("source", query, { signal })).files;
+
+/** @param {Query} query @param {AbortSignal} signal @returns {Promise<Traces>} */
+export const fetchTraces = (query, signal) => json("traces", query, { signal });
 
 /** Gives the name under which the file is kept. @param {File} body @returns {Promise<string>} */
 export async function upload(body) {

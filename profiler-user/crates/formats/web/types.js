@@ -71,6 +71,8 @@
 
 /** @typedef {{mode: "agent" | "view" | "offline", version: string, host: string, files: string[], file_events: string[][]}} About */
 
+/** @typedef {{unit: string, warnings: string[], traces: {trace_id: string, weight: number, labels: Record<string, string>}[]}} Traces */
+
 /** @typedef {{labels: string[], events: string[]}} Catalog */
 
 /** @typedef {Record<string, string | string[]>} Query */

@@ -83,6 +83,10 @@ impl Host for Fake {
         None
     }
 
+    fn read_words(&self, _: Pid, _: Pid, _: u64, _: u64) -> Option<Vec<u64>> {
+        None
+    }
+
     fn read_context(&self, _: Pid, _: Pid) -> Option<Vec<u8>> {
         None
     }

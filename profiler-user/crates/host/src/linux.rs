@@ -66,6 +66,11 @@ impl Host for Linux {
         within_deadline(Obstacle::Process(pid), move || read(tid).or_else(|| read(pid)))
     }
 
+    fn read_words(&self, pid: Pid, tid: Pid, address: u64, count: u64) -> Option<Vec<u64>> {
+        let read = move |tid| start::read_words(tid, address, count);
+        within_deadline(Obstacle::Process(pid), move || read(tid).or_else(|| read(pid)))
+    }
+
     fn read_context(&self, pid: Pid, tid: Pid) -> Option<Vec<u8>> {
         within_deadline(Obstacle::Process(pid), move || start::read_context(tid))
     }

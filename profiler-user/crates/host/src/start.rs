@@ -94,6 +94,10 @@ pub fn read_variables(tid: Pid, address: u64, names: &[&str]) -> Option<Vec<u8>>
     Some(found)
 }
 
+pub fn read_words(tid: Pid, address: u64, count: u64) -> Option<Vec<u64>> {
+    Memory::of(tid)?.pointers(address, count)
+}
+
 /// The payload of OpenTelemetry's process context, as its proposal 4719 lays it out.
 pub fn read_context(tid: Pid) -> Option<Vec<u8>> {
     const MAPPING_NAMES: [&str; 3] =

@@ -45,6 +45,9 @@ pub trait Host: std::fmt::Debug + Sync {
         names: &'static [&str],
     ) -> Option<Vec<u8>>;
 
+    /// Variables of the loader's. Unlike [`Self::read_memory`], it gives up on a process that stalls.
+    fn read_words(&self, pid: Pid, tid: Pid, address: u64, count: u64) -> Option<Vec<u64>>;
+
     /// The payload of OpenTelemetry's process context.
     fn read_context(&self, pid: Pid, tid: Pid) -> Option<Vec<u8>>;
 

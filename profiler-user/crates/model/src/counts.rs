@@ -70,6 +70,17 @@ reasons! {
 }
 
 reasons! {
+    /// Why a sample lacks some of what its program had published of the request.
+    Unlabelled {
+        Invalid = "invalid", "the program's record was torn, or not in memory";
+        TooMany = "too_many", "more than 16 labels or 2 KiB on a request, or 256 names in a process";
+        BadName = "bad_name", "a name that is empty, or longer than 64 bytes";
+        UnknownKey = "unknown_key", "a key that OpenTelemetry's process context does not name";
+        TooManyProcesses = "too_many_processes", "more than 2,048 processes publish labels";
+    }
+}
+
+reasons! {
     /// Why a stack does not reach its thread's entry point.
     Truncation {
         TooDeep = "too_deep", "deeper than 1,024 frames, or than Go records for memory";
@@ -108,6 +119,7 @@ pub struct Counts {
     missed: [Count; Miss::ALL.len()],
     lost: [Count; Loss::ALL.len()],
     truncated: [Count; Truncation::ALL.len()],
+    unlabelled: [Count; Unlabelled::ALL.len()],
     /// Times that process records were lost, and `/proc` had to be read again.
     pub side_band_gaps: Count,
     pub snapshot_bytes: Count,
@@ -178,6 +190,10 @@ impl Counts {
 
     pub fn truncated(&self, reason: Truncation) -> &Count {
         &self.truncated[reason as usize]
+    }
+
+    pub fn unlabelled(&self, reason: Unlabelled) -> &Count {
+        &self.unlabelled[reason as usize]
     }
 
     pub fn samples(&self) -> u64 {

@@ -16,7 +16,7 @@ pub mod text;
 mod time;
 
 pub use address::{ChainEntry, ElfAddress, FileOffset, KernelAddress, ProcessAddress, USER_END};
-pub use counts::{Count, Counts, Loss, Miss, Truncation};
+pub use counts::{Count, Counts, Loss, Miss, Truncation, Unlabelled};
 pub use memory::{MemoryNote, Resident};
 pub use pilotlight_ebpf::config::MAX_EVENTS;
 pub use problem::{causes, explain, find_problem, in_words, problem, usage};

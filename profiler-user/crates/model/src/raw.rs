@@ -271,6 +271,8 @@ pub struct Sample {
     pub is_unwound: bool,
     /// What BPF read of a language runtime's frames, in that runtime's own form.
     pub runtime: Vec<u64>,
+    /// What its program had published of the request, as [entries](pilotlight_ebpf::request).
+    pub request: Vec<u64>,
     /// It refers to memory of the process that may soon change.
     pub is_urgent: bool,
     pub user_registers: Option<Box<Registers>>,
@@ -285,7 +287,7 @@ pub struct Sample {
 impl Sample {
     pub fn heap_bytes(&self) -> usize {
         let frames = size_of_val(&*self.foreign)
-            + 8 * (self.kernel.len() + self.user.len() + self.runtime.len());
+            + 8 * (self.kernel.len() + self.user.len() + self.runtime.len() + self.request.len());
         size_of::<Self>() + frames + self.stack.bytes()
     }
 }

@@ -14,6 +14,9 @@ pub struct Retry {
 }
 
 impl Retry {
+    /// For what has succeeded.
+    pub const NEVER: Self = Self { due_ns: u64::MAX, wait_ns: 0 };
+
     pub fn is_due(&self, now_ns: u64) -> bool {
         now_ns >= self.due_ns
     }

@@ -41,6 +41,7 @@ pub struct Received {
     pub period: u64,
     pub stacks: Stacks,
     pub sample_labels: BTreeMap<String, String>,
+    pub requests: Vec<BTreeMap<String, String>>,
 }
 
 pub struct StandIn {

@@ -57,9 +57,15 @@ const RECIPES: &[(&str, &str, &str)] = &[
     ("periodic", "periodic.c", ""),
     ("pingpong", "pingpong.c", "-pthread"),
     ("plugin.so", "plugin.c", "-g -shared -fPIC"),
+    ("publisher-exec.so", "publisher.c", "-shared -fPIC -ftls-model=initial-exec"),
+    ("publisher-large.so", "publisher.c", "-shared -fPIC -mtls-dialect=gnu2 -DROOM=100000"),
+    ("publisher-old.so", "publisher.c", "-shared -fPIC -DROOM=99 -mtls-dialect=gnu"),
+    ("publisher.so", "publisher.c", "-shared -fPIC -mtls-dialect=gnu2"),
     ("reads", "reads.c", ""),
     ("red-program", "colour.c", "-DCOLOUR=red -DROOM=300 -fno-PIE -no-pie"),
     ("red.so", "colour.c", "-DCOLOUR=red -DROOM=300 -shared -fPIC"),
+    ("requests", "requests.c", "-pthread -rdynamic -DBUILT_IN -DROOM=99"),
+    ("requests-late", "requests.c", "-pthread"),
     ("seep", "seep.c", ""),
     ("sleepers", "sleepers.c", "-pthread"),
     ("split", "split.c", ""),
@@ -89,10 +95,20 @@ pub fn workload(name: &str) -> String {
         RECIPES.iter().find(|recipe| recipe.0 == name).expect("a known workload");
     let path = format!("{}/{name}", cache());
     let mut compile = compiler(file);
-    compile.args(flags.split_whitespace()).args([&format!("{SOURCES}/{file}"), "-o", &path]);
+    let for_processor =
+        |flag| match (flag, cross_tools().is_some() || cfg!(target_arch = "aarch64")) {
+            ("-mtls-dialect=gnu2", true) => "-mtls-dialect=desc",
+            ("-mtls-dialect=gnu", true) => "-mtls-dialect=trad",
+            _ => flag,
+        };
+    compile.args(flags.split_whitespace().map(for_processor)).args([
+        &format!("{SOURCES}/{file}"),
+        "-o",
+        &path,
+    ]);
 
     let mut inputs = DefaultHasher::new();
-    (format!("{compile:?}"), source(file), ["workload.h", "sampled.h"].map(source))
+    (format!("{compile:?}"), source(file), ["workload.h", "sampled.h", "publisher.c"].map(source))
         .hash(&mut inputs);
     let inputs = inputs.finish().to_string();
 

@@ -2,12 +2,12 @@
 
 use foldhash::HashMap;
 use model::text::{printable, shortened};
-use model::{Frame, FrameKind, Hiding, Owner, Profile, label};
+use model::{Frame, FrameKind, Hiding, LabelsId, Owner, Profile, label};
 use regex::Regex;
 
 use super::ranking::Ranking;
 
-pub const OTHER: &str = "[other]";
+pub use label::OTHER;
 const MAX_LABEL_BYTES: usize = 256;
 
 #[derive(Clone, Debug)]
@@ -35,6 +35,9 @@ pub fn subject_of((_, subject): &Key) -> (&str, &str) {
     subject.split_once(IN_FILE).unwrap_or((subject, ""))
 }
 
+/// Parts a mode from the values of a request's labels, and those from each other.
+const FOR_REQUEST: &str = "\0";
+
 /// The file of a function such as `run (app.py)`, whose name alone may be another's too.
 fn script_of<'a>(window: &'a Profile, frame: &Frame) -> Option<&'a str> {
     let file = window.string(frame.file);
@@ -48,6 +51,9 @@ pub struct CpuTotals {
     watches: Vec<Watch>,
     services: Ranking<String>,
     functions: Ranking<Key>,
+    /// The labels of requests that split the modes, and their combinations that have a series.
+    request_labels: Vec<String>,
+    requests: Ranking<Key>,
     /// Each also holds series that lost their place, so that one that comes back has not gone down.
     by_mode: Totals,
     by_function: Totals,
@@ -76,7 +82,67 @@ impl CpuTotals {
     pub fn new(max_services: usize, max_functions: usize, watches: Vec<Watch>) -> Self {
         let (by_mode, by_function, by_watch) = Default::default();
         let (services, functions) = (Ranking::new(max_services), Ranking::new(max_functions));
-        Self { watches, services, functions, by_mode, by_function, by_watch }
+        let (request_labels, requests) = (Vec::new(), Ranking::new(0));
+        Self {
+            watches,
+            services,
+            functions,
+            request_labels,
+            requests,
+            by_mode,
+            by_function,
+            by_watch,
+        }
+    }
+
+    pub fn split_by(self, request_labels: Vec<String>, max_requests: usize) -> Self {
+        Self { request_labels, requests: Ranking::new(max_requests), ..self }
+    }
+
+    pub fn request_labels(&self) -> &[String] {
+        &self.request_labels
+    }
+
+    /// The same value for each of those labels.
+    fn request_of_all(&self, value: &str) -> String {
+        vec![value; self.request_labels.len()].join(FOR_REQUEST)
+    }
+
+    fn has_series(&self, (service, subject): &Key, is_kept: impl Fn(&Key) -> bool) -> bool {
+        let request = subject.split_once(FOR_REQUEST).map_or("", |(_, request)| request);
+        request == self.request_of_all("")
+            || request == self.request_of_all(OTHER)
+            || is_kept(&(service.clone(), request.into()))
+    }
+
+    /// For each label set, what it counts under.
+    fn rank_requests(
+        &mut self,
+        window: &Profile,
+        services: &[&str],
+        seconds: impl Iterator<Item = (LabelsId, f64)>,
+        length: f64,
+    ) -> Vec<String> {
+        let request_of = |labels| {
+            let values = self
+                .request_labels
+                .iter()
+                .map(|name| label_value(window.label(labels, name).unwrap_or_default()));
+            Vec::from_iter(values).join(FOR_REQUEST)
+        };
+        let keys = Vec::from_iter(
+            window.label_sets().map(|it| (services[it.index()].to_owned(), request_of(it))),
+        );
+        let (none, other) = (self.request_of_all(""), self.request_of_all(OTHER));
+        let amounts = sums(seconds.map(|(labels, seconds)| (&keys[labels.index()], seconds)));
+        let named =
+            amounts.into_iter().filter(|((_, request), _)| *request != none && *request != other);
+        self.requests.unseat(|(service, _)| service != OTHER && !self.services.has_place(service));
+        self.requests.update(named.map(|(key, seconds)| (key.clone(), seconds)), length);
+        let shown = |key: Key| {
+            if key.1 == none || self.requests.has_place(&key) { key.1 } else { other.clone() }
+        };
+        keys.into_iter().map(shown).collect()
     }
 
     pub fn max_services(&self) -> usize {
@@ -98,6 +164,13 @@ impl CpuTotals {
             .map(|name| if self.services.has_place(name) { name } else { OTHER })
             .collect();
 
+        let requests = self.rank_requests(
+            window,
+            &services,
+            samples().map(|(key, seconds)| (key.labels, seconds)),
+            length,
+        );
+
         let by_leaf = sums(samples().map(|(key, seconds)| {
             let leaf = window
                 .visible(window.stack(key.stack), Hiding::CHARGING)
@@ -106,13 +179,24 @@ impl CpuTotals {
             let function = leaf.map_or(OTHER, |leaf| window.string(leaf.name));
             let script = leaf.and_then(|leaf| script_of(window, leaf));
             let is_kernel = leaf.is_some_and(|leaf| leaf.owner() == Owner::Kernel);
-            ((services[key.labels.index()], function, script, is_kernel), seconds)
+            (
+                (
+                    services[key.labels.index()],
+                    &requests[key.labels.index()],
+                    function,
+                    script,
+                    is_kernel,
+                ),
+                seconds,
+            )
         }));
         let mut by_function = Vec::new();
-        for ((service, function, script, is_kernel), seconds) in by_leaf {
+        for ((service, request, function, script, is_kernel), seconds) in by_leaf {
             for (mode, applies) in [("user", !is_kernel), ("system", is_kernel)] {
-                *self.by_mode.entry((service.into(), mode.into())).or_default() +=
-                    if applies { seconds } else { 0.0 };
+                *self
+                    .by_mode
+                    .entry((service.into(), [mode, request].join(FOR_REQUEST)))
+                    .or_default() += if applies { seconds } else { 0.0 };
             }
             let mut function = label_value(function);
             if is_kernel {
@@ -146,6 +230,9 @@ impl CpuTotals {
         for totals in [&mut self.by_mode, &mut self.by_function, &mut self.by_watch] {
             totals.retain(|(service, _), _| service == OTHER || self.services.remembers(service));
         }
+        let mut by_mode = std::mem::take(&mut self.by_mode);
+        by_mode.retain(|key, _| self.has_series(key, |request| self.requests.remembers(request)));
+        self.by_mode = by_mode;
         self.by_function.retain(|key, _| key.1 == OTHER || self.functions.remembers(key));
     }
 
@@ -156,8 +243,15 @@ impl CpuTotals {
             .map(|(key, seconds)| (key, *seconds))
     }
 
-    pub fn by_mode(&self) -> impl Iterator<Item = (&Key, f64)> {
-        self.shown(&self.by_mode)
+    /// Each series's mode, and then its value of each of [`Self::request_labels`].
+    pub fn by_mode(&self) -> impl Iterator<Item = (&Key, Vec<&str>, f64)> {
+        let shown = self
+            .shown(&self.by_mode)
+            .filter(|(key, _)| self.has_series(key, |it| self.requests.has_place(it)));
+        let count = 1 + self.request_labels.len();
+        shown.map(move |(key, seconds)| {
+            (key, key.1.split(FOR_REQUEST).take(count).collect(), seconds)
+        })
     }
 
     pub fn by_function(&self) -> impl Iterator<Item = (&Key, f64)> {

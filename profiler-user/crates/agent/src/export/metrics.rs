@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 use host::clock::process_cpu_ns;
-use model::{Count, Counts, Loss, Miss, Profile, Truncation, label};
+use model::{Count, Counts, Loss, Miss, Profile, Truncation, Unlabelled, label};
 use prometheus::process_collector::ProcessCollector;
 use prometheus::proto::{self, MetricFamily};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
@@ -54,21 +54,29 @@ impl Scrape {
         label: &str,
         totals: impl Iterator<Item = (&'a (String, String), f64)>,
     ) -> Result<()> {
-        let names = [label::SERVICE_NAME, label, "service_namespace", "file"];
-        let rows = Vec::from_iter(totals.map(|(key, seconds)| {
-            let ((service, namespace), (subject, file)) = (service_of(key), subject_of(key));
-            ([service, subject, namespace, file], seconds)
+        let rows =
+            totals.map(|(key, seconds)| (key, <[_; 2]>::from(subject_of(key)).into(), seconds));
+        self.by_service_and(name, help, &[label, "file"], rows)
+    }
+
+    /// Labels that no series has are left out.
+    fn by_service_and<'a>(
+        &self,
+        name: &str,
+        help: &str,
+        labels: &[&'a str],
+        totals: impl Iterator<Item = (&'a (String, String), Vec<&'a str>, f64)>,
+    ) -> Result<()> {
+        let names = [&[label::SERVICE_NAME, "service_namespace"], labels].concat();
+        let rows = Vec::from_iter(totals.map(|(key, values, seconds)| {
+            ([&<[_; 2]>::from(service_of(key))[..], &values].concat(), seconds)
         }));
-        // Labels that no series has are left out.
-        let is_used = |&column: &usize| {
-            column == 0
-                || (column == 1 && !label.is_empty())
-                || rows.iter().any(|(row, _)| !row[column].is_empty())
-        };
+        let is_used =
+            |&column: &usize| column == 0 || rows.iter().any(|(row, _)| !row[column].is_empty());
         let columns = Vec::from_iter((0..names.len()).filter(is_used));
-        let used = |row: [_; 4]| Vec::from_iter(columns.iter().map(|&column| row[column]));
-        let series = rows.iter().map(|&(row, seconds)| (used(row), seconds));
-        self.register(name, help, &used(names), series)
+        let used = |row: &[&'a str]| Vec::from_iter(columns.iter().map(|&column| row[column]));
+        let series = rows.iter().map(|(row, seconds)| (used(row), *seconds));
+        self.register(name, help, &used(&names), series)
     }
 
     /// A metric with no labels. It is left out while it has no value.
@@ -164,6 +172,12 @@ impl Metrics {
         let help = "Looks at a waiting thread or task that gave no sample.";
         scrape.family("waits_missed_total", help, ["reason"], missed)?;
 
+        let unlabelled = Unlabelled::ALL
+            .iter()
+            .map(|&reason| ([reason.label()], number(counts.unlabelled(reason))));
+        let help = "Samples that lack some of what their program published of the request.";
+        scrape.family("request_labels_dropped_total", help, ["reason"], unlabelled)?;
+
         self.render_cpu(&scrape, functions)?;
         let (waits, help) = (
             self.waits.lock().unwrap_or_else(PoisonError::into_inner),
@@ -238,7 +252,10 @@ impl Metrics {
 
     fn render_cpu(&self, scrape: &Scrape, functions: Functions) -> Result<()> {
         let cpu = self.cpu.lock().unwrap_or_else(PoisonError::into_inner);
-        scrape.by_service("cpu_seconds_total", "CPU time.", "mode", cpu.by_mode())?;
+        let labels = Vec::from_iter(
+            ["mode"].into_iter().chain(cpu.request_labels().iter().map(String::as_str)),
+        );
+        scrape.by_service_and("cpu_seconds_total", "CPU time.", &labels, cpu.by_mode())?;
         let help = "1 if this client does not get the series of functions and watches. \
             Give it the token of --metrics-token-file, or the agent --metrics-open-functions.";
         let is_withheld = functions == Functions::Withheld;

@@ -10,6 +10,7 @@ mod readings;
 mod selection;
 mod sources;
 mod timeline;
+mod traces;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -26,6 +27,7 @@ pub use files::Files;
 pub use readings::READING_AGE_NS;
 pub use selection::{Moment, Selection, parse_range};
 pub use timeline::Timeline;
+pub use traces::Traces;
 
 use crate::pipeline::Viewer;
 use crate::store::{Part, Reader, Resolution, is_damage};
@@ -34,6 +36,7 @@ use sources::Sources;
 
 /// Past this, an answer's rare stacks are folded into their callers.
 const MAX_ANSWER_BYTES: usize = 96 << 20;
+const MAX_SUMMARY_BYTES: usize = 24 << 20;
 const MAX_AGENT_QUERY_TIME: Duration = Duration::from_secs(30);
 /// Every sleeping thread has stacks of `wall`, which would crowd out the others, and levels do not add up.
 const ONLY_BY_NAME: [&str; 5] =
@@ -65,13 +68,19 @@ impl Answer {
 }
 
 impl History {
-    fn sources(&self, range: Span, resolution: Resolution) -> Result<Sources> {
+    fn sources(&self, selection: &Selection, wanted: Resolution) -> Result<Sources> {
+        let (range, trace) = (selection.range, selection.filter.matchers.trace());
         let stored = |folder| {
-            Reader::open(folder)
-                .and_then(|reader| Ok((reader.blocks(range, resolution)?, Some(reader))))
+            let reader = Reader::open(folder)?;
+            let mut blocks = reader.blocks(range, selection.resolution(wanted))?;
+            let oldest_ns = blocks.first().map(|block| block.span.start_ns);
+            if trace.is_some() {
+                reader.keep_blocks_with(trace, &mut blocks)?;
+            }
+            Ok((blocks, oldest_ns, Some(reader)))
         };
         let (mut windows, mut warnings, mut deadline) = (Vec::new(), Vec::new(), None);
-        let (blocks, reader) = match self {
+        let (blocks, oldest_ns, reader) = match self {
             Self::Folder(folder) => stored(folder)?,
             Self::Files(_) => return Err(usage("files have no timeline", "ask an agent for one")),
             Self::Agent { archive, viewer } => {
@@ -88,7 +97,9 @@ impl History {
             }
         };
         windows.retain(|window| window.span.is_some_and(|span| span.overlaps(range)));
-        Ok(Sources { reader, blocks, windows, warnings, deadline })
+        let oldest_ns = oldest_ns.or_else(|| Some(windows.first()?.span?.start_ns));
+        windows.retain(|window| trace.is_none_or(|trace| window.has_string(trace)));
+        Ok(Sources { reader, blocks, windows, oldest_ns, warnings, deadline })
     }
 
     fn note_failure(&self, error: &anyhow::Error) -> String {
@@ -107,6 +118,8 @@ impl History {
         into: &mut Profile,
         mut after_each: impl FnMut(&mut Profile, Span, i64),
     ) -> Result<()> {
+        let part =
+            if filter.named_labels().any(label::is_request_id) { Part::Stacks } else { part };
         for (row, reader) in sources.blocks.iter().zip(sources.reader.iter().cycle()) {
             if sources.deadline.is_some_and(|deadline| Instant::now() > deadline) {
                 let cause = "the query took more than 30 seconds";
@@ -121,7 +134,8 @@ impl History {
         for window in &sources.windows {
             let Some(span) = window.span else { continue };
             match part {
-                Part::Summary => into.merge_filtered(&window.summary(), filter),
+                Part::Summary => into
+                    .merge_filtered(&window.summary_by(|name| !label::is_request_id(name)), filter),
                 Part::Stacks => into.merge_filtered(window, filter),
             }
             after_each(into, span, span.length_ns());
@@ -152,8 +166,7 @@ impl History {
         if selection.is_of_level() {
             return self.last_reading(selection);
         }
-        let mut sources =
-            self.sources(selection.range, selection.resolution(Resolution::Coarsest))?;
+        let mut sources = self.sources(selection, Resolution::Coarsest)?;
         let mut max_bytes = MAX_ANSWER_BYTES;
         if let Self::Agent { archive, viewer } = self {
             let budget = viewer.memory_budget();
@@ -172,15 +185,18 @@ impl History {
         self.read(&mut sources, Part::Stacks, &filter, &mut profile, after_each)?;
         if filter.event.is_none()
             && profile.events().len() == 0
+            && filter.matchers.trace().is_none()
             && let Some((_, first)) = self.everything(selection)?.events().next()
         {
             let filter = Filter { event: Some(first.name.clone()), ..filter };
             return self.profile(&Selection { filter, range: selection.range });
         }
         let mut warnings = std::mem::take(&mut sources.warnings);
-        warnings.extend(is_pruned.then(|| "rare stacks were folded into [pruned] to bound memory; a narrower selection shows them".to_owned()));
+        warnings.extend(is_pruned.then(|| "rare stacks were folded into [pruned], or rare requests into [other], to bound memory; a narrower selection shows them".to_owned()));
         if let Some(event) = profile.main_event() {
-            warnings.extend(explain::thinned(profile.event(event), profile.total(event)));
+            let basis =
+                if filter.matchers.trace().is_some() { explain::rough } else { explain::thinned };
+            warnings.extend(basis(profile.event(event), profile.total(event)));
             warnings.extend(profile.wait_notes(event));
             if !is_pruned {
                 warnings.extend(explain::pruned(profile.pruned_share(event)));
@@ -204,13 +220,13 @@ impl History {
 
     /// A level over a range. What has ended before the range did gives the last reading that had it.
     fn last_reading(&self, selection: &Selection) -> Result<Answer> {
-        let mut sources =
-            self.sources(selection.range, selection.resolution(Resolution::Coarsest))?;
+        let mut sources = self.sources(selection, Resolution::Coarsest)?;
         let Readings { mut last, next, covered, sampled_ns, kills } =
             self.readings(&mut sources, selection)?;
         // A roll-up has only what was there at its end.
         if let Some(next) = next.filter(|next| next.length_ns() > READING_AGE_NS) {
-            let mut finer = self.sources(next, Resolution::Within(0))?;
+            let mut finer = self
+                .sources(&Selection { range: next, ..selection.clone() }, Resolution::Within(0))?;
             if let Some(later) = self.readings(&mut finer, selection)?.last {
                 (last, sources.blocks, sources.windows) =
                     (Some(later), finer.blocks, finer.windows);
@@ -255,10 +271,14 @@ impl History {
         if let Self::Files(files) = self {
             return Ok(files.summary(&selection.filter));
         }
-        let mut sources = self.sources(selection.range, resolution)?;
-        let mut summary = Profile::default();
-        self.read(&mut sources, Part::Summary, &selection.filter, &mut summary, |_, _, _| {})?;
+        let mut sources = self.sources(selection, resolution)?;
+        let (mut summary, mut is_cut) = (Profile::default(), false);
+        let bound = |summary: &mut Profile, _, _| is_cut |= summary.shrink_to(MAX_SUMMARY_BYTES);
+        self.read(&mut sources, Part::Summary, &selection.filter, &mut summary, bound)?;
         summary.warnings = sources.warnings;
+        summary.warnings.extend(is_cut.then(|| {
+            "the rarest values are left out to bound memory; narrow the selection".to_owned()
+        }));
         Ok(summary)
     }
 
@@ -276,17 +296,26 @@ impl History {
         sampled_ns: i64,
         is_empty: bool,
     ) -> Result<Vec<String>> {
+        if let Some(trace) = selection.filter.matchers.trace() {
+            return Ok(Vec::from_iter(
+                is_empty.then(|| explain::no_trace(trace, selection, sources)),
+            ));
+        }
         let extent = sources.reader.as_ref().and_then(Reader::extent);
         let Some(covered) = covered else {
             return Ok(vec![explain::no_history(selection, extent)]);
         };
         let mut warnings = Vec::from_iter(explain::short_coverage(selection, covered, sampled_ns));
-        let needs_task_labels = selection.filter.needs_task_labels();
-        if is_empty || needs_task_labels {
+        let needs_task_labels =
+            selection.filter.named_labels().any(|name| [label::PID, label::THREAD].contains(&name));
+        let tests_requests =
+            selection.filter.matchers.comparisons().any(|(name, _)| label::is_of_request(name));
+        if is_empty || needs_task_labels || tests_requests {
             let everything = self.everything(selection)?;
             if needs_task_labels {
                 warnings.extend(explain::without_task_labels(&everything));
             }
+            warnings.extend(explain::capped(selection, &everything));
             if is_empty {
                 warnings.push(explain::nothing_matches(selection, &everything));
             }

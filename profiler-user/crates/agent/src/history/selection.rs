@@ -11,6 +11,8 @@ use model::{Event, Filter, Span};
 use crate::store::Resolution;
 
 const DEFAULT_LENGTH_NS: i64 = 15 * 60 * 1_000_000_000;
+/// Where the search for a trace starts.
+const EVER_NS: i64 = 0;
 const FORMS: &str =
     "write an age (15m, now-2h), RFC 3339 (2026-12-25T03:12:00Z), or Unix seconds or milliseconds";
 
@@ -28,8 +30,11 @@ impl Selection {
     ) -> Result<Self, String> {
         let now_ns = host::clock::unix_ns();
         let end_ns = until.map_or(now_ns, |until| until.unix_ns(now_ns));
-        let start_ns =
-            since.map_or(end_ns.saturating_sub(DEFAULT_LENGTH_NS), |since| since.unix_ns(now_ns));
+        let start_ns = match since {
+            Some(since) => since.unix_ns(now_ns),
+            None if filter.matchers.trace().is_some() => EVER_NS,
+            None => end_ns.saturating_sub(DEFAULT_LENGTH_NS),
+        };
         let range = Span { start_ns, end_ns };
         if start_ns >= end_ns {
             let advice = "give the earlier time first, as in 2h..1h";
@@ -38,13 +43,24 @@ impl Selection {
         Ok(Self { range, filter })
     }
 
+    /// Whether it asks for a trace, at whatever time.
+    pub fn is_open_ended(&self) -> bool {
+        self.range.start_ns == EVER_NS && self.filter.matchers.trace().is_some()
+    }
+
+    /// The default range, where there is nothing better to show.
+    pub fn recent(&self) -> Span {
+        let start_ns = self.range.end_ns.saturating_sub(DEFAULT_LENGTH_NS).max(EVER_NS + 1);
+        Span { start_ns, end_ns: self.range.end_ns.max(start_ns + 1) }
+    }
+
     pub fn is_of_level(&self) -> bool {
         self.filter.event.as_deref().is_some_and(|name| Event::of_memory(name).is_level())
     }
 
     /// `wanted`, unless only windows can answer.
     pub fn resolution(&self, wanted: Resolution) -> Resolution {
-        if self.filter.needs_task_labels() { Resolution::Windows } else { wanted }
+        if self.filter.label_of_windows().is_some() { Resolution::Windows } else { wanted }
     }
 }
 

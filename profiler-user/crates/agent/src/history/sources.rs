@@ -48,6 +48,15 @@ pub struct Sources {
     pub reader: Option<Reader>,
     pub blocks: Vec<BlockRow>,
     pub windows: Vec<Arc<Profile>>,
+    /// Where the blocks began, before those without the wanted trace were left out.
+    pub oldest_ns: Option<i64>,
     pub warnings: Vec<String>,
     pub deadline: Option<Instant>,
+}
+
+impl Sources {
+    pub fn span(&self) -> Option<Span> {
+        let of_windows = self.windows.iter().filter_map(|window| window.span);
+        self.blocks.iter().map(|block| block.span).chain(of_windows).reduce(Span::union)
+    }
 }

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use anyhow::Result;
 use foldhash::HashMap;
+use model::label::OTHER;
 use model::{Event, KeptLabels, Kill, Profile, Span, Value, label};
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +18,6 @@ const STEP_SECONDS: [i64; 12] = [1, 2, 5, 10, 30, 60, 300, 600, 1800, 3600, 21_6
 const MAX_SERIES: usize = 12;
 const MAX_TRACKED_SERIES: usize = 2000;
 const MAX_KILLS: usize = 200;
-const OTHER: &str = "[other]";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Timeline {
@@ -66,6 +66,16 @@ impl History {
         points: usize,
         focus: Option<&regex::Regex>,
     ) -> Result<Timeline> {
+        if selection.is_open_ended() {
+            let found = self.sources(selection, Resolution::Windows)?.span();
+            let range = found.filter(|span| span.start_ns > 0).unwrap_or(selection.recent());
+            return self.timeline(
+                &Selection { range, ..selection.clone() },
+                group_by,
+                points,
+                focus,
+            );
+        }
         let least_ns = selection.range.length_ns() / points.max(1) as i64;
         let mut round_steps = STEP_SECONDS.iter().map(|seconds| seconds * SECOND_NS);
         let step_ns = round_steps.find(|&step| step >= least_ns).unwrap_or(least_ns);
@@ -92,8 +102,7 @@ impl History {
             first..=last.max(first)
         };
 
-        let mut sources =
-            self.sources(selection.range, selection.resolution(Resolution::Within(step_ns)))?;
+        let mut sources = self.sources(selection, Resolution::Within(step_ns))?;
         let mut sampled_ms = vec![0.0; steps];
         let mut by_name = HashMap::<String, Vec<f64>>::default();
         let (mut event, mut covered, mut sampled_ns) = (None, None::<Span>, 0);

@@ -8,9 +8,9 @@ use anyhow::{Context, Result};
 use axum::http::HeaderValue;
 use formats::input;
 use host::http;
-use model::{in_words, problem, rfc3339};
+use model::{KeptLabels, in_words, label, problem, rfc3339};
 
-use crate::history::{Answer, Selection, Timeline};
+use crate::history::{Answer, Selection, Timeline, Traces};
 use crate::server::{IDENTITY_HEADER, answer_header, read_token};
 
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -115,7 +115,11 @@ impl Remote {
     }
 
     pub fn profile(&self, selection: &Selection, group_by: &[String]) -> Result<Answer> {
-        let more = [("format", "pprof"), ("group_by", &group_by.join(","))];
+        let kept = match &selection.filter.labels {
+            KeptLabels::Only(names) => [&[label::COMM.into()], &names[..]].concat().join(","),
+            _ => String::new(),
+        };
+        let more = [("format", "pprof"), ("group_by", &group_by.join(",")), ("keep_labels", &kept)];
         let (headers, body) = self.get("profile", selection, &more)?;
         let texts = |name| {
             let values = headers.get_all(name).into_iter();
@@ -141,7 +145,26 @@ impl Remote {
             ("points", &points.to_string()),
             ("focus", focus.map_or("", |it| it.as_str())),
         ];
-        let (_, body) = self.get("timeline", selection, &more)?;
+        self.json("timeline", selection, &more)
+    }
+
+    pub fn traces(
+        &self,
+        selection: &Selection,
+        focus: Option<&regex::Regex>,
+        limit: usize,
+    ) -> Result<Traces> {
+        let more = [("limit", &*limit.to_string()), ("focus", focus.map_or("", |it| it.as_str()))];
+        self.json("traces", selection, &more)
+    }
+
+    fn json<T: serde::de::DeserializeOwned>(
+        &self,
+        route: &str,
+        selection: &Selection,
+        more: &[(&str, &str)],
+    ) -> Result<T> {
+        let (_, body) = self.get(route, selection, more)?;
         serde_json::from_slice(&body)
             .with_context(|| format!("cannot read the answer of {}", self.url))
     }

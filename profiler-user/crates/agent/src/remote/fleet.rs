@@ -7,7 +7,7 @@ use anyhow::Result;
 use model::{Profile, causes, problem};
 
 use super::client::Remote;
-use crate::history::{Answer, READING_AGE_NS, Selection, Timeline};
+use crate::history::{Answer, READING_AGE_NS, Selection, Timeline, Traces};
 
 /// Each may hold an answer in memory while it waits to be merged.
 const MAX_AT_ONCE: usize = 16;
@@ -101,6 +101,31 @@ impl Fleet {
         )?;
         let sum = timelines.swap_remove(0);
         Ok(Timeline { warnings: remarks.into_warnings(sum.series.is_empty()), ..sum })
+    }
+
+    pub fn traces(
+        &self,
+        selection: &Selection,
+        focus: Option<&regex::Regex>,
+        limit: usize,
+    ) -> Result<Traces> {
+        /// So many are asked of each, as a trace may be light on every host and heavy on all.
+        const ASKED: usize = 1000;
+        let (mut sums, mut remarks) = (Vec::<Traces>::new(), Remarks::default());
+        self.ask(
+            |remote| remote.traces(selection, focus, ASKED),
+            |url, mut traces| {
+                remarks.add(url, std::mem::take(&mut traces.warnings), false);
+                match sums.first_mut() {
+                    Some(sum) => sum.add(traces, ASKED),
+                    None => sums.push(traces),
+                }
+                Ok(())
+            },
+        )?;
+        let mut sum = sums.swap_remove(0);
+        sum.traces.truncate(limit);
+        Ok(Traces { warnings: remarks.into_warnings(sum.traces.is_empty()), ..sum })
     }
 }
 

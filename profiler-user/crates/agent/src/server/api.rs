@@ -9,7 +9,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::IntoResponse;
 use formats::{Difference, Format, View};
 use model::text::{printable, shortened};
-use model::{KeptLabels, Profile, rfc3339};
+use model::{KeptLabels, Profile, label, rfc3339};
 use serde_json::json;
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -121,7 +121,13 @@ pub fn select(
     keeps_labels: bool,
 ) -> Outcome<(Answer, View)> {
     let group_by = [parameters.group_by()?, shared.group_by.clone()].concat();
-    let selection = parameters.selection("", View::kept_labels(keeps_labels, &group_by))?;
+    let labels = match parameters.get("keep_labels") {
+        Some(names) => KeptLabels::Only(
+            names.split(',').take(64).map(Into::into).chain(View::root_labels(&group_by)).collect(),
+        ),
+        None => View::kept_labels(keeps_labels, &group_by),
+    };
+    let selection = parameters.selection("", labels)?;
     let focus = parameters.focus()?;
     let mut answer = shared.history.profile(&selection)?;
     if let Some(focus) = focus {
@@ -243,11 +249,20 @@ pub(super) async fn timeline(State(shared): Served, parameters: Parameters) -> O
     .await
 }
 
+pub(super) async fn traces(State(shared): Served, parameters: Parameters) -> Outcome {
+    let selection = parameters.selection("", KeptLabels::All)?;
+    let limit = parameters.number("limit", 1..=1000)?.unwrap_or(20) as usize;
+    let focus = parameters.focus()?;
+    answer(shared, move |shared| {
+        Reply::json(shared.history.traces(&selection, focus.as_ref(), limit)?)
+    })
+    .await
+}
+
 pub(super) async fn labels(State(shared): Served, parameters: Parameters) -> Outcome {
     let selection = parameters.selection("", KeptLabels::All)?;
     answer(shared, move |shared| {
-        let summary =
-            shared.history.summary(&selection, selection.resolution(Resolution::Coarsest))?;
+        let summary = shared.history.summary(&selection, Resolution::Coarsest)?;
         let events: Vec<_> = summary.events().map(|(_, event)| &event.name).collect();
         let labels: Vec<_> = values_of(&summary).into_keys().collect();
         Reply::json(json!({ "labels": labels, "events": events, "warnings": summary.warnings }))
@@ -263,9 +278,13 @@ pub(super) async fn label_values(
     let Path(name) = name.map_err(|error| Refusal::bad_request(error.body_text()))?;
     let selection = parameters.selection("", KeptLabels::Only(vec![name.clone()]))?;
     answer(shared, move |shared| {
-        let summary =
-            shared.history.summary(&selection, selection.resolution(Resolution::Coarsest))?;
-        let mut values = Vec::from_iter(values_of(&summary).remove(&*name).unwrap_or_default());
+        let summary = shared.history.summary(&selection, Resolution::Coarsest)?;
+        let mut values = Vec::from_iter(
+            values_of(&summary)
+                .into_iter()
+                .filter(|(known, _)| label::is_same(known, &name))
+                .flat_map(|(_, values)| values),
+        );
         let mut warnings = summary.warnings.clone();
         if values.len() > MAX_LABEL_VALUES {
             let more = values.split_off(MAX_LABEL_VALUES).len();

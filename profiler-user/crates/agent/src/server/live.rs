@@ -62,7 +62,8 @@ pub(super) async fn profile(
     let recorded = tokio::time::timeout(length + PATIENCE, live.viewer.record(length)).await;
     let Ok(Ok(recorded)) = recorded else { return Err(stalled()) };
     answer(shared, move |_| {
-        let mut profile = recorded.filtered(&filter);
+        let profile = recorded.filtered(&filter);
+        let mut profile = profile.with_capped_requests().unwrap_or(profile);
         profile.extent = Extent::Time { sampled_ns: length.as_nanos() as i64 };
         profile.tell_namesakes_apart();
         profile.hide(hiding);

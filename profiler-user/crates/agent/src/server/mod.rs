@@ -85,6 +85,7 @@ impl Shared {
             .route("/api/v1/diff", get(api::diff))
             .route("/api/v1/source", get(api::source))
             .route("/api/v1/timeline", get(api::timeline))
+            .route("/api/v1/traces", get(api::traces))
             .route("/api/v1/labels", get(api::labels))
             .route("/api/v1/label/{name}/values", get(api::label_values))
             .route_layer(middleware::from_fn_with_state(self.clone(), guards::guard_profiles))

@@ -6,12 +6,12 @@ use axum::extract::{FromRequestParts, Query};
 use axum::http::request::Parts;
 use clap::ValueEnum;
 use formats::{Shape, parse_step};
-use model::{Filter, Hiding, KeptLabels, Matchers, RuntimeFrames, is_label_name, user_regex};
+use model::{Filter, Hiding, KeptLabels, Matchers, RuntimeFrames, label, user_regex};
 
 use super::refusal::{Outcome, Refusal};
 use crate::history::Selection;
 
-const KNOWN: [&str; 27] = [
+const KNOWN: [&str; 30] = [
     "since",
     "until",
     "match",
@@ -39,6 +39,9 @@ const KNOWN: [&str; 27] = [
     "function",
     "collapse",
     "zoom",
+    "trace_id",
+    "limit",
+    "keep_labels",
 ];
 
 /// An empty value counts as absent.
@@ -105,6 +108,19 @@ impl Parameters {
         Ok(self.number(name, 0..=1)? == Some(1))
     }
 
+    fn matchers(&self, prefix: &str) -> Outcome<Matchers> {
+        let matchers: Matchers =
+            self.parsed(&format!("{prefix}match"), str::parse)?.unwrap_or_default();
+        let trace = self.parsed(label::TRACE_ID, |text| {
+            label::plain_id(label::TRACE_ID, text)
+                .ok_or_else(|| "write up to 32 hexadecimal digits".into())
+        })?;
+        Ok(match trace {
+            Some(trace) if prefix.is_empty() => matchers.and(label::TRACE_ID, &trace),
+            _ => matchers,
+        })
+    }
+
     pub fn hiding(&self) -> Outcome<Hiding> {
         let runtime = match (self.is_on("hide_runtime")?, self.is_on("charge_runtime")?) {
             (true, _) => RuntimeFrames::Hidden,
@@ -112,7 +128,7 @@ impl Parameters {
             (false, false) => RuntimeFrames::Shown,
         };
         let (kernel, under_waits) = (self.is_on("hide_kernel")?, self.is_on("charge_runtime")?);
-        let matchers: Matchers = self.parsed("match", str::parse)?.unwrap_or_default();
+        let matchers = self.matchers("")?;
         Ok(Hiding {
             runtime,
             kernel,
@@ -139,9 +155,11 @@ impl Parameters {
     pub fn group_by(&self) -> Outcome<Vec<String>> {
         let names = self.all("group_by").flat_map(|value| value.split(','));
         let checked = |name: &str| {
-            is_label_name(name).then(|| name.to_owned()).ok_or_else(|| {
-                Refusal::bad_request(format!("group_by: `{name}` is not a label's name"))
-            })
+            (!name.is_empty() && !name.starts_with("__") && name.chars().all(label::is_name_char))
+                .then(|| name.to_owned())
+                .ok_or_else(|| {
+                    Refusal::bad_request(format!("group_by: `{name}` is not a label's name"))
+                })
         };
         names.take(16).map(str::trim).map(checked).collect()
     }
@@ -153,10 +171,8 @@ impl Parameters {
         let [since, until] =
             ["since", "until"].map(|name| self.parsed(&format!("{time_prefix}{name}"), str::parse));
         let match_prefix = if is_set("match") { prefix } else { "" };
-        let matchers =
-            self.parsed(&format!("{match_prefix}match"), str::parse)?.unwrap_or_default();
         let filter = Filter {
-            matchers,
+            matchers: self.matchers(match_prefix)?,
             event: self.get("event").map(Into::into),
             labels,
             ..Filter::default()

@@ -8,6 +8,7 @@ use super::encoded::{Encoded, Part, checksum_of, is_expected};
 use super::entry::{Columns, Entry, Gap};
 use super::plan::BlockRow;
 use super::schema::{FIRST_WITH_QUEUE, FIRST_WITH_SEALS};
+use super::trace_index;
 
 /// A query for [`Columns`] and `more`, in a store of that version.
 fn select(version: usize, more: &str) -> String {
@@ -169,6 +170,7 @@ pub fn insert(transaction: &Connection, entry: &Entry, encoded: &Encoded) -> Res
     if let Some(number) = entry.number {
         execute(transaction, "INSERT INTO windows VALUES (?, ?)", [number, entry.id])?;
     }
+    trace_index::insert(transaction, entry.id, &encoded.traces)?;
     add_seal(transaction, &entry)
 }
 

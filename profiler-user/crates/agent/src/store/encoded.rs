@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use model::Profile;
+use model::{Profile, label};
 
-use super::block;
 use super::tier::{TIERS, WINDOWS};
+use super::{block, trace_index};
 
 /// Which of a block's two profiles to read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {
-    /// The totals of each label set.
+    /// The totals of each label set, without the IDs of requests.
     Summary,
     Stacks,
 }
@@ -22,28 +22,44 @@ pub type Checksums = [u32; 2];
 pub struct Encoded {
     pub summary: Vec<u8>,
     pub stacks: Vec<u8>,
+    /// For the index.
+    pub traces: Vec<u8>,
 }
 
 impl Encoded {
+    pub fn of(profile: &Profile) -> Result<Self> {
+        Ok(Self {
+            summary: block::encode(&profile.summary_by(|name| !label::is_request_id(name)))?,
+            stacks: block::encode(profile)?,
+            traces: trace_index::marks(profile),
+        })
+    }
+
     /// Prunes until the block suits its tier, and takes at most `max_bytes`.
     pub fn within(profile: &Profile, tier: usize, max_bytes: i64) -> Result<Self> {
         let max_nodes = TIERS[tier].max_nodes;
         let mut nodes: HashMap<_, _> =
             profile.events().map(|(_, event)| (event.name.clone(), max_nodes)).collect();
-        let mut pruned = (tier != WINDOWS).then(|| profile.pruned(max_nodes));
+        let mut pruned = (tier != WINDOWS).then(|| {
+            let capped = profile.with_capped_requests();
+            capped.as_ref().unwrap_or(profile).pruned(max_nodes)
+        });
         loop {
             let current = pruned.as_ref().unwrap_or(profile);
-            let encoded = Self {
-                summary: block::encode(&current.summary())?,
-                stacks: block::encode(current)?,
-            };
+            let encoded = Self::of(current)?;
             let (is_large, mut is_cut) = (encoded.bytes_on_disk() > max_bytes, false);
+            // Each label set repeats its stacks, so nodes alone do not bound a query's time.
+            // A query is about one event.
+            let is_slow = |event| current.samples_of(event).count() / 2 > max_nodes;
+            if (is_large || current.events().any(|(id, _)| is_slow(id)))
+                && let Some(fewer) = current.with_fewer_requests()
+            {
+                pruned = Some(fewer);
+                continue;
+            }
             for (id, event) in current.events() {
-                // Each label set repeats its stacks, so nodes alone do not bound a query's time.
-                // A query is about one event.
-                let is_slow = current.samples_of(id).count() / 2 > max_nodes;
                 if let Some(nodes @ 1..) =
-                    nodes.get_mut(&event.name).filter(|_| is_large || is_slow)
+                    nodes.get_mut(&event.name).filter(|_| is_large || is_slow(id))
                 {
                     (*nodes, is_cut) = ((*nodes).min(4 * current.stack_count()) / 2, true);
                 }
@@ -58,7 +74,7 @@ impl Encoded {
     /// With its rows, and the part of a page that it may leave empty.
     pub fn bytes_on_disk(&self) -> i64 {
         const ROW_BYTES: usize = 288;
-        let length = self.summary.len() + self.stacks.len();
+        let length = self.summary.len() + self.stacks.len() + self.traces.len();
         (length + length.min(PAGE_BYTES) + ROW_BYTES) as i64
     }
 

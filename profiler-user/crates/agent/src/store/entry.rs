@@ -106,7 +106,7 @@ impl Entry {
     }
 }
 
-fn crc32(bytes: &[u8]) -> [u8; 4] {
+pub fn crc32(bytes: &[u8]) -> [u8; 4] {
     let mut crc = flate2::Crc::new();
     crc.update(bytes);
     crc.sum().to_le_bytes()

@@ -18,6 +18,7 @@ mod remains;
 mod roll_up;
 mod schema;
 mod tier;
+mod trace_index;
 mod wal;
 mod writer;
 

@@ -50,7 +50,7 @@ pub enum Resolution {
     Coarsest,
     /// Blocks no longer than this many nanoseconds, where those are still kept.
     Within(i64),
-    /// Only windows, which alone have the labels of processes and threads.
+    /// Only windows, which alone have the labels of processes and threads, and the IDs of requests.
     Windows,
 }
 

@@ -13,8 +13,9 @@ use super::encoded::Part;
 use super::entry::{Entry, Gap};
 use super::plan::{BlockRow, Plan, Resolution};
 use super::remains::Remains;
+use super::schema::FIRST_WITH_TRACES;
 use super::wal::Log;
-use super::{catalogue, database};
+use super::{catalogue, database, trace_index};
 
 pub struct Reader {
     folder: PathBuf,
@@ -90,6 +91,19 @@ impl Reader {
         self.losses.replace(losses(range, &chosen, &gaps));
         chosen.retain(|block| block.sampled_ns > 0);
         Ok(chosen)
+    }
+
+    /// Leaves those that may hold samples of a trace, or of any. Without the index, that is all of them.
+    pub fn keep_blocks_with(&self, trace: Option<&str>, blocks: &mut Vec<BlockRow>) -> Result<()> {
+        let found = self.read(
+            |snapshot, version| match version {
+                FIRST_WITH_TRACES.. => trace_index::blocks_with(snapshot, trace).map(Some),
+                _ => Ok(Some(Default::default())),
+            },
+            |_| Ok(None),
+        )?;
+        blocks.retain(|block| found.as_ref().is_none_or(|found| found.contains(&block.id)));
+        Ok(())
     }
 
     fn wholly_damaged(&self) -> anyhow::Error {

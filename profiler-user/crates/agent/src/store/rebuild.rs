@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use anyhow::Result;
-use model::{Filter, Profile, Span};
+use model::{Filter, KeptLabels, Profile, Span, label};
 use rusqlite::Connection;
 
 use super::database::{self, FILE, LOG, LOG_INDEX, remove_if_present};
@@ -13,7 +13,8 @@ use super::encoded::{Encoded, Part};
 use super::entry::{Entry, Gap};
 use super::plan::BlockRow;
 use super::remains::Remains;
-use super::{block, catalogue, roll_up};
+use super::tier::WINDOWS;
+use super::{block, catalogue, roll_up, trace_index};
 
 const UNFINISHED: &str = "history.sqlite.unfinished";
 const FINISHED: &str = "history.sqlite.rebuilt";
@@ -117,12 +118,20 @@ fn contents(remains: &Remains, entry: &Entry, copied: &Connection) -> Result<(En
     let packed = |part| remains.packed(&BlockRow::of(entry), part);
     let (mut profile, mut lost_ns) = (Profile::default(), entry.lost_ns);
     match (packed(Part::Summary), packed(Part::Stacks)) {
-        (Some(summary), Some(stacks)) => return Ok((Encoded { summary, stacks }, lost_ns)),
+        (Some(summary), Some(stacks)) => {
+            // Label sets are read whatever the event, and no sample is of this one.
+            let labels = KeptLabels::Only(vec![label::TRACE_ID.into()]);
+            let no_samples = Filter { event: Some(String::new()), ..Filter::keeping(labels) };
+            if entry.tier == WINDOWS {
+                let _ = block::merge_into(&stacks, &no_samples, &mut profile);
+            }
+            let traces = trace_index::marks(&profile);
+            return Ok((Encoded { summary, stacks, traces }, lost_ns));
+        }
         (None, Some(stacks))
             if block::merge_into(&stacks, &Filter::default(), &mut profile).is_ok() =>
         {
-            let summary = block::encode(&profile.summary())?;
-            return Ok((Encoded { summary, stacks }, lost_ns));
+            return Ok((Encoded { stacks, ..Encoded::of(&profile)? }, lost_ns));
         }
         _ => {}
     }

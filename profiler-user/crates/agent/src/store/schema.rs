@@ -14,10 +14,11 @@ pub const APPLICATION_ID: u32 = 0x504c_4954;
 
 /// Entry N takes a store from version N to N + 1. Released entries never change, and each changes
 /// the tables, which is how a damaged version number is told from a true one.
-pub const MIGRATIONS: [&str; 3] = [BLOCKS, QUEUE, SEALS];
+pub const MIGRATIONS: [&str; 4] = [BLOCKS, QUEUE, SEALS, TRACES];
 pub const CURRENT: usize = MIGRATIONS.len();
 pub const FIRST_WITH_QUEUE: usize = 2;
 pub const FIRST_WITH_SEALS: usize = 3;
+pub const FIRST_WITH_TRACES: usize = 4;
 
 const BLOCKS: &str = "
     CREATE TABLE blocks (
@@ -64,6 +65,14 @@ const SEALS: &str = "
     CREATE TRIGGER seal_removed AFTER DELETE ON seals
         BEGIN UPDATE tally SET seals = seals - 1, negated = negated + 1; END;
     CREATE TABLE gaps (before_ns INTEGER NOT NULL, clock_ns INTEGER NOT NULL, blocks INTEGER NOT NULL);
+";
+
+const TRACES: &str = "
+    CREATE TABLE traces (
+        block INTEGER PRIMARY KEY REFERENCES blocks ON DELETE CASCADE,
+        checksum INTEGER NOT NULL,
+        marks BLOB NOT NULL
+    );
 ";
 
 /// What [`tables`] gives for each version, from 0.

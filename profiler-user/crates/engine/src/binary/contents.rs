@@ -16,7 +16,7 @@ use pilotlight_ebpf::rule::Rule;
 use super::frame_index::FrameIndex;
 
 /// The largest file that is copied from a file system whose reads may hang.
-const MAX_COPY_BYTES: u64 = 256 << 20;
+pub(super) const MAX_COPY_BYTES: u64 = 256 << 20;
 
 /// Read [`Self::bytes`] inside `guarded`.
 #[derive(Debug)]
@@ -41,7 +41,7 @@ pub struct Inferred {
 }
 
 impl Contents {
-    pub(super) fn load(handle: Arc<OwnedFd>, stamp: Stamp) -> Option<Self> {
+    pub(super) fn load(handle: Arc<OwnedFd>, stamp: Stamp, max_copy_bytes: u64) -> Option<Self> {
         let (file, claim) = within_deadline(stamp.device, move || {
             let file = open_for_reading(&handle)?;
             if !Stamp::of(&file).ok()?.has_contents_of(&stamp) {
@@ -50,7 +50,7 @@ impl Contents {
             if !is_remote(&file)? {
                 return Some((file, None));
             }
-            if stamp.size > MAX_COPY_BYTES {
+            if stamp.size > max_copy_bytes {
                 return None;
             }
             let claim = COPIES.claim(stamp.size)?;

@@ -9,7 +9,7 @@ use host::{Found, Obstacle, handle_within, within_deadline};
 use object::Object;
 
 use super::Binary;
-use super::contents::Contents;
+use super::contents::{Contents, MAX_COPY_BYTES};
 use super::layout::Layout;
 use super::shrink_guard::guarded;
 
@@ -102,7 +102,9 @@ fn candidates(binary: &Binary, paths: Vec<PathBuf>) -> impl Iterator<Item = Cont
     // A search that hangs is given up, and the next one passes that place by.
     const TRIES: usize = 3;
     let found = (0..TRIES).find_map(|_| search(binary, paths.clone())).unwrap_or_default();
-    found.into_iter().filter_map(|found| Contents::load(Arc::new(found.handle), found.stamp))
+    found
+        .into_iter()
+        .filter_map(|found| Contents::load(Arc::new(found.handle), found.stamp, MAX_COPY_BYTES))
 }
 
 fn search(binary: &Binary, paths: Vec<PathBuf>) -> Option<Vec<Found>> {

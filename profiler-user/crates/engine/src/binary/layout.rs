@@ -58,6 +58,7 @@ impl Layout {
                     address,
                     file_bytes: segment.p_filesz(endian).into(),
                     is_executable: segment.p_flags(endian) & elf::PF_X != 0,
+                    is_writable: segment.p_flags(endian) & elf::PF_W != 0,
                 }),
                 elf::PT_GNU_EH_FRAME => layout.eh_frame_hdr = Some(ElfAddress(address)),
                 elf::PT_INTERP => has_interpreter = true,

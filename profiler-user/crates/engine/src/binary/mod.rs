@@ -22,6 +22,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use host::{Found, Host, Linux, Stamp, Whereabouts, open_own};
 
 pub use contents::Contents;
+use contents::MAX_COPY_BYTES;
 pub use debug_file::{
     build_id_path, find_debug_file, find_package, find_shared_debug_file, open_downloaded,
     path_in_own_root,
@@ -114,6 +115,15 @@ impl Binary {
 
     /// The file's bytes, if it can be reached and has not been written since it was mapped.
     pub fn contents(&self) -> Option<Arc<Contents>> {
+        self.contents_within(MAX_COPY_BYTES)
+    }
+
+    /// For a look that is not worth the copy of a large file from a network.
+    pub fn contents_if_cheap(&self) -> Option<Arc<Contents>> {
+        self.contents_within(1 << 20)
+    }
+
+    fn contents_within(&self, max_copy_bytes: u64) -> Option<Arc<Contents>> {
         let (stamp, now) = (self.stamp?, self.touch());
         let (contents, handle, whereabouts) = {
             let state = self.state();
@@ -126,8 +136,11 @@ impl Binary {
         let contents = contents.filter(|contents| contents.is_intact()).or_else(|| {
             let handle = handle
                 .or_else(|| Some(Arc::new(self.host.find_file_again(whereabouts?, stamp)?)))?;
-            Contents::load(handle, stamp).map(Arc::new)
+            Contents::load(handle, stamp, max_copy_bytes).map(Arc::new)
         });
+        if contents.is_none() && max_copy_bytes < MAX_COPY_BYTES {
+            return None;
+        }
         let mut state = self.state();
         state.contents.clone_from(&contents);
         if contents.is_some() {

@@ -12,6 +12,7 @@ pub struct Segment {
     pub address: u64,
     pub file_bytes: u64,
     pub is_executable: bool,
+    pub is_writable: bool,
 }
 
 impl Segment {
@@ -75,6 +76,12 @@ impl Segments {
         let (segment, within) = self.segment_of(address)?;
         let end = segment.offset.checked_add(segment.file_bytes)?.min(file.len() as u64);
         file.get(segment.offset.checked_add(within)? as usize..end as usize)
+    }
+
+    /// The same, where no process can have changed them.
+    pub fn constants_from<'a>(&self, file: &'a [u8], address: ElfAddress) -> Option<&'a [u8]> {
+        self.segment_of(address).filter(|(segment, _)| !segment.is_writable)?;
+        self.bytes_from(file, address)
     }
 
     pub fn code_of<'a>(&self, file: &'a [u8], range: &Range<ElfAddress>) -> Option<Code<'a>> {

@@ -51,6 +51,8 @@ pub struct Process {
     pub executable: Option<Arc<Binary>>,
     /// Its files have been searched for a language runtime, in vain.
     pub has_no_runtime: bool,
+    /// Of searching its files for what it publishes of requests.
+    pub request_search: Retry,
     /// The generation of the watch that has been told of all its files.
     pub files_told_to: Option<u32>,
     pub has_told_program: bool,
@@ -107,6 +109,11 @@ impl Process {
             self.next_jit_search_ns = time_ns + wait_ns;
         }
         self.jit_file.clone()
+    }
+
+    /// Whether the file is its program.
+    pub fn runs(&self, file: &Binary) -> bool {
+        self.executable.as_ref().is_some_and(|program| program.id == file.id)
     }
 
     pub fn is_ending(&self) -> bool {
@@ -198,8 +205,10 @@ impl Processes {
     /// Returns the process, whose address space is about to get a mapping.
     pub fn about_to_map(&mut self, pid: Pid, tid: Pid, code: &Code) -> &mut Process {
         let process = self.known_or_read(pid, tid);
-        process.has_no_runtime &= matches!(code, Code::Anonymous);
-        process.files_told_to.take_if(|_| matches!(code, Code::File(_)));
+        if matches!(code, Code::File(_)) {
+            (process.has_no_runtime, process.request_search, process.files_told_to) =
+                Default::default();
+        }
         // The kernel maps the program first, then its loader.
         if let (None, Code::File(binary), false) = (&process.executable, code, process.is_unread) {
             (process.executable, process.labels) = (Some(binary.clone()), None);

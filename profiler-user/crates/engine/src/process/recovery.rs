@@ -137,7 +137,7 @@ impl Processes {
                 (process.executable, process.labels) = (Some(found.clone()), None);
             }
             process.space.set_code(mapping.range.start, Code::File(found));
-            process.has_no_runtime = false;
+            (process.has_no_runtime, process.request_search) = Default::default();
         }
     }
 

@@ -22,7 +22,7 @@ pub struct Image<'a> {
 }
 
 impl<'a> Image<'a> {
-    pub(super) fn new(id: BinaryId, contents: &'a Contents, layout: &'a Layout) -> Option<Self> {
+    pub fn new(id: BinaryId, contents: &'a Contents, layout: &'a Layout) -> Option<Self> {
         let elf = ElfFile64::<Endianness>::parse(contents.bytes()).ok()?;
         let hashes = elf.elf_section_table().gnu_hash(elf.endian(), contents.bytes());
         Some(Self { id, contents, layout, elf, hashes: hashes.ok().flatten().map(|found| found.0) })

@@ -16,6 +16,7 @@ mod lua;
 mod outside;
 mod perl;
 mod php;
+mod published;
 mod python;
 mod register;
 mod ruby;
@@ -26,11 +27,12 @@ mod v8;
 pub use attached::{Loan, Runtimes, SettingsWriter};
 pub use frame::{Overlay, RuntimeFrame};
 pub use outside::{Outside, Task, copy_range};
+pub use published::request_of_thread;
 pub use register::Register;
 pub use stalls::{Stalls, Suspect};
 
 use crate::binary::{Binary, guarded};
-use image::Image;
+pub use image::Image;
 use kind::{Kind, Recognized};
 
 const KINDS: &[Kind] = &[

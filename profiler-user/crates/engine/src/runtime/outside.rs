@@ -8,6 +8,7 @@ use host::Memory;
 use model::Sample;
 use pilotlight_ebpf::go::Words;
 use pilotlight_ebpf::record::PAGE_BYTES;
+use pilotlight_ebpf::request::GoLabels;
 use pilotlight_ebpf::runtime::interpreter::Stacks;
 use pilotlight_ebpf::survey::Sighting;
 
@@ -42,6 +43,9 @@ pub trait Outside: Send {
         None
     }
 
+    /// From now on its tasks have their labels.
+    fn read_labels_at(&mut self, _: GoLabels) {}
+
     /// How many there are. Until the next call each has a place, oldest first where that is known.
     fn count_tasks(&mut self, _: Memory, _now_ns: u64) -> usize {
         0
@@ -54,7 +58,7 @@ pub trait Outside: Send {
 }
 
 pub struct Task {
-    /// The same for tasks that have the same stack.
+    /// The same for tasks that have the same stack and the same request.
     pub key: u64,
     /// It only lacks a thread.
     pub is_ready: bool,
@@ -103,6 +107,11 @@ impl Pages {
     /// The caller bounds `length`.
     pub fn bytes(&self, address: u64, length: u64) -> Option<Vec<u8>> {
         self.memory.bytes(address, length as usize)
+    }
+
+    /// The same for a few, through the pages that have been read.
+    pub fn short_bytes(&self, address: u64, length: u64) -> Option<Vec<u8>> {
+        (0..length).map(|index| self.value(address.wrapping_add(index))).collect()
     }
 
     /// The same, as far as it can be read.

@@ -1,18 +1,21 @@
-//! Which process runs which runtime, for threads that read processes from outside.
+//! Which process runs which runtime, and where it publishes requests, for threads that read processes from outside.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use foldhash::HashMap;
 use model::Pid;
+use pilotlight_ebpf::request::Sources;
 
 use super::kind::Build;
 use super::outside::Outside;
 
+#[derive(Default)]
 struct Entry {
     version: u64,
-    build: Arc<dyn Build>,
-    bias: u64,
+    /// With its bias.
+    runtime: Option<(Arc<dyn Build>, u64)>,
+    sources: Sources,
 }
 
 #[derive(Default)]
@@ -24,11 +27,20 @@ pub struct Register {
 
 impl Register {
     pub(super) fn set(&self, pid: Pid, runtime: Option<(Arc<dyn Build>, u64)>) {
+        self.change(pid, |entry| entry.runtime = runtime);
+    }
+
+    pub(crate) fn set_sources(&self, pid: Pid, sources: Sources) {
+        self.change(pid, |entry| entry.sources = sources);
+    }
+
+    fn change(&self, pid: Pid, change: impl FnOnce(&mut Entry)) {
         let mut by_pid = self.by_pid();
-        let version = self.version.fetch_add(1, Ordering::Relaxed) + 1;
-        match runtime {
-            Some((build, bias)) => drop(by_pid.insert(pid, Entry { version, build, bias })),
-            None => drop(by_pid.remove(&pid)),
+        let entry = by_pid.entry(pid).or_default();
+        entry.version = self.version.fetch_add(1, Ordering::Relaxed) + 1;
+        change(entry);
+        if entry.runtime.is_none() && entry.sources == Sources::default() {
+            by_pid.remove(&pid);
         }
     }
 
@@ -52,7 +64,12 @@ impl Register {
     }
 
     pub fn outside(&self, pid: Pid) -> Option<Box<dyn Outside>> {
-        self.by_pid().get(&pid).map(|entry| entry.build.clone().outside(entry.bias))
+        let (build, bias) = self.by_pid().get(&pid)?.runtime.clone()?;
+        Some(build.outside(bias))
+    }
+
+    pub fn sources(&self, pid: Pid) -> Sources {
+        self.by_pid().get(&pid).map(|entry| entry.sources).unwrap_or_default()
     }
 
     fn by_pid(&self) -> MutexGuard<'_, HashMap<Pid, Entry>> {

@@ -1,4 +1,5 @@
-//! The name and version that a process declares, in its environment or its process context.
+//! The name and version that a process declares, in its environment or its process context, and
+//! the keys of its threads' contexts.
 
 use percent_encoding::percent_decode_str;
 use prost::Message;
@@ -61,6 +62,8 @@ impl Environment<'_> {
 struct Context {
     #[prost(message, optional, tag = "1")]
     resource: Option<Resource>,
+    #[prost(message, repeated, tag = "2")]
+    attributes: Vec<Attribute>,
 }
 
 #[derive(Message)]
@@ -81,13 +84,30 @@ struct Attribute {
 struct Text {
     #[prost(string, tag = "1")]
     text: String,
+    #[prost(message, optional, tag = "5")]
+    list: Option<List>,
+}
+
+#[derive(Message)]
+struct List {
+    #[prost(message, repeated, tag = "1")]
+    values: Vec<Text>,
+}
+
+fn value_of<'a>(attributes: &'a [Attribute], key: &str) -> Option<&'a Text> {
+    attributes.iter().find(|attribute| attribute.key == key)?.value.as_ref()
+}
+
+/// The names that a thread's attributes refer to by their places.
+pub fn thread_keys(payload: &[u8]) -> Option<Vec<String>> {
+    let attributes = Context::decode(payload).ok()?.attributes;
+    let keys = &value_of(&attributes, "threadlocal.attribute_key_map")?.list.as_ref()?.values;
+    Some(keys.iter().take(usize::from(u8::MAX) + 1).map(|key| key.text.clone()).collect())
 }
 
 pub fn published(payload: &[u8]) -> Option<Service> {
     let attributes = Context::decode(payload).ok()?.resource?.attributes;
-    let [name, version] = [NAME, VERSION].map(|key| {
-        let found = attributes.iter().find(|attribute| attribute.key == key);
-        found.and_then(|attribute| attribute.value.as_ref()).map_or("", |value| &value.text)
-    });
+    let [name, version] =
+        [NAME, VERSION].map(|key| value_of(&attributes, key).map_or("", |value| &value.text));
     Some(Service::new(if name.starts_with(UNNAMED) { "" } else { name }, version))
 }

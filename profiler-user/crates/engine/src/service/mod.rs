@@ -8,7 +8,7 @@ mod name;
 mod python;
 mod script;
 
-pub use declared::{VARIABLES, published};
+pub use declared::{VARIABLES, published, thread_keys};
 pub use identity::{Identity, Reading};
 pub use language::is_interpreter;
 pub use name::Service;

@@ -7,6 +7,7 @@ use model::{
 };
 
 use crate::process::{AddressSpace, Labels};
+use crate::request::Request;
 use crate::runtime::Overlay;
 use crate::unwind::{BinarySet, UserStack};
 
@@ -19,6 +20,7 @@ pub struct Unwound {
     /// How many it stands for. The subject's period is that of them all.
     pub samples: u64,
     pub labels: Arc<Labels>,
+    pub request: Request,
     /// Leaf first.
     pub kernel: Vec<KernelAddress>,
     pub foreign: Vec<model::ForeignFrame>,
@@ -33,11 +35,12 @@ pub struct Unwound {
 }
 
 impl Unwound {
-    /// Whether both are in the same state, at the same place in the program.
+    /// Whether both are in the same state, at the same place in the program, for the same request.
     pub fn is_same_place(&self, other: &Self) -> bool {
         let is_same = |(own, other): (&Overlay, &Overlay)| own.frames == other.frames;
         (self.subject.state, &self.user.places, self.overlays.len())
             == (other.subject.state, &other.user.places, other.overlays.len())
+            && self.request == other.request
             && std::iter::zip(&self.overlays, &other.overlays).all(is_same)
     }
 
@@ -52,6 +55,7 @@ impl Unwound {
             run,
             samples,
             labels,
+            request: Request::default(),
             kernel,
             foreign,
             user,
@@ -67,7 +71,10 @@ impl Unwound {
         let raw = self.raw.as_ref().map_or(0, |raw| 512 + raw.stack.bytes());
         let overlays: usize = self.overlays.iter().map(Overlay::bytes).sum();
         let waker = self.waker.as_ref().map_or(0, |waker| size_of::<Self>() + waker.heap_bytes());
-        raw + overlays + waker + 16 * (self.kernel.len() + self.user.places.len())
+        raw + overlays
+            + waker
+            + self.request.heap_bytes()
+            + 16 * (self.kernel.len() + self.user.places.len())
     }
 }
 

@@ -11,6 +11,7 @@ use crate::arch::{NATIVE, Processor};
 use crate::binary::Search;
 use crate::events::{EventSpec, Tuning};
 use crate::process::Scope;
+use crate::request::EVERY_LABEL;
 use crate::symbolize::{RecordedKernel, SymbolOptions};
 
 #[derive(Clone)]
@@ -21,6 +22,8 @@ pub struct Config {
     pub tuning: Tuning,
     /// For every sample. They win over a process's own.
     pub fixed_labels: Vec<(String, String)>,
+    /// Those of requests that are never kept.
+    pub dropped_labels: Vec<String>,
     /// Absent when every process may be read.
     pub scope: Option<Arc<Scope>>,
     pub symbols: SymbolOptions,
@@ -51,12 +54,17 @@ impl Config {
             events,
             tuning: Tuning::default(),
             fixed_labels: Vec::new(),
+            dropped_labels: Vec::new(),
             scope: None,
             symbols: SymbolOptions { inlined_frames: true, max_debug_bytes: 1 << 30 },
             detail: Detail::Addresses,
             max_profile_bytes: 1 << 30,
             window: None,
         }
+    }
+
+    pub fn reads_requests(&self) -> bool {
+        self.dropped_labels.iter().all(|name| name != EVERY_LABEL)
     }
 
     pub(super) fn host(&self) -> &'static dyn Host {

@@ -105,6 +105,7 @@ impl Namer {
         let streamed = StreamedSample {
             time_ns: sample.time_ns,
             subject: &sample.subject,
+            request: &sample.request,
             processor: self.config.processor(),
             kernel,
             is_truncated: sample.user.truncation.is_some(),
@@ -318,7 +319,7 @@ impl Namer {
         let (state, reason) = state.map_or(("", ""), |state| {
             (state.name, self.reasons.of(&self.profile, &self.stack, state.stance).label())
         });
-        let intern = || {
+        let mut intern = || {
             let fixed = self.config.fixed_labels.iter().map(|(name, value)| (&**name, &**value));
             let of_process = sample.labels.all.iter().map(|(name, value)| (&**name, &**value));
             let thread = thread.text();
@@ -330,9 +331,12 @@ impl Namer {
                 (label::REASON, reason),
                 (DECLARED, declared),
             ];
-            let all = fixed.chain(of_process).chain(own);
+            let all = fixed.chain(of_process).chain(own).chain(sample.request.labels());
             (self.profile.intern_labels(all), sample.labels.clone())
         };
+        if !sample.request.is_empty() {
+            return intern().0;
+        }
         let key = (Arc::as_ptr(&sample.labels).addr(), thread, [state, reason]);
         self.interned.labels.entry(key).or_insert_with(intern).0
     }

@@ -11,6 +11,7 @@ pub struct StreamedSample<'a> {
     /// On `CLOCK_MONOTONIC`.
     pub time_ns: u64,
     pub subject: &'a Subject,
+    pub request: &'a crate::request::Request,
     /// Of its registers.
     pub processor: &'static dyn Processor,
     /// Leaf first.

@@ -20,6 +20,7 @@ use crate::binary::RecordedFiles;
 use crate::events::{EventSpec, Pairing, Source};
 use crate::ledger::{LEDGER, Work};
 use crate::process::{Code, Gate, Mapping, Processes, Trust, VerdictWriter};
+use crate::request::{NameRules, Requests, SourcesWriter};
 use crate::runtime::{Loan, Register, Runtimes, SettingsWriter, Suspect};
 use crate::survey::FileBoard;
 use crate::unwind::{BinarySet, Place, SpaceAt, TableWriter, Tables, Unwinder, UserStack};
@@ -33,6 +34,7 @@ pub struct KernelMaps {
     /// Absent when the kernel does not walk stacks.
     pub tables: Option<Box<dyn TableWriter>>,
     pub runtimes: SettingsWriter,
+    pub requests: SourcesWriter,
     pub verdicts: VerdictWriter,
 }
 
@@ -57,6 +59,7 @@ pub struct Unwinding {
     pairings: Vec<Option<Box<dyn Pairing>>>,
     gate: Option<Gate>,
     runtimes: Option<Runtimes>,
+    requests: Option<Requests>,
     /// Present when an event reads threads from outside.
     register: Option<Arc<Register>>,
     /// Present when an event probes them.
@@ -99,6 +102,7 @@ impl Unwinding {
             pairings,
             gate: None,
             runtimes: None,
+            requests: None,
             register: config.events.iter().any(|it| it.program().is_some()).then(Arc::default),
             publishing: config
                 .events
@@ -114,8 +118,13 @@ impl Unwinding {
     /// From now on the kernel is taught code and runtimes, and told whom it may read.
     pub fn connect(&mut self, config: &Config, maps: KernelMaps) {
         self.tables = maps.tables.map(|writer| Tables::new(writer, self.counts.clone()));
-        self.runtimes =
-            Some(Runtimes::new(self.host, maps.runtimes, self.register().unwrap_or_default()));
+        let register = self.register().unwrap_or_default();
+        self.runtimes = Some(Runtimes::new(self.host, maps.runtimes, register.clone()));
+        let fixed = config.fixed_labels.iter().map(|(name, _)| name.clone()).collect();
+        let rules = NameRules { dropped: config.dropped_labels.clone(), fixed };
+        self.requests = config
+            .reads_requests()
+            .then(|| Requests::new(self.host, rules, maps.requests, register, self.counts.clone()));
         self.gate = config.scope.clone().map(|scope| Gate::new(self.host, scope, maps.verdicts));
     }
 
@@ -141,6 +150,7 @@ impl Unwinding {
                 // Without a budget, the first look at a thread is to find its runtime known.
                 if self.register.is_some() && self.counts.budget.cpu_ns_per_second.get() == 0 {
                     runtimes.sampled(pid, process);
+                    self.requests.iter_mut().for_each(|it| it.sampled(pid, pid, process));
                 }
             }
         }
@@ -356,6 +366,7 @@ impl Unwinding {
             if let Some(runtimes) = &mut self.runtimes {
                 runtimes.forget(pid);
             }
+            self.requests.iter_mut().for_each(|requests| requests.forget(pid));
         }
     }
 
@@ -413,6 +424,7 @@ impl Unwinding {
         {
             let process = self.processes.known_or_read(subject.pid, subject.tid);
             self.publishing.iter().for_each(|it| it.sampled(subject.pid, subject.role, process));
+            self.requests.iter_mut().for_each(|it| it.sampled(subject.pid, subject.tid, process));
             // Until now, the kernel may have been taught to follow frame pointers through its code.
             if runtimes.sampled(subject.pid, process)
                 && let Some(tables) = &mut self.tables
@@ -466,6 +478,8 @@ impl Unwinding {
             place.add(1);
             count_sample(&self.counts, &sample.subject, &user, time_ns);
         }
+        let request =
+            self.requests.as_mut().map(|it| it.of_sample(&sample, time_ns)).unwrap_or_default();
         let raw = self.keeps_raw_parts.then(|| {
             let Sample { user, interrupted_registers, user_registers, stack, .. } = sample;
             let space = space.unwrap_or_default();
@@ -485,6 +499,7 @@ impl Unwinding {
             awaited: sample.awaited,
             waker: None,
             labels: withheld.unwrap_or_else(|| self.processes.labels(&sample.subject, time_ns)),
+            request,
             kernel: sample.kernel,
             foreign: sample.foreign,
             user,

@@ -4,11 +4,12 @@ use host::Memory;
 use model::{ChainEntry, Ending, KernelAddress, Miss, Pid, Role, Sample, Subject, TaskName};
 use pilotlight_ebpf::Native;
 use pilotlight_ebpf::arch::{RED_ZONE, Registers};
+use pilotlight_ebpf::request::Sources;
 use pilotlight_ebpf::stepping::Stepping;
 use pilotlight_ebpf::survey::Sighting;
 
 use super::post::{Post, Surveyor};
-use crate::runtime::{Outside, Register, copy_range};
+use crate::runtime::{Outside, Register, copy_range, request_of_thread};
 
 /// A process's runtime, as far as the engine has found one.
 #[derive(Default)]
@@ -16,6 +17,7 @@ pub struct Attached {
     /// Of the whole register, and of the process's entry.
     versions: (u64, u64),
     pub outside: Option<Box<dyn Outside>>,
+    sources: Sources,
 }
 
 impl Attached {
@@ -27,7 +29,8 @@ impl Attached {
         let has_changed =
             std::mem::replace(&mut self.versions.1, register.version_of(pid)) != self.versions.1;
         if has_changed {
-            self.outside = register.outside(pid);
+            (self.outside, self.sources) = (register.outside(pid), register.sources(pid));
+            self.outside.iter_mut().for_each(|outside| outside.read_labels_at(self.sources.go));
         }
         has_changed
     }
@@ -111,6 +114,9 @@ fn read_once(
             if !outside.as_mut().is_some_and(|it| it.copy_stacks(thread, &mut sample, memory)) {
                 copy_stack(thread, &mut sample, memory);
             }
+            let go = sample.go_thread.as_deref();
+            sample.request =
+                request_of_thread(&attached.sources, thread.thread_pointer, go, memory);
             let is_sound = outside
                 .as_mut()
                 .map_or_else(is_still, |it| it.read_frames(thread, &mut sample, memory, &is_still));

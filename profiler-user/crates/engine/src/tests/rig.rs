@@ -78,8 +78,12 @@ impl Rig {
             Outlets { streams: Vec::new(), on_close: Some(on_close) },
             counts.clone(),
         );
-        let (runtimes, verdicts) = (Box::new(|_, _| {}), Box::new(|_, _| {}));
-        engine.connect(&config, KernelMaps { tables: Some(Box::new(Kernel)), runtimes, verdicts });
+        let (runtimes, requests, verdicts) =
+            (Box::new(|_, _| {}), Box::new(|_, _| {}), Box::new(|_, _| {}));
+        engine.connect(
+            &config,
+            KernelMaps { tables: Some(Box::new(Kernel)), runtimes, requests, verdicts },
+        );
         Self { host, counts, engine, closed, folder }
     }
 

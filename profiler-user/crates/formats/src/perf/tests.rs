@@ -69,6 +69,7 @@ fn written(samples: &[RawParts], extras: Extras) -> Vec<u8> {
             ..Subject::default()
         };
         let sample = StreamedSample {
+            request: &Default::default(),
             time_ns: 100 + index as u64,
             subject: &subject,
             processor: NATIVE,

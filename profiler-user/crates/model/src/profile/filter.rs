@@ -8,7 +8,7 @@ pub enum KeptLabels {
     #[default]
     All,
     Only(Vec<String>),
-    /// All but those that name single processes and threads, which multiply the samples.
+    /// All but those that name single processes, threads and requests, which multiply the samples.
     NotOfTasks,
 }
 
@@ -51,16 +51,24 @@ impl Filter {
             KeptLabels::All => true,
             // Any view of waits needs the reason, to tell the idle.
             KeptLabels::Only(names) => {
-                name == label::REASON || names.iter().any(|kept| kept == name)
+                name == label::REASON || names.iter().any(|kept| label::is_same(kept, name))
             }
-            KeptLabels::NotOfTasks => label::survives_roll_ups(name),
+            KeptLabels::NotOfTasks => {
+                label::survives_roll_ups(name)
+                    || (self.matchers.trace().is_some() && label::is_request_id(name))
+            }
         }
     }
 
-    /// Whether the answer depends on labels that roll-ups drop.
-    pub fn needs_task_labels(&self) -> bool {
+    /// The labels that it tests or asks for.
+    pub fn named_labels(&self) -> impl Iterator<Item = &str> {
         let asked_for = if let KeptLabels::Only(names) = &self.labels { &names[..] } else { &[] };
         let tested = self.matchers.comparisons().map(|(name, _)| name);
-        !tested.chain(asked_for.iter().map(String::as_str)).all(label::survives_roll_ups)
+        tested.chain(asked_for.iter().map(String::as_str))
+    }
+
+    /// The first of those that roll-ups drop.
+    pub fn label_of_windows(&self) -> Option<&str> {
+        self.named_labels().find(|name| !label::survives_roll_ups(name))
     }
 }

@@ -24,8 +24,29 @@ pub fn user_regex(pattern: &str) -> Result<Regex, String> {
 struct Matcher {
     name: String,
     value: String,
+    /// An ID as we write it. Other profilers' files may have it as it was given.
+    plain_id: Option<String>,
     regex: Option<Regex>,
     is_negated: bool,
+}
+
+impl Matcher {
+    fn new(name: &str, value: String, regex: Option<Regex>, is_negated: bool) -> Self {
+        Self {
+            name: name.into(),
+            plain_id: label::plain_id(name, &value),
+            value,
+            regex,
+            is_negated,
+        }
+    }
+
+    fn finds(&self, value: &str) -> bool {
+        match &self.regex {
+            Some(regex) => regex.is_match(value),
+            None => value == self.value || self.plain_id.as_deref() == Some(value),
+        }
+    }
 }
 
 /// All must hold. A label that is absent counts as empty.
@@ -45,9 +66,17 @@ impl Matchers {
         self.with(name, value, false)
     }
 
-    /// Whether they leave it open if idle threads are wanted.
+    /// Whether they leave it open if idle threads are wanted. Whatever a trace waits for counts.
     pub fn ignore_reason(&self) -> bool {
-        self.all.iter().all(|matcher| matcher.name != label::REASON)
+        self.all.iter().all(|matcher| matcher.name != label::REASON) && self.trace().is_none()
+    }
+
+    /// The ID of the one trace that they ask for.
+    pub fn trace(&self) -> Option<&str> {
+        let found = self.all.iter().find(|matcher| {
+            matcher.name == label::TRACE_ID && !matcher.is_negated && matcher.regex.is_none()
+        });
+        found.map(|it| it.plain_id.as_deref().unwrap_or(&it.value)).filter(|id| !id.is_empty())
     }
 
     /// With one more that leaves out idle threads, unless they choose by reason themselves.
@@ -72,7 +101,7 @@ impl Matchers {
             "{inner}{}{name}{operator}\"{quoted}\"",
             if inner.is_empty() { "" } else { "," }
         );
-        self.all.push(Matcher { name: name.into(), value: value.into(), regex: None, is_negated });
+        self.all.push(Matcher::new(name, value.into(), None, is_negated));
         self
     }
 
@@ -97,10 +126,8 @@ impl Matchers {
         labels: impl Iterator<Item = (&'a str, &'a str)> + Clone,
     ) -> bool {
         self.all.iter().filter(|matcher| matcher.name != name).all(|matcher| {
-            let label = labels.clone().find(|(name, _)| *name == matcher.name);
-            let value = label.map_or("", |(_, value)| value);
-            matcher.regex.as_ref().map_or(value == matcher.value, |regex| regex.is_match(value))
-                != matcher.is_negated
+            let label = labels.clone().find(|(name, _)| label::is_same(name, &matcher.name));
+            matcher.finds(label.map_or("", |(_, value)| value)) != matcher.is_negated
         })
     }
 }
@@ -120,7 +147,7 @@ impl FromStr for Matchers {
         }
         let mut all = Vec::new();
         while !rest.is_empty() {
-            let (name, after) = split_while(rest, is_name_char);
+            let (name, after) = split_while(rest, label::is_name_char);
             if name.is_empty() || all.len() == MAX_MATCHERS {
                 let problem =
                     "expected a label's name, as in service_name=\"api\" (32 matchers at most)";
@@ -143,7 +170,7 @@ impl FromStr for Matchers {
             let regex = operator.ends_with('~').then(whole).transpose();
             let regex = regex.map_err(|problem| refusal(quoted, &problem))?;
             let is_negated = operator.starts_with('!');
-            all.push(Matcher { name: name.into(), value, regex, is_negated });
+            all.push(Matcher::new(name, value, regex, is_negated));
             rest = after.trim_start();
             if !rest.is_empty() {
                 let no_comma = || refusal(rest, "expected a comma between matchers");
@@ -154,12 +181,9 @@ impl FromStr for Matchers {
     }
 }
 
-fn is_name_char(c: char) -> bool {
-    c.is_ascii_alphanumeric() || c == '_'
-}
-
+/// As Prometheus has them.
 pub fn is_label_name(name: &str) -> bool {
-    name.chars().all(is_name_char)
+    name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
         && name.starts_with(|c: char| !c.is_ascii_digit())
         && !name.starts_with("__")
 }

@@ -159,10 +159,18 @@ impl Profile {
 
     /// The totals of each label set, with no stacks.
     pub fn summary(&self) -> Profile {
+        self.summary_by(|_| true)
+    }
+
+    /// The same by the labels that `keeps_label` accepts.
+    pub fn summary_by(&self, keeps_label: impl Fn(&str) -> bool) -> Profile {
         let mut summary = self.emptied();
-        let (mut importer, stack) = (Importer::new(self), summary.intern_stack(&[]));
+        let (mut label_sets, stack) =
+            (vec![None; self.label_sets.len()], summary.intern_stack(&[]));
         for (key, value) in self.samples() {
-            let labels = importer.labels(&mut summary, key.labels);
+            let labels = *label_sets[key.labels.index()].get_or_insert_with(|| {
+                summary.intern_labels(self.labels(key.labels).filter(|(name, _)| keeps_label(name)))
+            });
             summary.add(SampleKey { labels, stack, ..key }, value);
         }
         summary

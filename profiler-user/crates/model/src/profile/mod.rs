@@ -18,6 +18,7 @@ mod merge;
 mod namesakes;
 mod outline;
 mod prune;
+mod requests;
 mod runs;
 mod sample;
 mod span;
@@ -25,6 +26,8 @@ mod waits;
 
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
+
+use crate::label;
 
 pub use call_tree::{CallTree, End, Path};
 pub use diff::{Change, Comparison, Normalization, Scale, Side};
@@ -166,6 +169,10 @@ impl Profile {
         &self.strings[id.index()]
     }
 
+    pub fn has_string(&self, text: &str) -> bool {
+        self.strings.contains(text)
+    }
+
     pub fn module(&self, id: ModuleId) -> &Module {
         &self.modules[id.index()]
     }
@@ -189,7 +196,7 @@ impl Profile {
     }
 
     pub fn label(&self, id: LabelsId, name: &str) -> Option<&str> {
-        self.labels(id).find(|(known, _)| *known == name).map(|(_, value)| value)
+        self.labels(id).find(|(known, _)| label::is_same(known, name)).map(|(_, value)| value)
     }
 
     pub fn event(&self, id: EventId) -> &Event {

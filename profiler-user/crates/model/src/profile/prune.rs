@@ -105,14 +105,18 @@ impl Profile {
         if self.heap_bytes() <= max_bytes {
             return false;
         }
-        let mut nodes = self.stack_count() / 2;
-        loop {
-            *self = self.reduced(nodes);
-            if nodes == 0 || self.heap_bytes() <= max_bytes / 2 {
-                return true;
-            }
-            nodes /= 2;
+        let mut nodes = self.stack_count();
+        while self.heap_bytes() > max_bytes / 2 {
+            *self = match self.with_fewer_requests() {
+                Some(fewer) => fewer,
+                None if nodes == 0 => break,
+                None => {
+                    nodes /= 2;
+                    self.reduced(nodes)
+                }
+            };
         }
+        true
     }
 
     /// As [`Self::pruned`]. Labels that name short-lived tasks can outweigh the stacks, so only as

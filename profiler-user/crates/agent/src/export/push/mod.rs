@@ -12,6 +12,7 @@ mod pieces;
 mod protocol;
 mod pusher;
 mod pyroscope;
+mod seats;
 mod verdict;
 
 use std::path::Path;
@@ -26,6 +27,7 @@ pub use headers::{Credentials, Password, header_given_by, parse_pairs};
 pub use protocol::Protocol;
 
 use bell::Bell;
+use pieces::Labelling;
 use pusher::Pusher;
 
 /// How long the last windows may hold up the exit. What is left goes after the next start.
@@ -40,8 +42,13 @@ pub struct Pushers {
 
 impl Pushers {
     /// Call it once the store is open and before a window is written, as a new back end begins
-    /// with the next one.
-    pub fn start(backends: Vec<Backend>, folder: &Path, window: Duration) -> Result<Self> {
+    /// with the next one. `fixed` names the labels that the operator gives every sample.
+    pub fn start(
+        backends: Vec<Backend>,
+        folder: &Path,
+        window: Duration,
+        fixed: &[String],
+    ) -> Result<Self> {
         let (ended, caught_up) = mpsc::channel();
         let mut pushers = Self { bells: Vec::new(), counts: Vec::new(), caught_up };
         for backend in backends {
@@ -51,7 +58,7 @@ impl Pushers {
             pushers.bells.push(bell.clone());
             pushers.counts.push(counts.clone());
             let thread = std::thread::Builder::new().name(format!("push-{name}"));
-            let pusher = Pusher::new(backend, folder, counts);
+            let pusher = Pusher::new(backend, folder, Labelling::with_fixed(fixed.into()), counts);
             thread.spawn(move || {
                 if pusher.run(&bell, window) {
                     let _ = ended.send(name);

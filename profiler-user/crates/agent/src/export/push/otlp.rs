@@ -13,14 +13,14 @@ use opentelemetry_proto::tonic::profiles::v1development as proto;
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use prost::Message;
 
-use super::pieces::{Labels, Piece, label_value};
+use super::pieces::{Labelling, Labels, Piece, label_value};
 
 /// The keys and values of pilotlight's own labels within these scopes.
 fn attributes(
     window: &Profile,
     id: LabelsId,
     scopes: impl RangeBounds<label::Scope>,
-) -> impl Iterator<Item = (&'static str, &str)> {
+) -> impl Iterator<Item = (&str, &str)> {
     let known = window.labels(id).filter_map(|(name, value)| Some((label::find(name)?, value)));
     let wanted = known.filter(move |(label, _)| scopes.contains(&label.scope));
     wanted.flat_map(|(label, value)| label.attributes.iter().map(move |&key| (key, value)))
@@ -28,12 +28,19 @@ fn attributes(
 
 /// Sorted. Those of `defaults` yield to labels. Back ends make a series of each resource, so what
 /// is narrower than a service goes on the sample.
-pub fn resource_attributes(window: &Profile, id: LabelsId, defaults: &Labels) -> Labels {
+pub fn resource_attributes(
+    window: &Profile,
+    id: LabelsId,
+    defaults: &Labels,
+    labelling: &Labelling,
+) -> Labels {
     let known = attributes(window, id, ..=label::Scope::Service)
         .map(|(key, value)| (key.to_owned(), value));
     let others = window
         .labels(id)
-        .filter(|(name, _)| !name.is_empty() && label::find(name).is_none())
+        .filter(|(name, _)| {
+            !name.is_empty() && label::find(name).is_none() && !labelling.is_of_request(name)
+        })
         .map(|(name, value)| match name.strip_prefix(label::OF_PODS) {
             Some(key) => (format!("k8s.pod.label.{key}"), value),
             None => (name.to_owned(), value),
@@ -48,8 +55,8 @@ pub fn resource_attributes(window: &Profile, id: LabelsId, defaults: &Labels) ->
     attributes
 }
 
-pub fn encode(window: &Profile, pieces: &[Piece]) -> Vec<u8> {
-    let mut encoder = Encoder::new(window);
+pub fn encode(window: &Profile, pieces: &[Piece], labelling: &Labelling) -> Vec<u8> {
+    let mut encoder = Encoder::new(window, labelling);
     let resource_profiles = pieces.iter().map(|piece| encoder.resource(piece)).collect();
     ExportProfilesServiceRequest { resource_profiles, dictionary: Some(encoder.out) }
         .encode_to_vec()
@@ -71,9 +78,11 @@ fn append<T>(table: &mut Vec<T>, entry: T) -> i32 {
 /// Each map says where in `out` something has been put.
 struct Encoder<'a> {
     window: &'a Profile,
+    labelling: &'a Labelling,
     out: proto::ProfilesDictionary,
     strings: HashMap<String, i32>,
-    attributes: HashMap<(&'static str, &'a str), i32>,
+    attributes: HashMap<(&'a str, &'a str), i32>,
+    links: HashMap<[&'a str; 2], i32>,
     label_sets: HashMap<LabelsId, Vec<i32>>,
     mappings: HashMap<ModuleId, i32>,
     functions: HashMap<(StringId, StringId), i32>,
@@ -82,7 +91,7 @@ struct Encoder<'a> {
 }
 
 impl<'a> Encoder<'a> {
-    fn new(window: &'a Profile) -> Self {
+    fn new(window: &'a Profile, labelling: &'a Labelling) -> Self {
         // Entry 0 of every table means "none".
         let out = proto::ProfilesDictionary {
             mapping_table: vec![Default::default()],
@@ -93,11 +102,13 @@ impl<'a> Encoder<'a> {
             attribute_table: vec![Default::default()],
             stack_table: vec![Default::default()],
         };
-        let (attributes, label_sets, functions, locations, stacks) = Default::default();
+        let (attributes, links, label_sets, functions, locations, stacks) = Default::default();
         let strings = HashMap::from_iter([(String::new(), 0)]);
         let mappings = HashMap::from_iter([(ModuleId::default(), 0)]);
         Self {
             window,
+            labelling,
+            links,
             out,
             strings,
             attributes,
@@ -137,6 +148,7 @@ impl<'a> Encoder<'a> {
             samples.push(proto::Sample {
                 stack_index: self.stack(key.stack),
                 attribute_indices: self.sample_attributes(key.labels),
+                link_index: self.link(key.labels),
                 values: vec![number.try_into().unwrap_or(i64::MAX)],
                 ..Default::default()
             });
@@ -173,7 +185,7 @@ impl<'a> Encoder<'a> {
         })
     }
 
-    fn attribute(&mut self, key: &'static str, text: &'a str) -> i32 {
+    fn attribute(&mut self, key: &'a str, text: &'a str) -> i32 {
         self.attributes.get(&(key, text)).copied().unwrap_or_else(|| {
             let (key_strindex, value) = (self.string(key), any_value(key, text));
             let entry = proto::KeyValueAndUnit { key_strindex, value, unit_strindex: 0 };
@@ -185,8 +197,37 @@ impl<'a> Encoder<'a> {
     fn sample_attributes(&mut self, id: LabelsId) -> Vec<i32> {
         self.label_sets.get(&id).cloned().unwrap_or_else(|| {
             let narrow = attributes(self.window, id, label::Scope::Process..);
+            let (window, labelling) = (self.window, self.labelling);
+            let has_link = self.link(id) != 0;
+            let is_in_link =
+                |name: &str| has_link && [label::TRACE_ID, label::SPAN_ID].contains(&name);
+            let of_request = window
+                .labels(id)
+                .filter(|(name, _)| labelling.is_of_request(name) && !is_in_link(name));
+            let narrow = narrow.chain(of_request);
             let indices = narrow.map(|(key, value)| self.attribute(key, value)).collect();
             self.label_sets.entry(id).or_insert(indices).clone()
+        })
+    }
+
+    /// One takes both IDs.
+    fn link(&mut self, id: LabelsId) -> i32 {
+        let [Some(trace), Some(span)] =
+            [label::TRACE_ID, label::SPAN_ID].map(|name| self.window.label(id, name))
+        else {
+            return 0;
+        };
+        let (Ok(trace_id), Ok(span_id)) =
+            (u128::from_str_radix(trace, 16), u64::from_str_radix(span, 16))
+        else {
+            return 0;
+        };
+        *self.links.entry([trace, span]).or_insert_with(|| {
+            let link = proto::Link {
+                trace_id: trace_id.to_be_bytes().into(),
+                span_id: span_id.to_be_bytes().into(),
+            };
+            append(&mut self.out.link_table, link)
         })
     }
 

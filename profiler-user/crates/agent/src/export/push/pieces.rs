@@ -7,8 +7,10 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use model::text::{printable, shortened};
 use model::{
-    EventId, FrameId, FrameKind, Importer, LabelsId, PRUNED, Profile, SampleKey, Span, Value,
+    EventId, FrameId, FrameKind, Importer, LabelsId, PRUNED, Profile, SampleKey, Span, Value, label,
 };
+
+use super::seats::Seats;
 
 const MAX_SAMPLES: usize = 16_000;
 const MAX_FRAMES: usize = 1000;
@@ -23,6 +25,23 @@ const FRAME_BYTES: usize = 64;
 const STAGGER_NS: i64 = 1_000_000;
 
 pub type Labels = Vec<(String, String)>;
+
+/// Tells the labels that stay on a sample from those of its series.
+#[derive(Default)]
+pub struct Labelling {
+    fixed: Vec<String>,
+    pub seats: Seats,
+}
+
+impl Labelling {
+    pub fn with_fixed(fixed: Vec<String>) -> Self {
+        Self { fixed, seats: Seats::default() }
+    }
+
+    pub fn is_of_request(&self, name: &str) -> bool {
+        label::is_of_request(name) && self.fixed.iter().all(|fixed| fixed != name)
+    }
+}
 
 /// One profile as the back end sees it.
 pub struct Piece {
@@ -66,6 +85,12 @@ fn frame_bytes(window: &Profile) -> Vec<usize> {
         FRAME_BYTES + window.string(frame.name).len() + window.string(frame.file).len()
     };
     window.frames().map(bytes).collect()
+}
+
+fn request_bytes(window: &Profile, labels: LabelsId) -> usize {
+    const LABEL_BYTES: usize = 16;
+    let of_request = window.labels(labels).filter(|(name, _)| label::is_of_request(name));
+    of_request.map(|(_, value)| LABEL_BYTES + value.len()).sum()
 }
 
 /// Ends each stack that is too deep or too large for a profile of its own in [`PRUNED`].
@@ -120,7 +145,8 @@ pub fn plan(window: &Profile, series_of: impl Fn(LabelsId) -> Labels) -> Vec<Vec
         for (key, value) in samples {
             let stack = window.stack(key.stack);
             let unpaid = stack.iter().filter(|frame| paid_in[frame.index()] != pieces.len());
-            let own_bytes = SAMPLE_BYTES + REFERENCE_BYTES * stack.len();
+            let own_bytes =
+                SAMPLE_BYTES + REFERENCE_BYTES * stack.len() + request_bytes(window, key.labels);
             let more = own_bytes + unpaid.map(|frame| bytes[frame.index()]).sum::<usize>();
             let has_room =
                 |it: &Piece| it.samples.len() < MAX_SAMPLES && it.bytes + more <= MAX_BYTES;

@@ -2,7 +2,7 @@
 
 use model::Profile;
 
-use super::pieces::{self, Labels, Piece};
+use super::pieces::{self, Labelling, Labels, Piece};
 use super::{otlp, pyroscope};
 
 pub enum Protocol {
@@ -42,18 +42,27 @@ impl Protocol {
     }
 
     /// The pieces of each request. One window always gives the same.
-    pub(super) fn plan(&self, window: &Profile) -> Vec<Vec<Piece>> {
+    pub(super) fn plan(&self, window: &Profile, labelling: &Labelling) -> Vec<Vec<Piece>> {
         pieces::plan(window, |labels| match self {
-            Self::Pyroscope => pyroscope::series_labels(window, labels),
-            Self::Otlp { resource, .. } => otlp::resource_attributes(window, labels, resource),
+            Self::Pyroscope => pyroscope::series_labels(window, labels, labelling),
+            Self::Otlp { resource, .. } => {
+                otlp::resource_attributes(window, labels, resource, labelling)
+            }
         })
     }
 
-    pub(super) fn encode(&self, window: &Profile, pieces: &[Piece]) -> Vec<u8> {
+    pub(super) fn encode(
+        &self,
+        window: &Profile,
+        pieces: &[Piece],
+        labelling: &mut Labelling,
+    ) -> Vec<u8> {
         match self {
-            Self::Pyroscope => pyroscope::encode(window, pieces),
-            Self::Otlp { is_compressed: true, .. } => pieces::gzip(&otlp::encode(window, pieces)),
-            Self::Otlp { .. } => otlp::encode(window, pieces),
+            Self::Pyroscope => pyroscope::encode(window, pieces, labelling),
+            Self::Otlp { is_compressed: true, .. } => {
+                pieces::gzip(&otlp::encode(window, pieces, labelling))
+            }
+            Self::Otlp { .. } => otlp::encode(window, pieces, labelling),
         }
     }
 }

@@ -14,7 +14,7 @@ use super::bell::Bell;
 use super::client::Client;
 use super::counts::{Dropped, PushCounts};
 use super::cursor::Cursor;
-use super::pieces;
+use super::pieces::{self, Labelling};
 use super::verdict::Verdict;
 use crate::store::{Backlog, QueuedWindow};
 
@@ -36,6 +36,7 @@ pub struct Pusher {
     backend: Backend,
     /// Made anew after a failure, so that a mended certificate file takes effect.
     client: Option<Client>,
+    labelling: Labelling,
     folder: PathBuf,
     cursor_file: PathBuf,
     cursor: Cursor,
@@ -49,7 +50,12 @@ pub struct Pusher {
 }
 
 impl Pusher {
-    pub fn new(backend: Backend, folder: &Path, counts: Arc<PushCounts>) -> Self {
+    pub fn new(
+        backend: Backend,
+        folder: &Path,
+        labelling: Labelling,
+        counts: Arc<PushCounts>,
+    ) -> Self {
         let cursor_file = folder.join(format!("{}.cursor", counts.backend));
         let head = Backlog::after(i64::MAX, folder).ok();
         let head = head.map(|backlog| Cursor::after(backlog.store, backlog.newest));
@@ -70,6 +76,7 @@ impl Pusher {
         let mut pusher = Self {
             backend,
             client: None,
+            labelling,
             folder: folder.into(),
             cursor_file,
             cursor,
@@ -125,7 +132,11 @@ impl Pusher {
         if has_secret && !http::is_https(&url.0) && !http::is_loopback(&url.0) {
             log::warn!("the credentials for {url} cross the network in the clear; use https");
         }
-        match self.send(&self.backend.protocol.encode(&Profile::default(), &[])) {
+        match self.send(&self.backend.protocol.encode(
+            &Profile::default(),
+            &[],
+            &mut Labelling::default(),
+        )) {
             Err(error) | Ok(Verdict::Blocked(error)) => self.note_failure(&error),
             Ok(_) => return true,
         }
@@ -172,9 +183,10 @@ impl Pusher {
                 return Ok(Progress::More);
             }
         };
-        let requests = self.backend.protocol.plan(&window);
+        self.labelling.seats.advance_to(queued.span.end_ns);
+        let requests = self.backend.protocol.plan(&window, &self.labelling);
         for (index, pieces) in requests.iter().enumerate().skip(self.cursor.requests) {
-            let body = self.backend.protocol.encode(&window, pieces);
+            let body = self.backend.protocol.encode(&window, pieces, &mut self.labelling);
             match self.send(&body)? {
                 Verdict::Accepted => self.counts.bytes.add(body.len() as u64),
                 Verdict::Refused(cause) => {

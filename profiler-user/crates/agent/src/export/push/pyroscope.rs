@@ -6,7 +6,7 @@ use formats::{View, pprof};
 use model::{Event, Importer, LabelsId, Profile, SampleKey, label};
 use prost::Message;
 
-use super::pieces::{Labels, Piece, gzip, label_value};
+use super::pieces::{Labelling, Labels, Piece, gzip, label_value};
 
 /// The limit is 30, and `__name__` is one.
 const MAX_LABELS: usize = 29;
@@ -52,9 +52,11 @@ fn label_name(text: &str) -> String {
 }
 
 /// Sorted, and without those that would make a series of every process, thread or CPU.
-pub fn series_labels(window: &Profile, id: LabelsId) -> Labels {
+pub fn series_labels(window: &Profile, id: LabelsId, labelling: &Labelling) -> Labels {
     let service = window.label(id, label::SERVICE_NAME).unwrap_or("unknown_service");
-    let kept = window.labels(id).filter(|(name, _)| label::makes_series(name));
+    let kept = window
+        .labels(id)
+        .filter(|(name, _)| label::makes_series(name) && !labelling.is_of_request(name));
     let mut labels: Labels = std::iter::once((label::SERVICE_NAME, service))
         .chain(kept)
         .map(|(name, value)| {
@@ -80,18 +82,41 @@ pub fn series_labels(window: &Profile, id: LabelsId) -> Labels {
     labels
 }
 
-pub fn encode(window: &Profile, pieces: &[Piece]) -> Vec<u8> {
-    let series = pieces.iter().map(|piece| series(window, piece)).collect();
+pub fn encode(window: &Profile, pieces: &[Piece], labelling: &mut Labelling) -> Vec<u8> {
+    let series = pieces.iter().map(|piece| series(window, piece, labelling)).collect();
     PushRequest { series }.encode_to_vec()
 }
 
-fn series(window: &Profile, piece: &Piece) -> Series {
-    // The samples get no labels, as Pyroscope would add those to the series' own.
+/// Pyroscope adds them to those of the series, all but `span_id`, by which it finds a span's profile.
+fn sample_labels(
+    window: &Profile,
+    id: LabelsId,
+    series: &Labels,
+    labelling: &mut Labelling,
+) -> Labels {
+    let of_request = window
+        .labels(id)
+        .filter(|(name, _)| labelling.is_of_request(name) && label::makes_series(name));
+    let named = of_request.map(|(name, value)| (label_name(name), label_value(value)));
+    // One place is for `__delta__`.
+    let labels = named.take((MAX_LABELS - 1).saturating_sub(series.len())).collect();
+    let mut labels =
+        labelling.seats.shown(window.label(id, label::SERVICE_NAME).unwrap_or_default(), labels);
+    labels
+        .extend(window.label(id, label::SPAN_ID).map(|span| (label::SPAN_ID.into(), span.into())));
+    labels
+}
+
+fn series(window: &Profile, piece: &Piece, labelling: &mut Labelling) -> Series {
     let (mut profile, mut importer) = (Profile::default(), Importer::new(window));
-    let (kind, labels) = (window.event(piece.event), LabelsId::default());
+    let (kind, mut label_sets) = (window.event(piece.event), foldhash::HashMap::default());
     let event = profile.intern_event(kind);
     profile.span = Some(piece.span);
     for &(key, value) in &piece.samples {
+        let labels = *label_sets.entry(key.labels).or_insert_with(|| {
+            let labels = sample_labels(window, key.labels, &piece.labels, labelling);
+            profile.intern_labels(labels.iter().map(|(name, value)| (&**name, &**value)))
+        });
         let stack = importer.stack(&mut profile, key.stack);
         profile.add(SampleKey { event, labels, stack }, value);
     }
@@ -139,7 +164,7 @@ mod tests {
         fn any_bytes_in_labels_become_a_valid_series(pairs in vec((any_text(), any_text()), 0..60)) {
             let mut window = Profile::default();
             let id = window.intern_labels(pairs.iter().map(|(name, value)| (&**name, &**value)));
-            let labels = series_labels(&window, id);
+            let labels = series_labels(&window, id, &Labelling::with_fixed(pairs.iter().map(|(name, _)| name.clone()).collect()));
             prop_assert!(labels.len() < 30 && labels.is_sorted_by(|a, b| a.0 < b.0));
             prop_assert!(labels.iter().any(|(name, _)| name == "service_name"));
             for (name, value) in &labels {

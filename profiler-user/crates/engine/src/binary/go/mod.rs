@@ -141,7 +141,9 @@ impl<'a> GoTable<'a> {
     pub fn functions_from(&self, address: ElfAddress) -> impl Iterator<Item = GoFunction<'_, 'a>> {
         let first =
             self.index.partition_point(|entry| self.start(entry) <= address).saturating_sub(1);
-        self.index[first..].windows(2).map_while(|pair| {
+        // C code that Go's linker has taken in can have several names for one address.
+        let pairs = self.index[first..].windows(2).filter(|pair| pair[0][..4] != pair[1][..4]);
+        pairs.map_while(|pair| {
             let record = self.records.get(word(&pair[0], 1)? as usize..)?;
             let [_, flags, _, data_count] =
                 word(record, self.format.record_words - 1)?.to_le_bytes();
@@ -157,13 +159,15 @@ impl<'a> GoTable<'a> {
 
     /// Of the runtime, whose functions come early.
     pub fn function_named(&self, name: &str) -> Option<GoFunction<'_, 'a>> {
+        /// Thrice what the runtime and all that it imports have.
+        const EARLY: usize = 1 << 13;
         let is_it = |function: &GoFunction| {
             let text =
                 word(function.record, NAME).and_then(|offset| self.names.get(offset as usize..));
             text.and_then(|text| text.strip_prefix(name.as_bytes()))
                 .is_some_and(|rest| rest.first() == Some(&0))
         };
-        self.functions_from(self.text().start).find(is_it)
+        self.functions_from(self.text().start).take(EARLY).find(is_it)
     }
 
     pub fn has_inlined_calls(&self) -> bool {

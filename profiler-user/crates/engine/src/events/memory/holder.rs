@@ -92,6 +92,7 @@ impl Holder {
             sample.user.truncation.is_some(),
             &sample.user.places,
             frames,
+            &sample.request,
         );
         let (key, weight) = (self.stacks.hasher().hash_one(key), sample.subject.period);
         let key = if has_room || self.stacks.contains_key(&key) { key } else { OVERFLOW };

@@ -159,7 +159,12 @@ impl Holdings {
         }
     }
 
-    fn hold(&mut self, address: u64, sample: Unwound, binaries: BinarySet, counts: &Counts) {
+    fn hold(&mut self, address: u64, mut sample: Unwound, binaries: BinarySet, counts: &Counts) {
+        // Requests must not take the room of stacks.
+        sample.request.forget_ids();
+        if self.load[1] > self.limits[1] / 2 {
+            sample.request.forget_values();
+        }
         let [has_block_room, has_stack_room] =
             [0, 1].map(|index| self.load[index] < self.limits[index]);
         let can_hold = has_block_room && sample.time_ns >= self.doubted_until_ns;

@@ -38,7 +38,7 @@ pub struct Held {
 
 impl Held {
     fn key_of(&self, sample: &Unwound) -> u64 {
-        let Unwound { subject, kernel, user, overlays, awaited, .. } = sample;
+        let Unwound { subject, kernel, user, overlays, awaited, request, .. } = sample;
         let frames = Vec::from_iter(
             overlays
                 .iter()
@@ -52,6 +52,7 @@ impl Held {
             &user.places,
             frames,
             awaited,
+            request,
         ))
     }
 
@@ -68,12 +69,19 @@ impl Held {
 impl Pairing for Held {
     fn take(&mut self, sample: Unwound, binaries: BinarySet, out: &mut UnwoundBatch, _: &Counts) {
         if let Role::Held(id) = sample.subject.role {
-            let key = self.key_of(&sample);
+            let mut held = sample.clone();
+            // Requests must not take the room of stacks.
+            if self.stacks.len() > MAX_STACKS / 2 {
+                held.request.forget_ids();
+            }
+            if self.stacks.len() > MAX_STACKS / 4 * 3 {
+                held.request.forget_values();
+            }
+            let key = self.key_of(&held);
             if self.by_id.len() < MAX_HOLDERS
                 && (self.stacks.len() < MAX_STACKS || self.stacks.contains_key(&key))
             {
-                let new =
-                    || Stack { sample: sample.clone(), binaries: binaries.clone(), holders: 0 };
+                let new = || Stack { sample: held, binaries: binaries.clone(), holders: 0 };
                 self.stacks.entry(key).or_insert_with(new).holders += 1;
                 self.by_id.insert(id, key);
                 self.labels.insert(owner(&sample.subject), sample.labels.clone());

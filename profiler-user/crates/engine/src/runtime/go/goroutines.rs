@@ -7,9 +7,11 @@ use model::{ChainEntry, Ending, Sample};
 use pilotlight_ebpf::arch::RED_ZONE;
 use pilotlight_ebpf::go::{G_NOTE, NOTE_LINK, Stack};
 use pilotlight_ebpf::record::MAX_USER_FRAMES;
+use pilotlight_ebpf::request::GoLabels;
 use pilotlight_ebpf::runtime::hash::mix;
 
 use crate::runtime::outside::{Task, copy_range};
+use crate::runtime::published::request_of_goroutine;
 
 pub const MAX_GOROUTINES: u64 = 1 << 24;
 
@@ -71,7 +73,7 @@ impl Goroutines {
             .then_some(length.min(MAX_GOROUTINES) as usize)
     }
 
-    pub fn parked(&self, place: usize, memory: Memory) -> Option<Task> {
+    pub fn parked(&self, place: usize, labels: GoLabels, memory: Memory) -> Option<Task> {
         let far = || memory.value(self.entries.wrapping_add(8 * place as u64));
         let address = self.first.get(place).copied().or_else(far)?;
         let g = G::read(address, memory)?;
@@ -100,6 +102,7 @@ impl Goroutines {
             }],
             ending: Ending::Resume { sp, bp: bp.unwrap_or(0), snapshot_refused: false },
             awaited: self.reasons.get(usize::from(reason)).cloned().flatten(),
+            request: request_of_goroutine(labels, address, memory),
             ..Sample::default()
         };
         copy_range(&mut sample, sp.saturating_sub(RED_ZONE).max(stack.low)..stack.high, memory);
@@ -109,8 +112,11 @@ impl Goroutines {
             frames.take(MAX_USER_FRAMES).filter_map(|bp| sample.stack.word(bp.wrapping_add(8)));
         // One that was preempted in a function with no frame has a caller that is in no chain.
         let likeness = if is_ready { address } else { stack.high - sp };
-        let key =
-            [pc, likeness, reason.into(), is_ready.into()].into_iter().chain(callers).fold(0, mix);
+        let key = [pc, likeness, reason.into(), is_ready.into()]
+            .into_iter()
+            .chain(callers)
+            .chain(sample.request.iter().copied())
+            .fold(0, mix);
         Some(Task { key, is_ready, sample })
     }
 }

@@ -11,6 +11,7 @@ use host::Memory;
 use model::{Retry, Sample};
 use pilotlight_ebpf::arch::{GO_REGISTER, GO_TLS_SLOT, RED_ZONE, Registers};
 use pilotlight_ebpf::go::{GoThread, THREAD_LOCAL_WORDS, Words};
+use pilotlight_ebpf::request::GoLabels;
 use pilotlight_ebpf::runtime::RuntimeSettings;
 use pilotlight_ebpf::survey::Sighting;
 
@@ -48,7 +49,12 @@ impl Build for Go {
     fn outside(self: Arc<Self>, bias: u64) -> Box<dyn Outside> {
         let [data, bss] = [&self.data, &self.bss]
             .map(|it| it.start.wrapping_add(bias)..it.end.wrapping_add(bias));
-        Box::new(Running { at: Go { data, bss }, goroutines: None, searches: Retry::default() })
+        Box::new(Running {
+            at: Go { data, bss },
+            goroutines: None,
+            searches: Retry::default(),
+            labels: GoLabels::default(),
+        })
     }
 }
 
@@ -70,6 +76,7 @@ struct Running {
     at: Go,
     goroutines: Option<Goroutines>,
     searches: Retry,
+    labels: GoLabels,
 }
 
 impl Outside for Running {
@@ -108,6 +115,10 @@ impl Outside for Running {
         Some("goroutine")
     }
 
+    fn read_labels_at(&mut self, labels: GoLabels) {
+        self.labels = labels;
+    }
+
     fn count_tasks(&mut self, memory: Memory, now_ns: u64) -> usize {
         if self.goroutines.is_none() && self.searches.is_due(now_ns) {
             self.searches.put_off_briefly(now_ns);
@@ -124,6 +135,6 @@ impl Outside for Running {
     }
 
     fn task(&mut self, place: usize, memory: Memory) -> Option<Task> {
-        self.goroutines.as_ref()?.parked(place, memory)
+        self.goroutines.as_ref()?.parked(place, self.labels, memory)
     }
 }
