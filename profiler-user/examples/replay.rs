@@ -1,5 +1,7 @@
-//! `replay FOLDER RECORDING...`: builds the history of a busy 64-core host from recorded stacks, for
-//! `cargo xtask bench history`. It writes the stores `week` and `tenth`, and prints figures as JSON.
+//! `replay KIND FOLDER RECORDING...`: builds the history of a busy host from recorded stacks, for
+//! `cargo xtask bench`. It writes the stores `week` and `tenth`, and prints figures as JSON.
+//! `--plain` has 64 cores. With `--traced=CORES`, each sample has a new trace, one of 20 endpoints
+//! and one of 5,000 tenants.
 //!
 //! The week's first hour and its last two go through the store window by window. A block shares
 //! nothing with any other, so the hours between are copies of the first hour's rows.
@@ -8,14 +10,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use agent::{Limits, Store};
+use agent::{CpuTotals, Limits, Store};
 use anyhow::{Context, Result};
 use formats::{Format, View, input};
 use model::{Event, Importer, Profile, SampleKey, Span, StackId, Value};
 use rusqlite::Connection;
 use serde_json::json;
 
-const CORES: u64 = 64;
 const HERTZ: u64 = 19;
 const WINDOW_SECONDS: u64 = 10;
 const SERVICES: usize = 16;
@@ -37,10 +38,19 @@ struct Program {
 struct Host {
     programs: Vec<Program>,
     random: u64,
+    cores: u64,
+    /// Of the last sample of each window; absent without traces.
+    traces: Option<Vec<String>>,
+    metric: CpuTotals,
+}
+
+fn draw(random: &mut u64) -> u64 {
+    *random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+    *random >> 32
 }
 
 impl Host {
-    fn load(recordings: &[PathBuf]) -> Result<Self> {
+    fn load(recordings: &[PathBuf], traced_cores: Option<u64>) -> Result<Self> {
         let load = |path: &PathBuf| {
             let profile = input::parse(&fs::read(path)?)?;
             let samples = profile.samples();
@@ -48,7 +58,13 @@ impl Host {
                 samples.flat_map(|(key, value)| (0..value.samples).map(move |_| key.stack));
             Ok(Program { stacks: stacks.collect(), profile })
         };
-        Ok(Self { programs: recordings.iter().map(load).collect::<Result<_>>()?, random: 7411 })
+        Ok(Self {
+            programs: recordings.iter().map(load).collect::<Result<_>>()?,
+            random: 7411,
+            cores: traced_cores.unwrap_or(64),
+            traces: traced_cores.map(|_| Vec::new()),
+            metric: CpuTotals::new(100, 100, Vec::new()).split_by(vec!["tenant".into()], 100),
+        })
     }
 
     /// Every core is busy. The services share them evenly, and each runs one of the programs.
@@ -59,11 +75,12 @@ impl Host {
         let (event, value) = (window.intern_event(&cpu), Value { samples: 1, weight: cpu.period });
         let mut importers: Vec<_> =
             self.programs.iter().map(|program| Importer::new(&program.profile)).collect();
+        let mut trace = String::new();
         for service in 0..SERVICES {
             let program = service % self.programs.len();
             let (name, stacks) = (format!("service-{service}"), &self.programs[program].stacks);
             for thread in 0..THREADS {
-                let labels = window.intern_labels([
+                let of_thread = [
                     ("host", "replayed"),
                     ("service_name", &name),
                     ("service_version", "0123456789ab"),
@@ -72,15 +89,38 @@ impl Host {
                     ("cgroup", &format!("/system.slice/{name}.service")),
                     ("pid", &(1000 + service).to_string()),
                     ("thread", &format!("worker-{thread}")),
-                ]);
-                for _ in 0..CORES * HERTZ * WINDOW_SECONDS / SERVICES as u64 / THREADS {
-                    self.random =
-                        self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-                    let drawn = stacks[(self.random >> 33) as usize % stacks.len()];
+                ];
+                let mut labels = window.intern_labels(of_thread);
+                for _ in
+                    0..(self.cores * HERTZ * WINDOW_SECONDS).div_ceil(SERVICES as u64 * THREADS)
+                {
+                    if self.traces.is_some() {
+                        let mut hex = |words| {
+                            String::from_iter(
+                                (0..words).map(|_| format!("{:08x}", draw(&mut self.random))),
+                            )
+                        };
+                        let span;
+                        (trace, span) = (hex(4), hex(2));
+                        let [endpoint, tenant] =
+                            [20, 5000].map(|count| (draw(&mut self.random) % count).to_string());
+                        let of_request = [
+                            ("trace_id", &*trace),
+                            ("span_id", &span),
+                            ("endpoint", &endpoint),
+                            ("tenant", &tenant),
+                        ];
+                        labels = window.intern_labels(of_thread.into_iter().chain(of_request));
+                    }
+                    let drawn = stacks[(draw(&mut self.random) >> 1) as usize % stacks.len()];
                     let stack = importers[program].stack(&mut window, drawn);
                     window.add(SampleKey { event, labels, stack }, value);
                 }
             }
+        }
+        if let Some(traces) = &mut self.traces {
+            traces.push(trace);
+            self.metric.add(&window);
         }
         window
     }
@@ -135,10 +175,11 @@ fn cpu_seconds() -> f64 {
 
 fn main() -> Result<()> {
     let arguments: Vec<PathBuf> = std::env::args_os().skip(1).map(PathBuf::from).collect();
-    let (folder, recordings) =
-        arguments.split_first().context("usage: replay FOLDER RECORDING...")?;
+    let ([kind, folder], recordings) =
+        arguments.split_first_chunk().context("usage: replay KIND FOLDER RECORDING...")?;
+    let traced_cores = kind.to_str().and_then(|kind| kind.strip_prefix("--traced=")?.parse().ok());
     host::memory::tune_allocator();
-    let mut host = Host::load(recordings)?;
+    let mut host = Host::load(recordings, traced_cores)?;
     let end_ns = host::clock::unix_ns() / HOUR_NS * HOUR_NS;
     let start_of = |hour: i64| end_ns - (WEEK_HOURS - hour) * HOUR_NS;
     let [seed, week, tenth] = ["seed", "week", "tenth"].map(|name| folder.join(name));
@@ -179,6 +220,8 @@ fn main() -> Result<()> {
         "disk_bytes": peak_disk_bytes,
         "tier_hours": tier_hours,
         "block_bytes": block_bytes,
+        "series": host.metric.by_mode().count(),
+        "traces": Vec::from_iter(host.traces.iter().flatten().rev().step_by(20).take(9)),
         "hour_cpu_seconds": hour_cpu_seconds,
         "writer_bytes": ([first_peak_bytes, last_peak_bytes].map(|peak| peak - loaded_bytes)),
     });

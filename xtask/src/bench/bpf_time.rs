@@ -18,6 +18,8 @@ const REPEATS: usize = 5;
 /// The rate, the time to learn the workload's code, and the time that is measured.
 type Pace = (u32, Duration, Duration);
 pub const FAST: Pace = (HERTZ, Duration::from_secs(1), Duration::from_secs(2));
+/// For small differences.
+pub const FASTEST: Pace = (4999, Duration::from_millis(700), Duration::from_secs(1));
 const SLOW: Pace = (19, Duration::from_secs(1), Duration::from_secs(4));
 
 pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
@@ -25,7 +27,12 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     let mut figures = Vec::new();
     for pace @ (hertz, ..) in [FAST, SLOW] {
         let time = |unwind, build| {
-            microseconds_per_sample(bench, unwind, bench.start_workload(build)?, pace)
+            microseconds_per_sample(
+                bench,
+                &["--unwind", unwind],
+                bench.start_workload(build)?,
+                pace,
+            )
         };
         let mut repeats = Vec::new();
         for _ in 0..REPEATS {
@@ -45,13 +52,13 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
 
 pub fn microseconds_per_sample(
     bench: &Bench,
-    unwind: &str,
+    options: &[&str],
     workload: Process,
     (hertz, warm_up, span): Pace,
 ) -> Result<f64> {
     let duration = format!("{}ms", (warm_up + span).as_millis() + 200);
     let record =
-        Process::spawn(bench.record(&workload, hertz).args(["--unwind", unwind, "-d", &duration]))?;
+        Process::spawn(bench.record(&workload, hertz).args(options).args(["-d", &duration]))?;
     let read = || -> Result<_> {
         let pid = record.pid();
         Ok((fdinfo::program_nanoseconds(pid)?, fdinfo::program_runs(pid)?, workload.cpu_seconds()?))

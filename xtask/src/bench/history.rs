@@ -51,15 +51,54 @@ struct Times {
     graph: [f64; 2],
 }
 
-pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
-    let recordings: Vec<_> =
-        PROGRAMS.iter().map(|(name, script)| record(bench, name, script)).collect::<Result<_>>()?;
-    let mut replay = Command::new(bench.pilotlight.with_file_name("examples/replay"));
-    let replay: Value = serde_json::from_str(&replay.arg(&bench.folder).args(recordings).read()?)?;
-    let number = |path: &str| replay.pointer(path).and_then(Value::as_f64).unwrap_or(f64::NAN);
-    let end = number("/end") as i64 - OFFSET;
+/// A store that the example has made, and what it has printed.
+pub struct Week {
+    pub folder: PathBuf,
+    pub figures: Value,
+}
 
-    let [week, tenth] = ["week", "tenth"].map(|name| bench.folder.join(name));
+impl Week {
+    /// `kind` is the example's first argument.
+    pub fn replay(bench: &Bench, kind: &str) -> Result<Self> {
+        let recordings: Vec<_> = PROGRAMS
+            .iter()
+            .map(|(name, script)| record(bench, name, script))
+            .collect::<Result<_>>()?;
+        let (mut replay, folder) = (
+            Command::new(bench.pilotlight.with_file_name("examples/replay")),
+            bench.folder.join(kind.trim_matches('-')),
+        );
+        let figures =
+            serde_json::from_str(&replay.arg(kind).arg(&folder).args(recordings).read()?)?;
+        Ok(Self { folder: folder.join("week"), figures })
+    }
+
+    pub fn number(&self, path: &str) -> f64 {
+        self.figures.pointer(path).and_then(Value::as_f64).unwrap_or(f64::NAN)
+    }
+
+    fn end(&self) -> i64 {
+        self.number("/end") as i64 - OFFSET
+    }
+
+    /// Of its last day.
+    pub fn pruned_percent(&self, bench: &Bench) -> Result<f64> {
+        let folded = query(bench, self.end(), 24 * HOUR)
+            .args(["-o", "-", "--data-dir"])
+            .arg(&self.folder)
+            .read()?;
+        let samples_in = |text: &str| -> f64 {
+            let lines = folded.lines().filter(|line| line.contains(text));
+            lines.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
+        };
+        Ok(100.0 * samples_in("[pruned]") / samples_in(""))
+    }
+}
+
+pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
+    let replay = Week::replay(bench, "--plain")?;
+    let (number, end) = (|path| replay.number(path), replay.end());
+    let [week, tenth] = ["week", "tenth"].map(|name| replay.folder.with_file_name(name));
     let timed = |folder: &Path, length: i64, output: &[&str]| -> Result<[f64; 2]> {
         let (mut query, start) = (query(bench, end, length), Instant::now());
         let usage = Process::run(query.args(output).arg("--data-dir").arg(folder))?;
@@ -77,14 +116,8 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     let times: Vec<Times> = (0..REPEATS).map(repeat).collect::<Result<_>>()?;
     let time =
         |name, unit, value: fn(&Times) -> f64| Figure::new(name, unit, times.iter().map(value));
-    let folded = query(bench, end, 24 * HOUR).args(["-o", "-", "--data-dir"]).arg(&week).read()?;
-    let samples_in = |text: &str| -> f64 {
-        let lines = folded.lines().filter(|line| line.contains(text));
-        lines.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
-    };
-    let one = Figure::one;
-    let pruned_percent = 100.0 * samples_in("[pruned]") / samples_in("");
-    let agent_peaks = agent_peaks(bench, &week, end)?;
+    let (one, pruned_percent) = (Figure::one, replay.pruned_percent(bench)?);
+    let agent_peaks = agent_peaks(bench, &replay, REPEATS)?;
     let all_pprof = number("/pprof_bytes") * number("/windows");
     Ok(vec![
         one("distinct stacks recorded", "", number("/recorded_stacks")),
@@ -133,12 +166,12 @@ fn query(bench: &Bench, end: i64, length: i64) -> Command {
 }
 
 /// The peak RSS of an agent on the week, after each round of asking it for an hour, a day and the week.
-fn agent_peaks(bench: &Bench, week: &Path, end: i64) -> Result<Vec<f64>> {
+pub fn agent_peaks(bench: &Bench, week: &Week, rounds: usize) -> Result<Vec<f64>> {
     let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string();
     let target = Process::spawn(Command::new("sleep").arg("1h"))?;
     let mut agent = bench.command();
     agent.args(["agent", "--listen", &address, "-p", &target.pid().to_string(), "--data-dir"]);
-    let agent = Process::spawn(agent.arg(week))?;
+    let agent = Process::spawn(agent.arg(&week.folder))?;
     let start = Instant::now();
     while TcpStream::connect(&address).is_err() {
         ensure!(start.elapsed() < Duration::from_secs(60), "the agent did not start");
@@ -147,9 +180,9 @@ fn agent_peaks(bench: &Bench, week: &Path, end: i64) -> Result<Vec<f64>> {
     let round = |_| {
         for length in [HOUR, 24 * HOUR, 167 * HOUR] {
             let url = format!("http://{address}");
-            Process::run(query(bench, end, length).args(["--agent", &url]))?;
+            Process::run(query(bench, week.end(), length).args(["--agent", &url]))?;
         }
         agent.mebibytes("VmHWM:")
     };
-    (0..REPEATS).map(round).collect()
+    (0..rounds).map(round).collect()
 }

@@ -18,6 +18,7 @@ mod process;
 mod push;
 mod python;
 mod report;
+mod requests;
 mod sampler;
 mod setup;
 mod sleepers;
@@ -36,7 +37,7 @@ use crate::{cargo, install};
 
 type Benchmark = fn(&Bench) -> Result<Vec<Figure>>;
 
-const BENCHMARKS: [(&str, Benchmark); 19] = [
+const BENCHMARKS: [(&str, Benchmark); 21] = [
     ("table", table::measure),
     ("agent", always_on::at_defaults),
     ("bpf-time", bpf_time::measure),
@@ -53,9 +54,11 @@ const BENCHMARKS: [(&str, Benchmark); 19] = [
     ("ping-pong", ping_pong::at_defaults),
     ("push", push::measure),
     ("python", python::measure),
+    ("requests", requests::of_samples),
     ("sampler", sampler::measure),
     ("sleepers", sleepers::measure),
     ("soak", soak::measure),
+    ("traces", requests::of_week),
 ];
 
 /// Takes half an hour, so it runs only when named.
