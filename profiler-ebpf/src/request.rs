@@ -19,6 +19,10 @@ pub const MAX_ATTRIBUTE_BYTES: u64 = 1024;
 /// Of all the entries of a sample.
 pub const MAX_WORDS: usize = u8::MAX as usize;
 
+/// Of a list of labels, a bucket of Go's, or the start of a goroutine.
+pub const LOADED_WORDS: usize = 64;
+pub const HEADER_BYTES: u64 = 28;
+
 /// Where a process publishes.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -57,6 +61,8 @@ pub struct GoLabels {
     pub in_machine: u16,
     /// They are a map up to Go 1.23, and then a slice.
     pub is_map: u32,
+    /// The start and the end of the program's constants, which user space takes from its file.
+    pub constants: [u64; 2],
 }
 
 /// Values of [`Entry::kind`].
@@ -64,8 +70,8 @@ pub mod entry {
     /// Its value is the next entry.
     pub const NAME: u8 = 1;
     pub const VALUE: u8 = 2;
-    /// OpenTelemetry's trace ID and span ID.
-    pub const IDS: u8 = 3;
+    /// The header of OpenTelemetry's record.
+    pub const HEADER: u8 = 3;
     /// OpenTelemetry's attributes.
     pub const ATTRIBUTES: u8 = 4;
     /// The source does not hold what its layout says.
@@ -78,7 +84,7 @@ pub mod entry {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Entry {
     pub kind: u8,
-    /// Nonzero if the bytes were not in memory. One word follows in their place: their address.
+    /// Nonzero if the bytes were not read. One word follows in their place: their address.
     pub is_absent: u8,
     pub bytes: u16,
     /// Nonzero if there were more.
@@ -105,29 +111,38 @@ impl Entry {
     }
 }
 
-/// Takes the entries. BPF makes a function of each step, which the verifier then checks only once.
+/// Takes the entries. Each read is a helper's call in BPF, which is most of what a label costs.
 pub trait Copier: Words + Sized {
-    fn copy(&mut self, kind: u8, address: u64, length: u64);
+    /// Returns the last word that was copied, with whatever follows the bytes in it.
+    fn copy(&mut self, kind: u8, address: u64, length: u64) -> Option<u64>;
+
+    /// For a text that is known to be in a file.
+    fn refer(&mut self, kind: u8, address: u64, length: u64);
+
+    /// Reads up to [`LOADED_WORDS`], and returns whether it could.
+    fn load(&mut self, address: u64, words: u64) -> bool;
+
+    fn loaded(&mut self, index: u64) -> u64;
 
     #[inline(always)]
     fn note(&mut self, kind: u8) {
         self.copy(kind, 0, 0);
     }
 
+    /// BPF makes a function of each of these, which the verifier then checks only once.
     #[inline(always)]
-    fn go_label(&mut self, name: u64, value: u64) {
-        copy_go_label(self, name, value);
-    }
-
-    /// Returns how many labels it has.
-    #[inline(always)]
-    fn go_bucket(&mut self, bucket: u64) -> u64 {
-        copy_go_bucket(self, bucket)
+    fn go_label(&mut self, name: u64, value: u64, constants: [u64; 2]) {
+        copy_go_label(self, name, value, constants);
     }
 
     #[inline(always)]
-    fn custom_label(&mut self, label: u64) {
-        copy_custom_label(self, label);
+    fn go_bucket(&mut self, constants: [u64; 2]) -> u64 {
+        copy_go_bucket(self, constants)
+    }
+
+    #[inline(always)]
+    fn custom_label(&mut self, index: u64) {
+        copy_custom_label(self, index);
     }
 }
 
@@ -173,91 +188,81 @@ impl ThreadLocal {
 /// `record` is as OpenTelemetry's proposal 4947 lays it out.
 #[inline(always)]
 pub fn copy_open_telemetry(out: &mut impl Copier, record: u64) {
-    const ID_BYTES: u64 = 24;
-    const HEADER_BYTES: u64 = 28;
-    // The last word of the header, as the record may end with it.
-    let Some([word]) = out.words(record.wrapping_add(HEADER_BYTES - 8)) else {
-        return out.note(entry::INVALID);
-    };
-    match ((word >> 32) as u8, word >> 48) {
-        // It is detached, or is being written.
-        (0, _) => {}
-        (1, attribute_bytes) => {
-            out.copy(entry::IDS, record, ID_BYTES);
-            out.copy(entry::ATTRIBUTES, record.wrapping_add(HEADER_BYTES), attribute_bytes);
-        }
-        _ => out.note(entry::INVALID),
+    // The header ends with whether it is valid, its flags, and the size of its attributes.
+    if let Some(end) = out.copy(entry::HEADER, record, HEADER_BYTES)
+        && let (1, bytes @ 1..) = (end as u8, (end >> 16) as u16)
+    {
+        out.copy(entry::ATTRIBUTES, record.wrapping_add(HEADER_BYTES), bytes.into());
     }
 }
 
-/// How many of a list of labels are taken, and where it is.
+const LABEL_WORDS: u64 = 4;
+
+/// Loads the labels that a pointer, a count and a capacity describe, and returns how many.
 #[inline(always)]
-fn list_at(out: &mut impl Copier, address: u64) -> (u64, u64) {
-    match out.words(address) {
-        Some([first, count, capacity]) if count <= capacity => {
-            if count > MAX_LABELS {
-                out.note(entry::TOO_MANY);
+fn load_list(out: &mut impl Copier, address: u64) -> u64 {
+    let (count, fault) = match out.words(address) {
+        Some([_, 0, _]) => return 0,
+        Some([first, count, capacity])
+            if count <= capacity && out.load(first, LABEL_WORDS * count.min(MAX_LABELS)) =>
+        {
+            if count <= MAX_LABELS {
+                return count;
             }
-            (count.min(MAX_LABELS), first)
+            (MAX_LABELS, entry::TOO_MANY)
         }
-        _ => {
-            out.note(entry::INVALID);
-            (0, 0)
-        }
-    }
+        _ => (0, entry::INVALID),
+    };
+    out.note(fault);
+    count
 }
-
-const LABEL_BYTES: u64 = 32;
 
 /// `set` is as version 1 of Polar Signals' custom labels lays it out.
 #[inline(always)]
 pub fn copy_custom_labels(out: &mut impl Copier, set: u64) {
-    let (count, first) = list_at(out, set);
+    let count = load_list(out, set);
     for index in turns(MAX_LABELS) {
         if index >= count {
             break;
         }
-        out.custom_label(first.wrapping_add(LABEL_BYTES * index));
+        out.custom_label(LABEL_WORDS * index);
     }
 }
 
+/// `index` is that of its first word. One whose name is null has been deleted.
 #[inline(always)]
-pub fn copy_custom_label(out: &mut impl Copier, label: u64) {
-    match out.words(label) {
-        // It has been deleted.
-        Some([_, 0, _, _]) => {}
-        Some([name_bytes, name, value_bytes, value]) => {
-            out.copy(entry::NAME, name, name_bytes);
-            out.copy(entry::VALUE, value, value_bytes);
+pub fn copy_custom_label(out: &mut impl Copier, index: u64) {
+    if out.loaded(index + 1) != 0 {
+        for (kind, at) in [(entry::NAME, index), (entry::VALUE, index + 2)] {
+            let (length, address) = (out.loaded(at), out.loaded(at + 1));
+            out.copy(kind, address, length);
         }
-        None => out.note(entry::INVALID),
     }
 }
 
 /// `labels` is a goroutine's pointer to its `pprof.labelMap`, which is never changed once it is set.
 #[inline(always)]
-pub fn copy_go_labels(out: &mut impl Copier, labels: u64, is_map: bool) {
+pub fn copy_go_labels(out: &mut impl Copier, labels: u64, is_map: bool, constants: [u64; 2]) {
     if is_map {
-        return copy_go_map(out, out.word(labels));
+        return copy_go_map(out, out.word(labels), constants);
     }
-    let (count, first) = list_at(out, labels);
+    let count = load_list(out, labels);
     for index in turns(MAX_LABELS) {
         if index >= count {
             break;
         }
-        let label = first.wrapping_add(LABEL_BYTES * index);
-        out.go_label(label, label.wrapping_add(STRING_BYTES));
+        out.go_label(LABEL_WORDS * index, LABEL_WORDS * index + STRING_WORDS, constants);
     }
 }
 
-const STRING_BYTES: u64 = 16;
+const STRING_WORDS: u64 = 2;
 /// A bucket has a byte of each slot's hash, the slots' names, their values, and the next bucket.
 const SLOTS: u64 = 8;
-const BUCKET_BYTES: u64 = SLOTS + 2 * SLOTS * STRING_BYTES + 8;
+const BUCKET_WORDS: u64 = 1 + 2 * SLOTS * STRING_WORDS + 1;
 
 /// `map` is a `runtime.hmap`. One of so few labels has finished growing when its last is added.
 #[inline(always)]
-fn copy_go_map(out: &mut impl Copier, map: u64) {
+fn copy_go_map(out: &mut impl Copier, map: u64, constants: [u64; 2]) {
     const MAX_BUCKETS: u64 = 8;
     let Some([count, flags, first]) = out.words(map) else { return out.note(entry::INVALID) };
     let log_buckets = (flags >> 8) as u8;
@@ -266,13 +271,14 @@ fn copy_go_map(out: &mut impl Copier, map: u64) {
     }
     let (mut left, mut bucket, mut chain) = (count, first, first);
     for _ in turns(MAX_BUCKETS) {
-        if left == 0 || chain.wrapping_sub(first) >= BUCKET_BYTES << log_buckets {
+        let is_inside = chain.wrapping_sub(first) < (8 * BUCKET_WORDS) << log_buckets;
+        if left == 0 || !is_inside || !out.load(bucket, BUCKET_WORDS) {
             break;
         }
-        left = left.wrapping_sub(out.go_bucket(bucket));
-        bucket = out.word(bucket.wrapping_add(BUCKET_BYTES - 8));
+        left = left.wrapping_sub(out.go_bucket(constants));
+        bucket = out.loaded(BUCKET_WORDS - 1);
         if bucket == 0 {
-            chain = chain.wrapping_add(BUCKET_BYTES);
+            chain = chain.wrapping_add(8 * BUCKET_WORDS);
             bucket = chain;
         }
     }
@@ -281,44 +287,43 @@ fn copy_go_map(out: &mut impl Copier, map: u64) {
     }
 }
 
+/// Of the one that is loaded. Returns how many labels it has.
 #[inline(always)]
-pub fn copy_go_bucket(out: &mut impl Copier, bucket: u64) -> u64 {
+pub fn copy_go_bucket(out: &mut impl Copier, constants: [u64; 2]) -> u64 {
     /// Lower ones mark a slot that is empty, or has moved.
     const LEAST_HASH: u8 = 5;
-    let (hashes, mut count) = (out.word(bucket), 0);
+    let (hashes, mut count) = (out.loaded(0), 0);
     for slot in turns(SLOTS) {
         if (hashes >> (8 * slot)) as u8 >= LEAST_HASH {
-            let name = bucket.wrapping_add(SLOTS + STRING_BYTES * slot);
-            out.go_label(name, name.wrapping_add(SLOTS * STRING_BYTES));
+            let name = 1 + STRING_WORDS * slot;
+            out.go_label(name, name + SLOTS * STRING_WORDS, constants);
             count += 1;
         }
     }
     count
 }
 
+/// Each string is given by the index of its first word.
 #[inline(always)]
-pub fn copy_go_label(out: &mut impl Copier, name: u64, value: u64) {
-    match (out.words(name), out.words(value)) {
-        (Some([name, name_bytes]), Some([value, value_bytes])) => {
-            out.copy(entry::NAME, name, name_bytes);
-            out.copy(entry::VALUE, value, value_bytes);
+pub fn copy_go_label(out: &mut impl Copier, name: u64, value: u64, [start, end]: [u64; 2]) {
+    for (kind, at) in [(entry::NAME, name), (entry::VALUE, value)] {
+        let (address, length) = (out.loaded(at), out.loaded(at + 1));
+        if (start..end).contains(&address) && length != 0 {
+            out.refer(kind, address, length);
+        } else {
+            out.copy(kind, address, length);
         }
-        _ => out.note(entry::INVALID),
     }
 }
 
 impl GoLabels {
     /// The labels of the goroutine that a thread works for, on whichever stack, as Go's own
-    /// profiler takes them; 0 if there are none. `g` is the one that runs, if that is known.
+    /// profiler takes them; 0 if there are none.
     #[inline(always)]
-    pub fn of_thread(&self, machine: u64, g: u64, memory: &impl Words) -> u64 {
+    pub fn of_thread(&self, machine: u64, memory: &impl Words) -> u64 {
         let current = memory.word(machine.wrapping_add(self.in_machine.into()));
         let is_its_own =
-            current == g || memory.word(current.wrapping_add(crate::go::G_MACHINE)) == machine;
-        if current != 0 && is_its_own {
-            memory.word(current.wrapping_add(self.in_goroutine.into()))
-        } else {
-            0
-        }
+            current != 0 && memory.word(current.wrapping_add(crate::go::G_MACHINE)) == machine;
+        if is_its_own { memory.word(current.wrapping_add(self.in_goroutine.into())) } else { 0 }
     }
 }

@@ -3,15 +3,16 @@
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::HashMap;
 use pilotlight_ebpf::arch::{GO_REGISTER, Registers};
-use pilotlight_ebpf::go::{Stack, Words};
+use pilotlight_ebpf::go::{G_MACHINE, Stack, Words};
 use pilotlight_ebpf::record::flag;
 use pilotlight_ebpf::request::{
-    self, Copier, Entry, MAX_ATTRIBUTE_BYTES, MAX_PROCESSES, MAX_WORDS, Sources, storage,
+    self, Copier, Entry, GoLabels, LOADED_WORDS, MAX_ATTRIBUTE_BYTES, MAX_PROCESSES, MAX_WORDS,
+    Sources, storage,
 };
 use pilotlight_ebpf::table::opaque;
 
 use crate::goroutine;
-use crate::scratch::{Scratch, barrier};
+use crate::scratch::{self, Scratch, barrier};
 use crate::task::Task;
 use crate::user_memory::{Current, read_user, read_words};
 
@@ -19,72 +20,46 @@ use crate::user_memory::{Current, read_user, read_words};
 #[map]
 static REQUESTS: HashMap<u32, Sources> = HashMap::with_max_entries(MAX_PROCESSES, 0);
 
-#[inline(always)]
-fn sources<'a>(scratch: &Scratch) -> Option<&'a Sources> {
-    // SAFETY: an entry that is replaced under us only leads to reads that fail their checks.
-    unsafe { REQUESTS.get(&scratch.header.process.pid) }
-}
-
 #[inline(never)]
 #[unsafe(no_mangle)]
-pub extern "C" fn read_request(area: u32) -> i32 {
-    let Some(scratch) = Scratch::held(area) else { return 0 };
-    let Some(sources) = sources(scratch) else { return 0 };
+pub extern "C" fn read_request(area: u32, pid: u32) -> i32 {
+    // SAFETY: an entry that is replaced under us only leads to reads that fail their checks.
+    let Some(sources) = (unsafe { REQUESTS.get(pid) }) else { return 0 };
     if sources.open_telemetry.storage | sources.custom_labels.storage != storage::NONE {
         let thread_pointer = Task::current().thread_pointer();
-        read_open_telemetry(area, thread_pointer);
-        read_custom_labels(area, thread_pointer);
+        if let record @ 1.. = sources.open_telemetry.read(thread_pointer, &Current) {
+            read_open_telemetry(area, record);
+        }
+        if let set @ 1.. = sources.custom_labels.read(thread_pointer, &Current) {
+            read_custom_labels(area, set);
+        }
     }
-    if sources.go.in_goroutine != 0 {
-        read_goroutine(area);
-    }
-    barrier();
-    opaque(0) as i32
-}
-
-#[inline(never)]
-#[unsafe(no_mangle)]
-extern "C" fn read_open_telemetry(area: u32, thread_pointer: u64) -> i32 {
-    let Some(sources) = Scratch::held(area).and_then(|it| sources(it)) else { return 0 };
-    if let record @ 1.. = sources.open_telemetry.read(thread_pointer, &Current) {
-        request::copy_open_telemetry(&mut Area(area), record);
-    }
-    opaque(0) as i32
-}
-
-#[inline(never)]
-#[unsafe(no_mangle)]
-extern "C" fn read_custom_labels(area: u32, thread_pointer: u64) -> i32 {
-    let Some(sources) = Scratch::held(area).and_then(|it| sources(it)) else { return 0 };
-    if let set @ 1.. = sources.custom_labels.read(thread_pointer, &Current) {
-        read_custom_set(area, set);
-    }
-    opaque(0) as i32
-}
-
-#[inline(never)]
-#[unsafe(no_mangle)]
-extern "C" fn read_goroutine(area: u32) -> i32 {
-    let Some(scratch) = Scratch::held(area) else { return 0 };
-    let Some(sources) = sources(scratch) else { return 0 };
-    let Some((machine, g)) = running(scratch) else { return 0 };
-    if let labels @ 1.. = sources.go.of_thread(machine, g, &Current) {
-        read_go_labels(area, labels, sources.go.is_map);
-    }
-    opaque(0) as i32
-}
-
-/// The thread's `runtime.m`, and its `runtime.g` if the register has that. C and assembly use the register.
-#[inline(always)]
-fn running(scratch: &mut Scratch) -> Option<(u64, u64)> {
-    let [g, sp] = [GO_REGISTER, Registers::SP].map(|index| scratch.user_registers.0[index]);
-    if let Some([low, high, _, _, _, _, machine]) = read_words(g)
-        && (Stack { low, high }).contains(sp)
-        && machine != 0
+    if sources.go.in_goroutine != 0
+        && let Some(scratch) = Scratch::held(area)
+        && let labels @ 1.. = go_labels(scratch, &sources.go)
     {
-        return Some((machine, g));
+        let [start, end] = sources.go.constants;
+        read_go_labels(area, labels, sources.go.is_map, start, end);
     }
-    (goroutine::find_thread(scratch) && scratch.go.is_at(sp)).then_some((scratch.go.address, 0))
+    opaque(0) as i32
+}
+
+/// C and assembly use the register that otherwise has the goroutine, so it must own the stack.
+#[inline(always)]
+fn go_labels(scratch: &mut Scratch, go: &GoLabels) -> u64 {
+    let [g, sp] = [GO_REGISTER, Registers::SP].map(|index| scratch.user_registers.0[index]);
+    let (own, mut out) = (u64::from(go.in_goroutine) / 8, Out(scratch));
+    let owns_stack = out.load(g, own + 1)
+        && (Stack { low: out.loaded(0), high: out.loaded(1) }).contains(sp)
+        && out.loaded(G_MACHINE / 8) != 0;
+    let machine = match owns_stack {
+        // The system stack's and the signal handler's have none.
+        true if out.loaded(own) != 0 => return out.loaded(own),
+        true => out.loaded(G_MACHINE / 8),
+        false if goroutine::find_thread(out.0) && out.0.go.is_at(sp) => out.0.go.address,
+        false => return 0,
+    };
+    go.of_thread(machine, &Current)
 }
 
 /// The steps that the verifier checks on their own.
@@ -93,78 +68,117 @@ macro_rules! steps {
         #[inline(never)]
         #[unsafe(no_mangle)]
         extern "C" fn $name(area: u32, $($argument: $type),+) -> i32 {
-            request::$step(&mut Area(area), $($given),+);
+            let Some(scratch) = Scratch::held(area) else { return 0 };
+            request::$step(&mut Out(scratch), $($given),+);
             opaque(0) as i32
         }
     )+};
 }
 
 steps! {
-    read_custom_set(set: u64) = copy_custom_labels(set);
-    read_custom_label(label: u64) = copy_custom_label(label);
-    read_go_labels(labels: u64, is_map: u32) = copy_go_labels(labels, is_map != 0);
-    read_go_label(name: u64, value: u64) = copy_go_label(name, value);
+    read_open_telemetry(record: u64) = copy_open_telemetry(record);
+    read_custom_labels(set: u64) = copy_custom_labels(set);
+    read_custom_label(index: u64) = copy_custom_label(index);
+    read_go_labels(labels: u64, is_map: u32, start: u64, end: u64) = copy_go_labels(labels, is_map != 0, [start, end]);
+    read_go_label(name: u64, value: u64, start: u64, end: u64) = copy_go_label(name, value, [start, end]);
 }
 
 #[inline(never)]
 #[unsafe(no_mangle)]
-extern "C" fn read_go_bucket(area: u32, bucket: u64) -> i32 {
-    opaque(request::copy_go_bucket(&mut Area(area), bucket)) as i32
-}
-
-#[inline(never)]
-#[unsafe(no_mangle)]
-extern "C" fn copy_entry(area: u32, kind: u32, address: u64, length: u64) -> i32 {
-    const LONGEST: usize = 1 + MAX_ATTRIBUTE_BYTES as usize / 8;
+extern "C" fn read_go_bucket(area: u32, start: u64, end: u64) -> i32 {
     let Some(scratch) = Scratch::held(area) else { return 0 };
-    let (used, mut found) =
-        (usize::from(scratch.header.request_words), Entry::of(kind as u8, length));
-    // Nothing follows a cut, or a name could get another's value.
-    let fits = used + found.words() < MAX_WORDS && scratch.header.flags & flag::REQUEST_CUT == 0;
-    let (true, Some(room)) = (fits, scratch.room::<LONGEST>()) else {
-        scratch.header.flags |= flag::REQUEST_CUT;
-        return 0;
-    };
-    let bytes = opaque(found.bytes.into());
-    if bytes <= MAX_ATTRIBUTE_BYTES && found.bytes != 0
-        // SAFETY: `room` holds that many after its first word.
-        && !unsafe { read_user(room.as_mut_ptr().add(1).cast(), bytes as usize, address) }
-    {
-        (found.is_absent, room[1]) = (1, address);
-    }
-    room[0] = found.word();
-    scratch.length += 1 + found.words() as u64;
-    scratch.header.request_words += 1 + found.words() as u8;
-    opaque(0) as i32
+    opaque(request::copy_go_bucket(&mut Out(scratch), [start, end])) as i32
 }
 
-struct Area(u32);
+/// The runtime's walk is over, so its state holds what is loaded.
+struct Out<'a>(&'a mut Scratch);
 
-impl Words for Area {
+const LONGEST_ENTRY: usize = 1 + MAX_ATTRIBUTE_BYTES as usize / 8;
+
+impl Out<'_> {
+    /// Nothing follows a cut, or a name could get another's value.
+    #[inline(always)]
+    fn room_for(&mut self, head: Entry) -> Option<&mut [u64; LONGEST_ENTRY]> {
+        let Scratch { header, length, .. } = self.0;
+        if usize::from(header.request_words) + head.words() >= MAX_WORDS
+            || *length as usize + LONGEST_ENTRY > scratch::MAX_WORDS
+        {
+            header.flags |= flag::REQUEST_CUT;
+        }
+        if header.flags & flag::REQUEST_CUT == 0 { self.0.room() } else { None }
+    }
+
+    #[inline(always)]
+    fn count(&mut self, head: Entry) {
+        self.0.length += 1 + head.words() as u64;
+        self.0.header.request_words += 1 + head.words() as u8;
+    }
+}
+
+impl Words for Out<'_> {
     #[inline(always)]
     fn words<const N: usize>(&self, address: u64) -> Option<[u64; N]> {
         read_words(address)
     }
 }
 
-impl Copier for Area {
+impl Copier for Out<'_> {
     #[inline(always)]
-    fn copy(&mut self, kind: u8, address: u64, length: u64) {
-        copy_entry(self.0, kind.into(), address, length);
+    fn copy(&mut self, kind: u8, address: u64, length: u64) -> Option<u64> {
+        let head = Entry::of(kind, length);
+        let (room, bytes) = (self.room_for(head)?, opaque(head.bytes.into()));
+        // SAFETY: `room` holds that many after its first word.
+        let read = |room: &mut [u64]| unsafe {
+            read_user(room.as_mut_ptr().add(1).cast(), bytes as usize, address)
+        };
+        if head.bytes != 0 && (bytes > MAX_ATTRIBUTE_BYTES || !read(room)) {
+            self.refer(kind, address, length);
+            return None;
+        }
+        room[0] = head.word();
+        let last = room.get(opaque(head.words() as u64) as usize).copied();
+        self.count(head);
+        last
     }
 
     #[inline(always)]
-    fn go_label(&mut self, name: u64, value: u64) {
-        read_go_label(self.0, name, value);
+    fn refer(&mut self, kind: u8, address: u64, length: u64) {
+        let head = Entry { is_absent: 1, ..Entry::of(kind, length) };
+        if let Some(room) = self.room_for(head) {
+            (room[0], room[1]) = (head.word(), address);
+            self.count(head);
+        }
     }
 
     #[inline(always)]
-    fn go_bucket(&mut self, bucket: u64) -> u64 {
-        read_go_bucket(self.0, bucket) as u64
+    fn load(&mut self, address: u64, words: u64) -> bool {
+        let (into, bytes) =
+            (self.0.runtime.of::<[u64; LOADED_WORDS]>(), opaque(8 * words) as usize);
+        // SAFETY: no more is read than it holds.
+        bytes <= size_of_val(into) && unsafe { read_user(into.as_mut_ptr().cast(), bytes, address) }
     }
 
     #[inline(always)]
-    fn custom_label(&mut self, label: u64) {
-        read_custom_label(self.0, label);
+    fn loaded(&mut self, index: u64) -> u64 {
+        self.0.runtime.of::<[u64; LOADED_WORDS]>()[opaque(index) as usize % LOADED_WORDS]
+    }
+
+    #[inline(always)]
+    fn go_label(&mut self, name: u64, value: u64, [start, end]: [u64; 2]) {
+        read_go_label(self.0.area(), name, value, start, end);
+        barrier();
+    }
+
+    #[inline(always)]
+    fn go_bucket(&mut self, [start, end]: [u64; 2]) -> u64 {
+        let count = read_go_bucket(self.0.area(), start, end);
+        barrier();
+        count as u64
+    }
+
+    #[inline(always)]
+    fn custom_label(&mut self, index: u64) {
+        read_custom_label(self.0.area(), index);
+        barrier();
     }
 }

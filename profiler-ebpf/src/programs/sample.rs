@@ -104,7 +104,7 @@ pub fn take_stacks(context: &impl EbpfContext, scratch: &mut Scratch) {
             barrier();
             push_extras(scratch);
             if setting!(reads_requests) != 0 {
-                crate::request::read_request(scratch.area());
+                crate::request::read_request(scratch.area(), scratch.header.process.pid);
                 barrier();
             }
         }

@@ -139,7 +139,7 @@ FRAME void ask_database(long ms) {
 static void *serving(void *unused) {
     static const char *routes[] = {"/cart", "/cart", "/cart", "/cart", "/cart", "/cart",
                                    "/search", "/search", "/search", "/pay"};
-    char tenant[20];
+    char tenant[24];
     struct label label = {TEXT("tenant"), {0, tenant}};
     struct set set = {&label, 1, 1};
     for (long number = 0; 4 * number < ms; number++) {

@@ -30,7 +30,7 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
             microseconds_per_sample(
                 bench,
                 &["--unwind", unwind],
-                bench.start_workload(build)?,
+                &bench.start_workload(build)?,
                 pace,
             )
         };
@@ -53,12 +53,12 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
 pub fn microseconds_per_sample(
     bench: &Bench,
     options: &[&str],
-    workload: Process,
+    workload: &Process,
     (hertz, warm_up, span): Pace,
 ) -> Result<f64> {
     let duration = format!("{}ms", (warm_up + span).as_millis() + 200);
     let record =
-        Process::spawn(bench.record(&workload, hertz).args(options).args(["-d", &duration]))?;
+        Process::spawn(bench.record(workload, hertz).args(options).args(["-d", &duration]))?;
     let read = || -> Result<_> {
         let pid = record.pid();
         Ok((fdinfo::program_nanoseconds(pid)?, fdinfo::program_runs(pid)?, workload.cpu_seconds()?))

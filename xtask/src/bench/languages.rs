@@ -138,7 +138,7 @@ pub fn against_native(
     start: impl Fn() -> Result<Process>,
 ) -> Result<[Figure; 2]> {
     let _statistics = bpf_time::enable_statistics()?;
-    let time = |process| bpf_time::microseconds_per_sample(bench, &[], process, bpf_time::FAST);
+    let time = |process| bpf_time::microseconds_per_sample(bench, &[], &process, bpf_time::FAST);
     let mut native = Command::new(bench.compile("deep", FramePointers::Omitted)?);
     native.args([&(DEPTH - 5).to_string(), "600000"]);
     let pair =

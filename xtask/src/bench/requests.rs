@@ -46,12 +46,19 @@ pub fn of_samples(bench: &Bench) -> Result<Vec<Figure>> {
     ];
     let mut figures = Vec::new();
     for (name, program, arguments, goal) in programs {
+        let process = Process::spawn(Command::new(program).args(arguments))?;
         let time = |options: &[&str]| {
-            let process = Process::spawn(Command::new(program).args(arguments))?;
-            bpf_time::microseconds_per_sample(bench, options, process, bpf_time::FASTEST)
+            bpf_time::microseconds_per_sample(bench, options, &process, bpf_time::FASTEST)
         };
-        let pairs = (0..REPEATS).map(|_| Ok((time(&[])?, time(&["--drop-label=*"])?)));
-        let pairs = pairs.collect::<Result<Vec<_>>>()?;
+        let pair = |turn: usize| {
+            let mut times = [0.0; 2];
+            // Each goes first in turn.
+            for index in [turn % 2, 1 - turn % 2] {
+                times[index] = time([&[][..], &["--drop-label=*"]][index])?;
+            }
+            Ok((times[0], times[1]))
+        };
+        let pairs = (0..REPEATS).map(pair).collect::<Result<Vec<_>>>()?;
         figures.extend([
             Figure::new(&format!("BPF time, {name}"), "µs", pairs.iter().map(|(read, _)| *read)),
             Figure::new(

@@ -84,6 +84,15 @@ impl Segments {
         self.bytes_from(file, address)
     }
 
+    /// The start and the end of the segments that come before the first that can be written.
+    pub fn constants(&self) -> [u64; 2] {
+        let constant =
+            self.0.iter().take_while(|segment| !segment.is_writable).map(Segment::addresses);
+        constant
+            .reduce(|first, last| first.start..last.end)
+            .map_or([0; 2], |it| [it.start.0, it.end.0])
+    }
+
     pub fn code_of<'a>(&self, file: &'a [u8], range: &Range<ElfAddress>) -> Option<Code<'a>> {
         let bytes =
             self.bytes_from(file, range.start)?.get(..(range.end.0 - range.start.0) as usize)?;

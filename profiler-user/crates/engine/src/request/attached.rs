@@ -18,6 +18,8 @@ use crate::runtime::Register;
 use crate::service::thread_keys;
 
 const MAX_FILES: usize = 1 << 14;
+/// Of one process.
+const MAX_CONSTANTS: usize = 256;
 
 /// Sets or removes what BPF knows of a process.
 pub type SourcesWriter = Box<dyn FnMut(Pid, Option<Sources>) + Send>;
@@ -40,6 +42,8 @@ struct Publisher {
     sources: Sources,
     /// Those that may hold its names and values as constants, each with its bias.
     files: Vec<(Arc<Binary>, u64)>,
+    /// By address and length.
+    constants: HashMap<(u64, usize), Vec<u8>>,
     names: Names,
     /// Of OpenTelemetry's attributes.
     keys: Vec<String>,
@@ -116,7 +120,7 @@ impl Requests {
             return false;
         }
         let publisher = self.by_pid.entry(pid).or_default();
-        publisher.files = files;
+        (publisher.files, publisher.constants) = (files, HashMap::default());
         if std::mem::replace(&mut publisher.sources, sources) != sources {
             publisher.since_ns = self.host.monotonic_ns();
             (self.write)(pid, Some(sources));
@@ -185,13 +189,20 @@ impl Publisher {
     }
 
     /// A text that the program has only ever pointed at is in no page of its memory.
-    fn constant(&self, address: u64, length: usize) -> Option<Vec<u8>> {
-        self.files.iter().find_map(|(file, bias)| {
+    fn constant(&mut self, address: u64, length: usize) -> Option<Vec<u8>> {
+        if let Some(known) = self.constants.get(&(address, length)) {
+            return Some(known.clone());
+        }
+        let found = self.files.iter().find_map(|(file, bias)| {
             let (contents, layout) = (file.contents()?, file.layout()?);
             let address = ElfAddress(address.wrapping_sub(*bias));
             guarded(&contents, || {
                 Some(layout.constants_from(contents.bytes(), address)?.get(..length)?.to_vec())
             })?
-        })
+        })?;
+        if self.constants.len() >= MAX_CONSTANTS {
+            self.constants.clear();
+        }
+        Some(self.constants.entry((address, length)).or_insert(found).clone())
     }
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use model::text::{hex, shortened};
 use model::{Unlabelled, label};
-use pilotlight_ebpf::request::{Entry, MAX_LABELS, MAX_TEXT_BYTES, entry};
+use pilotlight_ebpf::request::{Entry, HEADER_BYTES, MAX_LABELS, MAX_TEXT_BYTES, entry};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Key<'a> {
@@ -20,9 +20,9 @@ pub struct Found<'a> {
     pub fault: Option<Unlabelled>,
 }
 
-/// `constant` gives bytes that were not in memory, if a file has them. Nothing is taken of a request
+/// `constant` gives bytes that were not read, if a file has them. Nothing is taken of a request
 /// that is invalid, but for the attributes before one that is incomplete, as OpenTelemetry asks.
-pub fn parse(words: &[u64], constant: impl Fn(u64, usize) -> Option<Vec<u8>>) -> Found<'_> {
+pub fn parse(words: &[u64], constant: impl FnMut(u64, usize) -> Option<Vec<u8>>) -> Found<'_> {
     let mut found = Found::default();
     match found.take(words, constant) {
         Some(()) => found,
@@ -34,7 +34,7 @@ impl<'a> Found<'a> {
     fn take(
         &mut self,
         mut words: &'a [u64],
-        constant: impl Fn(u64, usize) -> Option<Vec<u8>>,
+        mut constant: impl FnMut(u64, usize) -> Option<Vec<u8>>,
     ) -> Option<()> {
         let mut name = None;
         while let Some(&word) = words.split_off_first() {
@@ -49,7 +49,7 @@ impl<'a> Found<'a> {
                 (entry::VALUE, bytes) => {
                     self.labels.push((Key::Name(name.take()?), text(bytes, head.is_cut != 0)))
                 }
-                (entry::IDS, bytes) => self.take_ids(&bytes)?,
+                (entry::HEADER, bytes) => self.take_header(&bytes)?,
                 (entry::ATTRIBUTES, Cow::Borrowed(bytes)) => {
                     self.take_attributes(bytes, head.is_cut != 0)
                 }
@@ -60,9 +60,15 @@ impl<'a> Found<'a> {
         Some(())
     }
 
-    /// If one is set, both must be.
-    fn take_ids(&mut self, bytes: &[u8]) -> Option<()> {
-        let (trace, span) = bytes.split_at_checked(16).filter(|(_, span)| span.len() == 8)?;
+    /// If one ID is set, both must be.
+    fn take_header(&mut self, bytes: &[u8]) -> Option<()> {
+        let header: &[u8; HEADER_BYTES as usize] = bytes.try_into().ok()?;
+        let (trace, span) = match header[24] {
+            // It is detached, or is being written.
+            0 => return Some(()),
+            1 => header[..24].split_at(16),
+            _ => return None,
+        };
         match [trace, span].map(|id| id.iter().any(|&byte| byte != 0)) {
             [true, true] => {
                 for (name, id) in [(label::TRACE_ID, trace), (label::SPAN_ID, span)] {

@@ -2,13 +2,13 @@
 //! from the one function that stores them, which a program has only if it can set any.
 
 use pilotlight_ebpf::go::M_CURRENT_G;
-use pilotlight_ebpf::request::GoLabels;
+use pilotlight_ebpf::request::{GoLabels, LOADED_WORDS};
 
 use crate::runtime::Image;
 
 const SETTER: &str = "runtime/pprof.runtime_setProfLabel";
 /// Far into `runtime.g`, and past anything else that the function writes.
-const OFFSETS: std::ops::Range<u32> = 256..1024;
+const OFFSETS: std::ops::Range<u32> = 256..8 * LOADED_WORDS as u32;
 
 pub fn find(image: &Image) -> Option<GoLabels> {
     let table = image.layout.go_table(image.contents.bytes())?;
@@ -21,6 +21,7 @@ pub fn find(image: &Image) -> Option<GoLabels> {
         in_goroutine: offset as u16,
         in_machine: M_CURRENT_G as u16 + if minor < 25 { 8 } else { 0 },
         is_map: (minor < 24).into(),
+        constants: image.layout.constants(),
     })
 }
 

@@ -69,7 +69,16 @@ pub fn sources(
     let sources = Sources {
         open_telemetry: locate(|offer| offer.open_telemetry).unwrap_or_default(),
         custom_labels: locate(|offer| offer.custom_labels).unwrap_or_default(),
-        go: offers.iter().find_map(|(_, offer)| offer.go).unwrap_or_default(),
+        go: offers
+            .iter()
+            .find_map(|(mapping, offer)| {
+                let (go, bias) = offer.go.zip(mapping.bias())?;
+                Some(GoLabels {
+                    constants: go.constants.map(|address| address.wrapping_add(bias)),
+                    ..go
+                })
+            })
+            .unwrap_or_default(),
     };
     (sources, is_whole)
 }

@@ -9,17 +9,26 @@ use super::outside::Pages;
 struct Copied {
     pages: Pages,
     words: Vec<u64>,
+    loaded: Vec<u64>,
     is_cut: bool,
 }
 
 impl Copied {
     fn of(memory: Memory) -> Self {
-        Self { pages: Pages::new(memory), words: Vec::new(), is_cut: false }
+        Self { pages: Pages::new(memory), words: Vec::new(), loaded: Vec::new(), is_cut: false }
+    }
+
+    fn push(&mut self, head: Entry, words: &[u64]) {
+        if !self.is_cut && self.words.len() + words.len() < MAX_WORDS {
+            self.words.extend([head.word()].iter().chain(words));
+        } else if !std::mem::replace(&mut self.is_cut, true) {
+            self.words.push(Entry::of(entry::TOO_MANY, 0).word());
+        }
     }
 
     fn with_go_labels(mut self, labels: u64, go: GoLabels) -> Vec<u64> {
         if labels != 0 {
-            request::copy_go_labels(&mut self, labels, go.is_map != 0);
+            request::copy_go_labels(&mut self, labels, go.is_map != 0, go.constants);
         }
         self.words
     }
@@ -32,19 +41,28 @@ impl Words for Copied {
 }
 
 impl Copier for Copied {
-    fn copy(&mut self, kind: u8, address: u64, length: u64) {
+    fn copy(&mut self, kind: u8, address: u64, length: u64) -> Option<u64> {
         let head = Entry::of(kind, length);
-        if self.is_cut || self.words.len() + head.words() >= MAX_WORDS {
-            let is_first = !std::mem::replace(&mut self.is_cut, true);
-            return self.words.extend(is_first.then(|| Entry::of(entry::TOO_MANY, 0).word()));
-        }
-        match self.pages.short_bytes(address, head.bytes.into()) {
-            Some(bytes) => {
-                self.words.push(head.word());
-                self.words.extend(bytemuck::pod_collect_to_vec::<u8, u64>(&bytes));
-            }
-            None => self.words.extend([Entry { is_absent: 1, ..head }.word(), address]),
-        }
+        let Some(bytes) = self.pages.short_bytes(address, head.bytes.into()) else {
+            self.refer(kind, address, length);
+            return None;
+        };
+        let words = bytemuck::pod_collect_to_vec(&bytes);
+        self.push(head, &words);
+        words.last().copied()
+    }
+
+    fn refer(&mut self, kind: u8, address: u64, length: u64) {
+        self.push(Entry { is_absent: 1, ..Entry::of(kind, length) }, &[address]);
+    }
+
+    fn load(&mut self, address: u64, words: u64) -> bool {
+        let all = (0..words).map(|index| self.pages.value(address.wrapping_add(8 * index)));
+        all.collect::<Option<_>>().map(|words| self.loaded = words).is_some()
+    }
+
+    fn loaded(&mut self, index: u64) -> u64 {
+        self.loaded.get(index as usize).copied().unwrap_or(0)
     }
 }
 
@@ -62,7 +80,7 @@ pub fn request_of_thread(
         request::copy_custom_labels(&mut copied, set);
     }
     let labels = match (go, sources.go.in_goroutine) {
-        (Some(thread), 1..) => sources.go.of_thread(thread.address, 0, &copied),
+        (Some(thread), 1..) => sources.go.of_thread(thread.address, &copied),
         _ => 0,
     };
     copied.with_go_labels(labels, sources.go)
