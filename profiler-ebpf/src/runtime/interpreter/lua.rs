@@ -62,6 +62,15 @@ pub struct Cursor {
     /// Until the first coroutine has been found. The first is the base if the interpreter was running.
     registers: [u64; 2],
     is_interpreting: u64,
+    last: LastChunk,
+}
+
+/// A caller is often of the same chunk.
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+pub struct LastChunk {
+    name: u64,
+    hash: u64,
 }
 
 /// Whether `words` are a native frame of the interpreter's at `place`, and its coroutine's newest.
@@ -97,13 +106,36 @@ impl Lua {
 
 /// A function is known by its chunk and its line. Each string has a serial number, and a hash.
 #[inline(always)]
-pub fn fingerprint(prototype: u64, memory: &impl Words) -> Option<u32> {
-    let [chunk, lines] = memory.words(prototype.wrapping_add(PROTOTYPE_CHUNK))?;
-    let [serial, hash_and_length] = memory.words(chunk.wrapping_add(8))?;
-    Some((mix(mix(mix(lines, serial >> 32), hash_and_length), 0) >> 32) as u32)
+pub fn fingerprint(prototype: u64, last: &mut LastChunk, memory: &mut impl Stacks) -> Option<u32> {
+    let [name, lines] = memory.stacked::<1, 2>(prototype.wrapping_add(PROTOTYPE_CHUNK))?;
+    if last.name != name {
+        let [serial, hash_and_length] = memory.words(name.wrapping_add(8))?;
+        *last = LastChunk { name, hash: mix(mix(0, serial >> 32), hash_and_length) };
+    }
+    Some((mix(mix(last.hash, lines), 0) >> 32) as u32)
 }
 
+const HIDDEN: Frame = Frame { code: flag::HIDDEN, key: 0, position: 0, fingerprint: 0 };
+
 impl Cursor {
+    /// A frame's position counts the instructions before its next.
+    #[inline(always)]
+    fn frame_of(&mut self, function: u64, memory: &mut impl Stacks) -> Option<Frame> {
+        let [header, _, _, first] = memory.words(function % (1 << ADDRESS_BITS) + 8)?;
+        // One that is written in C has no name but that of its native frame.
+        if (header >> 16) as u8 != 0 {
+            return Some(HIDDEN);
+        }
+        let prototype = first.wrapping_sub(PROTOTYPE_BYTES) & !flag::ALL;
+        let position = if self.instruction == 0 {
+            0
+        } else {
+            (self.instruction.wrapping_sub(first) / 4) as u32
+        };
+        let fingerprint = fingerprint(prototype, &mut self.last, memory)?;
+        Some(Frame { code: prototype, key: prototype, position, fingerprint })
+    }
+
     /// Its first frame is hidden, and says where the native frame is.
     #[inline(always)]
     fn search(&mut self, memory: &mut impl Stacks) -> Option<Next> {
@@ -134,7 +166,7 @@ impl Cursor {
                 (self.base, self.instruction) = (held, instruction * self.is_interpreting);
             }
         }
-        Some(Next::Frame(Frame { code: flag::HIDDEN | place, ..Frame::default() }))
+        Some(Next::Frame(Frame { code: flag::HIDDEN | place, ..HIDDEN }))
     }
 }
 
@@ -160,7 +192,6 @@ impl Interpreter for Lua {
         Some(())
     }
 
-    /// A frame's position counts the instructions before its next.
     #[inline(always)]
     fn step(&self, cursor: &mut Cursor, memory: &mut impl Stacks) -> Option<Next> {
         if cursor.base <= cursor.bottom {
@@ -170,9 +201,21 @@ impl Interpreter for Lua {
             memory.stacked::<0, 4>(cursor.base.wrapping_sub(32))?;
         let is_callback =
             to_caller & 7 == link::FROM_METAMETHOD && continuation == link::FFI_CALLBACK;
+        let is_entry =
+            is_callback || matches!(to_caller & 7, link::FROM_C | link::FROM_PROTECTED_C);
+        let mut frame = match function >> ADDRESS_BITS {
+            FUNCTION if to_caller & 7 != link::MORE_ARGUMENTS => {
+                cursor.frame_of(function, memory)?
+            }
+            FUNCTION | COROUTINE => HIDDEN,
+            _ => return None,
+        };
         let (distance, caller_instruction) = match to_caller & 7 {
             0 | 4 => {
-                let call = memory.words::<1>(to_caller.wrapping_sub(4))?[0];
+                // The same read mostly has the caller's prototype too.
+                let address = to_caller.wrapping_sub(4);
+                let [pair] = memory.stacked::<1, 1>(address & !7)?;
+                let call = pair >> (8 * (address & 4));
                 (16 + 8 * (call >> 8 & 0xff), to_caller)
             }
             link::FROM_METAMETHOD if !is_callback => (to_caller & !7, saved),
@@ -183,29 +226,8 @@ impl Interpreter for Lua {
             .base
             .checked_sub(distance)
             .filter(|&base| distance != 0 && base >= cursor.bottom)?;
-        let instruction = core::mem::replace(&mut cursor.instruction, caller_instruction);
-        let is_entry =
-            is_callback || matches!(to_caller & 7, link::FROM_C | link::FROM_PROTECTED_C);
-        let flags = if is_entry { flag::ENTRY } else { 0 };
-        let hidden = if is_entry {
-            Next::Frame(Frame { code: flag::HIDDEN | flags, ..Frame::default() })
-        } else {
-            Next::Again
-        };
-        match function >> ADDRESS_BITS {
-            FUNCTION if to_caller & 7 != link::MORE_ARGUMENTS => {}
-            FUNCTION | COROUTINE => return Some(hidden),
-            _ => return None,
-        }
-        let [header, _, _, first] = memory.words(function % (1 << ADDRESS_BITS) + 8)?;
-        // One that is written in C has no name but that of its native frame.
-        if (header >> 16) as u8 != 0 {
-            return Some(hidden);
-        }
-        let prototype = first.wrapping_sub(PROTOTYPE_BYTES) & !flag::ALL;
-        let position =
-            if instruction == 0 { 0 } else { (instruction.wrapping_sub(first) / 4) as u32 };
-        let fingerprint = fingerprint(prototype, memory)?;
-        Some(Next::Frame(Frame { code: prototype | flags, key: prototype, position, fingerprint }))
+        cursor.instruction = caller_instruction;
+        frame.code |= if is_entry { flag::ENTRY } else { 0 };
+        Some(if frame.code == flag::HIDDEN { Next::Again } else { Next::Frame(frame) })
     }
 }

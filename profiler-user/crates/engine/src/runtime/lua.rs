@@ -103,7 +103,7 @@ impl Language for LuaJit {
         let prototype = frame.address();
         let header = pages.field(prototype, 8);
         let is_it = (header >> 8) as u8 == PROTOTYPE
-            && lua::fingerprint(prototype, pages)? == frame.fingerprint;
+            && lua::fingerprint(prototype, &mut Default::default(), pages)? == frame.fingerprint;
         is_it.then_some(())?;
         let [chunk, lines, table] = pages.words(prototype.wrapping_add(PROTOTYPE_CHUNK))?;
         let (start, length) = (chunk.wrapping_add(24), pages.field(chunk, 16) >> 32);
