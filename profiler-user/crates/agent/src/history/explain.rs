@@ -109,7 +109,7 @@ pub fn thinned(event: &Event, total: Value) -> Option<String> {
 pub fn rough(event: &Event, total: Value) -> Option<String> {
     let each = total.weight.checked_div(total.samples).filter(|&each| each > 2 * event.period)?;
     Some(format!(
-        "this trace has only {} samples, which stand for {} each, so its total is rough",
+        "this trace has only {} samples, which stand for {} each on average, so its total is rough",
         grouped(total.samples),
         event.describe(each)
     ))
