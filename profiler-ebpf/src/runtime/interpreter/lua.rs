@@ -21,6 +21,7 @@ const MAX_STACK_BYTES: u64 = 8 << 20;
 
 const COROUTINE_NATIVE_FRAME: u64 = 80;
 const GLOBALS_MODE: u64 = 184;
+const GLOBALS_MAIN_COROUTINE: u64 = 192;
 const GLOBALS_TRACE_BASE: u64 = 376;
 const INTERPRETING: u32 = u32::MAX;
 /// A prototype's instructions follow it. It has its chunk's name, and then its lines.
@@ -150,9 +151,10 @@ impl Cursor {
         let [globals, _, base, _, end, start] = memory.words(words[2].wrapping_add(16))?;
         (self.base, self.bottom, self.instruction) =
             (base, start.wrapping_add(16), words[LUA_FRAME_WORDS[0]]);
-        // Only a coroutine that was resumed has another to look for.
+        // Only a coroutine that was resumed has another to look for. An older frame may say so.
         let is_resumed = memory.word(words[2].wrapping_add(COROUTINE_NATIVE_FRAME)) & 1 != 0
-            || words[LUA_FRAME_WORDS[1]] != 0;
+            || words[LUA_FRAME_WORDS[1]] != 0
+                && memory.word(globals.wrapping_add(GLOBALS_MAIN_COROUTINE)) != words[2];
         self.last_place = if is_resumed { place.wrapping_add(MAX_SEARCHED_BYTES) } else { 0 };
         let [held, instruction] = core::mem::take(&mut self.registers);
         if held | instruction != 0 {
