@@ -6,7 +6,7 @@ use agent::{Node, pod_label_name};
 use anyhow::Result;
 use engine::{Pods, Scope};
 use host::procfs::host_name;
-use model::{Matchers, label, usage};
+use model::{Matchers, label, problem, usage};
 
 #[derive(clap::Args)]
 pub struct ScopeOptions {
@@ -61,6 +61,14 @@ impl ScopeOptions {
             let more = if self.kubernetes { "--pod-label" } else { "--kubernetes" };
             let cause = format!("--include and --exclude cannot test the label `{name}`");
             return Err(usage(cause, format!("one of {}; {more} adds more", known.join(", "))));
+        }
+        let tests_paths = scope.tested_labels().any(|name| name == label::CGROUP);
+        if tests_paths && host::cgroup_namespace::hides_paths() {
+            let cause = "a rule tests `cgroup`, but this container cannot see the host's cgroups";
+            return Err(problem(
+                cause,
+                "mount the host's /sys/fs/cgroup in it, or use the host's cgroup namespace",
+            ));
         }
         let is_needed = self.kubernetes || scope.tested_labels().next().is_some();
         Ok(is_needed.then(|| scope.into()))

@@ -6,6 +6,7 @@
 
 mod account;
 mod cgroup;
+pub mod cgroup_namespace;
 pub mod clock;
 mod deadline;
 #[cfg(any(test, feature = "testing"))]

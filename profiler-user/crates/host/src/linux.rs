@@ -84,7 +84,8 @@ impl Host for Linux {
     }
 
     fn cgroup_of(&self, tid: Pid) -> Option<Cgroup> {
-        Cgroup::parse(&String::from_utf8_lossy(&std::fs::read(format!("/proc/{tid}/cgroup")).ok()?))
+        let text = std::fs::read(format!("/proc/{tid}/cgroup")).ok()?;
+        Cgroup::parse(&crate::cgroup_namespace::as_on_host(&String::from_utf8_lossy(&text)))
     }
 
     fn cgroup_with_id(&self, id: u64) -> Option<Cgroup> {
