@@ -66,7 +66,7 @@ impl Capture {
         privilege::warn_of_missing();
         raise_limits();
         let cgroup = settings.target.open_cgroup()?;
-        let resolved = samplers::resolve(&settings.events)?;
+        let resolved = samplers::resolve(&settings.events, &settings.target)?;
         let mut programs = Programs::load(&settings, cgroup.as_ref())?;
         let marks = programs.follow_forks(&settings.target)?.map(Arc::new);
         let samples = SampleRing::new(programs.map("SAMPLES")?)?;

@@ -153,13 +153,25 @@ pub fn open_heritable_probe(id: u64, tid: Pid) -> io::Result<OwnedFd> {
     open_with(perf::PERF_SAMPLE_READ | perf::PERF_SAMPLE_TID).or_else(|_| open_with(0))
 }
 
+/// perf's `type` of `uprobe` or `kprobe`.
+pub fn probe_kind(name: &str) -> io::Result<u32> {
+    let text = std::fs::read_to_string(format!("/sys/bus/event_source/devices/{name}/type"));
+    let kind = text.ok().and_then(|text| text.trim().parse().ok());
+    kind.ok_or_else(|| io::Error::other(format!("this kernel has no {name}s")))
+}
+
+/// Its program runs for all CPUs and tasks. `place` is a file or a kernel's function.
+pub fn open_probe(kind: &str, place: &[u8], offset: u64, scope: Scope) -> io::Result<OwnedFd> {
+    let (mut attributes, place) = (attributes(probe_kind(kind)?, 0), CString::new(place)?);
+    attributes.set_disabled(1);
+    (attributes.config1, attributes.config2) = (place.as_ptr().expose_provenance() as u64, offset);
+    open(&mut attributes, scope)
+}
+
 /// A uprobe that needs no tracefs. For a task, it traps only in that task's address space.
 pub fn open_uprobe(file: &Path, point: &ProbePoint, scope: Scope) -> io::Result<OwnedFd> {
     const SEMAPHORE_SHIFT: u32 = 32;
-    let kind = std::fs::read_to_string("/sys/bus/event_source/devices/uprobe/type")
-        .ok()
-        .and_then(|text| text.trim().parse().ok());
-    let kind = kind.ok_or_else(|| io::Error::other("this kernel has no uprobes"))?;
+    let kind = probe_kind("uprobe")?;
     let config = point.semaphore.map_or(0, |offset| offset.0 << SEMAPHORE_SHIFT)
         | u64::from(point.handler == Handler::Exit);
     let (mut attributes, path) =

@@ -1,4 +1,5 @@
-//! Uprobes and kprobes. Defined through tracefs, each becomes one more tracepoint.
+//! Where uprobes and kprobes go. A uprobe for only some processes needs many events that share one
+//! definition, so it is made through tracefs; any other probe needs no right to write there.
 
 use std::io::Write;
 use std::os::fd::AsRawFd;
@@ -13,90 +14,79 @@ use model::{ElfAddress, FileOffset, in_words, problem, usage};
 use object::elf::STT_GNU_IFUNC;
 use object::{Object, ObjectSymbol, Symbol, SymbolFlags, SymbolKind};
 
+use crate::perf_event::probe_kind;
 use crate::tracefs::Tracefs;
 
+const LIST: &str = "uprobe_events";
 const GROUP_PREFIX: &str = "pilotlight_";
 
 /// A definition, removed when this is dropped. It does nothing until a perf event uses it.
 pub struct Probe {
     tracefs: Arc<Tracefs>,
-    list: &'static str,
     name: String,
     /// perf's `config`.
     pub id: u64,
 }
 
 impl Probe {
-    pub fn on_function(
+    pub fn define(
         tracefs: Arc<Tracefs>,
         index: usize,
         path: &Path,
-        symbol: &str,
+        offset: FileOffset,
     ) -> Result<Self> {
-        let offset = function_offset(path, symbol)?;
         // The kernel splits the definition at spaces, which a path may hold.
         let file = std::fs::File::open(path)?;
         let place = format!("/proc/self/fd/{}:{:#x}", file.as_raw_fd(), offset.0);
-        Self::define(tracefs, "uprobe_events", index, &place)
-    }
-
-    pub fn in_kernel(tracefs: Arc<Tracefs>, index: usize, symbol: &str) -> Result<Self> {
-        if !tracefs.path("kprobe_events").exists() {
-            return Err(problem(
-                "this kernel has no kprobes",
-                "a tracepoint from `pilotlight events`, or a kernel with CONFIG_KPROBE_EVENTS",
-            ));
-        }
-        Self::define(tracefs, "kprobe_events", index, symbol).map_err(|error| {
-            let kallsyms = std::fs::read_to_string("/proc/kallsyms").unwrap_or_default();
-            let names = kallsyms.lines().filter_map(|line| line.split_ascii_whitespace().nth(2));
-            let is_known = names.clone().any(|name| name == symbol);
-            if is_known { error } else { unknown_symbol("the kernel", symbol, names) }
-        })
-    }
-
-    fn define(
-        tracefs: Arc<Tracefs>,
-        list: &'static str,
-        index: usize,
-        place: &str,
-    ) -> Result<Self> {
-        remove_abandoned(&tracefs, list);
+        remove_abandoned(&tracefs);
         let group = format!("{GROUP_PREFIX}{}", monotonic_ns());
         let event = format!("probe_{index}");
         let name = format!("{group}/{event}");
-        command(&tracefs, list, &format!("p:{name} {place}")).map_err(|error| {
+        command(&tracefs, &format!("p:{name} {place}")).map_err(|error| {
             let cause = format!("the kernel refused the probe: {}", in_words(&error));
             problem(cause, "run as root, or probe another function")
         })?;
-        let mut probe = Self { tracefs, list, name, id: 0 };
+        let mut probe = Self { tracefs, name, id: 0 };
         probe.id = probe.tracefs.id(&group, &event)?;
         Ok(probe)
     }
 }
 
+pub fn check_kernel_function(symbol: &str) -> Result<()> {
+    if probe_kind("kprobe").is_err() {
+        return Err(problem(
+            "this kernel has no kprobes",
+            "a tracepoint from `pilotlight events`, or a kernel with CONFIG_KPROBE_EVENTS",
+        ));
+    }
+    let kallsyms = std::fs::read_to_string("/proc/kallsyms").unwrap_or_default();
+    let names = kallsyms.lines().filter_map(|line| line.split_ascii_whitespace().nth(2));
+    let is_known = names.clone().any(|name| name == symbol);
+    if is_known { Ok(()) } else { Err(unknown_symbol("the kernel", symbol, names)) }
+}
+
 impl Drop for Probe {
     fn drop(&mut self) {
-        let _ = command(&self.tracefs, self.list, &format!("-:{}", self.name));
+        let _ = command(&self.tracefs, &format!("-:{}", self.name));
     }
 }
 
-fn command(tracefs: &Tracefs, list: &str, line: &str) -> std::io::Result<()> {
+fn command(tracefs: &Tracefs, line: &str) -> std::io::Result<()> {
     // Opening without `append` would delete every probe on the host.
-    let mut file = std::fs::OpenOptions::new().append(true).open(tracefs.path(list))?;
+    let mut file = std::fs::OpenOptions::new().append(true).open(tracefs.path(LIST))?;
     file.write_all(format!("{line}\n").as_bytes())
 }
 
 /// Removes what a killed run left behind. The kernel refuses to remove a probe that is in use.
-fn remove_abandoned(tracefs: &Tracefs, list: &str) {
+fn remove_abandoned(tracefs: &Tracefs) {
     const SETUP_NS: u64 = 60 * model::SECOND_NS;
-    let definitions = std::fs::read_to_string(tracefs.path(list)).unwrap_or_default();
+    let definitions = std::fs::read_to_string(tracefs.path(LIST)).unwrap_or_default();
     for name in definitions.lines().filter_map(|line| line.strip_prefix("p:")?.split(' ').next()) {
         if let Some(rest) = name.strip_prefix(GROUP_PREFIX)
             && let Some(Ok(made_ns)) = rest.split('/').next().map(str::parse::<u64>)
             && made_ns.saturating_add(SETUP_NS) < monotonic_ns()
         {
-            let _ = command(tracefs, list, &format!("-:{name}"));
+            let _ = command(tracefs, &format!("-:{name}"));
         }
     }
 }
@@ -120,7 +110,7 @@ fn is_resolver(symbol: &Symbol) -> bool {
 }
 
 /// Only a symbol is accepted: a breakpoint in the middle of an instruction would crash the program.
-fn function_offset(path: &Path, symbol: &str) -> Result<FileOffset> {
+pub fn function_offset(path: &Path, symbol: &str) -> Result<FileOffset> {
     if symbol.is_empty() {
         let cause = format!("`uprobe:{}` needs both a file and a function", path.display());
         return Err(usage(cause, "write uprobe:PATH:SYMBOL"));

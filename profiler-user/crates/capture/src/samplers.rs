@@ -1,18 +1,20 @@
 //! Ties each event to its BPF program.
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use engine::{Counter, EventSpec, Source};
-use model::{Pid, Record, problem};
+use model::{FileOffset, Pid, Record, problem};
 
 use crate::breakpoints::Breakpoints;
 use crate::cpus;
-use crate::perf_event::{self, Scope, explained};
-use crate::probes::Probe;
+use crate::perf_event::{self, Scope, explained, open_probe};
+use crate::probes::{Probe, check_kernel_function, function_offset};
 use crate::programs::Programs;
-use crate::target::Marks;
+use crate::target::{Marks, Target};
 use crate::tracefs::Tracefs;
 
 /// What each event needs, found before any BPF is loaded so that a wrong name fails at once.
@@ -20,13 +22,14 @@ pub enum Resolved {
     /// With the precision that the hardware granted.
     Counter(Counter),
     Tracepoint(u64),
-    Uprobe(Probe),
-    Kprobe(Probe),
+    UprobeOfFamily(Probe),
+    Uprobe(PathBuf, FileOffset),
+    Kprobe(String),
     /// It has nothing to open.
     Elsewhere,
 }
 
-pub fn resolve(events: &[EventSpec]) -> Result<Vec<Resolved>> {
+pub fn resolve(events: &[EventSpec], target: &Target) -> Result<Vec<Resolved>> {
     let mut opened: Option<Arc<Tracefs>> = None;
     let mut tracefs = || -> Result<_> {
         Ok(opened.insert(opened.clone().map_or_else(|| Tracefs::open().map(Arc::new), Ok)?).clone())
@@ -36,10 +39,15 @@ pub fn resolve(events: &[EventSpec]) -> Result<Vec<Resolved>> {
             Source::Counter(counter) => Resolved::Counter(granted(event, *counter)?),
             Source::Tracepoint { group, name } => Resolved::Tracepoint(tracefs()?.id(group, name)?),
             Source::Uprobe { path, symbol } => {
-                Resolved::Uprobe(Probe::on_function(tracefs()?, index, path, symbol)?)
+                let offset = function_offset(path, symbol)?;
+                match target {
+                    Target::All | Target::Cgroup(_) => Resolved::Uprobe(path.clone(), offset),
+                    _ => Resolved::UprobeOfFamily(Probe::define(tracefs()?, index, path, offset)?),
+                }
             }
             Source::Kprobe { symbol } => {
-                Resolved::Kprobe(Probe::in_kernel(tracefs()?, index, symbol)?)
+                check_kernel_function(symbol)?;
+                Resolved::Kprobe(symbol.clone())
             }
             Source::Own | Source::Echo(_) | Source::Companion => Resolved::Elsewhere,
         })
@@ -115,18 +123,20 @@ impl Hooks {
         programs: &Programs,
         family: Option<(&Marks, &[Pid])>,
     ) -> Result<Self> {
-        let any_cpu = cpus::online_cpus()?.first().copied().unwrap_or(0);
+        let any_cpu = Scope::Cpu(cpus::online_cpus()?.first().copied().unwrap_or(0));
         let (mut hooks, mut uprobes) = (Self::default(), Vec::new());
         for (index, event) in resolved.iter().enumerate() {
             let opened = match event {
                 Resolved::Counter(_) | Resolved::Elsewhere => continue,
-                Resolved::Uprobe(probe) if family.is_some() => {
+                Resolved::UprobeOfFamily(probe) => {
                     uprobes.push(probe.id);
                     perf_event::open_idle_probe(probe.id)
                 }
-                Resolved::Uprobe(Probe { id, .. })
-                | Resolved::Kprobe(Probe { id, .. })
-                | Resolved::Tracepoint(id) => perf_event::open_tracepoint(*id, Scope::Cpu(any_cpu)),
+                Resolved::Uprobe(path, offset) => {
+                    open_probe("uprobe", path.as_os_str().as_bytes(), offset.0, any_cpu)
+                }
+                Resolved::Kprobe(symbol) => open_probe("kprobe", symbol.as_bytes(), 0, any_cpu),
+                Resolved::Tracepoint(id) => perf_event::open_tracepoint(*id, any_cpu),
             };
             let program = programs.sampler(index)?;
             let hook =
