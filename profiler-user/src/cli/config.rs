@@ -199,7 +199,8 @@ fn scalar(value: &DeValue) -> Option<String> {
         DeValue::Integer(it) => {
             Some(i64::from_str_radix(it.as_str(), it.radix()).ok()?.to_string())
         }
-        DeValue::Float(number) => Some(number.as_str().into()),
+        // Helm writes every number so.
+        DeValue::Float(number) => Some(number.as_str().trim_end_matches(".0").into()),
         DeValue::Boolean(truth) => Some(truth.to_string()),
         _ => None,
     }

@@ -128,11 +128,11 @@ impl Arguments {
         let before = self.side(self.before.as_deref(), &self.before_runs, &self.before_match)?;
         let after = self.side(self.after.as_deref(), &self.after_runs, &self.after_match)?;
         if let (Side::Range(before), Side::Range(after)) = (&before, &after) {
-            return self.source.pair(TITLES, [before, after]);
+            return self.source.pair(TITLES, [before, after], &self.focus);
         }
         let alone = |title, side| match side {
             Side::File(profile) => Ok(*profile),
-            Side::Range(selection) => self.source.profile(title, &selection, &[]),
+            Side::Range(selection) => self.source.profile(title, &selection, &self.focus),
         };
         Ok([alone(TITLES[0], before)?, alone(TITLES[1], after)?])
     }
@@ -166,7 +166,7 @@ impl Arguments {
         for other in newest_first.take(MAX_OTHERS) {
             say(&format!("  earlier, for --match or a range: {}", report::deploy(other)));
         }
-        let sides = self.source.pair(TITLES, last.sides(&filter).each_ref())?;
+        let sides = self.source.pair(TITLES, last.sides(&filter).each_ref(), &self.focus)?;
         Ok((sides, format!("{}: {} → {}", last.service, last.from, last.to)))
     }
 

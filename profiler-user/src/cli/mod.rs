@@ -1,5 +1,6 @@
 //! The command line, one file a command: parse, wire the stages together, print.
 
+mod agents;
 mod annotate;
 mod budget_options;
 mod config;
@@ -22,6 +23,7 @@ mod recordings;
 mod sampler;
 mod sampling;
 mod scope_options;
+mod server_options;
 mod service;
 mod source;
 mod stacks;

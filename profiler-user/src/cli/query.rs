@@ -1,6 +1,6 @@
 //! `pilotlight query`
 
-use agent::Timeline;
+use agent::{Chart, Timeline};
 use anyhow::Result;
 use formats::{Format, View};
 use host::Account;
@@ -90,7 +90,10 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         if hiding.idle && event.is_some_and(Event::has_waits) {
             selection.filter.matchers = selection.filter.matchers.without_idle();
         }
-        let timeline = question.source.timeline(&selection, group_by, TIMELINE_ROWS, focus)?;
+        let timeline = question
+            .source
+            .past()?
+            .timeline(&selection, Chart::new(group_by, TIMELINE_ROWS, focus))?;
         timeline.warnings.iter().for_each(|warning| log::warn!("{warning}"));
         output::print(&if arguments.json {
             serde_json::to_string_pretty(&timeline)?

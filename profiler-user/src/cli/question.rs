@@ -6,6 +6,7 @@ use agent::{Moment, Selection, Traces};
 use anyhow::Result;
 use model::{KeptLabels, Profile, usage};
 
+use super::agents::LISTS;
 use super::files;
 use super::narrowing::Narrowing;
 use super::recordings::Recordings;
@@ -14,7 +15,7 @@ use super::source::Source;
 #[derive(clap::Args)]
 pub struct Question {
     /// Read these profiles, and not history; `-` is standard input
-    #[arg(value_name = "FILE", conflicts_with_all = ["since", "until", "data_dir", "agent"])]
+    #[arg(value_name = "FILE", conflicts_with_all = ["since", "until", "data_dir", LISTS])]
     files: Vec<PathBuf>,
     /// From this time: 15m, 03:12, "2026-12-25 03:12", RFC 3339 or Unix time [default: 15m before --until; for one trace_id, all history]
     #[arg(long, value_name = "TIME", value_parser = Moment::on_command_line, allow_hyphen_values = true, help_heading = "Selection")]
@@ -40,7 +41,7 @@ impl Question {
     pub fn profile(&self, labels: KeptLabels) -> Result<Profile> {
         let selection = self.selection(labels)?;
         let profile = match &self.files[..] {
-            [] => self.source.profile("", &selection, &self.narrowing.group_by)?,
+            [] => self.source.profile("", &selection, &self.narrowing.focus)?,
             paths => {
                 let profile =
                     files::narrowed(files::read(paths, &self.recordings)?, &selection.filter)?;
@@ -54,7 +55,7 @@ impl Question {
 
     pub fn traces(&self, limit: usize) -> Result<Traces> {
         if self.files.is_empty() {
-            self.source.traces(
+            self.source.past()?.traces(
                 &self.selection(KeptLabels::All)?,
                 self.narrowing.focus.as_ref(),
                 limit,

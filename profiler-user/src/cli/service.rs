@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use agent::{
@@ -11,15 +10,16 @@ use agent::{
 };
 use anyhow::Result;
 use host::procfs::host_name;
-use host::{Account, http};
 use model::text::{parse_duration, parse_size};
 use model::{Extras, is_label_name, label, usage, user_regex};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::budget_options::BudgetOptions;
 use super::frames::{Frames, SourceRoots};
 use super::logging::say;
 use super::sampling::Sampling;
 use super::scope_options::ScopeOptions;
+use super::server_options::ServerOptions;
 use super::{config, push_options};
 use crate::sudo;
 
@@ -34,6 +34,9 @@ pub struct Arguments {
     /// Where history is kept
     #[arg(long, value_name = "DIR", default_value = DEFAULT_FOLDER, help_heading = "History")]
     data_dir: PathBuf,
+    /// If another agent has the folder, sample meanwhile and take over when that stops
+    #[arg(long, help_heading = "History")]
+    take_over: bool,
     /// How often samples are closed into a profile
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_window, help_heading = "History")]
     window: Duration,
@@ -69,21 +72,17 @@ pub struct Arguments {
     /// Where to serve HTTP
     #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_ADDRESS, help_heading = "Server")]
     listen: String,
-    /// Where people reach this agent, for links in alerts and dashboards
+    #[command(flatten)]
+    server: ServerOptions,
+    /// Where people reach the fleet's page; alerts and dashboards then link to this host's part of it
     #[arg(long, value_name = "URL", value_parser = agent::parse_url, help_heading = "Server")]
-    external_url: Option<String>,
+    page_url: Option<String>,
     /// A bearer token that gives access to profiles
     #[arg(long, value_name = "FILE", help_heading = "Server")]
     token_file: Option<PathBuf>,
     /// A bearer token that gives all of /metrics, which is then closed to untrusted clients
     #[arg(long, value_name = "FILE", help_heading = "Server")]
     metrics_token_file: Option<PathBuf>,
-    /// Serve HTTPS with this PEM certificate chain
-    #[arg(long, value_name = "FILE", help_heading = "Server")]
-    tls_cert: Option<PathBuf>,
-    /// The certificate's private key
-    #[arg(long, value_name = "FILE", help_heading = "Server")]
-    tls_key: Option<PathBuf>,
 
     #[command(flatten)]
     push: Box<push_options::PushOptions>,
@@ -151,29 +150,24 @@ impl Arguments {
     fn access(&self) -> Result<Access> {
         let [token, metrics_token] = [&self.token_file, &self.metrics_token_file]
             .map(|file| file.as_deref().map(read_token).transpose());
-        let caller = Account::behind_sudo().map(|account| account.uid);
-        let users = [0, rustix::process::geteuid().as_raw()].into_iter().chain(caller).collect();
-        let host_of = |url: &str| Some(url.parse::<axum::http::Uri>().ok()?.host()?.to_owned());
-        let external = self.external_url.as_deref().and_then(host_of).into_iter();
-        let host_names = external.chain([host_name()]).map(|name| name.to_lowercase()).collect();
+        let mut access = self.server.access();
+        access.users.push(0);
         Ok(Access {
             token: token?,
             metrics_token: metrics_token?,
             opens_functions: self.metrics_open_functions,
-            users,
             trusts_group: true,
-            host_names,
+            ..access
         })
     }
+}
 
-    fn tls(&self) -> Result<Option<Arc<rustls::ServerConfig>>> {
-        let advice = "give both --tls-cert and --tls-key";
-        match (&self.tls_cert, &self.tls_key) {
-            (Some(certificate), Some(key)) => http::load_tls(certificate, key).map(Some),
-            (None, None) => Ok(None),
-            _ => Err(usage("HTTPS needs a certificate and its key", advice)),
-        }
-    }
+/// Where the fleet's page shows this host.
+fn part_of_page(page: &str, fixed_labels: &[(String, String)]) -> String {
+    let given = fixed_labels.iter().rfind(|(name, _)| name == label::HOST);
+    let host = given.map_or_else(host_name, |(_, value)| value.clone());
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+    format!("{page}/hosts/{}", utf8_percent_encode(&host, RESERVED))
 }
 
 /// `root` is the definition of the whole command line.
@@ -183,7 +177,7 @@ pub fn run(flags: Arguments, root: clap::Command) -> Result<u8> {
     }
     let matches = config::layered(root, flags.config.as_deref())?;
     let arguments = <Arguments as clap::FromArgMatches>::from_arg_matches(&matches)?;
-    let (access, tls) = (arguments.access()?, arguments.tls()?);
+    let (access, tls) = (arguments.access()?, arguments.server.tls()?);
     if arguments.retention < arguments.window {
         let cause = "--retention is shorter than one --window";
         return Err(usage(cause, "give it a unit, as in --retention 7d"));
@@ -202,11 +196,13 @@ pub fn run(flags: Arguments, root: clap::Command) -> Result<u8> {
     sampling.engine.scope = scope;
     sampling.engine.fixed_labels = arguments.label;
     sampling.engine.fixed_labels.extend(arguments.scope.host_label());
+    let of_page = arguments.page_url.map(|page| part_of_page(&page, &sampling.engine.fixed_labels));
     let service = Service {
         sampling,
         window: arguments.window,
         data_dir: arguments.data_dir,
         limits: Limits { retention: arguments.retention, max_bytes: arguments.max_disk },
+        takes_over: arguments.take_over,
         totals: CpuTotals::new(
             arguments.metrics_max_services.into(),
             arguments.metrics_max_functions.into(),
@@ -219,7 +215,7 @@ pub fn run(flags: Arguments, root: clap::Command) -> Result<u8> {
         backends,
         node: arguments.scope.node(),
         listen: arguments.listen,
-        external_url: arguments.external_url,
+        external_url: of_page.or(arguments.server.external_url),
         access,
         tls,
         source_roots: arguments.sources.source_root,

@@ -1,63 +1,31 @@
 //! Where commands read history: a folder, a running agent, or several.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use agent::{
-    Answer, DEFAULT_ADDRESS, Deploy, Fleet, History, Remote, Selection, Timeline, Traces,
-    kept_apart, parse_url,
-};
+use agent::{Answer, Chart, Deploy, History, Manner, Past, Selection};
 use anyhow::Result;
 use model::text::{grouped, printable};
 use model::{Filter, KeptLabels, Profile, SECOND_NS, Span, label, problem};
+use regex::Regex;
 
+use super::agents::{Agents, LISTS};
 use super::logging::say;
-use super::push_options::parse_timeout;
 
 #[derive(clap::Args)]
 pub struct Source {
-    /// Read this folder, also while an agent writes it
-    #[arg(long, value_name = "DIR", conflicts_with = "agent", help_heading = "Source")]
+    /// Read this folder, also while an agent writes it [default: ask this host's agent]
+    #[arg(long, value_name = "DIR", conflicts_with = LISTS, help_heading = "Source")]
     data_dir: Option<PathBuf>,
-    /// Ask this agent. Repeatable: the answers are merged [default: the local one]
-    #[arg(long, value_name = "URL", value_parser = parse_url, value_delimiter = ',', help_heading = "Source")]
-    agent: Vec<String>,
-    /// How long each agent may take [default: 90s]
-    #[arg(long, value_name = "TIME", value_parser = parse_timeout, help_heading = "Source")]
-    timeout: Option<Duration>,
-    /// The agent's bearer token
-    #[arg(long, value_name = "FILE", env = "PILOTLIGHT_TOKEN_FILE", help_heading = "Source")]
-    token_file: Option<PathBuf>,
-    /// Trust this PEM certificate for HTTPS
-    #[arg(long, value_name = "FILE", help_heading = "Source")]
-    ca_file: Option<PathBuf>,
+    #[command(flatten)]
+    agents: Agents,
 }
 
 impl Source {
-    /// An agent that is named twice is asked once.
-    fn remotes(&self) -> Result<Vec<Remote>> {
-        let local = format!("http://{DEFAULT_ADDRESS}");
-        let urls: BTreeSet<_> =
-            self.agent.iter().chain(self.agent.is_empty().then_some(&local)).collect();
-        // An https URL sorts last, and is the one that needs certificates.
-        let last = urls.last().copied().unwrap_or(&local);
-        let shared = Remote::new(last, self.token_file.as_deref(), self.ca_file.as_deref())?;
-        Ok(urls.iter().map(|url| shared.at(url, self.timeout)).collect())
-    }
-
-    /// One answer for each selection.
-    fn ask(&self, selections: &[&Selection], group_by: &[String]) -> Result<Vec<Answer>> {
-        let each = |ask: &dyn Fn(&Selection) -> Result<Answer>| {
-            selections.iter().map(|selection| ask(selection)).collect()
-        };
-        match &self.data_dir {
-            Some(folder) => each(&|selection| History::Folder(folder.clone()).profile(selection)),
-            None => match <[Remote; 1]>::try_from(self.remotes()?) {
-                Ok([remote]) => each(&|selection| remote.profile(selection, group_by)),
-                Err(remotes) => Fleet(remotes).profiles(selections, group_by),
-            },
-        }
+    pub fn past(&self) -> Result<Box<dyn Past>> {
+        Ok(match &self.data_dir {
+            Some(folder) => Box::new(History::Folder(folder.clone())),
+            None => Box::new(self.agents.fleet(Manner::OF_COMMAND)?),
+        })
     }
 
     /// Says what the answer rests on, after `title`, and passes on its warnings.
@@ -65,51 +33,20 @@ impl Source {
         &self,
         title: &str,
         selection: &Selection,
-        group_by: &[String],
+        focus: &Option<Regex>,
     ) -> Result<Profile> {
-        Ok(announced(title, self.ask(&[selection], group_by)?.swap_remove(0)))
+        Ok(announced(title, self.past()?.profile(selection, focus.as_slice())?))
     }
 
     /// As [`Self::profile`], for the sides of a comparison.
-    pub fn pair(&self, titles: [&str; 2], selections: [&Selection; 2]) -> Result<[Profile; 2]> {
-        let [before, after] = kept_apart(selections, |selections| {
-            let mut answers = self.ask(&selections, &[])?;
-            Ok([answers.remove(0), answers.remove(0)])
-        })?;
+    pub fn pair(
+        &self,
+        titles: [&str; 2],
+        selections: [&Selection; 2],
+        focus: &Option<Regex>,
+    ) -> Result<[Profile; 2]> {
+        let [before, after] = self.past()?.sides(selections, focus.as_slice())?;
         Ok([announced(titles[0], before), announced(titles[1], after)])
-    }
-
-    pub fn timeline(
-        &self,
-        selection: &Selection,
-        group_by: &str,
-        points: usize,
-        focus: Option<&regex::Regex>,
-    ) -> Result<Timeline> {
-        match &self.data_dir {
-            Some(folder) => {
-                History::Folder(folder.clone()).timeline(selection, group_by, points, focus)
-            }
-            None => match <[Remote; 1]>::try_from(self.remotes()?) {
-                Ok([remote]) => remote.timeline(selection, group_by, points, focus),
-                Err(remotes) => Fleet(remotes).timeline(selection, group_by, points, focus),
-            },
-        }
-    }
-
-    pub fn traces(
-        &self,
-        selection: &Selection,
-        focus: Option<&regex::Regex>,
-        limit: usize,
-    ) -> Result<Traces> {
-        match &self.data_dir {
-            Some(folder) => History::Folder(folder.clone()).traces(selection, focus, limit),
-            None => match <[Remote; 1]>::try_from(self.remotes()?) {
-                Ok([remote]) => remote.traces(selection, focus, limit),
-                Err(remotes) => Fleet(remotes).traces(selection, focus, limit),
-            },
-        }
     }
 
     /// The changes of version in a range, oldest first; at least one. With no range, those of the
@@ -118,9 +55,8 @@ impl Source {
         const HOUR_NS: i64 = 3600 * SECOND_NS as i64;
         const POINTS: usize = 1000;
         let filter = Filter { labels: KeptLabels::Only(Vec::new()), ..filter.clone() };
-        let within = |range| {
-            self.timeline(&Selection { range, filter: filter.clone() }, label::HOST, POINTS, None)
-        };
+        let (past, chart) = (self.past()?, Chart::new(label::HOST, POINTS, None));
+        let within = |range| past.timeline(&Selection { range, filter: filter.clone() }, chart);
         let end_ns = host::clock::unix_ns();
         let usual =
             [1, 24, 31 * 24].map(|hours| Span { start_ns: end_ns - hours * HOUR_NS, end_ns });

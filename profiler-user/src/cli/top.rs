@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use agent::{Config, Moment, Remote, Run, Selection, StopSignals, parse_url};
+use agent::{Config, Finder, Fleet, Manner, Moment, Past, Run, Selection, StopSignals, parse_url};
 use anyhow::Result;
 use engine::Outlets;
 use formats::View;
@@ -132,13 +132,18 @@ impl Arguments {
     }
 
     fn follow(&self, url: String, is_live: bool) -> Result<u8> {
-        let remote = Remote::new(&url, self.token_file.as_deref(), self.ca_file.as_deref())?;
+        let finder = Finder {
+            urls: vec![url.clone()],
+            token_file: self.token_file.clone(),
+            ..Finder::default()
+        };
+        let remote = Fleet::new(finder, self.ca_file.clone(), Manner::OF_COMMAND)?;
         let since = Moment::Ago(self.over.unwrap_or(Duration::from_secs(30)));
-        let filter = self.filter();
+        let filter = Filter { labels: KeptLabels::Only(vec![label::PID.into()]), ..self.filter() };
         let ask = move || {
             let selection = Selection::new(Some(since), None, filter.clone());
             let selection = selection.map_err(anyhow::Error::msg)?;
-            remote.profile(&selection, &[label::PID.into()]).map(|answer| answer.profile)
+            remote.profile(&selection, &[]).map(|answer| answer.profile)
         };
         let first = ask()?;
         if !is_live {

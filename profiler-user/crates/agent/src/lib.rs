@@ -5,6 +5,7 @@
 mod budget;
 mod config;
 mod export;
+mod handover;
 mod history;
 mod kubernetes;
 mod pipeline;
@@ -20,11 +21,11 @@ pub use export::{
     Backend, CpuTotals, Credentials, Password, Protocol, Url, Watch, header_given_by, parse_pairs,
 };
 pub use history::{
-    Answer, Deploy, Files, History, Moment, Selection, Timeline, Traces, kept_apart, parse_range,
+    Answer, Chart, Deploy, Files, History, Moment, Past, Selection, Timeline, Traces, parse_range,
 };
 pub use kubernetes::pod_label_name;
-pub use remote::{Fleet, Remote, parse_url};
+pub use remote::{Finder, Fleet, Manner, Prometheus, parse_url};
 pub use run::{Launch, LaunchFailure, Run, Running, StopSignals, block_on, status};
-pub use server::{Access, Viewing, bind, read_token, serve};
+pub use server::{Access, Viewed, Viewing, bind, read_token, serve};
 pub use service::{DEFAULT_ADDRESS, Node, Service};
 pub use store::{Backlog, Limits, MIN_DISK_BYTES, Part, Reader, Resolution, Store, is_damage};

@@ -23,6 +23,10 @@ impl Allowance {
         Self { left: BASE_BYTES.saturating_add(earned).min(MAX_BYTES) }
     }
 
+    pub fn at_most(self, bytes: usize) -> Self {
+        Self { left: self.left.min(bytes) }
+    }
+
     pub fn spend(&mut self, bytes: usize) -> Result<()> {
         let cause = "it expands to more stacks and labels than the limit for a file of its size";
         let advice = "if it is a true profile, unpack it with gunzip or record a shorter time";

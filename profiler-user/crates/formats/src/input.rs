@@ -53,6 +53,15 @@ pub fn parse(bytes: &[u8]) -> Result<Profile> {
     Ok(parse_file(bytes)?.profile)
 }
 
+/// Packed pprof that another host has sent. It takes at most eight times `max_unpacked_bytes`.
+pub fn parse_pprof(packed: &[u8], max_unpacked_bytes: usize) -> Result<Profile> {
+    let (mut bytes, unpacker) = (Vec::new(), flate2::read::MultiGzDecoder::new(packed));
+    unpacker.take(max_unpacked_bytes as u64 + 1).read_to_end(&mut bytes)?;
+    anyhow::ensure!(bytes.len() <= max_unpacked_bytes, "it is too large");
+    let allowance = Allowance::for_file(packed.len()).at_most(8 * max_unpacked_bytes);
+    Ok(pprof::read(&bytes, allowance)?.profile)
+}
+
 fn parse_file(bytes: &[u8]) -> Result<Parsed> {
     let allowance = Allowance::for_file(bytes.len());
     if !bytes.starts_with(&GZIP_MAGIC) {

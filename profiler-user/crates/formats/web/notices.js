@@ -40,10 +40,12 @@ function renderOutage({ profile, error, arrivedAt }, isLate) {
 }
 
 /** @param {Loaded} loaded */
-function warningsOf({ profile, problems }) {
+function warningsOf({ profile, problems, timeline }) {
   const isPartial = profile?.doc.is_pruned && profile.isFiltered;
   const partial = isPartial ? ["rare stacks are folded into [pruned], so this view's figures for functions are lower bounds"] : [];
-  return [...new Set([...(profile?.doc.warnings ?? []), ...partial, ...problems])];
+  // An agent of a fleet may have answered for the graph, and not for the timeline.
+  const missing = timeline?.warnings.filter((text) => /^only \d+ of|the agents? at /.test(text)) ?? [];
+  return [...new Set([...(profile?.doc.warnings ?? []), ...missing, ...partial, ...problems])];
 }
 
 /** Buttons that undo what may have left nothing to show. @param {State} state @param {About} about */

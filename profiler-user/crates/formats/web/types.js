@@ -55,6 +55,7 @@
  * @property {Deploy[]} deploys
  * @property {boolean} is_level
  * @property {Kill[]} kills
+ * @property {string[]} warnings
  */
 
 /** @typedef {{service: string, time_ms: number, resident_bytes: number}} Kill */

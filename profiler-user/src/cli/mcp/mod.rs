@@ -9,6 +9,7 @@ use anyhow::Result;
 use model::usage;
 use rmcp::ServiceExt;
 
+use super::agents::LISTS;
 use super::files;
 use super::frames::{SourceRoots, TableFrames};
 use super::recordings::Recordings;
@@ -22,7 +23,7 @@ use tools::Tools;
 )]
 pub struct Arguments {
     /// Answer from these profiles, and not from history
-    #[arg(value_name = "FILE", conflicts_with_all = ["data_dir", "agent"])]
+    #[arg(value_name = "FILE", conflicts_with_all = ["data_dir", LISTS])]
     files: Vec<PathBuf>,
     #[command(flatten)]
     source: Source,

@@ -97,10 +97,10 @@ fn preface(title: &str, profile: &Profile) -> String {
 }
 
 impl Tools {
-    fn profile(&self, selection: &Selection) -> Result<Profile> {
+    fn profile(&self, asked: &Asked, selection: &Selection) -> Result<Profile> {
         match &self.files {
             Some(files) => Ok(files.merged(&selection.filter)),
-            None => self.source.profile("", selection, &[]),
+            None => self.source.profile("", selection, &asked.focus()?),
         }
     }
 
@@ -110,7 +110,7 @@ impl Tools {
         table: impl FnOnce(&Profile, EventId) -> Result<String>,
     ) -> Result<String> {
         let selection = asked.selection()?;
-        let mut profile = self.profile(&selection)?;
+        let mut profile = self.profile(asked, &selection)?;
         if let Some(focus) = asked.focus()? {
             profile = profile.focused(&focus);
         }
@@ -183,8 +183,8 @@ impl Tools {
             (report::deploy(last) + "\n", last.sides(&after.filter))
         };
         let sides = match &self.files {
-            Some(_) => [self.profile(&selections[0])?, self.profile(&selections[1])?],
-            None => self.source.pair(["", ""], selections.each_ref())?,
+            Some(_) => [self.profile(asked, &selections[0])?, self.profile(asked, &selections[1])?],
+            None => self.source.pair(["", ""], selections.each_ref(), &asked.focus()?)?,
         };
         text += &(preface("before: ", &sides[0]) + &preface("after: ", &sides[1]));
         let mut difference = Difference::new(

@@ -19,6 +19,7 @@ struct Waiting {
     windows: VecDeque<Arc<Profile>>,
     /// The starts of the last few windows to close, wherever they are now.
     closed_starts: VecDeque<i64>,
+    closed_until_ns: Option<i64>,
     /// The first window is being written, and must not be dropped meanwhile.
     is_writing: bool,
     has_news: bool,
@@ -34,16 +35,38 @@ pub struct Archive {
     is_damaged: AtomicBool,
     counts: Arc<Counts>,
     pub(super) glimpses: Glimpses,
+    /// The agent that had the folder before this one has stored all up to this time.
+    taken_over_ns: i64,
 }
 
 impl Archive {
-    pub fn new(folder: &Path, counts: Arc<Counts>) -> Self {
+    pub fn new(folder: &Path, counts: Arc<Counts>, taken_over_ns: Option<i64>) -> Self {
+        let taken_over_ns = taken_over_ns.unwrap_or(i64::MIN);
         let (waiting, news, moving, is_damaged, glimpses) = Default::default();
-        Self { folder: folder.into(), waiting, news, moving, is_damaged, counts, glimpses }
+        Self {
+            folder: folder.into(),
+            waiting,
+            news,
+            moving,
+            is_damaged,
+            counts,
+            glimpses,
+            taken_over_ns,
+        }
     }
 
     pub fn folder(&self) -> &Path {
         &self.folder
+    }
+
+    /// Whether it has no sample that the previous agent has stored too.
+    pub fn is_own(&self, window: &Profile) -> bool {
+        window.span.is_none_or(|span| span.start_ns >= self.taken_over_ns)
+    }
+
+    /// The end of the last window that has closed.
+    pub fn closed_until_ns(&self) -> Option<i64> {
+        self.waiting().closed_until_ns
     }
 
     fn waiting(&self) -> MutexGuard<'_, Waiting> {
@@ -62,6 +85,7 @@ impl Archive {
         self.announce(|waiting| {
             waiting.closed_starts.truncate(MAX_WAITING_WINDOWS);
             waiting.closed_starts.push_front(window.span.map_or(0, |span| span.start_ns));
+            waiting.closed_until_ns = window.span.map(|span| span.end_ns);
             waiting.windows.push_back(window);
             let oldest = usize::from(waiting.is_writing);
             while waiting.windows.len() > oldest + 1
@@ -87,7 +111,8 @@ impl Archive {
         let _still = self.moving.read().unwrap_or_else(PoisonError::into_inner);
         let waiting = self.waiting();
         let open = open.filter(|open| {
-            open.span.is_some_and(|span| !waiting.closed_starts.contains(&span.start_ns))
+            self.is_own(open)
+                && open.span.is_some_and(|span| !waiting.closed_starts.contains(&span.start_ns))
         });
         let windows = waiting.windows.iter().cloned().chain(open.map(Arc::new)).collect();
         drop(waiting);
@@ -105,12 +130,12 @@ impl Archive {
     }
 
     /// Calls `on_written` each time that new windows may be in the store.
-    pub fn run(&self, mut store: Store, on_written: impl Fn()) {
+    pub fn run(&self, store: &mut Store, on_written: impl Fn()) {
         let mut is_failing = false;
         // The first round inspects the store, before any window has closed.
         self.announce(|_| {});
         loop {
-            self.publish_usage(&store);
+            self.publish_usage(store);
             let mut waiting = self
                 .news
                 .wait_while(self.waiting(), |waiting| !waiting.has_news)
@@ -118,7 +143,7 @@ impl Archive {
             let is_closing = waiting.is_closing;
             waiting.has_news = false;
             drop(waiting);
-            let result = self.write_waiting(&mut store, is_closing);
+            let result = self.write_waiting(store, is_closing);
             on_written();
             match (&result, is_failing) {
                 (Err(error), false) => log::warn!(

@@ -6,6 +6,8 @@ mod archive;
 mod deploys;
 mod explain;
 mod files;
+mod own;
+mod past;
 mod readings;
 mod selection;
 mod sources;
@@ -22,11 +24,12 @@ use model::{Event, Extent, Filter, Kill, Profile, Span, causes, label, usage};
 pub use apart::kept_apart;
 pub use archive::Archive;
 pub use deploys::Deploy;
-pub use explain::label_values;
+pub use explain::pruned as explain_pruned;
 pub use files::Files;
+pub use past::{Labels, Past, Target, Unanswered, Values};
 pub use readings::READING_AGE_NS;
 pub use selection::{Moment, Selection, parse_range};
-pub use timeline::Timeline;
+pub use timeline::{Chart, Series, Timeline};
 pub use traces::Traces;
 
 use crate::pipeline::Viewer;
@@ -85,8 +88,9 @@ impl History {
             Self::Files(_) => return Err(usage("files have no timeline", "ask an agent for one")),
             Self::Agent { archive, viewer } => {
                 deadline = Some(Instant::now() + MAX_AGENT_QUERY_TIME);
-                let open = viewer.open_window(OPEN_WINDOW_PATIENCE);
-                warnings.extend(open.is_none().then(|| {
+                let is_past = archive.closed_until_ns().is_some_and(|ns| range.end_ns <= ns);
+                let open = if is_past { None } else { viewer.open_window(OPEN_WINDOW_PATIENCE) };
+                warnings.extend((open.is_none() && !is_past).then(|| {
                     "the open window is left out, as naming its frames has fallen behind".to_owned()
                 }));
                 let result;
@@ -150,7 +154,7 @@ impl History {
         Ok(())
     }
 
-    pub fn profile(&self, selection: &Selection) -> Result<Answer> {
+    fn stacks(&self, selection: &Selection) -> Result<Answer> {
         if let Self::Files(files) = self {
             let profile = files.merged(&selection.filter);
 
@@ -189,7 +193,7 @@ impl History {
             && let Some((_, first)) = self.everything(selection)?.events().next()
         {
             let filter = Filter { event: Some(first.name.clone()), ..filter };
-            return self.profile(&Selection { filter, range: selection.range });
+            return self.stacks(&Selection { filter, range: selection.range });
         }
         let mut warnings = std::mem::take(&mut sources.warnings);
         warnings.extend(is_pruned.then(|| "rare stacks were folded into [pruned], or rare requests into [other], to bound memory; a narrower selection shows them".to_owned()));
@@ -267,7 +271,7 @@ impl History {
     }
 
     /// The totals of each event and label set.
-    pub fn summary(&self, selection: &Selection, resolution: Resolution) -> Result<Profile> {
+    fn summary(&self, selection: &Selection, resolution: Resolution) -> Result<Profile> {
         if let Self::Files(files) = self {
             return Ok(files.summary(&selection.filter));
         }

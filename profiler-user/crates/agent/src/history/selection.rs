@@ -48,10 +48,14 @@ impl Selection {
         self.range.start_ns == EVER_NS && self.filter.matchers.trace().is_some()
     }
 
-    /// The default range, where there is nothing better to show.
-    pub fn recent(&self) -> Span {
+    /// With the range in which its trace was found, or else the default one.
+    pub fn narrowed_to(&self, found: Option<Span>) -> Self {
         let start_ns = self.range.end_ns.saturating_sub(DEFAULT_LENGTH_NS).max(EVER_NS + 1);
-        Span { start_ns, end_ns: self.range.end_ns.max(start_ns + 1) }
+        let recent = Span { start_ns, end_ns: self.range.end_ns.max(start_ns + 1) };
+        Self {
+            range: found.filter(|span| span.start_ns > EVER_NS).unwrap_or(recent),
+            ..self.clone()
+        }
     }
 
     pub fn is_of_level(&self) -> bool {

@@ -15,11 +15,26 @@ use crate::store::{Part, Resolution};
 
 const SECOND_NS: i64 = 1_000_000_000;
 const STEP_SECONDS: [i64; 12] = [1, 2, 5, 10, 30, 60, 300, 600, 1800, 3600, 21_600, 86_400];
-const MAX_SERIES: usize = 12;
-const MAX_TRACKED_SERIES: usize = 2000;
-const MAX_KILLS: usize = 200;
 
-#[derive(Debug, Serialize, Deserialize)]
+/// What a timeline should show.
+#[derive(Clone, Copy)]
+pub struct Chart<'a> {
+    pub group_by: &'a str,
+    /// At most about so many steps.
+    pub points: usize,
+    /// The rest are summed in the last.
+    pub max_series: usize,
+    /// Only stacks that hold a matching function count.
+    pub focus: Option<&'a regex::Regex>,
+}
+
+impl<'a> Chart<'a> {
+    pub fn new(group_by: &'a str, points: usize, focus: Option<&'a regex::Regex>) -> Self {
+        Self { group_by, points, max_series: 12, focus }
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Timeline {
     pub event: String,
     pub unit: String,
@@ -51,6 +66,9 @@ pub struct Series {
 }
 
 impl Timeline {
+    pub const MAX_TRACKED_SERIES: usize = 2000;
+    pub const MAX_KILLS: usize = 200;
+
     /// What to split it by.
     pub fn usual_label(event: Option<&str>) -> &'static str {
         if event.is_some_and(Event::has_waits) { label::REASON } else { label::SERVICE_NAME }
@@ -58,24 +76,12 @@ impl Timeline {
 }
 
 impl History {
-    /// At most about `points` steps. With a `focus`, only stacks that hold a matching function count.
-    pub fn timeline(
-        &self,
-        selection: &Selection,
-        group_by: &str,
-        points: usize,
-        focus: Option<&regex::Regex>,
-    ) -> Result<Timeline> {
+    pub(super) fn over_time(&self, selection: &Selection, chart: Chart) -> Result<Timeline> {
         if selection.is_open_ended() {
             let found = self.sources(selection, Resolution::Windows)?.span();
-            let range = found.filter(|span| span.start_ns > 0).unwrap_or(selection.recent());
-            return self.timeline(
-                &Selection { range, ..selection.clone() },
-                group_by,
-                points,
-                focus,
-            );
+            return self.over_time(&selection.narrowed_to(found), chart);
         }
+        let Chart { group_by, points, max_series, focus } = chart;
         let least_ns = selection.range.length_ns() / points.max(1) as i64;
         let mut round_steps = STEP_SECONDS.iter().map(|seconds| seconds * SECOND_NS);
         let step_ns = round_steps.find(|&step| step >= least_ns).unwrap_or(least_ns);
@@ -147,7 +153,8 @@ impl History {
                 }
                 total += value;
                 let name = block.label(key.labels, group_by).unwrap_or_default();
-                let is_tracked = by_name.len() < MAX_TRACKED_SERIES || by_name.contains_key(name);
+                let is_tracked =
+                    by_name.len() < Timeline::MAX_TRACKED_SERIES || by_name.contains_key(name);
                 let series = by_name.entry(if is_tracked { name } else { OTHER }.into());
                 let values = series.or_insert_with(|| vec![0.0; steps]);
                 if is_level {
@@ -165,8 +172,9 @@ impl History {
         let event = event.unwrap_or_else(|| Event::cpu(0));
         warnings.extend(super::explain::thinned(&event, total));
         let (start_ms, step_ms) = (start_ns / 1_000_000, step_ns / 1_000_000);
-        let (unit, series, deploys) = (event.unit.name().into(), largest(by_name), deploys.found());
-        kills.drain(..kills.len().saturating_sub(MAX_KILLS));
+        let (unit, series, deploys) =
+            (event.unit.name().into(), Series::largest(by_name, max_series), deploys.found());
+        kills.drain(..kills.len().saturating_sub(Timeline::MAX_KILLS));
         Ok(Timeline {
             is_level: event.is_level(),
             kills,
@@ -182,22 +190,24 @@ impl History {
     }
 }
 
-/// The largest series, then the sum of the rest.
-fn largest(by_name: HashMap<String, Vec<f64>>) -> Vec<Series> {
-    let mut series: Vec<_> =
-        by_name.into_iter().map(|(name, values)| Series { name, values }).collect();
-    series.sort_by_cached_key(|Series { name, values }| {
-        (name == OTHER, Reverse(values.iter().sum::<f64>() as u64), name.clone())
-    });
-    if series.len() > MAX_SERIES {
-        let rest = series.drain(MAX_SERIES - 1..).map(|series| series.values);
-        let values = rest
-            .reduce(|sum, values| std::iter::zip(sum, values).map(|(a, b)| a + b).collect())
-            .unwrap_or_default();
-        series.push(Series { name: OTHER.into(), values });
+impl Series {
+    /// The largest series, then the sum of the rest.
+    pub fn largest(by_name: HashMap<String, Vec<f64>>, max: usize) -> Vec<Self> {
+        let mut series: Vec<_> =
+            by_name.into_iter().map(|(name, values)| Series { name, values }).collect();
+        series.sort_by_cached_key(|Series { name, values }| {
+            (name == OTHER, Reverse(values.iter().sum::<f64>() as u64), name.clone())
+        });
+        if series.len() > max {
+            let rest = series.drain(max - 1..).map(|series| series.values);
+            let values = rest
+                .reduce(|sum, values| std::iter::zip(sum, values).map(|(a, b)| a + b).collect())
+                .unwrap_or_default();
+            series.push(Series { name: OTHER.into(), values });
+        }
+        for value in series.iter_mut().flat_map(|series| &mut series.values) {
+            *value = value.round();
+        }
+        series
     }
-    for value in series.iter_mut().flat_map(|series| &mut series.values) {
-        *value = value.round();
-    }
-    series
 }

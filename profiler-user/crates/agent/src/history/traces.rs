@@ -16,7 +16,7 @@ use crate::store::{Part, Resolution};
 /// Past twice as many, the lightest are forgotten, with what they had spent so far.
 const MAX_TRACKED: usize = 10_000;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Traces {
     pub event: String,
     pub unit: String,
@@ -115,22 +115,23 @@ impl Traces {
 
     /// Adds another host's. A trace counts on each host that lists it.
     pub fn add(&mut self, other: Self, limit: usize) {
-        for trace in other.traces {
-            match self.traces.iter_mut().find(|known| known.trace_id == trace.trace_id) {
+        let mut by_id = HashMap::<String, Trace>::default();
+        for trace in self.traces.drain(..).chain(other.traces.into_iter().take(limit)) {
+            match by_id.get_mut(&trace.trace_id) {
                 Some(known) => {
                     known.weight = known.weight.saturating_add(trace.weight);
                     known.samples = known.samples.saturating_add(trace.samples);
                 }
-                None => self.traces.push(trace),
+                None => _ = by_id.insert(trace.trace_id.clone(), trace),
             }
         }
-        self.traces = ranked(self.traces.drain(..));
+        self.traces = ranked(by_id.into_values());
         self.traces.truncate(limit);
     }
 }
 
 impl History {
-    pub fn traces(
+    pub(super) fn heaviest_traces(
         &self,
         selection: &Selection,
         focus: Option<&Regex>,

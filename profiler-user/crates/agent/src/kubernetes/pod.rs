@@ -2,6 +2,7 @@
 //! A pod's environment, which may hold secrets, is never decoded.
 
 use std::borrow::Cow;
+use std::net::SocketAddr;
 
 use engine::{Facts, MAX_CONTAINERS};
 use kube::api::ObjectMeta;
@@ -33,9 +34,19 @@ struct Spec {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
+    conditions: Vec<Condition>,
+    #[serde(rename = "podIP")]
+    pod_ip: String,
     container_statuses: Vec<Container>,
     init_container_statuses: Vec<Container>,
     ephemeral_container_statuses: Vec<Container>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
 }
 
 /// As it was asked for, or as it runs.
@@ -46,6 +57,14 @@ struct Container {
     image: String,
     #[serde(rename = "containerID")]
     id: String,
+    ports: Vec<Port>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Port {
+    name: String,
+    container_port: u16,
 }
 
 impl kube::Resource for Pod {
@@ -94,6 +113,20 @@ impl Pod {
     /// As its cgroup has it.
     pub fn uid(&self) -> String {
         self.annotation(MIRROR).or(self.metadata.uid.as_deref()).unwrap_or_default().into()
+    }
+
+    /// Of its port `http`. A pod that has ended, or whose node has, still shows the address that another may have now.
+    pub fn node_and_address(&self) -> (String, Option<SocketAddr>) {
+        let port =
+            self.spec.containers.iter().flat_map(|it| &it.ports).find(|it| it.name == "http");
+        let is_ready = self.metadata.deletion_timestamp.is_none()
+            && self.status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "True");
+        let ip = if is_ready { self.status.pod_ip.parse().ok() } else { None };
+        let name = match &*self.spec.node_name {
+            "" => self.metadata.name.clone().unwrap_or_default(),
+            node => node.into(),
+        };
+        (name, ip.zip(port).map(|(ip, port)| SocketAddr::new(ip, port.container_port)))
     }
 
     /// The name that people gave, without what controllers add to it.

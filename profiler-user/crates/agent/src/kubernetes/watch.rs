@@ -22,21 +22,28 @@ pub struct Watch {
     chosen_labels: Vec<String>,
 }
 
+/// From `KUBECONFIG` or `~/.kube/config`, or else the pod's service account. It connects later.
+pub(super) async fn client() -> Result<Client> {
+    // The library's own errors quote the file, with its credentials.
+    let refusal = |cause| {
+        let advice = "run in a pod that has a service account, or set KUBECONFIG to a file that kubectl accepts";
+        problem(format!("cannot use Kubernetes: {cause}"), advice)
+    };
+    let config = Config::infer().await;
+    let config =
+        config.map_err(|_| refusal("there is no readable kubeconfig or service account"))?;
+    let client = Client::try_from(config);
+    client.map_err(|_| refusal("the certificates or credentials are not usable"))
+}
+
+pub(super) fn innermost_cause(error: &dyn std::error::Error) -> String {
+    let last = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+    model::text::shortened(&last.to_string(), 200).into()
+}
+
 impl Watch {
-    /// From `KUBECONFIG` or `~/.kube/config`, or else the pod's service account. It connects later.
     pub async fn configure(node: String, chosen_labels: Vec<String>) -> Result<Self> {
-        // The library's own errors quote the file, with its credentials.
-        let refusal = |cause| {
-            let advice = "run in a pod that has a service account, or set KUBECONFIG to a file that kubectl accepts";
-            problem(format!("cannot use --kubernetes: {cause}"), advice)
-        };
-        let config = Config::infer().await;
-        let config =
-            config.map_err(|_| refusal("there is no readable kubeconfig or service account"))?;
-        let client = Client::try_from(config);
-        let client =
-            client.map_err(|_| refusal("the certificates or credentials are not usable"))?;
-        Ok(Self { api: Api::all(client), node, chosen_labels })
+        Ok(Self { api: Api::all(client().await?), node, chosen_labels })
     }
 
     pub async fn run(self, pods: Arc<Pods>, counts: Arc<Counts>) {
@@ -99,14 +106,7 @@ fn in_words(error: &watcher::Error) -> Option<String> {
         | InitialListFailed(kube::Error::Api(status))
         | WatchStartFailed(kube::Error::Api(status))
         | WatchFailed(kube::Error::Api(status)) => status,
-        _ => {
-            let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| {
-                error.source()
-            });
-            return causes
-                .last()
-                .map(|cause| model::text::shortened(&cause.to_string(), 200).into());
-        }
+        _ => return Some(innermost_cause(error)),
     };
     match status.code {
         401 => Some("the API server does not accept our credentials".into()),

@@ -1,25 +1,26 @@
-//! Asks a running agent.
+//! One request to one agent.
 
-use std::path::Path;
+use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use axum::http::HeaderValue;
-use formats::input;
+use anyhow::Result;
+use axum::http::{HeaderMap, StatusCode, Uri};
 use host::http;
-use model::{KeptLabels, in_words, label, problem, rfc3339};
+use model::in_words;
+use model::text::shortened;
+use ureq::config::Config;
+use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver};
+use ureq::unversioned::transport::{DefaultConnector, NextTimeout};
 
-use crate::history::{Answer, Selection, Timeline, Traces};
-use crate::server::{IDENTITY_HEADER, answer_header, read_token};
-
-const PATIENCE: Duration = Duration::from_secs(90);
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+const MAX_REFUSAL_BYTES: usize = 500;
 
 /// Accepts `host:port` too, and gives a URL with no `/` at its end.
 pub fn parse_url(text: &str) -> Result<String, String> {
     let url = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
-    let is_valid = url.parse::<axum::http::Uri>().is_ok_and(|uri| {
+    let is_valid = url.parse::<Uri>().is_ok_and(|uri| {
         matches!(uri.scheme_str(), Some("http" | "https")) && uri.host().is_some()
     });
     is_valid
@@ -27,145 +28,207 @@ pub fn parse_url(text: &str) -> Result<String, String> {
         .ok_or_else(|| "write a URL such as http://127.0.0.1:7411".into())
 }
 
+#[derive(Clone)]
 pub struct Remote {
-    url: String,
-    token: Option<String>,
-    client: ureq::Agent,
-    patience: Duration,
-    identity: OnceLock<HeaderValue>,
+    /// What people are told.
+    pub name: String,
+    pub url: String,
+    /// Where to connect, if the URL's host is only the name in its certificate.
+    pub address: Option<SocketAddr>,
+    pub token: Option<String>,
 }
 
 impl Remote {
-    pub fn new(url: &str, token_file: Option<&Path>, ca_file: Option<&Path>) -> Result<Self> {
-        let config = http::client(url, ca_file, None)?
+    pub fn at(url: &str, token: Option<String>) -> Self {
+        let name = match (url.split_once("://"), url.rsplit_once('@')) {
+            (Some((scheme, _)), Some((_password, rest))) => format!("{scheme}://{rest}"),
+            _ => url.into(),
+        };
+        Self { name, url: url.into(), address: None, token }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Failure {
+    Unreachable(String),
+    Distrusted(String),
+    Refused(StatusCode, String),
+    /// It has answered, but not with what was asked for.
+    Unusable(String),
+}
+
+impl Failure {
+    pub fn unusable(cause: impl std::fmt::Display) -> Self {
+        Self::Unusable(shortened(&cause.to_string(), MAX_REFUSAL_BYTES).into())
+    }
+
+    pub fn late() -> Self {
+        Self::Unreachable("it did not answer in time".into())
+    }
+
+    fn of(error: ureq::Error) -> Self {
+        match &error {
+            _ if http::is_distrust(&error) => Self::Distrusted(error.to_string()),
+            ureq::Error::Io(error) => Self::Unreachable(in_words(error)),
+            ureq::Error::Timeout(_) => Self::late(),
+            ureq::Error::BodyExceedsLimit(_) => Self::unusable("it is too large"),
+            other => Self::Unreachable(other.to_string()),
+        }
+    }
+
+    /// A sentence about the agents that have failed so.
+    pub fn of_agents(&self, names: &[String]) -> String {
+        let agents =
+            format!("the agent{} at {}", if names.len() == 1 { "" } else { "s" }, names.join(", "));
+        match self {
+            Self::Unreachable(cause) | Self::Distrusted(cause) => {
+                format!("cannot reach {agents}: {cause}")
+            }
+            Self::Refused(_, said) => format!("{agents} refused: {said}"),
+            Self::Unusable(cause) => format!("cannot use the answer of {agents}: {cause}"),
+        }
+    }
+
+    pub fn advice(&self) -> &'static str {
+        match self {
+            Self::Unreachable(_) => {
+                "start it with `sudo pilotlight agent`, name another with --agent URL, or read a folder with --data-dir DIR"
+            }
+            Self::Distrusted(_) => "give --ca-file the certificate that signed the agent's",
+            Self::Refused(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => {
+                "run with sudo, join the group `pilotlight`, or give --token-file"
+            }
+            _ => "check that --agent names a pilotlight agent, and the selection",
+        }
+    }
+}
+
+pub struct Reply {
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+}
+
+impl Reply {
+    pub fn json<T: serde::de::DeserializeOwned>(&self) -> Result<T, Failure> {
+        serde_json::from_slice(&self.body).map_err(Failure::unusable)
+    }
+
+    pub fn texts(&self, header: &str) -> impl Iterator<Item = String> {
+        self.headers
+            .get_all(header)
+            .into_iter()
+            .map(|it| String::from_utf8_lossy(it.as_bytes()).into())
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Request {
+    pub route: String,
+    pub parameters: Vec<(&'static str, String)>,
+    pub max_bytes: usize,
+}
+
+/// It follows no redirect and uses no proxy, so a token goes only where it was sent.
+pub struct Client {
+    ca_file: Option<PathBuf>,
+    plain: ureq::Agent,
+    /// The host's certificates take a while to read.
+    secure: OnceLock<Result<ureq::Agent, Failure>>,
+}
+
+impl Client {
+    pub fn new(ca_file: Option<PathBuf>) -> Result<Self> {
+        Ok(Self { plain: Self::agent("http:", &ca_file)?, ca_file, secure: OnceLock::new() })
+    }
+
+    fn agent(scheme: &str, ca_file: &Option<PathBuf>) -> Result<ureq::Agent> {
+        let config = http::client(scheme, ca_file.as_deref(), None)?
             .max_idle_connections(0)
+            .output_buffer_size(64 << 10)
             .timeout_connect(Some(CONNECT_PATIENCE));
-        Ok(Self {
-            url: url.into(),
-            token: token_file.map(read_token).transpose()?,
-            client: config.build().into(),
-            patience: PATIENCE,
-            identity: OnceLock::new(),
+        Ok(Pinned(None).agent(config.build()))
+    }
+
+    fn agent_for(&self, remote: &Remote) -> Result<ureq::Agent, Failure> {
+        let secure = || Self::agent("https:", &self.ca_file).map_err(Failure::unusable);
+        let shared = if remote.url.starts_with("https") {
+            self.secure.get_or_init(secure).clone()?
+        } else {
+            self.plain.clone()
+        };
+        Ok(match remote.address {
+            Some(address) => Pinned(Some(address)).agent(shared.config().clone()),
+            None => shared,
         })
     }
 
-    /// Another agent, asked with the same token and trust.
-    pub fn at(&self, url: &str, patience: Option<Duration>) -> Self {
-        let (token, client) = (self.token.clone(), self.client.clone());
-        let patience = patience.unwrap_or(self.patience);
-        Self { url: url.into(), token, client, patience, identity: OnceLock::new() }
-    }
-
-    pub fn url(&self) -> &str {
-        &self.url
-    }
-
-    /// Known once it has answered. It is the same under every URL.
-    pub fn identity(&self) -> Option<&HeaderValue> {
-        self.identity.get()
-    }
-
-    fn get(
-        &self,
-        route: &str,
-        selection: &Selection,
-        more: &[(&str, &str)],
-    ) -> Result<(axum::http::HeaderMap, Vec<u8>)> {
-        let mut request = (self.client.get(format!("{}/api/v1/{route}", self.url)))
-            .query("since", rfc3339(selection.range.start_ns))
-            .query("until", rfc3339(selection.range.end_ns))
-            .query("match", selection.filter.matchers.text())
-            .query("event", selection.filter.event.as_deref().unwrap_or_default())
-            .query_pairs(more.iter().copied())
+    /// Any answer will do. It sends no token.
+    pub fn call(&self, remote: &Remote, patience: Duration) -> Result<(), Failure> {
+        let request = self.agent_for(remote)?.get(format!("{}/healthz", remote.url));
+        request
             .config()
-            .timeout_global(Some(self.patience))
-            .build();
-        if let Some(token) = &self.token {
+            .timeout_global(Some(patience))
+            .build()
+            .call()
+            .map(drop)
+            .map_err(Failure::of)
+    }
+
+    pub fn get(
+        &self,
+        remote: &Remote,
+        asked: &Request,
+        patience: Duration,
+    ) -> Result<Reply, Failure> {
+        let mut request =
+            (self.agent_for(remote)?.get(format!("{}/api/v1/{}", remote.url, asked.route)))
+                .query_pairs(asked.parameters.iter().map(|(name, value)| (name, value)))
+                .config()
+                .timeout_global(Some(patience))
+                .build();
+        if let Some(token) = &remote.token {
             request = request.header("Authorization", format!("Bearer {token}"));
         }
-        let unreachable = |error: ureq::Error| {
-            let cause = match &error {
-                ureq::Error::Io(error) => in_words(error),
-                ureq::Error::Timeout(_) => "it did not answer in time".into(),
-                other => other.to_string(),
-            };
-            let advice = if http::is_distrust(&error) {
-                "give --ca-file the certificate that signed the agent's"
-            } else {
-                "start it with `sudo pilotlight agent`, name another with --agent URL, or read a folder with --data-dir DIR"
-            };
-            problem(format!("cannot reach the agent at {}: {cause}", self.url), advice)
-        };
-        let (head, mut body) = request.call().map_err(unreachable)?.into_parts();
+        let (head, mut body) = request.call().map_err(Failure::of)?.into_parts();
         let body =
-            body.with_config().limit(input::MAX_INPUT_BYTES).read_to_vec().map_err(unreachable)?;
-        if let Some(identity) = head.headers.get(IDENTITY_HEADER) {
-            self.identity.get_or_init(|| identity.clone());
-        }
+            body.with_config().limit(asked.max_bytes as u64).read_to_vec().map_err(Failure::of)?;
+        let reply = Reply { headers: head.headers, body };
         if head.status.is_success() {
-            return Ok((head.headers, body));
+            return Ok(reply);
         }
-        let json: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
-        let said = json["error"].as_str().map_or(head.status.to_string(), String::from);
-        let advice = match head.status.as_u16() {
-            401 | 403 => "run with sudo, join the group `pilotlight`, or give --token-file",
-            _ => "check that --agent names a pilotlight agent, and the selection",
-        };
-        Err(problem(format!("the agent at {} refused: {said}", self.url), advice))
+        #[derive(serde::Deserialize)]
+        struct Refusal {
+            error: String,
+        }
+        let said = reply.json().map_or(head.status.to_string(), |Refusal { error }| error);
+        // Its words are shown to people who may not know its token.
+        let said = remote.token.iter().fold(said, |said, token| said.replace(token, "…"));
+        Err(Failure::Refused(head.status, shortened(&said, MAX_REFUSAL_BYTES).into()))
     }
+}
 
-    pub fn profile(&self, selection: &Selection, group_by: &[String]) -> Result<Answer> {
-        let kept = match &selection.filter.labels {
-            KeptLabels::Only(names) => [&[label::COMM.into()], &names[..]].concat().join(","),
-            _ => String::new(),
-        };
-        let more = [("format", "pprof"), ("group_by", &group_by.join(",")), ("keep_labels", &kept)];
-        let (headers, body) = self.get("profile", selection, &more)?;
-        let texts = |name| {
-            let values = headers.get_all(name).into_iter();
-            values.map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())
-        };
-        let sampled_seconds: f64 =
-            texts(answer_header::SAMPLED_SECONDS).find_map(|text| text.parse().ok()).unwrap_or(0.0);
-        let profile = input::parse(&body)
-            .with_context(|| format!("cannot read the answer of {}", self.url))?;
-        let warnings = texts(answer_header::WARNING).collect();
-        Ok(Answer::of_range(profile, (sampled_seconds * 1e9) as i64, warnings))
+/// Spares an address the thread that a lookup with a deadline takes.
+#[derive(Debug)]
+struct Pinned(Option<SocketAddr>);
+
+impl Pinned {
+    fn agent(self, config: Config) -> ureq::Agent {
+        ureq::Agent::with_parts(config, DefaultConnector::new(), self)
     }
+}
 
-    pub fn timeline(
+impl Resolver for Pinned {
+    fn resolve(
         &self,
-        selection: &Selection,
-        group_by: &str,
-        points: usize,
-        focus: Option<&regex::Regex>,
-    ) -> Result<Timeline> {
-        let more = [
-            ("group_by", group_by),
-            ("points", &points.to_string()),
-            ("focus", focus.map_or("", |it| it.as_str())),
-        ];
-        self.json("timeline", selection, &more)
-    }
-
-    pub fn traces(
-        &self,
-        selection: &Selection,
-        focus: Option<&regex::Regex>,
-        limit: usize,
-    ) -> Result<Traces> {
-        let more = [("limit", &*limit.to_string()), ("focus", focus.map_or("", |it| it.as_str()))];
-        self.json("traces", selection, &more)
-    }
-
-    fn json<T: serde::de::DeserializeOwned>(
-        &self,
-        route: &str,
-        selection: &Selection,
-        more: &[(&str, &str)],
-    ) -> Result<T> {
-        let (_, body) = self.get(route, selection, more)?;
-        serde_json::from_slice(&body)
-            .with_context(|| format!("cannot read the answer of {}", self.url))
+        uri: &Uri,
+        config: &Config,
+        timeout: NextTimeout,
+    ) -> Result<ResolvedSocketAddrs, ureq::Error> {
+        let Some(address) = self.0.or_else(|| uri.authority()?.as_str().parse().ok()) else {
+            return DefaultResolver::default().resolve(uri, config, timeout);
+        };
+        let mut addresses = self.empty();
+        addresses.push(address);
+        Ok(addresses)
     }
 }

@@ -1,241 +1,281 @@
-//! Asks several agents at once, and adds up what they say.
+//! The history of many agents as one.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use anyhow::Result;
-use model::{Profile, causes, problem};
+use model::text::shortened;
+use model::{KeptLabels, label, rfc3339};
+use regex::Regex;
+use serde::de::DeserializeOwned;
 
-use super::client::Remote;
-use crate::history::{Answer, READING_AGE_NS, Selection, Timeline, Traces};
+use super::asking::{Asker, Manner};
+use super::client::{Client, Failure, Reply, Request};
+use super::finder::Finder;
+use super::profiles::{self, Sum};
+use super::remarks::Remarks;
+use super::timelines::Sums;
+use crate::history::{
+    Answer, Chart, Labels, Past, Selection, Target, Timeline, Traces, Values, kept_apart,
+};
+use crate::store::block;
 
-/// Each may hold an answer in memory while it waits to be merged.
-const MAX_AT_ONCE: usize = 16;
-const MAX_MERGED_BYTES: usize = 512 << 20;
-/// Of what agents that did answer have to add. Those that did not are all named.
-const MAX_REMARKS: usize = 20;
+const MAX_JSON_BYTES: usize = 4 << 20;
+/// No agent sends more than this part of all the nodes.
+const LEAST_SHARES: usize = 8;
+const LEAST_NODES: usize = 1000;
+/// More are asked of each than are shown, as one may be light on every host and heavy on all.
+const ASKED_SERIES: usize = 32;
+const ASKED_TRACES: usize = 1000;
+const MAX_TEXT_BYTES: usize = 2048;
 
-pub struct Fleet(pub Vec<Remote>);
+pub struct Fleet(Asker);
+
+fn request(route: &str, selection: &Selection, more: &[(&'static str, &str)]) -> Request {
+    let Selection { range, filter } = selection;
+    let [since, until] = [range.start_ns, range.end_ns].map(rfc3339);
+    let usual = [
+        ("since", &*since),
+        ("until", &until),
+        ("match", filter.matchers.text()),
+        ("event", filter.event.as_deref().unwrap_or_default()),
+    ];
+    let given = usual.iter().chain(more).filter(|(_, value)| !value.is_empty());
+    let parameters = given.map(|&(name, value)| (name, value.into())).collect();
+    Request { route: route.into(), parameters, max_bytes: MAX_JSON_BYTES }
+}
+
+fn json<T: DeserializeOwned>(replies: &[Reply]) -> Result<T, Failure> {
+    replies[0].json()
+}
+
+fn pattern(regex: Option<&Regex>) -> &str {
+    regex.map_or("", Regex::as_str)
+}
+
+/// Up to one more than may be shown.
+fn gather(all: &mut BTreeSet<String>, texts: Vec<String>) {
+    for text in texts.into_iter().filter(|text| text.len() <= MAX_TEXT_BYTES) {
+        all.insert(text);
+        if all.len() > Values::MAX + 1 {
+            all.pop_last();
+        }
+    }
+}
 
 impl Fleet {
-    /// Gives `merge` each answer as it comes, and returns how many it took.
-    fn ask<T: Send>(
+    pub fn new(finder: Finder, ca_file: Option<PathBuf>, manner: Manner) -> Result<Self> {
+        capture::raise_limits();
+        Ok(Self(Asker::new(finder, Client::new(ca_file)?, manner)))
+    }
+
+    /// How many are listed now.
+    pub fn count(&self) -> Result<usize> {
+        Ok(self.0.roster()?.count())
+    }
+
+    /// An agent is in every sum or in none, so that a diff compares the same hosts.
+    fn sums<'a, const N: usize>(
         &self,
-        question: impl Fn(&Remote) -> Result<T> + Sync,
-        mut merge: impl FnMut(&str, T) -> Result<()>,
-    ) -> Result<usize> {
-        let (next, mut failures) = (AtomicUsize::new(0), Vec::new());
-        let (mut heard, mut repeats) = (foldhash::HashSet::default(), 0);
-        std::thread::scope(|scope| {
-            let (sender, answers) = mpsc::sync_channel(0);
-            for sender in vec![sender; self.0.len().min(MAX_AT_ONCE)] {
-                let (next, question) = (&next, &question);
-                scope.spawn(move || {
-                    while let Some(remote) = self.0.get(next.fetch_add(1, Ordering::Relaxed))
-                        && sender.send((remote, question(remote))).is_ok()
-                    {}
-                });
-            }
-            for (remote, answer) in answers {
-                if answer.is_ok()
-                    && remote.identity().is_some_and(|it| !heard.insert(it.as_bytes()))
-                {
-                    repeats += 1;
-                    continue;
-                }
-                let url = remote.url();
-                failures.extend(answer.and_then(|it| merge(url, it)).err().map(|it| (url, it)));
-            }
+        selections: [&'a Selection; N],
+        details: &[Regex],
+    ) -> Result<([Sum<'a>; N], Vec<String>)> {
+        let (roster, manner) = (self.0.roster()?, &self.0.manner);
+        let max_nodes =
+            (manner.nodes / roster.count().max(LEAST_SHARES)).max(LEAST_NODES).to_string();
+        let requests = selections.map(|selection| {
+            let kept = match &selection.filter.labels {
+                KeptLabels::Only(names) => names.join(","),
+                _ => String::new(),
+            };
+            let is_all = !matches!(selection.filter.labels, KeptLabels::Only(_));
+            let with_comm = if is_all { String::new() } else { format!("{},{kept}", label::COMM) };
+            let more = [
+                ("format", "pprof"),
+                ("prefer", block::CONTENT_TYPE),
+                // Without it an older agent leaves out the labels of tasks.
+                ("group_by", &kept),
+                ("keep_labels", &with_comm),
+                ("max_nodes", &max_nodes),
+            ];
+            let details = details.iter().map(|detail| ("detail", detail.as_str()));
+            let more = Vec::from_iter(more.into_iter().chain(details));
+            Request { max_bytes: manner.answer_bytes / 2, ..request("profile", selection, &more) }
         });
-        failures.sort_by_key(|(url, _)| *url);
-        failures.iter().for_each(|(_, error)| log::warn!("{}", causes(error)));
-        let (asked, answered) = (self.0.len() - repeats, self.0.len() - repeats - failures.len());
-        match failures.first() {
-            Some((_, error)) if answered == 0 => {
-                let advice = model::find_problem(error).map_or("check --agent", |it| &it.advice);
-                return Err(problem(format!("none of the {asked} agents answered"), advice));
+        let mut sums = selections.map(|selection| Sum::new(selection, manner.merged_bytes / N));
+        let read = |replies: &[Reply]| {
+            std::iter::zip(replies, selections)
+                .map(|(reply, it)| profiles::read(reply, it.range, manner))
+                .collect()
+        };
+        let missing = self.0.ask(&roster, &requests, read, |remote, answers: Vec<Answer>| {
+            std::iter::zip(&mut sums, answers)
+                .for_each(|(sum, answer)| sum.add(&remote.name, answer));
+            Ok(())
+        });
+        Ok((sums, missing.into_warnings()?))
+    }
+
+    /// Gives `merge` each agent's JSON, and takes its warnings from what that returns.
+    fn merged<T: DeserializeOwned + Send>(
+        &self,
+        request: Request,
+        mut merge: impl FnMut(T) -> Result<Vec<String>, Failure>,
+    ) -> Result<Vec<String>> {
+        let (roster, mut remarks) = (self.0.roster()?, Remarks::default());
+        let missing = self.0.ask(&roster, &[request], json, |remote, answer| {
+            remarks.add(&remote.name, merge(answer)?, false);
+            Ok(())
+        });
+        Ok([missing.into_warnings()?, remarks.into_warnings(roster.count(), false)].concat())
+    }
+}
+
+impl Past for Fleet {
+    fn subject(&self) -> String {
+        match self.0.roster() {
+            Ok(roster) if roster.count() == 1 && roster.absent.is_empty() => {
+                roster.agents[0].name.clone()
             }
-            Some(_) => log::warn!("only {answered} of the {asked} agents are in this answer"),
-            None => {}
+            Ok(roster) => format!("{} agents", roster.count()),
+            Err(_) => "no agents".into(),
         }
-        Ok(answered)
     }
 
-    /// An agent is in every answer or in none, so that a diff compares the same hosts. The sampled
-    /// time is their mean, so a host that was down for half of one side is no change in rate.
-    pub fn profiles(&self, selections: &[&Selection], group_by: &[String]) -> Result<Vec<Answer>> {
-        let mut sums: Vec<_> = selections.iter().map(|_| Sum::default()).collect();
-        let answered = self.ask(
-            |remote| selections.iter().map(|it| remote.profile(it, group_by)).collect(),
-            |url, answers: Vec<Answer>| {
-                std::iter::zip(&mut sums, answers).for_each(|(sum, answer)| sum.add(url, answer));
-                Ok(())
-            },
-        )?;
-        Ok(sums.into_iter().map(|sum| sum.into_answer(answered)).collect())
+    fn profile(&self, selection: &Selection, details: &[Regex]) -> Result<Answer> {
+        let ([sum], missing) = self.sums([selection], details)?;
+        let (sampled_ns, is_sum) = (sum.all.mean_ns(sum.all.count), sum.all.count > 1);
+        let answer = sum.into_answer(sampled_ns, missing);
+        Ok(if is_sum { profiles::held_to(selection.range, answer) } else { answer })
     }
 
-    pub fn timeline(
-        &self,
-        selection: &Selection,
-        group_by: &str,
-        points: usize,
-        focus: Option<&regex::Regex>,
-    ) -> Result<Timeline> {
-        let (mut timelines, mut remarks) = (Vec::<Timeline>::new(), Remarks::default());
-        self.ask(
-            |remote| remote.timeline(selection, group_by, points, focus),
-            |url, mut timeline| {
-                let has_history = timeline.sampled_ms.iter().any(|&ms| ms > 0.0);
-                let warnings = std::mem::take(&mut timeline.warnings);
-                remarks.add(url, warnings, has_history && timeline.series.is_empty());
-                match timelines.first_mut() {
-                    Some(sum) => anyhow::ensure!(
-                        add_timeline(sum, timeline),
-                        "the agent at {url} has another event or other steps; choose one with --event"
-                    ),
-                    None => timelines.push(timeline),
-                }
-                Ok(())
-            },
-        )?;
-        let sum = timelines.swap_remove(0);
-        Ok(Timeline { warnings: remarks.into_warnings(sum.series.is_empty()), ..sum })
+    /// The sampled time is the hosts' mean, so one that was down for half of a side is no change in
+    /// rate. Sides of one time with other labels, as a canary and the rest, count only the hosts that have them.
+    fn sides(&self, selections: [&Selection; 2], details: &[Regex]) -> Result<[Answer; 2]> {
+        let answers = kept_apart(selections, |selections| {
+            let ([before, after], mut missing) = self.sums(selections, details)?;
+            let [earlier, later] = selections.map(|selection| selection.filter.matchers.text());
+            let is_by_host = earlier != later
+                && selections[0].range.overlaps(selections[1].range)
+                && before.matching.count > 0
+                && after.matching.count > 0;
+            let [of_before, of_after] =
+                [&before, &after].map(|sum| if is_by_host { sum.matching } else { sum.all });
+            if of_before.count != of_after.count && !selections[1].is_of_level() {
+                let (before, after) = (of_before.count, of_after.count);
+                missing.push(format!("the baseline ran on {before} hosts and this side on {after}, so scaling by time compares one host of each"));
+            }
+            let count = of_before.count.max(of_after.count);
+            Ok([
+                before.into_answer(of_before.mean_ns(count), Vec::new()),
+                after.into_answer(of_after.mean_ns(count), missing),
+            ])
+        })?;
+        if self.count()? == 1 {
+            return Ok(answers);
+        }
+        let [before, after] = answers;
+        Ok([
+            profiles::held_to(selections[0].range, before),
+            profiles::held_to(selections[1].range, after),
+        ])
     }
 
-    pub fn traces(
-        &self,
-        selection: &Selection,
-        focus: Option<&regex::Regex>,
-        limit: usize,
-    ) -> Result<Traces> {
-        /// So many are asked of each, as a trace may be light on every host and heavy on all.
-        const ASKED: usize = 1000;
-        let (mut sums, mut remarks) = (Vec::<Traces>::new(), Remarks::default());
-        self.ask(
-            |remote| remote.traces(selection, focus, ASKED),
-            |url, mut traces| {
-                remarks.add(url, std::mem::take(&mut traces.warnings), false);
-                match sums.first_mut() {
-                    Some(sum) => sum.add(traces, ASKED),
-                    None => sums.push(traces),
-                }
-                Ok(())
-            },
-        )?;
-        let mut sum = sums.swap_remove(0);
+    fn heeds_details(&self) -> bool {
+        true
+    }
+
+    fn timeline(&self, selection: &Selection, chart: Chart) -> Result<Timeline> {
+        if selection.is_open_ended() {
+            let found = self.profile(selection, &[])?.profile.span;
+            return self.timeline(&selection.narrowed_to(found), chart);
+        }
+        let (roster, mut sums) = (self.0.roster()?, Sums::default());
+        let asked = Chart { max_series: chart.max_series.max(ASKED_SERIES), ..chart };
+        let [points, limit] = [asked.points, asked.max_series].map(|number| number.to_string());
+        let more = [
+            ("group_by", chart.group_by),
+            ("points", &points),
+            ("limit", &limit),
+            ("focus", pattern(chart.focus)),
+        ];
+        let requests = [request("timeline", selection, &more)];
+        let missing = self.0.ask(&roster, &requests, json, |remote, timeline| {
+            sums.add(&remote.name, timeline, asked)
+        });
+        sums.largest(missing, chart.max_series)
+    }
+
+    fn traces(&self, selection: &Selection, focus: Option<&Regex>, limit: usize) -> Result<Traces> {
+        let (more, mut sum) =
+            ([("limit", &*ASKED_TRACES.to_string()), ("focus", pattern(focus))], Traces::default());
+        let warnings = self.merged(request("traces", selection, &more), |mut traces: Traces| {
+            let warnings = std::mem::take(&mut traces.warnings);
+            if sum.traces.is_empty() {
+                (sum.event, sum.unit) = (traces.event.clone(), traces.unit.clone());
+            }
+            sum.add(traces, ASKED_TRACES);
+            Ok(warnings)
+        })?;
         sum.traces.truncate(limit);
-        Ok(Traces { warnings: remarks.into_warnings(sum.traces.is_empty()), ..sum })
+        Ok(Traces { warnings, ..sum })
     }
-}
 
-#[derive(Default)]
-struct Sum {
-    profile: Profile,
-    sampled_ns: i128,
-    /// The time of the newest reading of a level.
-    read_ns: Option<i64>,
-    is_pruned: bool,
-    remarks: Remarks,
-}
+    fn labels(&self, selection: &Selection) -> Result<Labels> {
+        let (mut labels, mut events) = Default::default();
+        let warnings = self.merged(request("labels", selection, &[]), |found: Labels| {
+            gather(&mut labels, found.labels);
+            gather(&mut events, found.events);
+            Ok(found.warnings)
+        })?;
+        Ok(Labels { labels: Vec::from_iter(labels), events: Vec::from_iter(events), warnings })
+    }
 
-impl Sum {
-    fn add(&mut self, url: &str, answer: Answer) {
-        // A service that has moved must not count on each host where it once was.
-        let read_ns =
-            answer.profile.span.filter(|_| answer.profile.has_reading()).map(|span| span.end_ns);
-        let is_outdated = |ns: Option<i64>, by: Option<i64>| {
-            ns.zip(by).is_some_and(|(ns, by)| ns + 2 * READING_AGE_NS < by)
-        };
-        if is_outdated(self.read_ns, read_ns) {
-            self.profile.take_reading();
+    fn values(&self, selection: &Selection, name: &str) -> Result<Values> {
+        // Any other character could lead the token to another route.
+        if name.starts_with('.') || !name.chars().all(label::is_name_char) {
+            return Ok(Values::default());
         }
-        if !is_outdated(read_ns, self.read_ns) {
-            self.profile.merge(&answer.profile);
-        }
-        self.read_ns = self.read_ns.max(read_ns);
-        self.is_pruned |= self.profile.shrink_to(MAX_MERGED_BYTES);
-        self.sampled_ns += i128::from(answer.sampled_ns);
-        self.remarks.add(url, answer.warnings, answer.sampled_ns > 0 && answer.profile.is_empty());
+        let mut values = BTreeSet::new();
+        let mut warnings = self.merged(
+            request(&format!("label/{name}/values"), selection, &[]),
+            |found: Values| {
+                gather(&mut values, found.values);
+                Ok(found.warnings)
+            },
+        )?;
+        warnings.extend(
+            (values.len() > Values::MAX)
+                .then(|| "more values are left out; narrow the selection".into()),
+        );
+        Ok(Values { values: values.into_iter().take(Values::MAX).collect(), warnings })
     }
 
-    fn into_answer(self, agents: usize) -> Answer {
-        let mut warnings = self.remarks.into_warnings(self.profile.is_empty());
-        let pruned = "rare stacks were folded into [pruned] to bound memory";
-        warnings.extend(self.is_pruned.then(|| pruned.to_owned()));
-        let sampled_ns = (self.sampled_ns / agents as i128) as i64;
-        Answer::of_range(self.profile, sampled_ns, warnings)
-    }
-}
-
-/// Returns false if the two cannot be added.
-fn add_timeline(sum: &mut Timeline, other: Timeline) -> bool {
-    let steps = |it: &Timeline| (it.start_ms, it.step_ms, it.sampled_ms.len());
-    let has_both = !sum.series.is_empty() && !other.series.is_empty();
-    if steps(sum) != steps(&other) || has_both && sum.event != other.event {
-        return false;
-    }
-    if sum.series.is_empty() {
-        (sum.event, sum.unit, sum.is_level) = (other.event, other.unit, other.is_level);
-    }
-    sum.kills.extend(other.kills);
-    sum.kills.sort();
-    // Hosts run side by side, so a step lasts as long as its longest host ran.
-    std::iter::zip(&mut sum.sampled_ms, other.sampled_ms).for_each(|(sum, ms)| *sum = sum.max(ms));
-    other.deploys.into_iter().for_each(|deploy| deploy.join(&mut sum.deploys));
-    for series in other.series {
-        match sum.series.iter_mut().find(|known| known.name == series.name) {
-            Some(known) => {
-                std::iter::zip(&mut known.values, series.values).for_each(|(sum, it)| *sum += it);
-            }
-            None => sum.series.push(series),
-        }
-    }
-    true
-}
-
-/// Each agent's warnings, and whether they say only that it had no matching samples.
-#[derive(Default)]
-struct Remarks(Vec<(String, bool)>);
-
-impl Remarks {
-    fn add(&mut self, url: &str, warnings: Vec<String>, is_unmatched: bool) {
-        self.0.extend(warnings.iter().map(|warning| (format!("{url}: {warning}"), is_unmatched)));
-    }
-
-    /// Most services run on only some hosts, so an empty answer matters only when all are.
-    fn into_warnings(mut self, is_empty: bool) -> Vec<String> {
-        self.0.retain(|(_, is_unmatched)| is_empty || !is_unmatched);
-        self.0.sort();
-        let more = self.0.len().saturating_sub(MAX_REMARKS);
-        let rest = (more > 0).then(|| format!("and {more} more warnings from agents"));
-        self.0.into_iter().take(MAX_REMARKS).map(|(text, _)| text).chain(rest).collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use model::{Event, SampleKey, Span, Value};
-
-    use super::*;
-
-    #[test]
-    fn levels_add_up_only_over_hosts_that_read_them_at_the_same_time() {
-        let answer = |(end_seconds, weight): (i64, u64)| {
-            let mut profile = Profile::default();
-            let (event, stack) =
-                (profile.intern_event(&Event::of_memory(Event::HEAP)), profile.intern_stack(&[]));
-            profile.add(
-                SampleKey { event, labels: Default::default(), stack },
-                Value { samples: 1, weight },
-            );
-            profile.span = Some(Span { start_ns: 0, end_ns: end_seconds * 1_000_000_000 });
-            Answer::of_range(profile, 1, Vec::new())
-        };
-        let mut sum = Sum::default();
-        [(100, 1), (900, 10), (500, 100), (905, 1000)]
-            .into_iter()
-            .for_each(|it| sum.add("", answer(it)));
-        assert_eq!(sum.profile.total(Default::default()).weight, 1010);
+    /// A scraper sends its token to these, so no agent has a say in an address.
+    fn targets(&self, selection: &Selection) -> Result<Vec<Target>> {
+        let (roster, mut all) = (self.0.roster()?, Vec::new());
+        let missing = self.0.ask(
+            &roster,
+            &[request("targets", selection, &[])],
+            json,
+            |remote, targets: Vec<Target>| {
+                if remote.url.matches('/').count() > 2 {
+                    return Err(Failure::unusable("a scraper cannot be given a URL with a path"));
+                }
+                let url = remote
+                    .address
+                    .map_or(remote.url.clone(), |address| format!("https://{address}"));
+                for Target { labels, .. } in targets.into_iter().take(Target::MAX) {
+                    let known =
+                        labels.into_iter().filter(|(name, _)| Target::LABELS.contains(&&**name));
+                    let labels =
+                        known.map(|(name, value)| (name, shortened(&value, MAX_TEXT_BYTES).into()));
+                    all.push(Target { url: Some(url.clone()), labels: labels.collect() });
+                }
+                Ok(())
+            },
+        );
+        missing.into_warnings()?.iter().for_each(|warning| log::warn!("{warning}"));
+        Ok(all)
     }
 }

@@ -86,7 +86,7 @@ impl Access {
             ),
             (None, false) => Refusal::new(
                 StatusCode::FORBIDDEN,
-                "`view` serves only the user who started it, on its own host; to share a profile, write an .html file",
+                "`view` serves only the user who started it, on its own host; to share a profile, write an .html file, or give a fleet's page a token",
             ),
         })
     }

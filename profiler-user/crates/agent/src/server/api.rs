@@ -9,20 +9,19 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::IntoResponse;
 use formats::{Difference, Format, View};
 use model::text::{printable, shortened};
-use model::{KeptLabels, Profile, label, rfc3339};
+use model::{KeptLabels, Profile, rfc3339};
 use serde_json::json;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::parameters::Parameters;
 use super::refusal::{Outcome, Refusal};
 use super::shared::{Served, Shared};
-use crate::history::{Answer, History, Selection, Timeline, kept_apart, label_values as values_of};
-use crate::store::Resolution;
+use crate::history::{Answer, Chart, Timeline};
+use crate::store::block;
 
 const QUEUE_TIME: Duration = Duration::from_secs(20);
 /// An answer larger than this keeps its place among the queries until the client has taken it.
 const LARGE_ANSWER_BYTES: usize = 4 << 20;
-const MAX_LABEL_VALUES: usize = 10_000;
 
 /// What an answer says about itself, whatever its format.
 pub mod answer_header {
@@ -107,9 +106,9 @@ pub async fn answer(
 }
 
 pub fn title(shared: &Shared, parameters: &Parameters) -> String {
-    match (parameters.get("match"), &shared.history) {
+    match (parameters.get("match"), shared.history.files()) {
         (Some(matchers), _) => matchers.into(),
-        (None, History::Files(files)) => shortened(&files.names().join(", "), 100).into(),
+        (None, Some(files)) => shortened(&files.names().join(", "), 100).into(),
         (None, _) => "all processes".into(),
     }
 }
@@ -129,7 +128,7 @@ pub fn select(
     };
     let selection = parameters.selection("", labels)?;
     let focus = parameters.focus()?;
-    let mut answer = shared.history.profile(&selection)?;
+    let mut answer = shared.history.profile(&selection, &parameters.details())?;
     if let Some(focus) = focus {
         answer.profile = answer.profile.focused(&focus);
     }
@@ -139,7 +138,14 @@ pub fn select(
 }
 
 fn profile_reply(shared: &Shared, parameters: &Parameters, format: Format) -> Outcome<Reply> {
-    let (answer, view) = select(shared, parameters, format.keeps_labels())?;
+    let (mut answer, view) = select(shared, parameters, format.keeps_labels())?;
+    if let Some(max_nodes) = parameters.number("max_nodes", 1..=u32::MAX.into())? {
+        answer.profile = answer.profile.pruned_around(&parameters.details(), max_nodes as usize);
+    }
+    if parameters.get("prefer") == Some(block::CONTENT_TYPE) {
+        let body = block::encode(&answer.profile).map_err(anyhow::Error::from)?;
+        return Ok(Reply { content_type: block::CONTENT_TYPE, headers: headers_of(&answer), body });
+    }
     let (headers, view) = (headers_of(&answer), View { shape: parameters.shape()?, ..view });
     let profile = view.shaped(answer.profile, format);
     format
@@ -155,16 +161,9 @@ pub fn compare(shared: &Shared, parameters: &Parameters) -> Outcome<(Difference,
     let normalization = parameters.choice("normalize")?.unwrap_or_default();
     let [before, after] = ["baseline_", ""]
         .map(|prefix| parameters.selection(prefix, Difference::kept_labels(&group_by)));
-    let ask = |[before, after]: [&Selection; 2]| {
-        Ok([shared.history.profile(before)?, shared.history.profile(after)?])
-    };
-    let [before, after] = match shared.history {
-        History::Files(_) => ask([&before?, &after?]),
-        _ => kept_apart([&before?, &after?], ask),
-    }?;
+    let [before, after] = shared.history.sides([&before?, &after?], &parameters.details())?;
     // A baseline that was sampled and has no match is an answer: all is new.
-    let is_unknown =
-        before.profile.events().len() == 0 && !matches!(shared.history, History::Files(_));
+    let is_unknown = before.profile.events().len() == 0 && shared.history.files().is_none();
     if after.profile.is_empty() || is_unknown {
         let empty = if after.profile.is_empty() { &after } else { &before };
         return Err(Refusal::new(StatusCode::NOT_FOUND, empty.warnings.join("; ")));
@@ -242,9 +241,11 @@ pub(super) async fn timeline(State(shared): Served, parameters: Parameters) -> O
         selection.filter.matchers = selection.filter.matchers.without_idle();
     }
     let points = parameters.number("points", 1..=1000)?.unwrap_or(240) as usize;
-    let focus = parameters.focus()?;
+    let (focus, limit) = (parameters.focus()?, parameters.number("limit", 1..=100)?);
     answer(shared, move |shared| {
-        Reply::json(shared.history.timeline(&selection, &group_by, points, focus.as_ref())?)
+        let chart = Chart::new(&group_by, points, focus.as_ref());
+        let max_series = limit.map_or(chart.max_series, |limit| limit as usize);
+        Reply::json(shared.history.timeline(&selection, Chart { max_series, ..chart })?)
     })
     .await
 }
@@ -261,13 +262,7 @@ pub(super) async fn traces(State(shared): Served, parameters: Parameters) -> Out
 
 pub(super) async fn labels(State(shared): Served, parameters: Parameters) -> Outcome {
     let selection = parameters.selection("", KeptLabels::All)?;
-    answer(shared, move |shared| {
-        let summary = shared.history.summary(&selection, Resolution::Coarsest)?;
-        let events: Vec<_> = summary.events().map(|(_, event)| &event.name).collect();
-        let labels: Vec<_> = values_of(&summary).into_keys().collect();
-        Reply::json(json!({ "labels": labels, "events": events, "warnings": summary.warnings }))
-    })
-    .await
+    answer(shared, move |shared| Reply::json(shared.history.labels(&selection)?)).await
 }
 
 pub(super) async fn label_values(
@@ -277,20 +272,5 @@ pub(super) async fn label_values(
 ) -> Outcome {
     let Path(name) = name.map_err(|error| Refusal::bad_request(error.body_text()))?;
     let selection = parameters.selection("", KeptLabels::Only(vec![name.clone()]))?;
-    answer(shared, move |shared| {
-        let summary = shared.history.summary(&selection, Resolution::Coarsest)?;
-        let mut values = Vec::from_iter(
-            values_of(&summary)
-                .into_iter()
-                .filter(|(known, _)| label::is_same(known, &name))
-                .flat_map(|(_, values)| values),
-        );
-        let mut warnings = summary.warnings.clone();
-        if values.len() > MAX_LABEL_VALUES {
-            let more = values.split_off(MAX_LABEL_VALUES).len();
-            warnings.push(format!("{more} more values are left out; narrow the selection"));
-        }
-        Reply::json(json!({ "values": values, "warnings": warnings }))
-    })
-    .await
+    answer(shared, move |shared| Reply::json(shared.history.values(&selection, &name)?)).await
 }

@@ -33,7 +33,14 @@ pub async fn bind(address: &str) -> Result<TcpListener> {
         None if address.parse::<u16>().is_ok() => format!("127.0.0.1:{address}"),
         None => address.to_owned(),
     };
-    TcpListener::bind(&full).await.map_err(|error| {
+    let bound = match (TcpListener::bind(&full).await, full.strip_prefix("[::]:")) {
+        // One configuration serves nodes with and without IPv6.
+        (Err(error), Some(port)) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => {
+            TcpListener::bind(format!("0.0.0.0:{port}")).await
+        }
+        (bound, _) => bound,
+    };
+    bound.map_err(|error| {
         let advice = match error.kind() {
             io::ErrorKind::AddrInUse => {
                 "stop what listens there (`ss -ltnp` shows it), or give --listen another port"
@@ -76,7 +83,7 @@ async fn while_answering(
     response
 }
 
-pub async fn serve(listener: TcpListener, routes: Router, tls: Option<TlsAcceptor>) {
+pub async fn serve(listener: &TcpListener, routes: Router, tls: Option<TlsAcceptor>) {
     let mut connections: Vec<Connection> = Vec::new();
     loop {
         let Ok((stream, remote)) = listener.accept().await else {

@@ -9,6 +9,7 @@ mod page;
 mod parameters;
 mod peer;
 mod refusal;
+mod scrapes;
 mod shared;
 mod upload;
 
@@ -27,9 +28,10 @@ pub use access::{Access, read_token};
 pub use api::answer_header;
 pub use connection::{bind, serve};
 pub use live::Live;
+pub use scrapes::Closed;
 
 use crate::export::{Functions, Metrics};
-use crate::history::{Files, History};
+use crate::history::{Files, History, Past};
 use refusal::{Outcome, Refusal};
 use shared::Shared;
 
@@ -38,11 +40,14 @@ pub const IDENTITY_HEADER: &str = "pilotlight-agent";
 
 /// Queries that run at once. Each can hold a large answer in memory.
 const MAX_QUERIES: usize = 2;
+/// A page opens with three, which mostly wait for agents.
+const MAX_QUERIES_OF_FLEET: usize = 3;
 
 pub struct Agent {
     pub history: History,
     pub metrics: Arc<Metrics>,
     pub live: Live,
+    pub closed: Closed,
     pub access: Access,
     /// Labels that every answer is grouped by.
     pub group_by: Vec<String>,
@@ -52,16 +57,22 @@ pub struct Agent {
 
 /// What `view` serves.
 pub struct Viewing {
-    pub files: Arc<Files>,
+    pub viewed: Viewed,
     pub sources: SourceFinder,
     pub access: Access,
+}
+
+pub enum Viewed {
+    Files(Arc<Files>),
+    Fleet(Box<dyn Past>),
 }
 
 type Routes = Router<Arc<Shared>>;
 
 impl Shared {
     fn new(
-        history: History,
+        history: Box<dyn Past>,
+        max_queries: usize,
         access: Access,
         group_by: Vec<String>,
         sources: SourceFinder,
@@ -71,7 +82,7 @@ impl Shared {
             access,
             group_by,
             sources,
-            queries: Arc::new(Semaphore::new(MAX_QUERIES)),
+            queries: Arc::new(Semaphore::new(max_queries)),
         })
     }
 
@@ -86,10 +97,12 @@ impl Shared {
             .route("/api/v1/source", get(api::source))
             .route("/api/v1/timeline", get(api::timeline))
             .route("/api/v1/traces", get(api::traces))
+            .route("/api/v1/targets", get(scrapes::targets))
             .route("/api/v1/labels", get(api::labels))
             .route("/api/v1/label/{name}/values", get(api::label_values))
             .route_layer(middleware::from_fn_with_state(self.clone(), guards::guard_profiles))
             .merge(others)
+            .route("/hosts/{host}/", get(page::of_host))
             .route("/healthz", get("ok\n"))
             .fallback(async || {
                 let message = "there is no such route; try / or /api/v1/profile";
@@ -108,13 +121,19 @@ impl Shared {
 impl Agent {
     pub fn routes(self) -> Router {
         let sources = SourceFinder { roots: self.source_roots, follows_profile: false };
-        let shared = Shared::new(self.history, self.access, self.group_by, sources);
+        let shared =
+            Shared::new(Box::new(self.history), MAX_QUERIES, self.access, self.group_by, sources);
         let live = Extension(Arc::new(self.live));
         let metrics = get(metrics)
             .route_layer(Extension(self.metrics))
             .route_layer(middleware::from_fn_with_state(shared.clone(), guards::guard_metrics));
         let routes = shared.routes(
-            Router::new().route("/debug/pprof/profile", get(live::profile).layer(live.clone())),
+            Router::new()
+                .route("/debug/pprof/profile", get(live::profile).layer(live.clone()))
+                .route(
+                    "/debug/pprof/recent/{event}",
+                    get(scrapes::recent).layer(Extension(Arc::new(self.closed))),
+                ),
             Router::new().route("/metrics", metrics).route("/readyz", get(live::ready).layer(live)),
         );
         let identity = HeaderValue::from(u64::from_ne_bytes(random::bytes()));
@@ -126,10 +145,41 @@ impl Agent {
 
 impl Viewing {
     pub fn routes(self) -> Router {
-        let upload = post(upload::add_file).layer(Extension(self.files.clone()));
-        let shared = Shared::new(History::Files(self.files), self.access, Vec::new(), self.sources);
-        shared.routes(Router::new().route("/api/v1/files", upload), Router::new())
+        let Self { viewed, mut sources, access } = self;
+        let (history, queries, own): (Box<dyn Past>, _, _) = match viewed {
+            Viewed::Files(files) => {
+                let upload = post(upload::add_file).layer(Extension(files.clone()));
+                (
+                    Box::new(History::Files(files)),
+                    MAX_QUERIES,
+                    Router::new().route("/api/v1/files", upload),
+                )
+            }
+            Viewed::Fleet(fleet) => {
+                // The paths in a profile are another host's word.
+                sources.follows_profile = false;
+                (fleet, MAX_QUERIES_OF_FLEET, Router::new())
+            }
+        };
+        Shared::new(history, queries, access, Vec::new(), sources).routes(own, Router::new())
     }
+}
+
+/// What an agent serves while another still has its data folder.
+pub fn standing_by(live: Live) -> Router {
+    let later = async || {
+        Refusal::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "this agent is about to take over from another",
+        )
+    };
+    Router::new()
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(live::ready).layer(Extension(Arc::new(live))))
+        .fallback(later)
+        .layer(middleware::map_response(async |response: Response| {
+            ([(header::CONNECTION, "close")], response)
+        }))
 }
 
 async fn metrics(

@@ -1,18 +1,18 @@
 //! The web page, and the routes that only it needs.
 
 use axum::Json;
-use axum::extract::State;
+use axum::extract::{Path, State};
 use axum::http::header;
-use axum::response::{Html, IntoResponse};
+use axum::response::{Html, IntoResponse, Redirect};
 use formats::html::Page;
 use formats::{CallsOf, Lens, Tree, View};
-use model::{End, Hiding, KeptLabels, user_regex};
+use model::{End, Hiding, KeptLabels, Profile, user_regex};
 
 use super::api::{Reply, answer, compare, select, title};
 use super::parameters::Parameters;
 use super::refusal::{Outcome, Refusal};
 use super::shared::{Served, Shared};
-use crate::history::{Answer, History};
+use crate::history::Answer;
 
 const DEFAULT_NODES: u64 = 50_000;
 const MAX_NODES: u64 = 500_000;
@@ -26,16 +26,20 @@ pub async fn page() -> Outcome {
     Ok((headers, Html(html)).into_response())
 }
 
-pub(super) async fn about(State(shared): Served) -> Json<serde_json::Value> {
-    let (mode, files) = match &shared.history {
-        History::Files(files) => ("view", files.events()),
-        _ => ("agent", Vec::new()),
-    };
+pub(super) async fn about(State(shared): Served) -> Outcome<Json<serde_json::Value>> {
+    let (mode, files) =
+        shared.history.files().map_or(("agent", Vec::new()), |it| ("view", it.events()));
     let (files, file_events): (Vec<_>, Vec<_>) = files.into_iter().unzip();
-    let (version, host) = (env!("CARGO_PKG_VERSION"), host::procfs::host_name());
-    Json(
+    let host = tokio::task::spawn_blocking(move || shared.history.subject());
+    let (version, host) = (env!("CARGO_PKG_VERSION"), host.await.map_err(anyhow::Error::from)?);
+    Ok(Json(
         serde_json::json!({ "mode": mode, "version": version, "host": host, "files": files, "file_events": file_events }),
-    )
+    ))
+}
+
+/// Where the links of one host's alerts and dashboards lead. It is relative, for a proxy that adds a prefix.
+pub(super) async fn of_host(Path(host): Path<String>, parameters: Parameters) -> Outcome<Redirect> {
+    Ok(Redirect::temporary(&format!("../../?{}", parameters.of_host(&host)?)))
 }
 
 pub(super) async fn tree(State(shared): Served, parameters: Parameters) -> Outcome {
@@ -55,7 +59,10 @@ pub(super) async fn tree(State(shared): Served, parameters: Parameters) -> Outco
 }
 
 fn tree_reply(shared: &Shared, parameters: &Parameters, lens: Lens) -> Outcome<Reply> {
-    let described = |mut tree: Tree, answer: &Answer| {
+    let described = |mut tree: Tree, drawn: &Profile, answer: &Answer| {
+        // The page then asks again for each zoom, search and chosen function.
+        tree.is_pruned |= shared.history.heeds_details()
+            && drawn.main_event().is_some_and(|event| drawn.pruned_share(event) > 0.0);
         tree.warnings = answer.warnings.clone();
         tree.sampled_seconds = answer.sampled_ns as f64 / 1e9;
         Reply::json(tree)
@@ -68,11 +75,11 @@ fn tree_reply(shared: &Shared, parameters: &Parameters, lens: Lens) -> Outcome<R
         let baseline = difference.sides()[0].span;
         tree.baseline_since_ms = baseline.map(|span| span.start_ns / 1_000_000);
         tree.baseline_until_ms = baseline.map(|span| span.end_ns / 1_000_000);
-        return described(tree, &outline);
+        return described(tree, &both, &outline);
     }
     // One file is read where it lies: a copy of a large one would slow every zoom.
     let filter = parameters.selection("", KeptLabels::All)?.filter;
-    if let (History::Files(files), None) = (&shared.history, parameters.get("focus"))
+    if let (Some(files), None) = (shared.history.files(), parameters.get("focus"))
         && let [(_, file)] = &files.matching(&filter.matchers)[..]
         && let Some(event) = filter.event.map_or(file.main_event(), |name| file.event_named(&name))
     {
@@ -86,5 +93,5 @@ fn tree_reply(shared: &Shared, parameters: &Parameters, lens: Lens) -> Outcome<R
         return Reply::json(tree);
     }
     let (answer, view) = select(shared, parameters, false)?;
-    described(Tree::of(&answer.profile, &view, &lens, None), &answer)
+    described(Tree::of(&answer.profile, &view, &lens, None), &answer.profile, &answer)
 }

@@ -11,7 +11,7 @@ use model::{Filter, Hiding, KeptLabels, Matchers, RuntimeFrames, label, user_reg
 use super::refusal::{Outcome, Refusal};
 use crate::history::Selection;
 
-const KNOWN: [&str; 30] = [
+const KNOWN: [&str; 32] = [
     "since",
     "until",
     "match",
@@ -42,6 +42,8 @@ const KNOWN: [&str; 30] = [
     "trace_id",
     "limit",
     "keep_labels",
+    "detail",
+    "prefer",
 ];
 
 /// An empty value counts as absent.
@@ -150,6 +152,38 @@ impl Parameters {
 
     pub fn focus(&self) -> Outcome<Option<regex::Regex>> {
         self.parsed("focus", user_regex)
+    }
+
+    /// The functions that the asker looks at, the narrowest first.
+    pub fn details(&self) -> Vec<regex::Regex> {
+        const MAX_DETAILS: usize = 8;
+        // A name may end in its file, to tell it from a namesake.
+        let exactly = |name: &str| {
+            let bare = name.split(" (").next().unwrap_or(name).trim_end_matches("_[k]");
+            format!(r"^{}($| \()", regex::escape(bare))
+        };
+        let mut through = self.all("through").map(exactly);
+        let patterns = (self.all("detail").map(Into::into))
+            .chain(self.get("function").map(exactly))
+            .chain(through.next())
+            .chain(self.get("search").map(|pattern| format!("(?i){pattern}")))
+            .chain(self.get("focus").map(Into::into))
+            .chain(through);
+        // They are only hints. Each parameter is checked where it counts.
+        patterns.take(MAX_DETAILS).filter_map(|pattern| user_regex(&pattern).ok()).collect()
+    }
+
+    /// The same query, in which each side is of one host.
+    pub fn of_host(&self, host: &str) -> Outcome<String> {
+        let mut query = form_urlencoded::Serializer::new(String::new());
+        for name in ["match", "baseline_match"]
+            .into_iter()
+            .filter(|name| *name == "match" || self.get(name).is_some())
+        {
+            let matchers: Matchers = self.parsed(name, str::parse)?.unwrap_or_default();
+            query.append_pair(name, matchers.and(label::HOST, host).text());
+        }
+        Ok(query.extend_pairs(self.0.iter().filter(|(name, _)| !name.ends_with("match"))).finish())
     }
 
     pub fn group_by(&self) -> Outcome<Vec<String>> {

@@ -5,6 +5,8 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use model::{causes, find_problem};
 
+use crate::history::Unanswered;
+
 pub struct Refusal {
     status: StatusCode,
     message: String,
@@ -26,6 +28,9 @@ pub type Outcome<T = Response> = Result<T, Refusal>;
 impl From<anyhow::Error> for Refusal {
     fn from(error: anyhow::Error) -> Self {
         match find_problem(&error) {
+            Some(_) if error.is::<Unanswered>() => {
+                Self::new(StatusCode::BAD_GATEWAY, causes(&error))
+            }
             Some(found) => Self::bad_request(format!("{}; {}", causes(&error), found.advice)),
             None => Self::new(StatusCode::INTERNAL_SERVER_ERROR, causes(&error)),
         }

@@ -6,10 +6,10 @@ use axum::extract::State;
 use tokio::sync::Semaphore;
 
 use super::access::Access;
-use crate::history::History;
+use crate::history::Past;
 
 pub struct Shared {
-    pub history: History,
+    pub history: Box<dyn Past>,
     pub access: Access,
     pub group_by: Vec<String>,
     pub sources: formats::SourceFinder,

@@ -1,5 +1,6 @@
 //! A block: one profile, self-contained and compressed. docs/history.md describes the bytes.
 
+use std::cell::RefCell;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
@@ -9,6 +10,8 @@ use model::{
 };
 use prost::encoding::{decode_varint, encode_varint};
 
+/// Between agents, a block is several times cheaper than pprof. Change this with the format.
+pub const CONTENT_TYPE: &str = "application/vnd.pilotlight.block.4";
 const COMPRESSION_LEVEL: i32 = 6;
 const MAX_UNPACKED_BYTES: u64 = 256 << 20;
 /// Their positions are stored.
@@ -170,15 +173,33 @@ impl<'a> Reader<'a> {
 
 /// Fails unless the checksum holds.
 pub(super) fn unpack(packed: &[u8]) -> Result<Vec<u8>> {
+    unpack_within(packed, MAX_UNPACKED_BYTES)
+}
+
+fn unpack_within(packed: &[u8], max_bytes: u64) -> Result<Vec<u8>> {
     let length = zstd::zstd_safe::get_frame_content_size(packed).ok().flatten();
     let length = length.context("it is not compressed data")?;
-    ensure!(length <= MAX_UNPACKED_BYTES, "it is larger than any that is written");
-    Ok(zstd::bulk::decompress(packed, length as usize)?)
+    ensure!(length <= max_bytes, "it is too large");
+    thread_local! {
+        /// Making one asks the CPU for its features, which traps in a virtual machine.
+        static UNPACKER: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
+    }
+    Ok(UNPACKER.with_borrow_mut(|unpacker| unpacker.decompress(packed, length as usize))?)
 }
 
 /// Adds what `filter` keeps of a block to `into`, interning only what those samples use.
 pub fn merge_into(packed: &[u8], filter: &Filter, into: &mut Profile) -> Result<()> {
-    merge_unpacked(Reader(&unpack(packed)?), filter, into).context("its contents are inconsistent")
+    merge_unpacked(Reader(&unpack(packed)?), filter, into, usize::MAX)
+        .context("its contents are inconsistent")
+}
+
+/// A block that another host has sent. It takes at most about eight times `max_unpacked_bytes`.
+pub fn decode(packed: &[u8], max_unpacked_bytes: usize) -> Result<Profile> {
+    let (bytes, mut profile) =
+        (unpack_within(packed, max_unpacked_bytes as u64)?, Profile::default());
+    let merged =
+        merge_unpacked(Reader(&bytes), &Filter::default(), &mut profile, 8 * max_unpacked_bytes);
+    merged.map(|()| profile).context("its contents are inconsistent, or expand too far")
 }
 
 /// A block's tables, with where each entry went in the profile that is being built.
@@ -237,10 +258,21 @@ impl Tables<'_> {
     }
 }
 
-fn merge_unpacked(mut reader: Reader, filter: &Filter, into: &mut Profile) -> Option<()> {
+/// `allowance` bounds what its tables and stacks take, where a few bytes can stand for much.
+fn merge_unpacked(
+    mut reader: Reader,
+    filter: &Filter,
+    into: &mut Profile,
+    mut allowance: usize,
+) -> Option<()> {
+    const EVENT_BYTES: usize = 1 << 20;
+    const FRAME_BYTES: usize = 24;
+    const ENTRY_BYTES: usize = 96;
+    let mut spend = |bytes: usize| allowance.checked_sub(bytes).map(|left| allowance = left);
     into.lost = into.lost.saturating_add(reader.number()?);
     let events: Vec<(Option<EventId>, u64)> = reader.list(|reader| {
         let (name, unit, measure) = (reader.text()?, reader.index()?, reader.index()?);
+        spend(EVENT_BYTES)?;
         let event = Event {
             name: name.into(),
             accrual: if measure & FLAG == 0 { Accrual::Flow } else { Accrual::Level },
@@ -250,16 +282,19 @@ fn merge_unpacked(mut reader: Reader, filter: &Filter, into: &mut Profile) -> Op
         };
         Some((filter.keeps_event(&event.name).then(|| into.intern_event(&event)), event.period))
     })?;
-    let strings = reader.list(|reader| Some((reader.text()?, None)))?;
-    let modules = reader.list(|reader| Some(([reader.index()?, reader.index()?], None)))?;
+    let strings = reader.list(|reader| spend(ENTRY_BYTES).and(Some((reader.text()?, None))))?;
+    let modules = reader
+        .list(|reader| spend(ENTRY_BYTES).and(Some(([reader.index()?, reader.index()?], None))))?;
     let label_sets: Vec<Option<LabelsId>> = reader.list(|reader| {
+        spend(ENTRY_BYTES)?;
         let labels = reader.list(|reader| {
-            Some((strings.get(reader.index()?)?.0, strings.get(reader.index()?)?.0))
+            let (name, value) = (strings.get(reader.index()?)?.0, strings.get(reader.index()?)?.0);
+            spend(ENTRY_BYTES + name.len() + value.len()).and(Some((name, value)))
         })?;
         let kept = labels.iter().copied().filter(|(name, _)| filter.keeps_label(name));
         Some(filter.matchers.accept(labels.iter().copied()).then(|| into.intern_labels(kept)))
     })?;
-    let frames = reader.list(|_| Some(([0; FRAME_COLUMNS], None)))?;
+    let frames = reader.list(|_| spend(ENTRY_BYTES).and(Some(([0; FRAME_COLUMNS], None))))?;
     let mut tables = Tables { strings, modules, frames };
     tables.read_frames(FIRST_COLUMNS, &mut reader)?;
 
@@ -290,6 +325,7 @@ fn merge_unpacked(mut reader: Reader, filter: &Filter, into: &mut Profile) -> Op
         for &frame in &stored[imported.len()..] {
             imported.push(tables.frame(frame as usize, into)?);
         }
+        spend(ENTRY_BYTES + FRAME_BYTES * imported.len())?;
         let stack = *stack.get_or_insert_with(|| into.intern_stack(&imported));
         let (key, value) = (SampleKey { event, labels, stack }, Value { samples, weight });
         match rows.last_mut() {
@@ -309,6 +345,22 @@ mod tests {
     use super::*;
     use model::arbitrary::{contents, profile};
 
+    #[test]
+    fn few_bytes_that_stand_for_many_deep_stacks_are_refused() {
+        let mut deep = Profile::default();
+        let (event, frame) =
+            (deep.intern_event(&Event::bare()), deep.named_frame("f", FrameKind::Native));
+        for depth in 1..2000 {
+            let stack = deep.intern_stack(&vec![frame; depth]);
+            deep.add(
+                SampleKey { event, labels: Default::default(), stack },
+                Value { samples: 1, weight: 1 },
+            );
+        }
+        let packed = encode(&deep).unwrap();
+        assert_eq!([1 << 20, 16 << 20].map(|bytes| decode(&packed, bytes).is_ok()), [false, true]);
+    }
+
     proptest! {
         #[test]
         fn a_block_gives_back_its_profile(original in profile()) {
@@ -322,7 +374,7 @@ mod tests {
             let mut packed = encode(&original).unwrap();
             let mut unpacked = zstd::decode_all(&*packed).unwrap();
             *at.get_mut(&mut unpacked) ^= flip;
-            let _ = merge_unpacked(Reader(&unpacked), &Filter::default(), &mut Profile::default());
+            let _ = merge_unpacked(Reader(&unpacked), &Filter::default(), &mut Profile::default(), usize::MAX);
             *at.get_mut(&mut packed) ^= flip;
             let mut decoded = Profile::default();
             let result = merge_into(&packed, &Filter::default(), &mut decoded);

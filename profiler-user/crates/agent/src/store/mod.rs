@@ -2,7 +2,7 @@
 //! up into coarser tiers, and evicted. A [`Reader`] finds the blocks that answer a question.
 //! All that is read is checked, and a damaged store is rebuilt from what remains of it.
 
-mod block;
+pub mod block;
 mod catalogue;
 mod damage;
 mod database;

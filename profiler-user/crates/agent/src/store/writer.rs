@@ -54,6 +54,13 @@ impl Store {
         Ok(Self { keeper, limits, clock_ns: None })
     }
 
+    /// Whether another agent has the folder.
+    pub fn is_in_use(folder: &Path) -> bool {
+        let lock = std::fs::File::open(folder.join(database::LOCK));
+        // A child that is forked meanwhile would keep the lock.
+        lock.is_ok_and(|lock| lock.try_lock().map(|()| lock.unlock()).is_err())
+    }
+
     /// For damage that a reader has met. [`Self::restore`] mends it.
     pub fn note_damage(&mut self) {
         self.keeper.note_damage("a query met it".into());

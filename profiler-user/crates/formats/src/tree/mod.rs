@@ -53,7 +53,7 @@ pub struct Tree<'a> {
     pub baseline_until_ms: Option<i64>,
     #[serde(flatten)]
     about: Json,
-    is_pruned: bool,
+    pub is_pruned: bool,
     names: Vec<&'a str>,
     files: Vec<&'a str>,
     frames: Frames,

@@ -17,6 +17,11 @@ impl Profile {
 
     /// For each stack, whether `pattern` matches one of its functions.
     pub fn stacks_matching(&self, pattern: &Regex) -> Vec<bool> {
+        let frames = self.frames_matching(pattern);
+        self.stacks.iter().map(|stack| stack.iter().any(|frame| frames[frame.index()])).collect()
+    }
+
+    pub(super) fn frames_matching(&self, pattern: &Regex) -> Vec<bool> {
         // A name such as `run (flask/app.py)` was copied from an answer in which it had a namesake.
         let names_a_path = pattern.as_str().contains(r"\(") && pattern.as_str().contains('/');
         let matches = |frame: &Frame| {
@@ -24,10 +29,8 @@ impl Profile {
                 || names_a_path && self.possible_names(frame).any(|name| pattern.is_match(&name))
         };
         let mut known = HashMap::default();
-        let frames: Vec<bool> = self
-            .frames()
+        self.frames()
             .map(|frame| *known.entry((frame.name, frame.file)).or_insert_with(|| matches(frame)))
-            .collect();
-        self.stacks.iter().map(|stack| stack.iter().any(|frame| frames[frame.index()])).collect()
+            .collect()
     }
 }

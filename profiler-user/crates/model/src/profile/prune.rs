@@ -2,6 +2,7 @@
 //! label set, of user and kernel mode, and of truncated stacks.
 
 use foldhash::HashMap;
+use regex::Regex;
 
 use super::Profile;
 use super::event::Event;
@@ -14,7 +15,25 @@ impl Profile {
     /// Keeps at most `max_nodes` of each event's call tree, the heaviest.
     /// What was below a cut is counted in a [`PRUNED`] leaf.
     pub fn pruned(&self, max_nodes: usize) -> Profile {
-        self.pruned_by(|_| max_nodes)
+        self.pruned_by(|_| max_nodes, &[])
+    }
+
+    /// As [`Self::pruned`]. A stack keeps the outermost function that each of `details` matches, so
+    /// their totals stay the same. Those that match the first get as many nodes for themselves.
+    pub fn pruned_around(self, details: &[Regex], max_nodes: usize) -> Profile {
+        if self.stacks.iter().map(|stack| stack.len()).sum::<usize>() <= max_nodes {
+            return self;
+        }
+        let Some(first) = details.first() else { return self.pruned(max_nodes) };
+        let matches = self.stacks_matching(first);
+        let [mut wanted, others] = [true, false].map(|is_wanted| {
+            let mut part = Profile::default();
+            part.merge_where(&self, |key| matches[key.stack.index()] == is_wanted, |_| true);
+            part.pruned_by(|_| max_nodes, details)
+        });
+        wanted.merge(&others);
+        (wanted.lost, wanted.extent) = (self.lost, self.extent);
+        wanted
     }
 
     /// How many frames of each of the event's stacks are among its heaviest nodes.
@@ -35,17 +54,23 @@ impl Profile {
 
         const ROOT: u32 = u32::MAX;
         let mut nodes: HashMap<(u32, FrameId), u32> = HashMap::default();
-        let mut shares: Vec<f32> = Vec::new();
-        for (stack, share) in self.stacks.iter().zip(&stack_shares) {
+        let (mut shares, mut parents) = (Vec::<f32>::new(), Vec::new());
+        let mut leaves = vec![ROOT; self.stack_count()];
+        // Stacks mostly come sorted, so the path of the last one spares most lookups.
+        let (mut previous, mut path): (&[FrameId], Vec<u32>) = Default::default();
+        for ((stack, share), leaf) in self.stacks.iter().zip(&stack_shares).zip(&mut leaves) {
             let Some(share) = share else { continue };
-            stack.iter().fold(ROOT, |parent, &frame| {
-                let node = *nodes.entry((parent, frame)).or_insert_with(|| {
+            path.truncate(std::iter::zip(previous, stack).take_while(|(a, b)| a == b).count());
+            for &frame in &stack[path.len()..] {
+                let parent = path.last().copied().unwrap_or(ROOT);
+                path.push(*nodes.entry((parent, frame)).or_insert_with(|| {
                     shares.push(0.0);
+                    parents.push(parent);
                     shares.len() as u32 - 1
-                });
-                shares[node as usize] += share;
-                node
-            });
+                }));
+            }
+            path.iter().for_each(|&node| shares[node as usize] += share);
+            (previous, *leaf) = (stack, path.last().copied().unwrap_or(ROOT));
         }
         // A caller is at least as heavy as its callees and has a lower number, so it ranks first.
         let mut ranking: Vec<u32> = (0..shares.len() as u32).collect();
@@ -56,18 +81,16 @@ impl Profile {
             });
             ranking[max_nodes..].iter().for_each(|&node| is_kept[node as usize] = false);
         }
-        let kept_depth = |stack: &[FrameId]| {
-            let path = stack.iter().scan(ROOT, |node, &frame| {
-                *node = nodes[&(*node, frame)];
-                Some(*node)
-            });
-            path.take_while(|&node| is_kept[node as usize]).count() as u32
-        };
-        let stacks = self.stacks.iter().zip(&stack_shares);
-        stacks.map(|(stack, share)| share.map_or(0, |_| kept_depth(stack))).collect()
+        let mut depths: Vec<u32> = Vec::with_capacity(parents.len());
+        let depth_of = |depths: &[u32], node: u32| depths.get(node as usize).copied().unwrap_or(0);
+        for (parent, is_kept) in std::iter::zip(parents, is_kept) {
+            depths.push(depth_of(&depths, parent) + u32::from(is_kept));
+        }
+        leaves.into_iter().map(|leaf| depth_of(&depths, leaf)).collect()
     }
 
-    fn pruned_by(&self, max_nodes: impl Fn(&Event) -> usize) -> Profile {
+    fn pruned_by(&self, max_nodes: impl Fn(&Event) -> usize, details: &[Regex]) -> Profile {
+        let details = Vec::from_iter(details.iter().map(|detail| self.frames_matching(detail)));
         let depths: Vec<_> =
             self.events().map(|(id, event)| self.kept_depths(id, max_nodes(event))).collect();
         let mut pruned = self.emptied();
@@ -77,19 +100,23 @@ impl Profile {
             let stack = *stacks[key.event.index()][key.stack.index()].get_or_insert_with(|| {
                 let (mut frames, kept) = (Vec::new(), depths[key.event.index()][key.stack.index()]);
                 let whole = self.stack(key.stack);
+                let user_frames = self.user_part(whole).len();
+                let outermost =
+                    |matches: &Vec<bool>| whole.iter().position(|it| matches[it.index()]);
+                let spared = Vec::from_iter(details.iter().filter_map(outermost));
                 for (depth, &frame) in whole.iter().enumerate() {
                     let is_mark = depth == 0 && self.string(self.frame(frame).name) == TRUNCATED;
-                    if depth >= kept as usize && !is_mark {
-                        let user_frames = self.user_part(whole).len();
-                        if depth < user_frames {
-                            frames.push(pruned.named_frame(PRUNED, FrameKind::Marker));
-                        }
-                        if user_frames < whole.len() {
-                            frames.push(pruned.named_frame(PRUNED, FrameKind::Kernel));
-                        }
-                        break;
+                    if depth < kept as usize || is_mark || spared.contains(&depth) {
+                        frames.push(importer.frame(&mut pruned, frame));
+                    } else if depth <= (kept as usize).max(1)
+                        || depth == user_frames
+                        || spared.contains(&(depth - 1))
+                    {
+                        let kind =
+                            if depth < user_frames { FrameKind::Marker } else { FrameKind::Kernel };
+                        let cut = pruned.named_frame(PRUNED, kind);
+                        frames.extend((frames.last() != Some(&cut)).then_some(cut));
                     }
-                    frames.push(importer.frame(&mut pruned, frame));
                 }
                 pruned.intern_stack(&frames)
             });
@@ -127,7 +154,7 @@ impl Profile {
 
     pub fn reduced_by(&self, max_nodes: impl Fn(&Event) -> usize) -> Profile {
         const LEAST_TASKS: usize = 64;
-        let mut pruned = self.pruned_by(&max_nodes);
+        let mut pruned = self.pruned_by(&max_nodes, &[]);
         let max_nodes = self.events().map(|(_, event)| max_nodes(event)).min().unwrap_or(0);
         let mut samples = vec![0u64; pruned.label_sets.len()];
         pruned.samples().for_each(|(key, value)| samples[key.labels.index()] += value.samples);

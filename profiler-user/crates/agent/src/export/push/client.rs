@@ -31,7 +31,12 @@ impl Client {
         for &(name, value) in backend.protocol.headers() {
             request = request.header(name, value);
         }
-        let response = request.send(body).map_err(|error| unreachable(backend, &error))?;
+        let response = match request.send(body) {
+            Err(error @ ureq::Error::Timeout(_)) => {
+                return Ok(Verdict::Late(unreachable(backend, &error)));
+            }
+            sent => sent.map_err(|error| unreachable(backend, &error))?,
+        };
         let (head, mut reply) = response.into_parts();
         // The status has decided, so a body that breaks off changes nothing.
         let mut body = Vec::new();

@@ -44,6 +44,11 @@ pub struct Pusher {
     newest: i64,
     /// A request of the window after the cursor was refused.
     is_refused: bool,
+    /// The most profiles that go in one request. A server that takes them in turn may never finish
+    /// many in time, as Pyroscope before 2.2 does with OTLP.
+    stride: usize,
+    /// Of the request at the cursor. A restart sends them again.
+    settled_pieces: usize,
     counts: Arc<PushCounts>,
     /// What was said lately, and when.
     complaints: Vec<(String, Instant)>,
@@ -82,6 +87,8 @@ impl Pusher {
             cursor,
             newest: cursor.window,
             is_refused: false,
+            stride: usize::MAX,
+            settled_pieces: 0,
             counts,
             complaints: Vec::new(),
         };
@@ -132,15 +139,21 @@ impl Pusher {
         if has_secret && !http::is_https(&url.0) && !http::is_loopback(&url.0) {
             log::warn!("the credentials for {url} cross the network in the clear; use https");
         }
-        match self.send(&self.backend.protocol.encode(
-            &Profile::default(),
-            &[],
-            &mut Labelling::default(),
-        )) {
-            Err(error) | Ok(Verdict::Blocked(error)) => self.note_failure(&error),
+        match self.send_nothing() {
+            Err(error) | Ok(Verdict::Blocked(error) | Verdict::Late(error)) => {
+                self.note_failure(&error)
+            }
             Ok(_) => return true,
         }
         false
+    }
+
+    fn send_nothing(&mut self) -> Result<Verdict> {
+        self.send(&self.backend.protocol.encode(
+            &Profile::default(),
+            &[],
+            &mut Labelling::default(),
+        ))
     }
 
     fn send(&mut self, body: &[u8]) -> Result<Verdict> {
@@ -186,17 +199,36 @@ impl Pusher {
         self.labelling.seats.advance_to(queued.span.end_ns);
         let requests = self.backend.protocol.plan(&window, &self.labelling);
         for (index, pieces) in requests.iter().enumerate().skip(self.cursor.requests) {
-            let body = self.backend.protocol.encode(&window, pieces, &mut self.labelling);
-            match self.send(&body)? {
-                Verdict::Accepted => self.counts.bytes.add(body.len() as u64),
-                Verdict::Refused(cause) => {
-                    self.counts.failures.add(1);
-                    if !std::mem::replace(&mut self.is_refused, true) {
-                        self.drop_windows(1, Dropped::Refused, &cause);
+            while let Some(left @ [_, ..]) = pieces.get(self.settled_pieces..) {
+                let (pieces, start) = (&left[..left.len().min(self.stride)], Instant::now());
+                let body = self.backend.protocol.encode(&window, pieces, &mut self.labelling);
+                match self.send(&body)? {
+                    Verdict::Accepted => {
+                        self.counts.bytes.add(body.len() as u64);
+                        if pieces.len() == self.stride && start.elapsed() < self.backend.timeout / 2
+                        {
+                            self.stride *= 2;
+                        }
                     }
+                    Verdict::Late(error) => {
+                        // A server that is out of reach is late for an empty request too.
+                        if pieces.len() > 1
+                            && !matches!(self.send_nothing(), Err(_) | Ok(Verdict::Late(_)))
+                        {
+                            self.stride = pieces.len().div_ceil(2);
+                        }
+                        return Err(error);
+                    }
+                    Verdict::Refused(cause) => {
+                        self.counts.failures.add(1);
+                        if !std::mem::replace(&mut self.is_refused, true) {
+                            self.drop_windows(1, Dropped::Refused, &cause);
+                        }
+                    }
+                    Verdict::Busy(error, asked) => return Ok(Progress::Failed(error, asked)),
+                    Verdict::Blocked(error) => return Err(error),
                 }
-                Verdict::Busy(error, asked) => return Ok(Progress::Failed(error, asked)),
-                Verdict::Blocked(error) => return Err(error),
+                self.settled_pieces += pieces.len();
             }
             if index + 1 < requests.len() {
                 self.move_to(Cursor { requests: index + 1, ..self.cursor });
@@ -210,7 +242,7 @@ impl Pusher {
 
     fn move_to(&mut self, cursor: Cursor) {
         self.is_refused &= cursor.requests > 0;
-        self.cursor = cursor;
+        (self.cursor, self.settled_pieces) = (cursor, 0);
         if let Err(error) = cursor.save(&self.cursor_file) {
             let (file, cause) = (self.cursor_file.display(), in_words(&error));
             let text =

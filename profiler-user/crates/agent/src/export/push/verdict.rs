@@ -18,6 +18,8 @@ pub enum Verdict {
     Refused(String),
     /// The server cannot take it now, and may have said for how long.
     Busy(anyhow::Error, Option<Duration>),
+    /// It was sent, and no answer came in time.
+    Late(anyhow::Error),
     /// The fault is not in this request: nothing gets through until someone mends the setup.
     Blocked(anyhow::Error),
 }
@@ -138,7 +140,7 @@ mod tests {
             let meaning = |protocol| match reply.verdict(protocol, str::to_owned) {
                 Verdict::Accepted => "accepted",
                 Verdict::Refused(_) => "refused",
-                Verdict::Busy(..) => "busy",
+                Verdict::Busy(..) | Verdict::Late(_) => "busy",
                 Verdict::Blocked(_) => "blocked",
             };
             assert_eq!([&Protocol::Pyroscope, &otlp].map(meaning), expected, "{status} {body}");
