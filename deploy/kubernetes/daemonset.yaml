@@ -2,13 +2,15 @@ apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: pilotlight
+  labels:
+    app.kubernetes.io/name: pilotlight
 spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: pilotlight
   updateStrategy:
-    rollingUpdate:
-      maxUnavailable: 10%
+    # A new agent samples beside the old one, and takes over its history when that stops.
+    rollingUpdate: {maxSurge: 10%, maxUnavailable: 0}
   template:
     metadata:
       labels:
@@ -28,6 +30,7 @@ spec:
           args:
             - agent
             - --kubernetes
+            - --take-over
             - --config=/etc/pilotlight/config/pilotlight.toml
           env:
             - name: PILOTLIGHT_NODE_NAME
@@ -61,8 +64,8 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              # Where kernel.perf_event_paranoid is above 2, as on Debian, add SYS_ADMIN.
-              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, SYSLOG]
+              # The component without-sys-admin drops the first, for nodes that do not need it.
+              add: [SYS_ADMIN, BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, SYSLOG, IPC_LOCK, SYS_RESOURCE]
             seccompProfile:
               type: RuntimeDefault
             # The default profiles keep a container from reading the mappings of other processes.
@@ -74,6 +77,7 @@ spec:
             - {name: config, mountPath: /etc/pilotlight/config, readOnly: true}
             - {name: secrets, mountPath: /etc/pilotlight/secrets, readOnly: true}
             - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true}
+            - {name: tracing, mountPath: /sys/kernel/tracing, readOnly: true}
             - {name: history, mountPath: /var/lib/pilotlight}
             - {name: temporary, mountPath: /tmp}
       volumes:
@@ -84,6 +88,9 @@ spec:
         # A container's own mount shows no cgroup but its own.
         - name: cgroups
           hostPath: {path: /sys/fs/cgroup, type: Directory}
+        # It names tracepoints.
+        - name: tracing
+          hostPath: {path: /sys/kernel/tracing}
         # History, and the windows that wait for a back end, outlive the pod.
         - name: history
           hostPath: {path: /var/lib/pilotlight, type: DirectoryOrCreate}

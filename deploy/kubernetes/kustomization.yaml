@@ -7,9 +7,11 @@ resources:
   - rbac.yaml
   - daemonset.yaml
 
-# Where the Prometheus Operator runs. pod-monitor/kustomization.yaml says how to make its token.
+# The kustomization.yaml of each says what it does, and what it needs.
 # components:
+#   - page
 #   - pod-monitor
+#   - without-sys-admin
 
 # Build deploy/Dockerfile, push it to your registry, and name it here.
 images:
@@ -25,4 +27,4 @@ configMapGenerator:
 
 labels:
   - pairs:
-      app.kubernetes.io/name: pilotlight
+      app.kubernetes.io/part-of: pilotlight

@@ -1,3 +1,4 @@
+# A PodMonitor, for clusters that run the Prometheus Operator.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:

@@ -3,6 +3,8 @@ kind: PodMonitor
 metadata:
   name: pilotlight
   namespace: pilotlight
+  labels:
+    app.kubernetes.io/name: pilotlight
 spec:
   # The alert for an agent that is down expects the job `pilotlight`.
   jobLabel: app.kubernetes.io/name

@@ -1,0 +1,3 @@
+{{- define "pilotlight.tokens" -}}
+{{ .Values.tokenSecret | default "pilotlight-token" }}
+{{- end }}
