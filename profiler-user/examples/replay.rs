@@ -1,7 +1,7 @@
 //! `replay KIND FOLDER RECORDING...`: builds the history of a busy host from recorded stacks, for
 //! `cargo xtask bench`. It writes the stores `week` and `tenth`, and prints figures as JSON.
 //! `--plain` has 64 cores. With `--traced=CORES`, each sample has a new trace, one of 20 endpoints
-//! and one of 5,000 tenants.
+//! and one of 5,000 tenants. `--hosts=COUNT` writes the last hour of so many hosts of 4 busy cores.
 //!
 //! The week's first hour and its last two go through the store window by window. A block shares
 //! nothing with any other, so the hours between are copies of the first hour's rows.
@@ -38,6 +38,7 @@ struct Program {
 struct Host {
     programs: Vec<Program>,
     random: u64,
+    name: String,
     cores: u64,
     /// Of the last sample of each window; absent without traces.
     traces: Option<Vec<String>>,
@@ -61,6 +62,7 @@ impl Host {
         Ok(Self {
             programs: recordings.iter().map(load).collect::<Result<_>>()?,
             random: 7411,
+            name: "replayed".into(),
             cores: traced_cores.unwrap_or(64),
             traces: traced_cores.map(|_| Vec::new()),
             metric: CpuTotals::new(100, 100, Vec::new()).split_by(vec!["tenant".into()], 100),
@@ -81,7 +83,7 @@ impl Host {
             let (name, stacks) = (format!("service-{service}"), &self.programs[program].stacks);
             for thread in 0..THREADS {
                 let of_thread = [
-                    ("host", "replayed"),
+                    ("host", &*self.name),
                     ("service_name", &name),
                     ("service_version", "0123456789ab"),
                     ("comm", &name),
@@ -180,6 +182,14 @@ fn main() -> Result<()> {
     let traced_cores = kind.to_str().and_then(|kind| kind.strip_prefix("--traced=")?.parse().ok());
     host::memory::tune_allocator();
     let mut host = Host::load(recordings, traced_cores)?;
+    if let Some(count) = kind.to_str().and_then(|kind| kind.strip_prefix("--hosts=")) {
+        let start_ns = host::clock::unix_ns() / WINDOW_NS * WINDOW_NS - HOUR_NS;
+        for number in 0..count.parse()? {
+            (host.name, host.cores) = (format!("host-{number}"), 4);
+            host.run_hour(&mut Store::open(&folder.join(&host.name), LIMITS)?, start_ns)?;
+        }
+        return Ok(());
+    }
     let end_ns = host::clock::unix_ns() / HOUR_NS * HOUR_NS;
     let start_of = |hour: i64| end_ns - (WEEK_HOURS - hour) * HOUR_NS;
     let [seed, week, tenth] = ["seed", "week", "tenth"].map(|name| folder.join(name));

@@ -27,16 +27,7 @@ pub fn main(arguments: &[String]) -> Result<()> {
         }
         _ => bail!("usage: cargo xtask dist [--native | --binary PATH]"),
     };
-    install::packages(&["binutils", "musl-tools"])?;
-    install::rust_target(TARGET)?;
-    let arguments = [
-        "--release",
-        "--target",
-        TARGET,
-        "--config",
-        "env.CC_x86_64_unknown_linux_musl='musl-gcc'",
-    ];
-    let native = build_static(&arguments.map(String::from), "strip", folder.join("pilotlight"))?;
+    let native = build_native(&[], folder.join("pilotlight"))?;
     pack(&native, &native)?;
     if is_for_both {
         let (arguments, strip) = (arm64::cargo_arguments()?, format!("{}-strip", arm64::TOOLS));
@@ -50,6 +41,19 @@ pub fn main(arguments: &[String]) -> Result<()> {
         )?;
     }
     Ok(())
+}
+
+pub fn build_native(more: &[&str], binary: PathBuf) -> Result<PathBuf> {
+    install::packages(&["binutils", "musl-tools"])?;
+    install::rust_target(TARGET)?;
+    let usual = [
+        "--release",
+        "--target",
+        TARGET,
+        "--config",
+        "env.CC_x86_64_unknown_linux_musl='musl-gcc'",
+    ];
+    build_static(&Vec::from_iter(usual.iter().chain(more).map(|&it| it.into())), "strip", binary)
 }
 
 fn build_static(arguments: &[String], strip: &str, binary: PathBuf) -> Result<PathBuf> {

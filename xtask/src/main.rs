@@ -5,11 +5,13 @@ mod bench;
 mod bpf;
 mod cargo;
 mod circles;
+mod collector;
 mod command;
 mod debian;
 mod dist;
 mod gcc;
 mod install;
+mod machine;
 mod python_offsets;
 mod run;
 mod runtimes;
@@ -28,7 +30,8 @@ usage: cargo xtask TASK
 
   run [ARGUMENT...]   Build pilotlight and run it as root; with no arguments, profile a demo
   test                Run every check: format, lints, tests on this host, in a browser and in guests
-      --all-runtimes    Also the slow ones: every version of each runtime, long statistics, arm64
+      --all-runtimes    Also the slow ones: every version of each runtime, long statistics, arm64, `machine`
+  machine [FILTER]    Run the package under systemd, and the DaemonSet under a kubelet, in QEMU
   python-offsets      Write the table of CPython's offsets again, from its headers
   bench [NAME...]     Measure pilotlight's cost beside its peers
   dist                Build static binaries and .debs for x86-64 and arm64, in target/dist
@@ -61,6 +64,7 @@ fn dispatch(arguments: &[String]) -> Result<ExitCode> {
     match task.as_str() {
         "run" => return run::main(arguments),
         "test" => test::main(arguments)?,
+        "machine" => test::on_machine(&suite::build()?, arguments)?,
         "bench" => bench::main(arguments)?,
         "dist" => dist::main(arguments)?,
         "bpf" => bpf::main(arguments)?,

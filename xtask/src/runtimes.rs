@@ -110,7 +110,12 @@ pub fn go_with_profiles() -> Result<PathBuf> {
     if succeeds(Command::new("sh").args(["-c", "go help build | grep -q -e -pgo"])) {
         return Ok("go".into());
     }
-    Ok(from_conda_forge("go-nocgo", GOS[GOS.len() - 1])?.join("bin/go"))
+    Ok(newest_go()?.join("go"))
+}
+
+/// The folder of its tools.
+pub fn newest_go() -> Result<PathBuf> {
+    Ok(from_conda_forge("go-nocgo", GOS[GOS.len() - 1])?.join("bin"))
 }
 
 /// Installs them, and returns the variables that name them to the suite. Debian's Python, which

@@ -6,7 +6,10 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 
 use crate::command::{Checked, as_root};
-use crate::{arm64, bpf, cargo, circles, install, runtimes, stand_in, suite, vm, web};
+use crate::suite::Suite;
+use crate::{
+    arm64, bpf, cargo, circles, collector, install, machine, runtimes, stand_in, suite, vm, web,
+};
 
 /// What the tests profile, what reads their output, and the linters of scripts and units.
 const PACKAGES: [&str; 22] = [
@@ -40,8 +43,9 @@ const FLOODS: [&str; 3] = ["60_000_mappings", "mapping_storm", "while_records_we
 
 const RUN_SUITE: &str = "xtask/src/run-suite.sh";
 
-const SCRIPTS: [&str; 7] = [
+const SCRIPTS: [&str; 8] = [
     RUN_SUITE,
+    "xtask/src/machine.sh",
     ".ci/run",
     "deploy/debian/build",
     "deploy/debian/postinst",
@@ -98,6 +102,7 @@ pub fn main(arguments: &[String]) -> Result<()> {
             on_host(&["--ignored", "--test-threads=1", "--nocapture", "::thorough::"])
         })?;
         step("tests in more guests", || vm::test_more(&suite))?;
+        step("tests on a whole machine", || on_machine(&suite, &[]))?;
     }
     Ok(())
 }
@@ -116,13 +121,29 @@ fn install_tools(is_all: bool) -> Result<Vec<String>> {
     stand_in::install()?;
     web::install(web::Peers::Omitted)?;
     vm::install()?;
-    let cluster = install::from_conda_forge(
-        "kubernetes",
-        &["kubernetes-server", "kubernetes-client", "etcd"],
-    )?;
-    let path =
-        format!("PATH={}:{}", install::prometheus(&web::path()?)?, cluster.join("bin").display());
-    Ok([vec![path], runtimes::install(is_all)?].concat())
+    collector::build()?;
+    Ok([vec![path()?], runtimes::install(is_all)?].concat())
+}
+
+fn path() -> Result<String> {
+    let [cluster, helm] = machine::cluster_tools()?;
+    Ok(format!(
+        "PATH={}:{}:{}",
+        install::prometheus(&web::path()?)?,
+        cluster.display(),
+        helm.display()
+    ))
+}
+
+pub fn on_machine(suite: &Suite, filters: &[String]) -> Result<()> {
+    machine::prepare()?;
+    let filter = format!("machine::{}", filters.first().map_or("", String::as_str));
+    let mut command = as_root("env");
+    command.args([&path()?, "sh", RUN_SUITE]).arg(&suite.executable);
+    command
+        .args(["--ignored", "--test-threads=1", "--nocapture", &filter])
+        .current_dir(cargo::workspace())
+        .run()
 }
 
 fn step<T>(name: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {

@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
+from google.protobuf.message import Message
 from opentelemetry.proto.collector.profiles.v1development.profiles_service_pb2 import (
     ExportProfilesServiceRequest,
 )
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 from opentelemetry.proto.profiles.v1development.profiles_pb2 import Profile, ProfilesDictionary
+from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 
 from received import Received, require
 
@@ -19,15 +21,31 @@ def at(table: Sequence[Entry], index: int) -> Entry:
     return table[index]
 
 
-def unique(pairs: Iterable[tuple[str, AnyValue]]) -> dict[str, str]:
-    texts = [(key, value.string_value or str(value.int_value)) for key, value in pairs]
+def is_zero(entry: object) -> bool:
+    """A collector writes empty messages and IDs of zeros where others leave them out."""
+    if isinstance(entry, Message):
+        return all(is_zero(value) for _, value in entry.ListFields())
+    return not any(entry) if isinstance(entry, bytes) else not entry
+
+
+def unique(pairs: Iterable[tuple[str, AnyValue]], strings: Sequence[str]) -> dict[str, str]:
+    texts = [
+        (key, it.string_value or at(strings, it.string_value_strindex) or str(it.int_value))
+        for key, it in pairs
+    ]
     require(len(dict(texts)) == len(texts) and "" not in dict(texts), "keys are unique")
     return dict(texts)
 
 
 def attributes(indices: Iterable[int], tables: ProfilesDictionary) -> dict[str, str]:
     entries = [at(tables.attribute_table, index) for index in indices]
-    return unique((at(tables.string_table, it.key_strindex), it.value) for it in entries)
+    strings = tables.string_table
+    return unique(((at(strings, it.key_strindex), it.value) for it in entries), strings)
+
+
+def of_resource(resource: Resource, strings: Sequence[str]) -> dict[str, str]:
+    pairs = ((it.key or at(strings, it.key_strindex), it.value) for it in resource.attributes)
+    return unique(pairs, strings)
 
 
 def receive(body: bytes) -> list[Received]:
@@ -38,7 +56,7 @@ def receive(body: bytes) -> list[Received]:
     tables = request.dictionary
     for field in ProfilesDictionary.DESCRIPTOR.fields:
         table: Any = getattr(tables, field.name)
-        require(table and table[0] == type(table[0])(), f"{field.name} begins with its zero value")
+        require(table and is_zero(table[0]), f"{field.name} begins with its zero value")
     names = []
     for location in tables.location_table:
         mapping = at(tables.mapping_table, location.mapping_index)
@@ -46,7 +64,7 @@ def receive(body: bytes) -> list[Received]:
         functions = [at(tables.function_table, it.function_index) for it in location.lines[::-1]]
         names.append(";".join(at(tables.string_table, it.name_strindex) for it in functions))
     return [
-        read(profile, unique((it.key, it.value) for it in owner.resource.attributes), tables, names)
+        read(profile, of_resource(owner.resource, tables.string_table), tables, names)
         for owner in request.resource_profiles
         for scope in owner.scope_profiles
         for profile in scope.profiles

@@ -9,6 +9,7 @@ A plan, such as `503,reset,ok`, says how to answer pushes in turn, and its last 
     mute     the same, but reset the connection in place of the answer
     reset    reset the connection
     hang     never answer
+    few      `hang` for more than three profiles, and otherwise `ok`
 """
 
 import gzip
@@ -52,6 +53,8 @@ class Handler(BaseHTTPRequestHandler):
             # A greeting holds no profiles, and uses up no step.
             is_greeting = not body or not (profiles or refusal)
             step = PLAN[0] if is_greeting or len(PLAN) == 1 else PLAN.pop(0)
+            if step == "few":
+                step = "hang" if len(profiles) > 3 else "ok"
             entry = {
                 "time": time.monotonic(),
                 "path": self.path,

@@ -4,8 +4,8 @@ use std::process::Command;
 
 use crate::formats::go_pprof;
 use crate::sudo::under_sudo;
-use crate::support::agent::{Agent, ROOM};
-use crate::support::host::NOBODY;
+use crate::support::agent::{Agent, ROOM, agent_command};
+use crate::support::host::{NOBODY, pilotlight};
 use crate::support::http;
 use crate::support::process::{Process, run};
 use crate::support::scratch::Scratch;
@@ -114,4 +114,31 @@ fn sigterm_and_ctrl_c_end_the_agent_with_status_0() {
         agent.process.signal(signal);
         agent.process.finish().assert_status(0);
     }
+}
+
+#[test]
+fn agent_that_takes_over_loses_at_most_a_window_and_stores_none_twice() {
+    let (target, data) = (start_chain("chain"), Scratch::new());
+    let options = ["--take-over", "--window=500ms", "-p", &target.pid()];
+    let old = Agent::start_in(data.folder(), &options);
+    old.settled();
+    let new = Process::spawn(&mut agent_command(pilotlight(), data.folder(), &options));
+    let address = new.await_output("stderr", "standing by on http://");
+    let address = address.split(' ').next().unwrap();
+    http::get(address, "/readyz").assert_status(200);
+    http::get(address, "/api/v1/profile").assert_status(503);
+    old.settled();
+    old.stop();
+    new.await_output("stderr", "listening on");
+    wait::until("windows of its own", || {
+        http::get(address, "/metrics").text().contains("pilotlight_cpu_seconds_total{")
+    });
+    new.signal(libc::SIGTERM);
+    new.finish().assert_status(0);
+
+    let database = rusqlite::Connection::open(data.path("history.sqlite")).unwrap();
+    let gaps = "SELECT start_ns - lag(end_ns, 1, start_ns) OVER (ORDER BY start_ns) FROM blocks WHERE tier = 0";
+    let mut gaps = database.prepare(gaps).unwrap();
+    let gaps = Vec::from_iter(gaps.query_map([], |row| row.get::<_, i64>(0)).unwrap().flatten());
+    assert!(gaps.iter().all(|&ns| ns >= 0) && gaps.iter().sum::<i64>() <= 550_000_000, "{gaps:?}");
 }

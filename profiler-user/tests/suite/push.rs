@@ -28,17 +28,17 @@ const LAG: &str = "pilotlight_push_lag_seconds";
 const SECRET: &str = "correct-horse";
 
 /// A target and a data folder, for agents to come and go on.
-struct Host {
-    target: Process,
-    data: Scratch,
+pub struct Host {
+    pub target: Process,
+    pub data: Scratch,
 }
 
 impl Host {
-    fn busy() -> Self {
+    pub fn busy() -> Self {
         Self { target: start_chain("chain"), data: Scratch::new() }
     }
 
-    fn idle() -> Self {
+    pub fn idle() -> Self {
         let host = Self::busy();
         wait::until_stopped(&host.target);
         host
@@ -52,12 +52,12 @@ impl Host {
         command
     }
 
-    fn agent(&self, arguments: &[&str]) -> Agent {
+    pub fn agent(&self, arguments: &[&str]) -> Agent {
         Agent::launch(&mut self.command(arguments))
     }
 
     /// An agent that finds these windows waiting, as after an outage.
-    fn agent_behind(&self, arguments: &[&str], limits: Limits, windows: &[Profile]) -> Agent {
+    pub fn agent_behind(&self, arguments: &[&str], limits: Limits, windows: &[Profile]) -> Agent {
         self.agent(arguments).stop();
         let mut store = open(self.data.folder(), limits);
         windows.iter().for_each(|window| store.insert(window).unwrap());
@@ -66,7 +66,7 @@ impl Host {
     }
 
     /// The history, without what only folded text has: the process's name and the suffixes.
-    fn history(&self) -> Stacks {
+    pub fn history(&self) -> Stacks {
         let mut stacks = Stacks::new();
         for (stack, samples) in rows(&everything(self.data.folder())) {
             let frames = stack.split_once(';').unwrap().1.replace("_[k]", "").replace("_[i]", "");
@@ -76,7 +76,7 @@ impl Host {
     }
 
     /// Ends the agent once it has sent all.
-    fn drain(&self, agent: Agent) -> String {
+    pub fn drain(&self, agent: Agent) -> String {
         wait::until_stopped(&self.target);
         let before = agent.settled();
         let backends = [r#"backend="pyroscope""#, r#"backend="otlp""#];
@@ -95,12 +95,12 @@ fn both([pyroscope, otlp]: &[StandIn; 2]) -> [&str; 4] {
     ["--pyroscope", &pyroscope.url, "--otlp", &otlp.url]
 }
 
-fn minutes_ago(minutes: i64) -> i64 {
+pub fn minutes_ago(minutes: i64) -> i64 {
     jiff::Timestamp::now().as_second() - 60 * minutes
 }
 
 #[track_caller]
-fn assert_has(labels: &std::collections::BTreeMap<String, String>, pairs: &[(&str, &str)]) {
+pub fn assert_has(labels: &std::collections::BTreeMap<String, String>, pairs: &[(&str, &str)]) {
     for (name, value) in pairs {
         assert_eq!(labels.get(*name).map(String::as_str), Some(*value), "{name} in {labels:?}");
     }
@@ -223,8 +223,17 @@ fn a_silent_back_end_delays_neither_the_other_nor_the_exit() {
     assert_eq!(sum(&servers[1].accepted()), host.history());
 }
 
+#[test]
+fn server_that_cannot_finish_many_profiles_in_time_gets_them_a_few_at_a_time() {
+    let (host, server) = (Host::idle(), StandIn::start("few"));
+    let services = String::from_iter((0..12).map(|index| format!("s{index};f{index} 1\n")));
+    let arguments = ["--otlp", &server.url, "--push-timeout", "1s"];
+    host.drain(host.agent_behind(&arguments, ROOMY, &[window(minutes_ago(1), 10, &services)]));
+    assert_eq!(sum(&server.accepted()).len(), 12);
+}
+
 /// Too many samples and bytes for one profile, with stacks and labels that no back end takes as they are.
-fn awkward_window(start: i64) -> Profile {
+pub fn awkward_window(start: i64) -> Profile {
     let many = (0..17_000).map(|index| format!("many;f{};g{} 1\n", index / 130, index % 130));
     let large = (0..1200).map(|index| format!("large;main;{index}{} 2\n", "x".repeat(2000)));
     let deep = format!("deep;{} 3\n", ["again"; 1024].join(";"));

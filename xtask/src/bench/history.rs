@@ -1,12 +1,11 @@
 //! A week of a busy 64-core host, replayed from recorded stacks by the example `replay`: its size,
 //! the time of queries, and the memory that writing and answering take.
 
-use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::Value;
 
 use super::process::Process;
@@ -57,19 +56,22 @@ pub struct Week {
     pub figures: Value,
 }
 
+/// `kind` is the example's first argument. Returns its folder, and what it has printed.
+pub fn replay(bench: &Bench, kind: &str) -> Result<(PathBuf, String)> {
+    let recordings: Vec<_> =
+        PROGRAMS.iter().map(|(name, script)| record(bench, name, script)).collect::<Result<_>>()?;
+    let (mut replay, folder) = (
+        Command::new(bench.pilotlight.with_file_name("examples/replay")),
+        bench.folder.join(kind.trim_matches('-')),
+    );
+    let printed = replay.arg(kind).arg(&folder).args(recordings).read()?;
+    Ok((folder, printed))
+}
+
 impl Week {
-    /// `kind` is the example's first argument.
     pub fn replay(bench: &Bench, kind: &str) -> Result<Self> {
-        let recordings: Vec<_> = PROGRAMS
-            .iter()
-            .map(|(name, script)| record(bench, name, script))
-            .collect::<Result<_>>()?;
-        let (mut replay, folder) = (
-            Command::new(bench.pilotlight.with_file_name("examples/replay")),
-            bench.folder.join(kind.trim_matches('-')),
-        );
-        let figures =
-            serde_json::from_str(&replay.arg(kind).arg(&folder).args(recordings).read()?)?;
+        let (folder, printed) = replay(bench, kind)?;
+        let figures = serde_json::from_str(&printed)?;
         Ok(Self { folder: folder.join("week"), figures })
     }
 
@@ -167,16 +169,11 @@ fn query(bench: &Bench, end: i64, length: i64) -> Command {
 
 /// The peak RSS of an agent on the week, after each round of asking it for an hour, a day and the week.
 pub fn agent_peaks(bench: &Bench, week: &Week, rounds: usize) -> Result<Vec<f64>> {
-    let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string();
     let target = Process::spawn(Command::new("sleep").arg("1h"))?;
     let mut agent = bench.command();
-    agent.args(["agent", "--listen", &address, "-p", &target.pid().to_string(), "--data-dir"]);
-    let agent = Process::spawn(agent.arg(&week.folder))?;
-    let start = Instant::now();
-    while TcpStream::connect(&address).is_err() {
-        ensure!(start.elapsed() < Duration::from_secs(60), "the agent did not start");
-        std::thread::sleep(Duration::from_millis(50));
-    }
+    let (agent, address) = Process::serving(
+        agent.args(["agent", "-p", &target.pid().to_string(), "--data-dir"]).arg(&week.folder),
+    )?;
     let round = |_| {
         for length in [HOUR, 24 * HOUR, 167 * HOUR] {
             let url = format!("http://{address}");

@@ -7,7 +7,9 @@ mod bpf_time;
 mod buckets;
 mod compilers;
 mod convert;
+mod far_agent;
 mod fdinfo;
+mod fleet;
 mod history;
 mod intake;
 mod languages;
@@ -37,7 +39,7 @@ use crate::{cargo, install};
 
 type Benchmark = fn(&Bench) -> Result<Vec<Figure>>;
 
-const BENCHMARKS: [(&str, Benchmark); 21] = [
+const BENCHMARKS: [(&str, Benchmark); 22] = [
     ("table", table::measure),
     ("agent", always_on::at_defaults),
     ("bpf-time", bpf_time::measure),
@@ -45,6 +47,7 @@ const BENCHMARKS: [(&str, Benchmark); 21] = [
     ("budget", always_on::under_budget),
     ("compilers", compilers::measure),
     ("convert", convert::measure),
+    ("fleet", fleet::measure),
     ("history", history::measure),
     ("intake", intake::measure),
     ("languages", languages::measure),
@@ -83,6 +86,9 @@ pub fn main(names: &[String]) -> Result<()> {
             pilotlight
         }
     };
+    if names.is_empty() || names.iter().any(|name| name == "fleet") {
+        crate::machine::released()?;
+    }
     if !is_root() {
         return as_root("env")
             .arg(format!("{BUILT_VARIABLE}={}", pilotlight.display()))

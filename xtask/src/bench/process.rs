@@ -1,7 +1,9 @@
 //! Processes whose costs are measured.
 
 use std::io::{self, Read};
+use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
@@ -21,6 +23,22 @@ impl Process {
         let child = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
         let child = child.with_context(|| format!("cannot run {:?}", command.get_program()))?;
         Ok(Self { child, reaped: false })
+    }
+
+    /// Gives it a free port to listen on, and returns its address once it does.
+    pub fn serving(command: &mut Command) -> Result<(Self, String)> {
+        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string();
+        let (process, start) = (Self::spawn(command.args(["--listen", &address]))?, Instant::now());
+        while TcpStream::connect(&address).is_err() {
+            ensure!(start.elapsed() < Duration::from_secs(60), "{command:?} did not start");
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        Ok((process, address))
+    }
+
+    pub fn signal(&self, signal: i32) {
+        // SAFETY: it is our child, and has not been waited for.
+        unsafe { libc::kill(self.pid() as i32, signal) };
     }
 
     /// Runs it to a successful end.

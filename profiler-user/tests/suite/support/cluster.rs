@@ -1,10 +1,11 @@
-//! A real kube-apiserver and etcd, on loopback, with no node.
+//! A real kube-apiserver and etcd, on loopback.
 
 use std::net::TcpListener;
 use std::process::Command;
 
 use serde_json::{Value, json};
 
+use super::machine::GATE;
 use super::process::{Finished, Process, run};
 use super::scratch::Scratch;
 use super::wait;
@@ -17,7 +18,7 @@ pub struct Cluster {
     server: Option<Process>,
     _etcd: Process,
     ports: [u16; 3],
-    files: Scratch,
+    pub files: Scratch,
 }
 
 impl Cluster {
@@ -29,7 +30,7 @@ impl Cluster {
         build_in(
             files.folder(),
             &format!("openssl req -x509 -nodes -newkey rsa:2048 -subj /CN=cluster \
-                -addext subjectAltName=IP:{ADDRESS} -addext basicConstraints=critical,CA:FALSE -out crt -keyout key
+                -addext subjectAltName=IP:{ADDRESS},IP:{GATE} -addext basicConstraints=critical,CA:FALSE -out crt -keyout key
             echo admin-token,admin,1,system:masters >tokens"),
         );
         let options = format!(
@@ -43,18 +44,42 @@ impl Cluster {
         let mut cluster = Self { server: None, _etcd: etcd, ports, files };
         cluster.kubeconfig("admin", "admin-token");
         cluster.start_server();
+        // Admission asks for it, and a controller may not be there to make it.
+        cluster.kubectl(&["create", "serviceaccount", "default"]).assert_status(0);
         cluster
+    }
+
+    pub fn address(&self) -> (&'static str, u16) {
+        (ADDRESS, self.ports[0])
+    }
+
+    /// What turns a DaemonSet into pods on a node.
+    pub fn start_controllers(&self) -> [Process; 2] {
+        let own = [
+            "kube-scheduler",
+            "kube-controller-manager --root-ca-file=crt --service-account-private-key-file=key --node-monitor-grace-period=10m",
+        ];
+        own.map(|line| {
+            let words = Vec::from_iter(line.split(' '));
+            let usual = ["--kubeconfig=admin", "--leader-elect=false", "--secure-port=0"];
+            Process::spawn(
+                Command::new(words[0])
+                    .current_dir(self.files.folder())
+                    .args(&words[1..])
+                    .args(usual),
+            )
+        })
     }
 
     pub fn start_server(&mut self) {
         let [port, etcd, _] = self.ports;
-        // With no controllers, nothing makes the service accounts that admission would ask for.
+        // Pods find the server at the first address of the services' range.
         let options = format!(
             "--etcd-servers=http://{ADDRESS}:{etcd} --bind-address={ADDRESS} --advertise-address={ADDRESS} \
              --secure-port={port} --endpoint-reconciler-type=none --tls-cert-file=crt --tls-private-key-file=key \
              --token-auth-file=tokens --authorization-mode=RBAC --service-account-issuer=https://{ADDRESS} \
              --service-account-key-file=key --service-account-signing-key-file=key \
-             --service-cluster-ip-range=10.0.0.0/24 --disable-admission-plugins=ServiceAccount"
+             --service-cluster-ip-range=10.0.2.96/28 --allow-privileged"
         );
         let server = Process::spawn(
             Command::new("kube-apiserver")
@@ -88,9 +113,13 @@ impl Cluster {
     }
 
     pub fn kubectl(&self, arguments: &[&str]) -> Finished {
-        let mut kubectl = Command::new("kubectl");
-        kubectl.env("KUBECONFIG", self.files.path("admin")).env("HOME", self.files.folder());
-        run(kubectl.args(arguments))
+        run(self.client("kubectl").args(arguments))
+    }
+
+    pub fn client(&self, program: &str) -> Command {
+        let mut client = Command::new(program);
+        client.env("KUBECONFIG", self.files.path("admin")).env("HOME", self.files.folder());
+        client
     }
 
     /// Returns its UID.
