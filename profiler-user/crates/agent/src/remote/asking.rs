@@ -14,7 +14,7 @@ use super::remarks::Missing;
 use crate::server::IDENTITY_HEADER;
 
 /// Each may hold an answer in memory, still packed.
-const MAX_AT_ONCE: usize = 32;
+const MAX_AT_ONCE: usize = 64;
 const MAX_READ_AT_ONCE: usize = 2;
 const MAX_CALLED_AT_ONCE: usize = 200;
 /// For so long a list of agents holds, and one that was silent is not called again.

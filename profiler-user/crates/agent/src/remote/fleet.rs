@@ -100,7 +100,7 @@ impl Fleet {
             ];
             let details = details.iter().map(|detail| ("detail", detail.as_str()));
             let more = Vec::from_iter(more.into_iter().chain(details));
-            Request { max_bytes: manner.answer_bytes / 2, ..request("profile", selection, &more) }
+            Request { max_bytes: manner.answer_bytes / 4, ..request("profile", selection, &more) }
         });
         let mut sums = selections.map(|selection| Sum::new(selection, manner.merged_bytes / N));
         let read = |replies: &[Reply]| {
