@@ -49,3 +49,10 @@ fn is_unsound(error: &Error) -> bool {
         _ => false,
     }
 }
+
+/// By which damage is noticed.
+pub fn crc32(bytes: &[u8]) -> [u8; 4] {
+    let mut crc = flate2::Crc::new();
+    crc.update(bytes);
+    crc.sum().to_le_bytes()
+}

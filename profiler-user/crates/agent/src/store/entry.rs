@@ -4,6 +4,7 @@
 use model::Span;
 use prost::encoding::{decode_varint, encode_varint};
 
+use super::damage::crc32;
 use super::encoded::Checksums;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,12 +105,6 @@ impl Entry {
         let mut checksum = || decode_varint(&mut numbers).ok()?.try_into().ok();
         Some(Self { checksums: Some([checksum()?, checksum()?]), ..Self::from_columns(columns)? })
     }
-}
-
-pub fn crc32(bytes: &[u8]) -> [u8; 4] {
-    let mut crc = flate2::Crc::new();
-    crc.update(bytes);
-    crc.sum().to_le_bytes()
 }
 
 /// Blocks that were lost with all record of their times.

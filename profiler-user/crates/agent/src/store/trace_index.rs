@@ -6,8 +6,7 @@ use foldhash::HashSet;
 use model::{Profile, label};
 use rusqlite::{Connection, params};
 
-use super::damage::damage;
-use super::entry::crc32;
+use super::damage::{crc32, damage};
 
 type Mark = [u8; 4];
 
