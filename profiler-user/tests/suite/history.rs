@@ -167,7 +167,7 @@ fn routes_answer_from_the_store_and_say_what_they_cover() {
     let values = timeline["series"][0]["values"].as_array().unwrap();
     assert_eq!(timeline["series"][0]["name"], "api");
     assert_eq!(values.iter().filter_map(|value| value.as_f64()).sum::<f64>(), 36e7);
-    for (more, named) in [("match=comm", "match"), ("sinse=1h", "since"), ("group_by=a.b", "a.b")] {
+    for (more, named) in [("match=comm", "match"), ("sinse=1h", "since"), ("group_by=a*b", "a*b")] {
         assert!(get("profile", more).assert_status(400).error().contains(named), "{more}");
     }
 }

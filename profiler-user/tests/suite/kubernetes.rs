@@ -264,9 +264,12 @@ fn rule_that_could_never_match_and_a_missing_cluster_are_explained() {
 fn pod_monitor_and_the_agents_share_one_metrics_token() {
     let files = Scratch::new();
     run(Command::new("cp").args(["-rT", MANIFESTS, files.folder()])).assert_status(0);
-    let with_monitor =
-        files.read("kustomization.yaml").replace("# components:\n#", "components:\n");
-    files.write("kustomization.yaml", with_monitor);
+    let with_all = files
+        .read("kustomization.yaml")
+        .replace("# components:", "components:")
+        .replace("#   - ", "  - ");
+    files.write("page/token", "other");
+    files.write("kustomization.yaml", with_all);
     files.write("pod-monitor/metrics-token", "secret");
     let built = run(Command::new("kubectl").args(["kustomize", files.folder()]));
     let text = built.assert_status(0).stdout.split_whitespace().collect::<Vec<_>>().join(" ");
