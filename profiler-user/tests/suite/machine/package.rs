@@ -18,7 +18,7 @@ const USUAL_EVENTS: [(&str, &str); 5] = [
 ];
 const OTHER_EVENTS: [(&str, &str); 5] = [
     ("off-cpu", "nanosleep"),
-    ("page-faults", "main;leak"),
+    ("page-faults", "main;churn"),
     ("syscalls:sys_enter_getppid", "often;knock"),
     ("uprobe:/opt/calls:knock", "often;knock"),
     ("kprobe:__x64_sys_getppid", "often;knock"),
