@@ -185,7 +185,8 @@ fn memory_arrives_under_the_names_that_go_gives_it() {
     assert_has(&heap.labels, &[("__name__", "memory"), ("service_name", "seep")]);
     assert_has(&alloc.labels, &[("__name__", "memory"), ("__delta__", "false")]);
     assert_eq!(of_otlp.map(|received| received.types[1].clone()), ["space/bytes"; 2]);
-    agent.stop();
+    // The end of its input ends the command, and so the agent.
+    agent.process.finish().assert_status(0);
 }
 
 #[test]
