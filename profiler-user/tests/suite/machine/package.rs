@@ -33,6 +33,8 @@ fn package_upgrades_from_the_release_survives_a_reboot_takes_every_event_and_pur
     let [old, new] = ["../released", "../dist"].map(prepared);
     let machine = Machine::boot(
         &format!("cp {programs} .; cp {old}/*_amd64.deb old.deb; cp {new}/*_amd64.deb new.deb"),
+        // An emulated CPU can run stale code that another has just patched, as for a new tracepoint.
+        1,
         None,
     );
     let start_chain = "systemd-run --quiet --unit chain --nice 19 /opt/chain 0 99999999";

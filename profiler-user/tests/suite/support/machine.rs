@@ -29,7 +29,7 @@ pub struct Machine {
 
 impl Machine {
     /// `script` fills a folder, which the machine has as /opt. `gate` is what its port 443 leads to.
-    pub fn boot(script: &str, gate: Option<(&str, u16)>) -> Self {
+    pub fn boot(script: &str, cpus: u32, gate: Option<(&str, u16)>) -> Self {
         let files = Scratch::new();
         build_in(
             files.folder(),
@@ -44,12 +44,13 @@ impl Machine {
             "user,model=virtio-net-pci,restrict=on,ipv6=off,net=10.0.0.0/16,host=10.0.2.2,dns=10.0.2.3,hostfwd=tcp:127.0.0.1:{port}-10.0.2.15:22{}",
             gate.unwrap_or_default()
         );
-        let options = "-nodefaults -display none -accel tcg,thread=multi -cpu qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt -m 4G -smp 2 -serial file:console";
+        let options = "-nodefaults -display none -accel tcg,thread=multi -cpu qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt -m 4G -serial file:console";
         let arguments = "root=/dev/vda rw console=ttyS0 loglevel=5 oops=panic mitigations=off tsc=reliable net.ifnames=0";
         let qemu = Process::spawn(
             Command::new("qemu-system-x86_64")
                 .current_dir(files.folder())
                 .args(options.split(' '))
+                .args(["-smp", &cpus.to_string()])
                 .args([
                     "-kernel",
                     &prepared("vmlinuz"),
@@ -106,12 +107,16 @@ impl Machine {
         loop {
             match attempt() {
                 Ok(result) => return result,
-                Err(last) if start.elapsed() > PATIENCE || self.qemu.has_ended() => {
+                Err(last) if start.elapsed() > PATIENCE || self.has_died() => {
                     self.fail(what, &last)
                 }
                 Err(_) => std::thread::sleep(Duration::from_secs(3)),
             }
         }
+    }
+
+    fn has_died(&self) -> bool {
+        self.qemu.has_ended() || self.files.read("console").contains("Kernel panic")
     }
 
     #[track_caller]

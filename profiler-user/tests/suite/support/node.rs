@@ -74,7 +74,7 @@ impl Node {
             prepared("../dist"),
             prepared("runtimes")
         );
-        let machine = Machine::boot(&script, Some(address));
+        let machine = Machine::boot(&script, 2, Some(address));
         machine.run(START);
         Self { machine, _controllers: cluster.start_controllers(), cluster }
     }
