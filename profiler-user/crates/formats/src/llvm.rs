@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use anyhow::Result;
-use model::{Frame, FrameId, FrameKind, PRUNED, Profile, problem};
+use model::{Frame, FrameId, FrameKind, Profile, problem};
 
 use crate::view::View;
 
@@ -96,9 +96,7 @@ pub fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::Result<
     let mut functions = BTreeMap::new();
     for (stack, value) in profile.stacks_of(view.event) {
         let (user, count) = (profile.user_part(stack), profile.event(view.event).number(value));
-        let is_pruned =
-            user.last().is_some_and(|&leaf| profile.string(profile.frame(leaf).name) == PRUNED);
-        if user.len() < stack.len() || is_pruned {
+        if user.len() < stack.len() || profile.is_pruned(user) {
             continue;
         }
         let physical = user.chunk_by(|_, &next| profile.frame(next).kind == FrameKind::Inlined);

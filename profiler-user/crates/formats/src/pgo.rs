@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use foldhash::HashSet;
-use model::{Frame, FrameId, Importer, PRUNED, Profile, SampleKey, Value, problem};
+use model::{Frame, FrameId, Importer, Profile, SampleKey, Value, problem};
 
 use crate::pprof;
 use crate::view::View;
@@ -46,12 +46,8 @@ pub fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::Result<
     let sampled = profile.event(view.event);
     let event = go.intern_event(sampled);
     for (stack, value) in profile.stacks_of(view.event) {
-        // What ran there is not known, and its caller's call would pass for it.
-        if profile
-            .user_part(stack)
-            .last()
-            .is_some_and(|&leaf| profile.string(profile.frame(leaf).name) == PRUNED)
-        {
+        // Who called whom there is not known.
+        if profile.is_pruned(profile.user_part(stack)) {
             continue;
         }
         let of_go = stack.iter().filter(|&&frame| is_go(profile, profile.frame(frame)));

@@ -25,8 +25,8 @@ pub use profile::arbitrary;
 pub use profile::{
     Accrual, BUILT_IN, CallTree, Change, Comparison, Direction, End, Event, EventId, Extent,
     Filter, Frame, FrameId, FrameKind, FunctionTotals, Hiding, Importer, KeptLabels, Kill,
-    LabelsId, Listing, Matchers, Measure, Module, ModuleId, Normalization, Owner, PRUNED, Path,
-    Profile, Reason, RuntimeFrames, SampleKey, Scale, Side, Span, StackId, Stance, StringId,
+    LabelsId, Leaves, Listing, Matchers, Measure, Module, ModuleId, Normalization, Owner, PRUNED,
+    Path, Profile, Reason, RuntimeFrames, SampleKey, Scale, Side, Span, StackId, Stance, StringId,
     TRUNCATED, UNKNOWN, Unit, Value, WOKEN_BY, is_label_name, tell_apart, user_regex,
 };
 pub use raw::{

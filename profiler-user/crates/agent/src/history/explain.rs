@@ -119,7 +119,7 @@ pub fn pruned(share: f64) -> Option<String> {
     const LEAST_SHARE: f64 = 0.01;
     (share >= LEAST_SHARE).then(|| {
         format!(
-            "{:.0}% is in rare stacks that history has cut at [pruned], so a function may have had more than is shown",
+            "{:.0}% is in rare stacks that history has cut at [pruned], so a function may have had more in all than is shown",
             100.0 * share
         )
     })

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use model::{Profile, label};
+use model::{Leaves, Profile, label};
 
 use super::tier::{TIERS, WINDOWS};
 use super::{block, trace_index};
@@ -37,12 +37,21 @@ impl Encoded {
 
     /// Prunes until the block suits its tier, and takes at most `max_bytes`.
     pub fn within(profile: &Profile, tier: usize, max_bytes: i64) -> Result<Self> {
+        let exact = Self::pruned(profile, tier, max_bytes, Leaves::Kept)?;
+        if exact.bytes_on_disk() <= max_bytes {
+            return Ok(exact);
+        }
+        Self::pruned(profile, tier, max_bytes, Leaves::Folded)
+    }
+
+    fn pruned(profile: &Profile, tier: usize, max_bytes: i64, leaves: Leaves) -> Result<Self> {
+        let least_nodes = if leaves == Leaves::Kept { Leaves::LEAST_NODES } else { 0 };
         let max_nodes = TIERS[tier].max_nodes;
         let mut nodes: HashMap<_, _> =
             profile.events().map(|(_, event)| (event.name.clone(), max_nodes)).collect();
         let mut pruned = (tier != WINDOWS).then(|| {
             let capped = profile.with_capped_requests();
-            capped.as_ref().unwrap_or(profile).pruned(max_nodes)
+            capped.as_ref().unwrap_or(profile).pruned(max_nodes, leaves)
         });
         loop {
             let current = pruned.as_ref().unwrap_or(profile);
@@ -58,16 +67,18 @@ impl Encoded {
                 continue;
             }
             for (id, event) in current.events() {
-                if let Some(nodes @ 1..) =
-                    nodes.get_mut(&event.name).filter(|_| is_large || is_slow(id))
+                if let Some(nodes) = nodes.get_mut(&event.name)
+                    && *nodes > least_nodes
+                    && (is_large || is_slow(id))
                 {
-                    (*nodes, is_cut) = ((*nodes).min(4 * current.stack_count()) / 2, true);
+                    let half = (*nodes).min(4 * current.stack_count()) / 2;
+                    (*nodes, is_cut) = (half.max(least_nodes), true);
                 }
             }
             if !is_cut {
                 return Ok(encoded);
             }
-            pruned = Some(current.reduced_by(|event| nodes[&event.name]));
+            pruned = Some(current.reduced(|event| nodes[&event.name], leaves));
         }
     }
 

@@ -8,6 +8,8 @@ use super::Profile;
 use super::event::Event;
 use super::frame::{Frame, FrameKind};
 use super::sample::{SampleKey, Value};
+#[cfg(test)]
+use super::{Hiding, Leaves, RuntimeFrames};
 use crate::label;
 
 pub fn profile() -> impl Strategy<Value = Profile> {
@@ -111,15 +113,31 @@ pub fn contents(profile: &Profile) -> BTreeMap<String, (u64, u64)> {
 
 proptest! {
     #[test]
-    fn pruning_and_merging_keep_totals(original in profile(), nodes in 0..40usize) {
+    fn self_time_survives_pruning_after_pruning_whatever_is_hidden(
+        original in profile(),
+        nodes in [0..40usize, 0..40usize],
+        runtime in prop::sample::select(&[RuntimeFrames::Shown, RuntimeFrames::Charged, RuntimeFrames::Hidden]),
+        kernel: bool,
+    ) {
+        let own = |profile: &Profile| {
+            let left = profile.hiding(Hiding { runtime, kernel, ..Hiding::default() });
+            let functions = left.functions(Default::default()).into_iter().filter(|it| it.own.samples > 0);
+            BTreeMap::from_iter(functions.map(|it| (it.label(), (it.own.samples, it.own.weight))))
+        };
+        let pruned = original.pruned(nodes[0], Leaves::Kept).pruned(nodes[1], Leaves::Kept);
+        prop_assert_eq!(own(&pruned), own(&original));
+    }
+
+    #[test]
+    fn pruning_and_merging_keep_totals(original in profile(), nodes in 0..40usize, leaves in prop::sample::select(&[Leaves::Kept, Leaves::Folded])) {
         let event = super::sample::EventId::default();
-        prop_assert_eq!(original.pruned(nodes).total(event), original.total(event));
-        prop_assert_eq!(contents(&original.pruned(usize::MAX)), contents(&original));
+        prop_assert_eq!(original.pruned(nodes, leaves).total(event), original.total(event));
+        prop_assert_eq!(contents(&original.pruned(usize::MAX, leaves)), contents(&original));
         let in_kernel = |profile: &Profile| -> Value {
             profile.stacks_of(event).filter(|(stack, _)| profile.user_part(stack).len() < stack.len()).map(|(_, value)| value).sum()
         };
-        prop_assert_eq!(in_kernel(&original.reduced(nodes)), in_kernel(&original));
-        prop_assert_eq!(contents(&original.reduced(nodes).summary()), contents(&original.summary()));
+        prop_assert_eq!(in_kernel(&original.reduced(|_| nodes, leaves)), in_kernel(&original));
+        prop_assert_eq!(contents(&original.reduced(|_| nodes, leaves).summary()), contents(&original.summary()));
         let mut twice = original.clone();
         twice.merge(&original);
         let doubled: BTreeMap<_, _> = contents(&original).into_iter().map(|(key, (samples, weight))| (key, (2 * samples, 2 * weight))).collect();

@@ -11,6 +11,7 @@ use super::span::Extent;
 pub struct Importer<'a> {
     source: &'a Profile,
     frames: Vec<Option<FrameId>>,
+    functions: Vec<Option<FrameId>>,
     stacks: Vec<Option<StackId>>,
     labels: Vec<Option<LabelsId>>,
     buffer: Vec<FrameId>,
@@ -21,12 +22,19 @@ impl<'a> Importer<'a> {
         let frames = vec![None; source.frames.len()];
         let stacks = vec![None; source.stacks.len()];
         let labels = vec![None; source.label_sets.len()];
-        Self { source, frames, stacks, labels, buffer: Vec::new() }
+        Self { source, functions: Vec::new(), frames, stacks, labels, buffer: Vec::new() }
     }
 
     pub fn frame(&mut self, into: &mut Profile, id: FrameId) -> FrameId {
         let source = self.source;
-        *self.frames[id.index()].get_or_insert_with(|| into.copy_frame(source, id))
+        *self.frames[id.index()].get_or_insert_with(|| into.copy_frame(source, source.frame(id)))
+    }
+
+    /// As [`Self::frame`], without the place in its function.
+    pub fn function(&mut self, into: &mut Profile, id: FrameId) -> FrameId {
+        self.functions.resize(self.frames.len(), None);
+        let function = Frame { line: 0, discriminator: 0, address: 0, ..*self.source.frame(id) };
+        *self.functions[id.index()].get_or_insert_with(|| into.copy_frame(self.source, &function))
     }
 
     pub fn stack(&mut self, into: &mut Profile, id: StackId) -> StackId {
@@ -54,8 +62,7 @@ impl Profile {
         Self { span, extent, lost, has_uncounted_loss, warnings, events, ..Self::default() }
     }
 
-    fn copy_frame(&mut self, source: &Profile, id: FrameId) -> FrameId {
-        let frame = source.frame(id);
+    fn copy_frame(&mut self, source: &Profile, frame: &Frame) -> FrameId {
         let module = source.module(frame.module);
         let [name, file, linkage_name, path, build_id] =
             [frame.name, frame.file, frame.linkage_name, module.path, module.build_id]
@@ -66,8 +73,11 @@ impl Profile {
 
     /// Adds one sample of a profile that is still growing. For many, [`Importer`] is quicker.
     pub fn copy_sample(&mut self, source: &Profile, key: SampleKey, value: Value) {
-        let frames: Vec<_> =
-            source.stack(key.stack).iter().map(|&frame| self.copy_frame(source, frame)).collect();
+        let frames: Vec<_> = source
+            .stack(key.stack)
+            .iter()
+            .map(|&frame| self.copy_frame(source, source.frame(frame)))
+            .collect();
         let event = self.intern_event(source.event(key.event));
         let labels = self.intern_labels(source.labels(key.labels));
         let stack = self.intern_stack(&frames);

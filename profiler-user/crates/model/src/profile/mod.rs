@@ -41,6 +41,7 @@ pub use matcher::{Matchers, is_label_name, user_regex};
 pub use memory::Kill;
 pub use merge::Importer;
 pub use namesakes::tell_apart;
+pub use prune::Leaves;
 pub use sample::{EventId, FrameId, LabelsId, ModuleId, SampleKey, StackId, StringId, Value};
 pub use span::{Extent, Span};
 pub use waits::{Reason, Stance, WOKEN_BY};

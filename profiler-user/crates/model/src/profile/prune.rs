@@ -1,35 +1,47 @@
 //! Makes a profile smaller by folding rare stacks into their callers. Totals stay the same: of each
-//! label set, of user and kernel mode, and of truncated stacks.
+//! label set, of user and kernel mode, and of truncated stacks. So does self time, while there is room.
 
 use foldhash::HashMap;
 use regex::Regex;
 
 use super::Profile;
 use super::event::Event;
-use super::frame::{FrameKind, PRUNED, TRUNCATED};
+use super::frame::{Frame, FrameKind, Owner, PRUNED, TRUNCATED};
 use super::merge::Importer;
 use super::sample::{EventId, FrameId, SampleKey};
 use crate::label;
 
+/// What becomes of the innermost functions of a stack that is cut.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Leaves {
+    /// They stay under [`PRUNED`], without their lines, so self time is exact whatever is hidden.
+    Kept,
+    Folded,
+}
+
+impl Leaves {
+    /// Fewer nodes than this make too poor a graph to give up for exact self time.
+    pub const LEAST_NODES: usize = 1000;
+}
+
 impl Profile {
-    /// Keeps at most `max_nodes` of each event's call tree, the heaviest.
-    /// What was below a cut is counted in a [`PRUNED`] leaf.
-    pub fn pruned(&self, max_nodes: usize) -> Profile {
-        self.pruned_by(|_| max_nodes, &[])
+    /// Keeps at most `max_nodes` of each event's call tree, the heaviest. [`PRUNED`] stands for the rest.
+    pub fn pruned(&self, max_nodes: usize, leaves: Leaves) -> Profile {
+        self.pruned_by(|_| max_nodes, leaves, &[])
     }
 
-    /// As [`Self::pruned`]. A stack keeps the outermost function that each of `details` matches, so
+    /// As [`Self::pruned`], with folded leaves. A stack keeps the outermost function that each of `details` matches, so
     /// their totals stay the same. Those that match the first get as many nodes for themselves.
     pub fn pruned_around(self, details: &[Regex], max_nodes: usize) -> Profile {
         if self.stacks.iter().map(|stack| stack.len()).sum::<usize>() <= max_nodes {
             return self;
         }
-        let Some(first) = details.first() else { return self.pruned(max_nodes) };
+        let Some(first) = details.first() else { return self.pruned(max_nodes, Leaves::Folded) };
         let matches = self.stacks_matching(first);
         let [mut wanted, others] = [true, false].map(|is_wanted| {
             let mut part = Profile::default();
             part.merge_where(&self, |key| matches[key.stack.index()] == is_wanted, |_| true);
-            part.pruned_by(|_| max_nodes, details)
+            part.pruned_by(|_| max_nodes, Leaves::Folded, details)
         });
         wanted.merge(&others);
         (wanted.lost, wanted.extent) = (self.lost, self.extent);
@@ -89,7 +101,32 @@ impl Profile {
         leaves.into_iter().map(|leaf| depth_of(&depths, leaf)).collect()
     }
 
-    fn pruned_by(&self, max_nodes: impl Fn(&Event) -> usize, details: &[Regex]) -> Profile {
+    /// The depths of the frames that one view or another gives a stack's self time to.
+    fn charged_depths(&self, stack: &[FrameId], event: EventId) -> Vec<usize> {
+        let (own, wakers) = self.split_at_waker(stack);
+        let innermost =
+            |is_it: &dyn Fn(&Frame) -> bool| own.iter().rposition(|&it| is_it(self.frame(it)));
+        let has_waits = Event::has_waits(&self.event(event).name);
+        let of_wait = has_waits.then(|| self.charged_wait(own).first()?.len().checked_sub(1));
+        let depths = [
+            own.len().checked_sub(1),
+            self.user_part(own).len().checked_sub(1),
+            innermost(&|frame| frame.owner() == Owner::Program),
+            innermost(&|frame| frame.owner() != Owner::Runtime),
+            // Only a stack that has a script's function gives it the time of its runtime.
+            innermost(&|frame| self.is_of_script(frame)),
+            of_wait.flatten(),
+            (!wakers.is_empty()).then_some(own.len()),
+        ];
+        depths.into_iter().flatten().collect()
+    }
+
+    fn pruned_by(
+        &self,
+        max_nodes: impl Fn(&Event) -> usize,
+        leaves: Leaves,
+        details: &[Regex],
+    ) -> Profile {
         let details = Vec::from_iter(details.iter().map(|detail| self.frames_matching(detail)));
         let depths: Vec<_> =
             self.events().map(|(id, event)| self.kept_depths(id, max_nodes(event))).collect();
@@ -98,24 +135,46 @@ impl Profile {
         let mut stacks = vec![vec![None; self.stack_count()]; depths.len()];
         for (key, value) in self.samples() {
             let stack = *stacks[key.event.index()][key.stack.index()].get_or_insert_with(|| {
-                let (mut frames, kept) = (Vec::new(), depths[key.event.index()][key.stack.index()]);
-                let whole = self.stack(key.stack);
-                let user_frames = self.user_part(whole).len();
+                let (whole, kept) =
+                    (self.stack(key.stack), depths[key.event.index()][key.stack.index()] as usize);
                 let outermost =
                     |matches: &Vec<bool>| whole.iter().position(|it| matches[it.index()]);
                 let spared = Vec::from_iter(details.iter().filter_map(outermost));
+                let is_charged = leaves == Leaves::Kept && kept < whole.len();
+                let charged =
+                    if is_charged { self.charged_depths(whole, key.event) } else { Vec::new() };
+                let user_frames = self.user_part(whole).len();
+                let of_program =
+                    whole.iter().rposition(|&it| self.frame(it).owner() == Owner::Program);
+                let (mut frames, mut is_in_gap) = (Vec::new(), false);
                 for (depth, &frame) in whole.iter().enumerate() {
-                    let is_mark = depth == 0 && self.string(self.frame(frame).name) == TRUNCATED;
-                    if depth < kept as usize || is_mark || spared.contains(&depth) {
-                        frames.push(importer.frame(&mut pruned, frame));
-                    } else if depth <= (kept as usize).max(1)
-                        || depth == user_frames
-                        || spared.contains(&(depth - 1))
+                    let name = self.string(self.frame(frame).name);
+                    let was_in_gap = std::mem::take(&mut is_in_gap);
+                    if depth < kept || (depth == 0 && name == TRUNCATED) || spared.contains(&depth)
                     {
-                        let kind =
-                            if depth < user_frames { FrameKind::Marker } else { FrameKind::Kernel };
-                        let cut = pruned.named_frame(PRUNED, kind);
-                        frames.extend((frames.last() != Some(&cut)).then_some(cut));
+                        frames.push(importer.frame(&mut pruned, frame));
+                    } else if charged.contains(&depth) && name != PRUNED {
+                        frames.push(importer.function(&mut pruned, frame));
+                    } else {
+                        is_in_gap = true;
+                        if !was_in_gap || depth == user_frames {
+                            // It is hidden with what it stands for.
+                            let kind = if depth < user_frames {
+                                FrameKind::Marker
+                            } else {
+                                FrameKind::Kernel
+                            };
+                            let is_of_runtime =
+                                is_charged && depth < user_frames && Some(depth) > of_program;
+                            let name = pruned.intern(PRUNED);
+                            let cut = pruned.intern_frame(Frame {
+                                name,
+                                kind,
+                                is_of_runtime,
+                                ..Frame::default()
+                            });
+                            frames.extend((frames.last() != Some(&cut)).then_some(cut));
+                        }
                     }
                 }
                 pruned.intern_stack(&frames)
@@ -139,7 +198,9 @@ impl Profile {
                 None if nodes == 0 => break,
                 None => {
                     nodes /= 2;
-                    self.reduced(nodes)
+                    let leaves =
+                        if nodes < Leaves::LEAST_NODES { Leaves::Folded } else { Leaves::Kept };
+                    self.reduced(|_| nodes, leaves)
                 }
             };
         }
@@ -148,13 +209,9 @@ impl Profile {
 
     /// As [`Self::pruned`]. Labels that name short-lived tasks can outweigh the stacks, so only as
     /// many label sets keep them, the heaviest.
-    pub fn reduced(&self, max_nodes: usize) -> Profile {
-        self.reduced_by(|_| max_nodes)
-    }
-
-    pub fn reduced_by(&self, max_nodes: impl Fn(&Event) -> usize) -> Profile {
+    pub fn reduced(&self, max_nodes: impl Fn(&Event) -> usize, leaves: Leaves) -> Profile {
         const LEAST_TASKS: usize = 64;
-        let mut pruned = self.pruned_by(&max_nodes, &[]);
+        let mut pruned = self.pruned_by(&max_nodes, leaves, &[]);
         let max_nodes = self.events().map(|(_, event)| max_nodes(event)).min().unwrap_or(0);
         let mut samples = vec![0u64; pruned.label_sets.len()];
         pruned.samples().for_each(|(key, value)| samples[key.labels.index()] += value.samples);
@@ -177,10 +234,15 @@ impl Profile {
         pruned
     }
 
+    /// Whether some of these frames stand for others.
+    pub fn is_pruned(&self, frames: &[FrameId]) -> bool {
+        let marker = self.strings.get_index_of(PRUNED);
+        marker.is_some_and(|marker| frames.iter().any(|&it| self.frame(it).name.index() == marker))
+    }
+
     /// The share of an event's weight whose stacks have been cut.
     pub fn pruned_share(&self, event: EventId) -> f64 {
-        let is_cut = |leaf: &FrameId| self.string(self.frame(*leaf).name) == PRUNED;
-        let cut = self.stacks_of(event).filter(|(stack, _)| stack.last().is_some_and(is_cut));
+        let cut = self.stacks_of(event).filter(|(stack, _)| self.is_pruned(stack));
         cut.map(|(_, value)| value.weight as f64).sum::<f64>()
             / self.total(event).weight.max(1) as f64
     }

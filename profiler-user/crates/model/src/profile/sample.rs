@@ -1,9 +1,24 @@
 //! What a profile keys its samples by, and what they are worth.
 
+use std::hash::{Hash, Hasher};
+
 macro_rules! ids {
     ($($name:ident),+) => {$(
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
         pub struct $name(pub u32);
+
+        impl Hash for $name {
+            fn hash<H: Hasher>(&self, state: &mut H) {
+                state.write_u32(self.0);
+            }
+
+            /// Four at a time: finding stacks is most of a query.
+            fn hash_slice<H: Hasher>(ids: &[Self], state: &mut H) {
+                for four in ids.chunks(4) {
+                    state.write_u128(four.iter().fold(0, |all, id| all << 32 | u128::from(id.0)));
+                }
+            }
+        }
 
         impl $name {
             pub fn index(self) -> usize {

@@ -22,13 +22,17 @@ fn callers<'a>(profile: &'a Profile, stack: &'a [FrameId]) -> impl Iterator<Item
 /// For each function, the self and total weight that `pruned` may hide: under each of its cuts, no
 /// more than the cut holds, nor than `other` has there. `factor` scales `pruned` to `other`.
 pub fn hidden(pruned: Side, other: Side, factor: f64) -> HashMap<String, [f64; 2]> {
-    let mut cuts = HashMap::<u64, f64>::default();
+    let mut cuts = HashMap::<u64, [f64; 2]>::default();
     let is_marker: Vec<_> =
         pruned.0.frames().map(|it| pruned.0.string(it.name) == PRUNED).collect();
     for (stack, value) in pruned.0.stacks_of(pruned.1) {
         let depth = stack.iter().position(|frame| is_marker[frame.index()]);
         if let Some(cut) = depth.and_then(|depth| callers(pruned.0, stack).nth(depth)) {
-            *cuts.entry(cut).or_default() += value.weight as f64 * factor;
+            let [own, total] = cuts.entry(cut).or_default();
+            *total += value.weight as f64 * factor;
+            if stack.last().is_some_and(|leaf| is_marker[leaf.index()]) {
+                *own += value.weight as f64 * factor;
+            }
         }
     }
     let mut hidden = HashMap::<String, [f64; 2]>::default();
@@ -50,7 +54,7 @@ pub fn hidden(pruned: Side, other: Side, factor: f64) -> HashMap<String, [f64; 2
     }
     for ((cut, name, kind), weights) in below {
         let sums = hidden.entry(kind.label(other.0.string(name))).or_default();
-        *sums = [0, 1].map(|which| sums[which] + weights[which].min(cuts[&cut]));
+        *sums = [0, 1].map(|which| sums[which] + weights[which].min(cuts[&cut][which]));
     }
     hidden
 }

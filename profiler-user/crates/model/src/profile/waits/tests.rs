@@ -169,7 +169,7 @@ fn crowd_of_idle_threads_does_not_push_a_real_wait_out_of_history() {
         let stack = profile.intern_stack(&frames);
         profile.add(SampleKey { event, labels, stack }, Value { samples: 1, weight });
     }
-    assert!(profile.pruned(2).strings().any(|name| name == "debit"));
+    assert!(profile.pruned(2, crate::Leaves::Folded).strings().any(|name| name == "debit"));
 }
 
 #[test]
@@ -185,7 +185,7 @@ fn waits_take_no_nodes_from_cpu_time() {
             profile.add(SampleKey { event, labels, stack }, Value { samples: 1, weight: 1 });
         }
     }
-    let pruned = profile.pruned(3);
+    let pruned = profile.pruned(3, crate::Leaves::Folded);
     let shares = Vec::from_iter(pruned.events().map(|(event, _)| pruned.pruned_share(event)));
     assert_eq!(shares, [0.0, 0.5]);
 }
