@@ -25,8 +25,11 @@ const WINDOW_NS: i64 = WINDOW_SECONDS as i64 * 1_000_000_000;
 const WINDOWS_AN_HOUR: i64 = 3600 / WINDOW_SECONDS as i64;
 const HOUR_NS: i64 = WINDOWS_AN_HOUR * WINDOW_NS;
 const WEEK_HOURS: i64 = 7 * 24;
-const LIMITS: Limits =
-    Limits { retention: Duration::from_hours(WEEK_HOURS as u64), max_bytes: 1 << 30 };
+const LIMITS: Limits = Limits {
+    retention: Duration::from_hours(WEEK_HOURS as u64),
+    max_bytes: 1 << 30,
+    memory_bytes: 256 << 20,
+};
 
 /// A recorded program.
 struct Program {

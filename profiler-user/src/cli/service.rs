@@ -197,11 +197,16 @@ pub fn run(flags: Arguments, root: clap::Command) -> Result<u8> {
     sampling.engine.fixed_labels = arguments.label;
     sampling.engine.fixed_labels.extend(arguments.scope.host_label());
     let of_page = arguments.page_url.map(|page| part_of_page(&page, &sampling.engine.fixed_labels));
+    let memory_bytes = sampling.budget.map_or(u64::MAX, |budget| budget.memory_bytes);
     let service = Service {
         sampling,
         window: arguments.window,
         data_dir: arguments.data_dir,
-        limits: Limits { retention: arguments.retention, max_bytes: arguments.max_disk },
+        limits: Limits {
+            retention: arguments.retention,
+            max_bytes: arguments.max_disk,
+            memory_bytes,
+        },
         takes_over: arguments.take_over,
         totals: CpuTotals::new(
             arguments.metrics_max_services.into(),

@@ -29,12 +29,15 @@ fn waiting_shell(script: &str) -> Process {
     shell
 }
 
-/// By the kernel's account of its pages, and the agent's of its maps.
+/// By the kernel's account of its pages, and the agent's of its maps. Pages of files can be
+/// reclaimed, so they do not count.
 fn peak_mib(agent: &Agent, metrics: &Metrics) -> f64 {
     let status = fs::read_to_string(format!("/proc/{}/status", agent.process.pid())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    let peak_kib: f64 = peak.trim().trim_end_matches(" kB").parse().unwrap();
-    (1024.0 * peak_kib + metrics.sum("pilotlight_bpf_map_bytes", &[])) / MIB
+    let [peak_kib, of_files_kib] = ["VmHWM:", "RssFile:"].map(|name| {
+        let size = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+        size.trim().trim_end_matches(" kB").parse::<f64>().unwrap()
+    });
+    (1024.0 * (peak_kib - of_files_kib) + metrics.sum("pilotlight_bpf_map_bytes", &[])) / MIB
 }
 
 /// With that of its BPF programs.

@@ -20,7 +20,9 @@ const CALM_SHARE: f64 = 0.3;
 const SHEDDING_PAUSE_SECONDS: f64 = 3.0;
 /// How long memory must stay well under its limit before caches may grow again.
 const RELIEF_SECONDS: f64 = 60.0;
-const RELIEF_SHARE: f64 = 0.7;
+const RELIEF_SHARE: f64 = 0.6;
+/// Memory grows between two looks, so caches go before it is at the limit.
+const TIGHT_SHARE: f64 = 0.75;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
@@ -126,10 +128,13 @@ impl Governor {
         let fullness = usage.memory_bytes as f64 / self.budget.memory_bytes as f64;
         self.seconds_since_shedding += usage.seconds;
         self.seconds_since_tight += usage.seconds;
-        if fullness > if self.seconds_since_tight < RELIEF_SECONDS { RELIEF_SHARE } else { 1.0 } {
+        if fullness
+            > if self.seconds_since_tight < RELIEF_SECONDS { RELIEF_SHARE } else { TIGHT_SHARE }
+        {
             self.seconds_since_tight = 0.0;
         }
-        let sheds_caches = fullness > 1.0 && self.seconds_since_shedding >= SHEDDING_PAUSE_SECONDS;
+        let sheds_caches =
+            fullness > TIGHT_SHARE && self.seconds_since_shedding >= SHEDDING_PAUSE_SECONDS;
         if sheds_caches {
             self.seconds_since_shedding = 0.0;
         }
@@ -315,13 +320,13 @@ mod tests {
     fn caches_are_shed_now_and_then_and_grow_again_only_after_a_calm_minute() {
         let mut governor = of_cpu(19);
         for (seconds, memory_bytes, expected) in [
-            (1.0, 90, (false, false)),
-            (1.0, 110, (true, true)),
-            (1.0, 110, (false, true)),
-            (2.0, 110, (true, true)),
-            (50.0, 80, (false, true)),
-            (50.0, 60, (false, true)),
-            (11.0, 60, (false, false)),
+            (1.0, 70, (false, false)),
+            (1.0, 80, (true, true)),
+            (1.0, 80, (false, true)),
+            (2.0, 80, (true, true)),
+            (50.0, 70, (false, true)),
+            (50.0, 50, (false, true)),
+            (11.0, 50, (false, false)),
         ] {
             let found = governor.decide(Usage { seconds, memory_bytes, ..Usage::default() });
             assert_eq!((found.sheds_caches, found.is_short_of_memory), expected);

@@ -1,4 +1,4 @@
-//! Keeps the resident size near what is really in use.
+//! Measures the memory that we hold, and keeps it near what is really in use.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -60,10 +60,14 @@ pub fn tune_allocator() {
     }
 }
 
-pub fn resident_bytes() -> u64 {
-    let sizes = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
-    let pages = sizes.split(' ').nth(1).and_then(|pages| pages.parse::<u64>().ok());
-    pages.unwrap_or(0) * rustix::param::page_size() as u64
+/// Our own pages and their tables, which no limit can reclaim. Those of mapped files can be read again.
+pub fn own_bytes() -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let kibibytes = |line: &str| {
+        let size = line.strip_prefix("RssAnon:").or(line.strip_prefix("VmPTE:"))?;
+        size.trim_end_matches("kB").trim().parse::<u64>().ok()
+    };
+    status.lines().filter_map(kibibytes).sum::<u64>() << 10
 }
 
 /// What the kernel holds for our BPF maps. Several descriptors may be open on one.
@@ -77,30 +81,4 @@ pub fn bpf_map_bytes() -> u64 {
     };
     let descriptors = crate::procfs::numbered_entries("/proc/self/fdinfo");
     std::collections::BTreeMap::from_iter(descriptors.filter_map(size_by_id)).values().sum()
-}
-
-/// Held to unmap a file that [`release_mapped_pages`] could be looking at.
-pub static UNMAPPING: std::sync::Mutex<()> = std::sync::Mutex::new(());
-
-/// Stops counting as ours the pages of our code, and of the files that we have mapped to read. They
-/// stay in the page cache, and come back when they are needed.
-///
-/// # Safety
-/// No other thread may use blazesym, which unmaps files without [`UNMAPPING`].
-pub unsafe fn release_mapped_pages() {
-    let _no_range_is_reused = UNMAPPING.lock();
-    let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
-    for line in String::from_utf8_lossy(&maps).lines() {
-        let fields: Vec<_> = line.split_ascii_whitespace().collect();
-        let [range, rights, offset, _, _, path, ..] = fields[..] else { continue };
-        // Later read-only parts of a program were written to while it was loaded.
-        let is_clean = ["r-xp", "r--s"].contains(&rights)
-            || (rights == "r--p" && offset.trim_matches('0').is_empty());
-        let Some((start, end)) = range.split_once('-') else { continue };
-        let bounds = [start, end].map(|text| usize::from_str_radix(text, 16));
-        if let (true, [Ok(start), Ok(end)]) = (is_clean && path.starts_with('/'), bounds) {
-            // SAFETY: the range holds only a file's own bytes, so the next read gives the same.
-            unsafe { libc::madvise(start as *mut _, end - start, libc::MADV_DONTNEED) };
-        }
-    }
 }

@@ -2,6 +2,8 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use crate::clock::rough_thread_cpu_ns;
+
 #[derive(Debug, Default)]
 pub struct Meter(Mutex<Readings>);
 
@@ -19,8 +21,7 @@ impl Meter {
 
     /// Counts this thread's time from now on. It must [`stop`](Self::stop) before it ends.
     pub fn start(&self) {
-        let clock = own_clock();
-        self.readings().running.push((clock, read_ns(clock)));
+        self.readings().running.push((own_clock(), rough_thread_cpu_ns()));
     }
 
     pub fn stop(&self) {
@@ -33,7 +34,8 @@ impl Meter {
         let Some(index) = readings.running.iter().rposition(|(other, _)| *other == clock) else {
             return 0;
         };
-        let spent_ns = counted(read_ns(clock).saturating_sub(readings.running.remove(index).1));
+        let spent_ns =
+            counted(rough_thread_cpu_ns().saturating_sub(readings.running.remove(index).1));
         readings.finished_ns += spent_ns;
         spent_ns
     }

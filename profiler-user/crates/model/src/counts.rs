@@ -165,6 +165,10 @@ pub struct BudgetCounts {
     pub passed_over: [Count; MAX_EVENTS],
     pub is_short_of_cpu: Count,
     pub is_short_of_memory: Count,
+    /// For how long each of those two has held.
+    pub short_ns: [Count; 2],
+    /// What counts toward `memory_bytes`.
+    pub held_bytes: Count,
     /// Each stage drops its caches when it sees this grow.
     pub sheddings: Count,
 }

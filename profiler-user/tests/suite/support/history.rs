@@ -16,7 +16,11 @@ pub const MINUTE: i64 = 60;
 pub const HOUR: i64 = 60 * MINUTE;
 pub const DAY: i64 = 24 * HOUR;
 
-pub const ROOMY: Limits = Limits { retention: Duration::from_hours(24 * 3650), max_bytes: 1 << 30 };
+pub const ROOMY: Limits = Limits {
+    retention: Duration::from_hours(24 * 3650),
+    max_bytes: 1 << 30,
+    memory_bytes: 256 << 20,
+};
 
 pub fn open(folder: &str, limits: Limits) -> Store {
     Store::open(Path::new(folder), limits).unwrap()

@@ -195,6 +195,12 @@ impl Metrics {
         ];
         let help = "1 while the agent is holding back.";
         scrape.family("over_budget", help, ["resource"], shortages)?;
+        let lengths =
+            std::iter::zip([["cpu"], ["memory"]], budget.short_ns.each_ref().map(seconds));
+        let help = "For how long the agent has held back.";
+        scrape.family("over_budget_seconds_total", help, ["resource"], lengths)?;
+        let help = "Memory that the agent cannot give back, which --max-memory limits.";
+        scrape.single("memory_bytes", help, Some(number(&budget.held_bytes)))?;
 
         let help = "Time that the BPF programs spent on samples.";
         scrape.single("bpf_seconds_total", help, Some(seconds(&counts.bpf_ns)))?;

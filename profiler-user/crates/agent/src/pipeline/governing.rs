@@ -88,6 +88,11 @@ impl Governing {
         let held = LEDGER.settle((decision.payment_seconds * 1e9) as u64, now_ns);
         counts.budget.is_short_of_cpu.set((self.least_share() < 1.0 || held.is_some()).into());
         counts.budget.is_short_of_memory.set(decision.is_short_of_memory.into());
+        let shortages = [&counts.budget.is_short_of_cpu, &counts.budget.is_short_of_memory];
+        for (length, is_short) in std::iter::zip(&counts.budget.short_ns, shortages) {
+            length.add(is_short.get() * (usage.seconds * 1e9) as u64);
+        }
+        counts.budget.held_bytes.set(usage.memory_bytes);
         counts.budget.sheddings.add(decision.sheds_caches.into());
         self.warn(decision, held, now_ns);
     }
@@ -111,7 +116,7 @@ impl Governing {
             }),
             owed_seconds: LEDGER.owed_ns() as f64 / 1e9,
             is_storm: records as f64 > STORM_RECORDS * seconds,
-            memory_bytes: memory::resident_bytes() + self.map_bytes + memory::COPIES.used_bytes(),
+            memory_bytes: memory::own_bytes() + self.map_bytes + memory::COPIES.used_bytes(),
         }
     }
 

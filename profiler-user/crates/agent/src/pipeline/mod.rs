@@ -97,7 +97,7 @@ impl Pipeline {
             unwinding.file_board(),
             &counts,
         )?;
-        let already_running = capture.already_running().to_vec();
+        let (already_running, poll) = (capture.already_running().to_vec(), config.poll());
         let (is_stopped, drain_counts) = (stop.clone(), counts.clone());
         let threads = [
             spawn("drain", move || {
@@ -105,7 +105,7 @@ impl Pipeline {
             })?,
             spawn("relief", move || {
                 unwinding.read_running(&already_running);
-                relief::run(unwinding, from_drain, to_naming);
+                relief::run(unwinding, from_drain, to_naming, poll);
             })?,
         ];
         let naming = spawn("name", move || {

@@ -16,8 +16,8 @@ use rustix::thread::gettid;
 use super::naming::Message;
 use super::queue::{Receiver, Sender};
 
-/// A thread that waits at two looks in a row is relieved.
-const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// A thread that waits at two looks in a row is relieved. The second comes this soon.
+const SECOND_LOOK: Duration = Duration::from_millis(100);
 /// A batch with no samples only moves the next stage's clock.
 const CLOCK_STEP_NS: u64 = 50_000_000;
 
@@ -34,7 +34,7 @@ struct Stage {
 }
 
 /// Returns when `batches` ends.
-pub fn run(unwinding: Unwinding, batches: Receiver<Batch>, next: Sender<Message>) {
+pub fn run(unwinding: Unwinding, batches: Receiver<Batch>, next: Sender<Message>, poll: Duration) {
     let (running, ended) = mpsc::channel();
     let stage = Arc::new(Mutex::new(Stage {
         unwinding,
@@ -46,7 +46,9 @@ pub fn run(unwinding: Unwinding, batches: Receiver<Batch>, next: Sender<Message>
         running: Some(running),
     }));
     let (mut worker, mut was_waiting) = (start(&stage), false);
-    while ended.recv_timeout(LOOK_EVERY) == Err(mpsc::RecvTimeoutError::Timeout) {
+    while ended.recv_timeout(if was_waiting { SECOND_LOOK } else { poll.max(SECOND_LOOK) })
+        == Err(mpsc::RecvTimeoutError::Timeout)
+    {
         match &worker {
             Some(worker) if worker.is_finished() => break,
             Some(_) => {}

@@ -137,5 +137,8 @@ fn contents(remains: &Remains, entry: &Entry, copied: &Connection) -> Result<(En
     }
     let children = catalogue::all_where(copied, "WHERE parent = ?1", [entry.id])?;
     lost_ns = (entry.sampled_ns - children.iter().map(Entry::kept_ns).sum::<i64>()).max(0);
-    Ok((Encoded::within(&roll_up::merged(copied, &children)?, entry.tier, entry.bytes)?, lost_ns))
+    Ok((
+        Encoded::within(&roll_up::merged(copied, &children, u64::MAX)?, entry.tier, entry.bytes)?,
+        lost_ns,
+    ))
 }

@@ -9,17 +9,18 @@ use super::encoded::Part;
 use super::entry::Entry;
 use super::plan::BlockRow;
 
-/// What a roll-up may hold in memory before it is pruned.
-const MAX_ROLL_UP_BYTES: usize = 16 << 20;
+/// What a roll-up may hold in memory before it is pruned, and the most of the agent's that this may be.
+const MAX_ROLL_UP_BYTES: u64 = 16 << 20;
+const MEMORY_PART: u64 = 16;
 
-pub fn merged(connection: &Connection, children: &[Entry]) -> Result<Profile> {
+pub fn merged(connection: &Connection, children: &[Entry], memory_bytes: u64) -> Result<Profile> {
     let (mut merged, filter) = (Profile::default(), Filter::keeping(KeptLabels::NotOfTasks));
     for row in children.iter().map(BlockRow::of) {
         let packed = catalogue::packed(connection, &row, Part::Stacks)?;
         let (packed, earlier) = (packed.ok_or_else(|| row.damage())?, merged.take_reading());
         row.merge(&packed, &filter, &mut merged)?;
         merged.keep_latest_reading(earlier);
-        merged.shrink_to(MAX_ROLL_UP_BYTES);
+        merged.shrink_to(MAX_ROLL_UP_BYTES.min(memory_bytes / MEMORY_PART) as usize);
     }
     Ok(merged)
 }

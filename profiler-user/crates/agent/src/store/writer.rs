@@ -26,6 +26,8 @@ pub struct Limits {
     pub retention: Duration,
     /// With the write-ahead log.
     pub max_bytes: u64,
+    /// Of the whole agent.
+    pub memory_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -200,7 +202,7 @@ impl Store {
             periods.retain(|_, children| children.iter().all(lasts));
         }
         for children in periods.values() {
-            let merged = roll_up::merged(connection, children)?;
+            let merged = roll_up::merged(connection, children, self.limits.memory_bytes)?;
             let encoded = Encoded::within(&merged, tier, self.block_budget(tier))?;
             self.write(roll_up::entry(children).context("a period is empty")?, &encoded, children)?;
         }

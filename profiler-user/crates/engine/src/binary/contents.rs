@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use host::memory::{COPIES, Claim};
 use host::{Stamp, descriptor_path, in_memory, is_remote, open_for_reading, within_deadline};
-use memmap2::{Mmap, UncheckedAdvice};
+use memmap2::Mmap;
 use model::ElfAddress;
 use pilotlight_ebpf::rule::Rule;
 
@@ -22,8 +22,7 @@ pub(super) const MAX_COPY_BYTES: u64 = 256 << 20;
 #[derive(Debug)]
 pub struct Contents {
     file: File,
-    /// Absent only while it is being dropped.
-    map: Option<Mmap>,
+    map: Mmap,
     stamp: Stamp,
     is_damaged: AtomicBool,
     /// Present when `file` is a copy in memory.
@@ -64,7 +63,7 @@ impl Contents {
     pub(super) fn of(file: File) -> Option<Self> {
         // SAFETY: another process may change the file. Its readers treat all bytes as untrusted,
         // and `guarded` catches the fault that a truncation raises.
-        let map = Some(unsafe { Mmap::map(&file) }.ok()?);
+        let map = unsafe { Mmap::map(&file) }.ok()?;
         Some(Self {
             stamp: Stamp::of(&file).ok()?,
             file,
@@ -77,7 +76,7 @@ impl Contents {
     }
 
     pub fn bytes(&self) -> &[u8] {
-        self.map.as_deref().unwrap_or_default()
+        &self.map
     }
 
     /// A path that leads to this very file, for libraries that take only paths.
@@ -107,20 +106,5 @@ impl Contents {
 
     pub(super) fn mark_damaged(&self) {
         self.is_damaged.store(true, Ordering::Relaxed);
-    }
-
-    /// Stops counting the pages read so far as ours. They stay in the page cache.
-    pub(super) fn release_pages(&self) {
-        if let Some(map) = &self.map {
-            // SAFETY: the mapping is read-only, so the same bytes come back on the next read.
-            let _ = unsafe { map.unchecked_advise(UncheckedAdvice::DontNeed) };
-        }
-    }
-}
-
-impl Drop for Contents {
-    fn drop(&mut self) {
-        let _alone = host::memory::UNMAPPING.lock();
-        self.map = None;
     }
 }

@@ -129,14 +129,10 @@ fn search(binary: &Binary, paths: Vec<PathBuf>) -> Option<Vec<Found>> {
 }
 
 fn crc32(file: &Contents) -> Option<u32> {
-    const RESIDENT_BYTES: usize = 8 << 20;
     if file.bytes().len() > MAX_SUMMED_BYTES {
         return None;
     }
     let mut checksum = flate2::Crc::new();
-    for part in file.bytes().chunks(RESIDENT_BYTES) {
-        checksum.update(part);
-        file.release_pages();
-    }
+    checksum.update(file.bytes());
     Some(checksum.sum())
 }

@@ -7,16 +7,13 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use host::{Found, Host, Stamp, Whereabouts, in_memory};
-use model::{MappedFile, SECOND_NS};
+use model::MappedFile;
 use rustix::process::{Resource, getrlimit};
 
 use super::Binary;
 
 /// How many files that nothing maps any more are remembered, in case they run again.
 const MAX_UNMAPPED: usize = 1024;
-/// Pages of a file that has been idle this long are no longer counted as ours.
-const IDLE_NS: u64 = SECOND_NS;
-
 pub const VDSO: &str = "[vdso]";
 
 pub struct Binaries {
@@ -50,7 +47,7 @@ impl Binaries {
     /// The file behind a mapping. One that cannot be found still has a name.
     pub fn mapped(&mut self, whereabouts: Whereabouts) -> Arc<Binary> {
         let known = self.by_mapping.get(&whereabouts.file).and_then(std::sync::Weak::upgrade);
-        let known = known.filter(|known| whereabouts.file.generation != 0 && is_unchanged(known));
+        let known = known.filter(|known| whereabouts.names_one_file() && is_unchanged(known));
         let binary = known.unwrap_or_else(|| self.find(&whereabouts));
         binary.touch();
         let mut state = binary.state();
@@ -121,10 +118,6 @@ impl Binaries {
             let is_burden = || !is_mapped || (host::memory::COPIES.is_half_spent() && is_copy());
             if self.open >= self.max_open * 3 / 4 || (has_lingered && is_burden()) {
                 binary.close();
-            } else if idle_ns < 2 * IDLE_NS
-                && let Some(contents) = &binary.state().contents
-            {
-                contents.release_pages();
             }
             self.open += usize::from(binary.is_open());
             unmapped += usize::from(!is_mapped);

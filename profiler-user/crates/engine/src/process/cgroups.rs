@@ -35,7 +35,9 @@ impl Cgroups {
         let read = |pid| host.cgroup_of(pid);
         let by_id = if id > ROOT_ID { self.with_id(id) } else { None };
         // The ID is of the sample's own moment, so it wins unless only version 1 knows of a container.
-        if let Some(known) = by_id.as_ref().filter(|known| known.container_id.is_some()) {
+        if let Some(known) =
+            by_id.as_ref().filter(|it| it.container_id.is_some() || !has_version_1())
+        {
             return known.clone();
         }
         // An exiting task shows the root of each version 1 hierarchy.
@@ -43,7 +45,7 @@ impl Cgroups {
         let found = own.or_else(|| relatives.iter().find_map(|&pid| read(pid)));
         let is_in_container = found.as_ref().is_some_and(|found| found.container_id.is_some());
         match by_id {
-            Some(known) if !is_in_container || !has_version_1() => known,
+            Some(known) if !is_in_container => known,
             _ => Arc::new(found.unwrap_or_default()),
         }
     }

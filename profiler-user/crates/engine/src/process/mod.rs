@@ -41,6 +41,7 @@ const MAX_PROCESSES: usize = 1 << 15;
 const FULL_SWEEP_NS: u64 = 30 * SECOND_NS;
 /// A process takes a while to end after its last thread has been reported.
 const END_CHECKS: u8 = 20;
+const EAGER_JIT_SEARCHES: u8 = 8;
 
 /// One program run by one process.
 #[derive(Debug, Default)]
@@ -75,6 +76,7 @@ pub struct Process {
     last_seen_ns: u64,
     jit_file: Option<Arc<JitFile>>,
     next_jit_search_ns: u64,
+    jit_searches: u8,
     leader_ended: bool,
     /// How many more sweeps look for its end.
     end_checks: u8,
@@ -105,7 +107,10 @@ impl Process {
             if let Some(found) = found.filter(is_new) {
                 self.jit_file = Some(Arc::new(found));
             }
-            let wait_ns = if self.jit_file.is_some() { SECOND_NS } else { SECOND_NS / 4 };
+            // Most never write one, and the others mostly do as they start.
+            self.jit_searches = self.jit_searches.saturating_add(1);
+            let is_eager = self.jit_file.is_none() && self.jit_searches < EAGER_JIT_SEARCHES;
+            let wait_ns = if is_eager { SECOND_NS / 4 } else { SECOND_NS };
             self.next_jit_search_ns = time_ns + wait_ns;
         }
         self.jit_file.clone()

@@ -90,18 +90,24 @@ impl Pages {
     }
 
     pub fn value<T: Pod>(&self, address: u64) -> Option<T> {
+        let mut value = T::zeroed();
+        self.read(address, bytemuck::bytes_of_mut(&mut value)).then_some(value)
+    }
+
+    /// Returns whether all of `into` was filled.
+    pub fn read(&self, address: u64, into: &mut [u8]) -> bool {
         const MAX_PAGES: usize = 256;
         let (page, offset) = (address / PAGE * PAGE, (address % PAGE) as usize);
         let mut read = self.read.borrow_mut();
-        if offset + size_of::<T>() > PAGE_BYTES
+        if offset + into.len() > PAGE_BYTES
             || (read.len() >= MAX_PAGES && !read.contains_key(&page))
         {
-            return self.memory.value(address);
+            return self.memory.read(address, into);
         }
         let bytes = read
             .entry(page)
             .or_insert_with(|| (page != 0).then(|| self.memory.bytes(page, PAGE_BYTES))?);
-        Some(bytemuck::pod_read_unaligned(&bytes.as_ref()?[offset..][..size_of::<T>()]))
+        bytes.as_ref().map(|bytes| into.copy_from_slice(&bytes[offset..][..into.len()])).is_some()
     }
 
     /// The caller bounds `length`.

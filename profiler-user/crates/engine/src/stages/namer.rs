@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use foldhash::HashMap;
 use model::{
@@ -50,7 +50,6 @@ pub struct Namer {
     stack: Vec<FrameId>,
     reasons: Reasons,
     sheddings: u64,
-    released: Instant,
     streams: Vec<Box<dyn SampleWriter>>,
     counts: Arc<Counts>,
 }
@@ -78,7 +77,6 @@ impl Namer {
             stack: Vec::new(),
             reasons: Reasons::default(),
             sheddings: 0,
-            released: Instant::now(),
             streams,
             counts,
         };
@@ -197,21 +195,12 @@ impl Namer {
     }
 
     fn keep_to_budget(&mut self, is_short_of_memory: bool) {
-        /// Pages that are given up must be faulted in again.
-        const RELEASE_PAUSE: Duration = Duration::from_secs(2);
         self.symbolizer.spare_memory(is_short_of_memory);
         self.symbolizer.drop_idle_files();
-        let sheds_caches = self.counts.budget.sheddings.has_changed(&mut self.sheddings);
-        if sheds_caches {
+        if self.counts.budget.sheddings.has_changed(&mut self.sheddings) {
             self.symbolizer.drop_caches();
             self.interned = Interned::default();
             host::memory::release_free_pages();
-        }
-        let is_due = is_short_of_memory || self.released.elapsed() > RELEASE_PAUSE;
-        if sheds_caches || (is_due && self.symbolizer.has_read_files()) {
-            // SAFETY: only the agent has a budget, and only this thread of it names frames.
-            unsafe { host::memory::release_mapped_pages() };
-            self.released = Instant::now();
         }
     }
 

@@ -486,8 +486,12 @@ impl Unwinding {
             Box::new(RawParts { user, space, interrupted_registers, user_registers, stack })
         });
         // A recording's PIDs are not this host's, and its samples have no run.
-        let has_generated_code = sample.run.is_some()
-            && user.places.iter().any(|place| matches!(place, Place::Anonymous(_)));
+        let is_nameless = |(at, place): (usize, &Place)| {
+            matches!(place, Place::Anonymous(_))
+                && overlays.binary_search_by_key(&at, |it| it.at).is_err()
+        };
+        let has_generated_code =
+            sample.run.is_some() && user.places.iter().enumerate().any(is_nameless);
         let jit_file = has_generated_code.then(|| process?.jit_file(&sample.subject, time_ns));
         let unwound = Unwound {
             jit_file: jit_file.flatten(),

@@ -46,7 +46,6 @@ pub struct Symbolizer {
     files: HashMap<BinaryId, (ElfSymbols, Instant)>,
     /// How often each file has been dropped for being idle.
     times_idle: HashMap<BinaryId, u32>,
-    has_read_files: bool,
     spares_memory: bool,
     debuginfod: Option<Debuginfod>,
     generated: jit::Generated,
@@ -67,7 +66,6 @@ impl Symbolizer {
             kernel,
             files: HashMap::default(),
             times_idle: HashMap::default(),
-            has_read_files: false,
             spares_memory: false,
             debuginfod: None,
             generated: jit::Generated::default(),
@@ -129,7 +127,7 @@ impl Symbolizer {
                 [Symbol::bare("[anonymous code]", FrameKind::Unnamed)].into()
             }
         };
-        if self.recent.len() >= CACHED_PLACES {
+        if self.recent.len() >= CACHED_PLACES / if self.spares_memory { 8 } else { 1 } {
             self.older = std::mem::take(&mut self.recent);
             self.texts.0.retain(|text| Rc::strong_count(text) > 1);
         }
@@ -150,7 +148,6 @@ impl Symbolizer {
             let opened = self.open(binary)?;
             self.keep(binary.id, opened);
         }
-        self.has_read_files = true;
         let (file, last_use) = self.files.get_mut(&binary.id)?;
         *last_use = Instant::now();
         let symbols = file.symbols(address, &mut self.texts);
@@ -179,7 +176,6 @@ impl Symbolizer {
         let Some(doubt) = self.doubts.due(binary.id) else { return };
         let _bill = LEDGER.bill(self.payer, Work::Names);
         let Some(mut file) = self.open(binary) else { return };
-        self.has_read_files = true;
         if doubt.is_resolved_by(&mut file, &mut self.texts) {
             self.doubts.forget(binary.id);
             self.keep(binary.id, file);
@@ -204,7 +200,8 @@ impl Symbolizer {
         }
     }
 
-    /// While it holds, files that are opened are named from their symbol tables alone.
+    /// While it holds, files that are opened are named from their symbol tables alone, and fewer
+    /// places are cached.
     pub fn spare_memory(&mut self, spares_memory: bool) {
         self.spares_memory = spares_memory;
     }
@@ -217,8 +214,8 @@ impl Symbolizer {
     /// A steady program soon has all its places named. A file that is needed again waits four
     /// times as long the next time, so parsing it costs little over a day.
     pub fn drop_idle_files(&mut self) {
-        const FIRST_WAIT: Duration = Duration::from_secs(8);
-        const MAX_DOUBLINGS: u32 = 8;
+        const FIRST_WAIT: Duration = Duration::from_secs(30);
+        const MAX_DOUBLINGS: u32 = 6;
         if self.times_idle.len() > CACHED_PLACES {
             self.times_idle.clear();
         }
@@ -233,11 +230,6 @@ impl Symbolizer {
     pub fn drop_caches(&mut self) {
         (self.files, self.recent, self.older, self.texts) = Default::default();
         self.generated.shrink_to(self.generated.max_bytes / 2);
-    }
-
-    /// Since this last said so.
-    pub fn has_read_files(&mut self) -> bool {
-        std::mem::take(&mut self.has_read_files)
     }
 
     /// Lets go of files that nothing runs any more, so that their mounts can go.

@@ -36,6 +36,12 @@ impl Whereabouts {
         paths.filter_map(|path| open_folder(path).ok())
     }
 
+    /// Whether no other file has this identity while one with it is held open. The layers of an
+    /// overlay share inode numbers, as do subvolumes.
+    pub fn names_one_file(&self) -> bool {
+        self.file.generation != 0 || self.file.device.0 != VIRTUAL_MAJOR
+    }
+
     fn through_mapping(&self) -> Option<Found> {
         let Self { tid, range, .. } = self;
         let links = [

@@ -41,7 +41,7 @@ use pilotlight_ebpf::runtime::{RuntimeSettings, kind};
 
 use super::frame::Overlay;
 use super::kind::{Build, Kind, Runtime};
-use super::outside::Outside;
+use super::outside::{Outside, Pages};
 use crate::arch::{NATIVE, RegisterFile};
 use crate::unwind::{Generated, Place, Stepper};
 use attempts::Attempts;
@@ -110,7 +110,10 @@ struct Jvm {
 
 impl Jvm {
     /// Reads what is still missing. A JVM that is starting has yet to make some of it.
-    fn catch_up(&mut self, time_ns: u64, peek: Peek) {
+    fn catch_up(&mut self, time_ns: u64, memory: Memory) {
+        let pages = Pages::new(memory);
+        let read = |address, into: &mut [u8]| pages.read(address, into);
+        let peek = Peek(&read);
         let is_complete = self.started.is_some() && self.collections.knows_old_from_young();
         let is_readable = || peek.u64(self.variables.exports[0], 0).is_some();
         if is_complete || !is_readable() || !self.attempts.is_due(time_ns) {
@@ -179,7 +182,7 @@ impl Stepper for Stepping<'_> {
         let peek = Peek(&read);
         let is_first_step = jvm.overlays.is_empty();
         if is_first_step {
-            jvm.catch_up(time_ns, peek);
+            jvm.catch_up(time_ns, *memory);
         }
         // Compiled code keeps no frame pointers: to follow them would skip its frames.
         let Some((offsets, walker)) = &mut jvm.started else { return Some(Step::Implausible) };

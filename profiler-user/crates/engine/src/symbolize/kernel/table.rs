@@ -57,8 +57,10 @@ impl Table {
         }
         symbols.sort_unstable();
         symbols.dedup_by_key(|(address, ..)| *address);
-        (table.starts, table.name_offsets) =
-            symbols.into_iter().map(|(address, _, name)| (address, name)).unzip();
+        table.name_offsets = symbols.iter().map(|(_, _, name)| *name).collect();
+        // This takes over their memory.
+        table.starts = symbols.into_iter().map(|(address, ..)| address).collect();
+        table.starts.shrink_to_fit();
         table.names.shrink_to_fit();
         // A BPF program runs up to the next symbol; one that is loaded later is announced.
         const MAX_PROGRAM_BYTES: u64 = 1 << 20;
