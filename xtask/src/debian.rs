@@ -60,12 +60,12 @@ impl Archive {
         self.extract(into)
     }
 
-    pub fn unpack_with_dependencies(&self, package: &str, into: &Path) -> Result<()> {
-        eprintln!("Downloading {package} and what it needs");
+    pub fn unpack_with_dependencies(&self, packages: &str, into: &Path) -> Result<()> {
+        eprintln!("Downloading {packages}, with dependencies");
         fs::create_dir_all(self.scratch.join("archives/partial"))?;
         let options =
             ["-qq", "-o", "Debug::NoLocking=1", "--download-only", "--no-install-recommends"];
-        self.apt("apt-get").args(options).args(["install", package]).run()?;
+        self.apt("apt-get").args(options).arg("install").args(packages.split(' ')).run()?;
         self.extract(into)
     }
 

@@ -34,6 +34,7 @@ usage: cargo xtask TASK
   machine [FILTER]    Run the package under systemd, and the DaemonSet under a kubelet, in QEMU
   python-offsets      Write the table of CPython's offsets again, from its headers
   bench [NAME...]     Measure pilotlight's cost beside its peers
+      --peer COMMAND    For `peer`: another profiler, which sends OTLP at 19 Hz to ports 4317 or 4318
   dist                Build static binaries and .debs for x86-64 and arm64, in target/dist
       --native          Only for x86-64
       --binary PATH     Pack this binary instead

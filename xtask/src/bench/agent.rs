@@ -3,13 +3,13 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
+use super::cgroup::Cgroup;
 use super::fdinfo;
 use super::process::Process;
 use super::setup::{Bench, MEBIBYTE};
@@ -19,13 +19,13 @@ pub const BUDGET_MEBIBYTES: f64 = 128.0;
 pub struct Agent {
     process: Process,
     address: SocketAddr,
-    cgroup: Cgroup,
+    /// What it samples.
+    pub cgroup: Cgroup,
 }
 
 /// Sizes are in MiB.
 pub struct Holdings {
-    pub resident: f64,
-    pub peak_resident: f64,
+    pub own: f64,
     pub maps: f64,
     pub descriptors: f64,
 }
@@ -37,7 +37,7 @@ impl Agent {
         let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
         let mut command = Command::new("sh");
         command.args(["-c", "ulimit -n 256 && exec \"$@\"", "sh"]).arg(&bench.pilotlight);
-        command.args(["agent", "--listen", &address.to_string(), "--cgroup"]).arg(&cgroup.0);
+        command.args(["agent", "--listen", &address.to_string(), "--cgroup"]).arg(cgroup.path());
         let folder = bench.folder.join(format!("{name}-{}", address.port()));
         command.args(options).arg("--data-dir").arg(folder);
         let agent = Self { process: Process::spawn(&mut command)?, address, cgroup };
@@ -46,19 +46,20 @@ impl Agent {
         Ok(agent)
     }
 
-    /// A command that runs `program` where the agent samples it.
-    pub fn watched(&self, program: &Path) -> Command {
-        let mut command = Command::new("sh");
-        command.args(["-c", "echo $$ >\"$0/cgroup.procs\" && exec \"$@\""]);
-        command.arg(&self.cgroup.0).arg(program);
-        command
+    /// The most that it holds and cannot give back in the next stretch of time, with its BPF maps.
+    pub fn peak_mebibytes(&self, length: Duration) -> Result<f64> {
+        let (start, mut peak) = (Instant::now(), 0.0_f64);
+        while start.elapsed() < length {
+            peak = peak.max(self.process.held_mebibytes()?);
+            sleep(Duration::from_millis(10));
+        }
+        Ok(peak + fdinfo::map_bytes(self.process.pid())? as f64 / MEBIBYTE)
     }
 
     pub fn holdings(&self) -> Result<Holdings> {
         let pid = self.process.pid();
         Ok(Holdings {
-            resident: self.process.mebibytes("VmRSS:")?,
-            peak_resident: self.process.mebibytes("VmHWM:")?,
+            own: self.process.held_mebibytes()?,
             maps: fdinfo::map_bytes(pid)? as f64 / MEBIBYTE,
             descriptors: fs::read_dir(format!("/proc/{pid}/fd"))?.count() as f64,
         })
@@ -70,18 +71,7 @@ impl Agent {
             + fdinfo::program_nanoseconds(self.process.pid())? as f64 / 1e9)
     }
 
-    pub fn end_watched(&self) -> Result<()> {
-        Ok(fs::write(self.cgroup.0.join("cgroup.kill"), "1")?)
-    }
-
-    /// What the kernel says that the watched processes have used.
-    pub fn charged_cpu_seconds(&self) -> Result<f64> {
-        let statistics = fs::read_to_string(self.cgroup.0.join("cpu.stat"))?;
-        let usage = statistics.lines().find_map(|line| line.strip_prefix("usage_usec "));
-        Ok(usage.context("cpu.stat has no usage")?.parse::<f64>()? / 1e6)
-    }
-
-    /// What the agent says that they have used.
+    /// What the agent says that the watched processes have used.
     pub fn reported_cpu_seconds(&self) -> Result<f64> {
         let tree: serde_json::Value =
             serde_json::from_str(&self.get("/api/v1/tree?since=1h&max_nodes=1")?)?;
@@ -110,33 +100,16 @@ impl Agent {
     }
 
     pub fn get(&self, path: &str) -> Result<String> {
-        let mut stream = TcpStream::connect(self.address)?;
-        write!(stream, "GET {path} HTTP/1.0\r\nHost: {}\r\n\r\n", self.address)?;
-        let mut response = String::new();
-        stream.read_to_string(&mut response)?;
-        let (head, body) = response.split_once("\r\n\r\n").context("a malformed response")?;
-        ensure!(head.split(' ').nth(1) == Some("200"), "cannot get {path}: {response}");
-        Ok(body.to_owned())
+        get(self.address, path)
     }
 }
 
-struct Cgroup(PathBuf);
-
-impl Cgroup {
-    fn new(name: &str) -> Result<Self> {
-        let mounts = fs::read_to_string("/proc/self/mounts")?;
-        let mut mounts = mounts.lines().map(|line| line.split(' ').collect::<Vec<_>>());
-        let mount = mounts.find(|fields| fields[2] == "cgroup2").context("there is no cgroup2")?;
-        let path = Path::new(mount[1]).join(format!("pilotlight-{name}-{}", std::process::id()));
-        fs::create_dir(&path).with_context(|| format!("cannot create {}", path.display()))?;
-        Ok(Self(path))
-    }
-}
-
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        if let Err(error) = fs::remove_dir(&self.0) {
-            eprintln!("warning: cannot remove {}: {error}", self.0.display());
-        }
-    }
+pub fn get(address: SocketAddr, path: &str) -> Result<String> {
+    let mut stream = TcpStream::connect(address)?;
+    write!(stream, "GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n")?;
+    let mut response = String::new();
+    stream.read_to_string(&mut response)?;
+    let (head, body) = response.split_once("\r\n\r\n").context("a malformed response")?;
+    ensure!(head.split(' ').nth(1) == Some("200"), "cannot get {path}: {response}");
+    Ok(body.to_owned())
 }

@@ -31,7 +31,7 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     ];
     let _services = agents
         .iter()
-        .map(|agent| Process::spawn(&mut agent.watched(&program)))
+        .map(|agent| Process::spawn(&mut agent.cgroup.command(&program)))
         .collect::<Result<Vec<_>>>()?;
     sleep(SETTLING);
     let more = || Ok::<_, anyhow::Error>(agents[0].cpu_seconds()? - agents[1].cpu_seconds()?);
@@ -47,10 +47,6 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     );
     Ok(vec![
         Figure::new("65,536 buckets: more CPU, of a core", "%", percents).at_most(0.05),
-        Figure::one(
-            "more memory",
-            "MiB",
-            agents[0].holdings()?.resident - agents[1].holdings()?.resident,
-        ),
+        Figure::one("more memory", "MiB", agents[0].holdings()?.own - agents[1].holdings()?.own),
     ])
 }

@@ -8,6 +8,7 @@ use std::time::Instant;
 use anyhow::Result;
 use serde_json::Value;
 
+use super::agent;
 use super::process::Process;
 use super::report::Figure;
 use super::setup::{Bench, MEBIBYTE};
@@ -83,8 +84,8 @@ impl Week {
         self.number("/end") as i64 - OFFSET
     }
 
-    /// Of its last day.
-    pub fn pruned_percent(&self, bench: &Bench) -> Result<f64> {
+    /// Of its last day: the samples with `[pruned]` anywhere, and those that end in it.
+    pub fn pruned_percent(&self, bench: &Bench) -> Result<[f64; 2]> {
         let folded = query(bench, self.end(), 24 * HOUR)
             .args(["-o", "-", "--data-dir"])
             .arg(&self.folder)
@@ -93,7 +94,8 @@ impl Week {
             let lines = folded.lines().filter(|line| line.contains(text));
             lines.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
         };
-        Ok(100.0 * samples_in("[pruned]") / samples_in(""))
+        let cut_short = samples_in("[pruned] ") + samples_in("[pruned]_[k] ");
+        Ok([samples_in("[pruned]"), cut_short].map(|it| 100.0 * it / samples_in("")))
     }
 }
 
@@ -120,6 +122,7 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
         |name, unit, value: fn(&Times) -> f64| Figure::new(name, unit, times.iter().map(value));
     let (one, pruned_percent) = (Figure::one, replay.pruned_percent(bench)?);
     let agent_peaks = agent_peaks(bench, &replay, REPEATS)?;
+    let trees = tree_times(bench, &replay)?;
     let all_pprof = number("/pprof_bytes") * number("/windows");
     Ok(vec![
         one("distinct stacks recorded", "", number("/recorded_stacks")),
@@ -134,13 +137,15 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
         one("a window as a block", "KiB", number("/block_bytes/0") / 1024.0),
         one("a gzipped pprof a window / the week", "times", all_pprof / number("/disk_bytes"))
             .at_least(5.0),
-        time("query of an hour", "ms", |times| times.hour[0]).at_most(100.0),
+        time("query of an hour", "ms", |times| times.hour[0]).at_most(50.0),
         time("  its CPU time", "ms", |times| times.hour[1]),
         time("query of a day", "ms", |times| times.day[0]).at_most(500.0),
         time("  its CPU time", "ms", |times| times.day[1]),
-        one("  its samples that end in [pruned]", "%", pruned_percent),
+        one("  its samples that lack some callers", "%", pruned_percent[0]),
+        one("  its samples that end in [pruned]", "%", pruned_percent[1]).at_most(0.0),
         time("flame graph of an hour", "ms", |times| times.graph[0]),
         time("  its CPU time", "ms", |times| times.graph[1]),
+        Figure::new("the page's tree of an hour", "ms", trees).at_most(200.0),
         time("an hour, in ten times the history", "times", |times| {
             times.hour[0] / times.hour_of_tenth[0]
         })
@@ -167,13 +172,29 @@ fn query(bench: &Bench, end: i64, length: i64) -> Command {
     query
 }
 
-/// The peak RSS of an agent on the week, after each round of asking it for an hour, a day and the week.
-pub fn agent_peaks(bench: &Bench, week: &Week, rounds: usize) -> Result<Vec<f64>> {
+/// An agent on the week, what it samples, and its address.
+fn idle_agent(bench: &Bench, week: &Week) -> Result<(Process, Process, String)> {
     let target = Process::spawn(Command::new("sleep").arg("1h"))?;
     let mut agent = bench.command();
     let (agent, address) = Process::serving(
         agent.args(["agent", "-p", &target.pid().to_string(), "--data-dir"]).arg(&week.folder),
     )?;
+    Ok((agent, target, address))
+}
+
+fn tree_times(bench: &Bench, week: &Week) -> Result<Vec<f64>> {
+    let (_agent, _target, address) = idle_agent(bench, week)?;
+    let path = format!("/api/v1/tree?since={}&until={}", week.end() - HOUR, week.end());
+    let time = |_| {
+        let start = Instant::now();
+        agent::get(address.parse()?, &path).map(|_| start.elapsed().as_secs_f64() * 1e3)
+    };
+    (0..REPEATS).map(time).collect()
+}
+
+/// The peak RSS of an agent on the week, after each round of asking it for an hour, a day and the week.
+pub fn agent_peaks(bench: &Bench, week: &Week, rounds: usize) -> Result<Vec<f64>> {
+    let (agent, _target, address) = idle_agent(bench, week)?;
     let round = |_| {
         for length in [HOUR, 24 * HOUR, 167 * HOUR] {
             let url = format!("http://{address}");

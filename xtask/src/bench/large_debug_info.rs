@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
@@ -20,12 +21,12 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     pad_debug_info(&program)?;
 
     let agent = Agent::start(bench, "large-debug-info", &[])?;
-    Process::run(agent.watched(&program).args(["1", "10000"]))?;
+    let work = Process::spawn(agent.cgroup.command(&program).args(["1", "10000"]))?;
+    let peak = agent.peak_mebibytes(Duration::from_secs(10))?;
+    work.finish()?;
     let named = agent.share(";main;descend;bottom")?;
-    let held = agent.holdings()?;
     Ok(vec![
-        Figure::one("peak RSS plus BPF maps", "MiB", held.peak_resident + held.maps)
-            .at_most(BUDGET_MEBIBYTES),
+        Figure::one("peak memory", "MiB", peak).at_most(BUDGET_MEBIBYTES),
         Figure::one("samples with true names", "%", named).at_least(98.0),
         Figure::one("samples lost", "", agent.metric("pilotlight_samples_lost_total")?)
             .at_most(0.0),

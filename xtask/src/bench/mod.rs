@@ -3,8 +3,10 @@
 
 mod agent;
 mod always_on;
+mod attached;
 mod bpf_time;
 mod buckets;
+mod cgroup;
 mod compilers;
 mod convert;
 mod far_agent;
@@ -14,7 +16,9 @@ mod history;
 mod intake;
 mod languages;
 mod large_debug_info;
+mod mixed_host;
 mod page;
+mod peer;
 mod ping_pong;
 mod process;
 mod push;
@@ -23,6 +27,7 @@ mod report;
 mod requests;
 mod sampler;
 mod setup;
+mod sink;
 mod sleepers;
 mod soak;
 mod table;
@@ -39,9 +44,13 @@ use crate::{cargo, install};
 
 type Benchmark = fn(&Bench) -> Result<Vec<Figure>>;
 
-const BENCHMARKS: [(&str, Benchmark); 22] = [
+const BENCHMARKS: [(&str, Benchmark); 26] = [
+    ("mixed", always_on::mixed),
+    ("peer", peer::measure),
+    ("attached", attached::measure),
     ("table", table::measure),
-    ("agent", always_on::at_defaults),
+    ("agent", always_on::steady_and_build),
+    ("storm", always_on::storm_and_crowd),
     ("bpf-time", bpf_time::measure),
     ("buckets", buckets::measure),
     ("budget", always_on::under_budget),
@@ -64,13 +73,18 @@ const BENCHMARKS: [(&str, Benchmark); 22] = [
     ("traces", requests::of_week),
 ];
 
-/// Takes half an hour, so it runs only when named.
-const LONG: &str = "soak";
+/// These run only when named: one needs a peer, and one takes half an hour.
+const ONLY_BY_NAME: [&str; 2] = ["peer", "soak"];
 
 /// Hands the binary to the run under sudo, which has no cargo.
 const BUILT_VARIABLE: &str = "XTASK_BENCH_PILOTLIGHT";
 
-pub fn main(names: &[String]) -> Result<()> {
+pub fn main(arguments: &[String]) -> Result<()> {
+    let (names, peer) = match arguments {
+        [flag, peer] if flag == "--in-guest" => return check(print(&peer::take_turns(peer)?)),
+        [names @ .., flag, peer] if flag == "--peer" => (names, Some(peer.clone())),
+        names => (names, None),
+    };
     let known = BENCHMARKS.map(|(name, _)| name);
     for name in names {
         let advice = known.join(", ");
@@ -95,22 +109,30 @@ pub fn main(names: &[String]) -> Result<()> {
             .args(callers_tools()?)
             .arg(std::env::current_exe()?)
             .arg("bench")
-            .args(names)
+            .args(arguments)
             .run();
     }
 
-    let bench = Bench::new(pilotlight)?;
+    let bench = Bench::new(pilotlight, peer)?;
     let mut missed = 0;
     for (name, measure) in BENCHMARKS {
-        if (names.is_empty() && name != LONG) || names.iter().any(|wanted| wanted == name) {
+        let is_usual = names.is_empty() && !ONLY_BY_NAME.contains(&name);
+        if is_usual || names.iter().any(|wanted| wanted == name) {
             forget_peak_memory()?;
             println!("{name}: median (least to most)");
-            for figure in measure(&bench).context(name)? {
-                println!("  {figure}");
-                missed += usize::from(figure.misses_goal());
-            }
+            missed += print(&measure(&bench).context(name)?);
         }
     }
+    check(missed)
+}
+
+/// Returns how many miss their goals.
+fn print(figures: &[Figure]) -> usize {
+    figures.iter().for_each(|figure| println!("  {figure}"));
+    figures.iter().filter(|figure| figure.misses_goal()).count()
+}
+
+fn check(missed: usize) -> Result<()> {
     ensure!(missed == 0, "{missed} of the goals were missed");
     Ok(())
 }

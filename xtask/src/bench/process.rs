@@ -74,6 +74,15 @@ impl Process {
         Ok(kibibytes.parse::<f64>()? / 1024.0)
     }
 
+    /// What a cgroup would be charged for it and could not reclaim, but for BPF maps.
+    pub fn held_mebibytes(&self) -> Result<f64> {
+        ["RssAnon:", "RssShmem:", "VmPTE:"].into_iter().map(|name| self.mebibytes(name)).sum()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.mebibytes("VmPTE:").is_ok()
+    }
+
     /// Waits for it to succeed.
     pub fn finish(mut self) -> Result<Usage> {
         let mut messages = String::new();
@@ -86,7 +95,7 @@ impl Process {
         };
         ensure!(result > 0, "cannot wait for a process: {}", io::Error::last_os_error());
         self.reaped = true;
-        ensure!(status == 0, "a measured process failed:\n{messages}");
+        ensure!(status == 0, "a measured process failed ({status:#x}):\n{messages}");
         let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
         Ok(Usage {
             cpu_seconds: seconds(usage.ru_utime) + seconds(usage.ru_stime),

@@ -3,8 +3,6 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
@@ -18,6 +16,7 @@ use super::history::PROGRAMS;
 use super::process::Process;
 use super::report::Figure;
 use super::setup::{Bench, HERTZ, MEBIBYTE};
+use super::sink;
 use crate::command::Checked;
 
 const BACKENDS: [&str; 2] = ["pyroscope", "otlp"];
@@ -182,39 +181,23 @@ struct Sink {
 
 impl Sink {
     fn start() -> Result<Self> {
-        let listener = TcpListener::bind("127.0.0.1:0")?;
-        let sink = Self { address: listener.local_addr()?.to_string(), seen: Arc::default() };
-        let seen = sink.seen.clone();
-        std::thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
-                let mut stream = BufReader::new(stream);
-                while take_request(&mut stream, &seen).is_ok() {}
+        let seen = Arc::new(Mutex::new(Seen::default()));
+        let shared = seen.clone();
+        let address = sink::start(move |head, body| {
+            let mut seen = shared.lock().expect("the sink does not panic");
+            seen.bytes += head.len() + body.len();
+            if head.contains("PusherService") {
+                // A request's first fields are its series, and theirs are their labels.
+                let series = first_fields(&body);
+                seen.label_sets.extend(series.iter().map(|it| first_fields(it).concat()));
             }
-        });
-        Ok(sink)
+        })?;
+        Ok(Self { address, seen })
     }
 
     fn seen(&self) -> Seen {
         self.seen.lock().expect("the sink does not panic").clone()
     }
-}
-
-fn take_request(stream: &mut BufReader<TcpStream>, seen: &Mutex<Seen>) -> Result<()> {
-    let mut head = String::new();
-    while !head.ends_with("\r\n\r\n") {
-        ensure!(stream.read_line(&mut head)? > 0, "the connection has ended");
-    }
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
-    let mut body = vec![0; length.unwrap_or("0").parse()?];
-    stream.read_exact(&mut body)?;
-    let mut seen = seen.lock().expect("the sink does not panic");
-    seen.bytes += head.len() + body.len();
-    if head.contains("PusherService") {
-        // A request's first fields are its series, and theirs are their labels.
-        seen.label_sets
-            .extend(first_fields(&body).iter().map(|series| first_fields(series).concat()));
-    }
-    Ok(stream.get_mut().write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n")?)
 }
 
 /// The values of field 1 with which a protobuf message begins.

@@ -101,7 +101,7 @@ pub fn of_week(bench: &Bench) -> Result<Vec<Figure>> {
             one("  kept as windows", "h", week.number("/tier_hours/0")),
             one("  kept as minutes", "h", week.number("/tier_hours/1")).at_least(24.0),
             one("  kept as hours", "h", week.number("/tier_hours/3")).at_least(168.0),
-            one("  a day's samples that end in [pruned]", "%", week.pruned_percent(bench)?),
+            one("  a day's samples that lack some callers", "%", week.pruned_percent(bench)?[0]),
             one("  CPU to draw and store an hour", "s", week.number("/hour_cpu_seconds")),
             one(
                 "  writer's peak memory, last hour",

@@ -16,6 +16,8 @@ pub const MEBIBYTE: f64 = 1024.0 * 1024.0;
 pub struct Bench {
     pub pilotlight: PathBuf,
     pub folder: PathBuf,
+    /// The command of another profiler.
+    pub peer: Option<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -25,10 +27,10 @@ pub enum FramePointers {
 }
 
 impl Bench {
-    pub fn new(pilotlight: PathBuf) -> Result<Self> {
+    pub fn new(pilotlight: PathBuf, peer: Option<String>) -> Result<Self> {
         let folder = cargo::workspace().join(format!("target/bench-{}", std::process::id()));
         fs::create_dir(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
-        Ok(Self { pilotlight, folder })
+        Ok(Self { pilotlight, folder, peer })
     }
 
     /// One of the tests' workloads.

@@ -50,7 +50,7 @@ fn watch<const N: usize>(bench: &Bench, crowds: [(&Path, &str); N]) -> Result<[V
     let mut running = Vec::new();
     for (index, (program, size)) in crowds.into_iter().enumerate() {
         let agent = Agent::start(bench, &format!("sleepers-{index}"), &[])?;
-        let crowd = Process::spawn(agent.watched(program).arg(size).stdin(Stdio::piped()))?;
+        let crowd = Process::spawn(agent.cgroup.command(program).arg(size).stdin(Stdio::piped()))?;
         running.push((crowd, agent));
     }
     sleep(SETTLING);

@@ -3,7 +3,6 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -23,18 +22,16 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     let folder = bench.folder.join("binaries");
     write_binaries(&folder)?;
     let agent = Agent::start(bench, "soak", &[])?;
-    let mut churn = agent.watched(&folder.join("0"));
+    let mut churn = agent.cgroup.command(folder.join("0"));
     churn.arg(&folder).arg(BINARIES.to_string());
     let churn = Process::spawn(churn.args([PROCESSES, MINUTES * 60_000].map(|n| n.to_string())))?;
 
-    let mut minutes = Vec::new();
+    let (mut minutes, mut peak) = (Vec::new(), 0.0_f64);
     for minute in 1..=MINUTES {
-        sleep(Duration::from_secs(60));
-        let held @ Holdings { resident, maps, descriptors, .. } = agent.holdings()?;
+        peak = peak.max(agent.peak_mebibytes(Duration::from_secs(60))?);
+        let held @ Holdings { own, maps, descriptors } = agent.holdings()?;
         minutes.push(held);
-        eprintln!(
-            "  minute {minute}: RSS {resident:.1} MiB, maps {maps:.1} MiB, {descriptors} open"
-        );
+        eprintln!("  minute {minute}: own {own:.1} MiB, maps {maps:.1} MiB, {descriptors} open");
     }
     churn.finish()?;
     let named = agent.share(";main;brief")?;
@@ -44,17 +41,16 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     let lost = agent.metric("pilotlight_samples_lost_total")?;
 
     Ok(vec![
-        Figure::one("RSS, early", "MiB", early.resident),
-        Figure::one("RSS, midway", "MiB", midway.resident),
-        Figure::one("RSS, at the end", "MiB", end.resident),
+        Figure::one("own memory, early", "MiB", early.own),
+        Figure::one("own memory, midway", "MiB", midway.own),
+        Figure::one("own memory, at the end", "MiB", end.own),
         Figure::one("descriptors, early", "", early.descriptors),
         Figure::one("descriptors, midway", "", midway.descriptors),
         Figure::one("descriptors, at the end", "", end.descriptors),
         Figure::one("BPF maps, early", "MiB", early.maps),
         Figure::one("BPF maps, midway", "MiB", midway.maps),
         Figure::one("BPF maps, at the end", "MiB", end.maps),
-        Figure::one("peak RSS plus BPF maps", "MiB", end.peak_resident + end.maps)
-            .at_most(BUDGET_MEBIBYTES),
+        Figure::one("peak memory", "MiB", peak).at_most(BUDGET_MEBIBYTES),
         Figure::one("samples kept", "", kept),
         Figure::one("samples named main;brief", "%", named),
         Figure::one("samples lost", "%", 100.0 * lost / (kept + lost)).at_most(0.1),

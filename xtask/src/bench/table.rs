@@ -77,7 +77,10 @@ pub fn measure(bench: &Bench) -> Result<Vec<Figure>> {
         };
         goals.push(figure("whole stacks", "%", &|costs| costs[0].whole_percent).at_least(99.5));
         if matches!(workload, Workload::Steady | Workload::Build) {
-            for (peer, name, most) in [(2, "CPU / perf -g", 1.0), (3, "CPU / perf's DWARF", 0.2)] {
+            let of_dwarf = if workload == Workload::Steady { 0.1 } else { 0.2 };
+            for (peer, name, most) in
+                [(2, "CPU / perf -g", 1.0), (3, "CPU / perf's DWARF", of_dwarf)]
+            {
                 let ratio = |costs: &[Cost]| costs[0].cpu_seconds / costs[peer].cpu_seconds;
                 goals.push(figure(name, "times", &ratio).at_most(most));
             }

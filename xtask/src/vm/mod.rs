@@ -13,8 +13,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use self::initramfs::Initramfs;
+pub use self::initramfs::Initramfs;
 use self::options::{DEFAULT_KERNEL, Options};
+pub use self::runtime::unpack;
 use crate::command::quote;
 use crate::suite::Suite;
 use crate::{arm64, cargo, install, suite};
@@ -99,14 +100,7 @@ fn pass(suite: &Suite, options: &[&str], filters: &[&str]) -> Result<()> {
 fn run(options: &Options, suite: &Suite) -> Result<u8> {
     let is_arm64 = kernel::is_arm64(&options.kernel);
     ensure!(is_arm64 || options.runtime.is_none(), "--runtime needs --kernel arm64");
-    install_emulator(is_arm64)?;
-    let kernel = kernel::fetch(&options.kernel)?;
-
     let mut image = Initramfs::default();
-    image.add_text("/init", include_str!("init.sh"));
-    let root = if is_arm64 { arm64::root()? } else { "/".into() };
-    image.add_file("/bin/busybox", &root.join("bin/busybox"))?;
-    image.add_folder("/lib/modules", &kernel.modules)?;
     for file in &options.files {
         let name = file.file_name().with_context(|| format!("{} is no file", file.display()))?;
         image.add_file(Path::new("/opt").join(name), file)?;
@@ -128,7 +122,26 @@ fn run(options: &Options, suite: &Suite) -> Result<u8> {
         Some(runtime) => format!("{}\n{job}", runtime::add(&mut image, runtime)?),
         None => job,
     };
-    image.add_text("/job", &job);
+    boot(image, &job, options)
+}
+
+/// Runs a script to a successful end in a roomy guest that has these files.
+pub fn run_job(image: Initramfs, job: &str) -> Result<()> {
+    let arguments = ["--timeout", "3600"].map(String::from);
+    let options = Options { memory: "4G", ..Options::parse(&arguments)? };
+    ensure!(boot(image, job, &options)? == 0, "the guest's job failed");
+    Ok(())
+}
+
+fn boot(mut image: Initramfs, job: &str, options: &Options) -> Result<u8> {
+    let is_arm64 = kernel::is_arm64(&options.kernel);
+    install_emulator(is_arm64)?;
+    let kernel = kernel::fetch(&options.kernel)?;
+    let root = if is_arm64 { arm64::root()? } else { "/".into() };
+    image.add_text("/init", include_str!("init.sh"));
+    image.add_file("/bin/busybox", &root.join("bin/busybox"))?;
+    image.add_folder("/lib/modules", &kernel.modules)?;
+    image.add_text("/job", job);
 
     // A folder for each run, so that guests can run side by side.
     let folder = cargo::cache(&format!("vm/run-{}", std::process::id()))?;

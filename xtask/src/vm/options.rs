@@ -9,6 +9,7 @@ pub const DEFAULT_KERNEL: &str = "6.1";
 pub struct Options {
     pub kernel: String,
     pub cpus: u32,
+    pub memory: &'static str,
     pub timeout: Duration,
     pub files: Vec<PathBuf>,
     pub runtime: Option<String>,
@@ -21,6 +22,7 @@ impl Options {
         let mut options = Self {
             kernel: DEFAULT_KERNEL.to_owned(),
             cpus: 2,
+            memory: "2G",
             timeout: Duration::from_secs(900),
             files: Vec::new(),
             runtime: None,
@@ -38,7 +40,8 @@ impl Options {
                     let seconds = value()?.parse().context("--timeout takes seconds")?;
                     options.timeout = Duration::from_secs(seconds);
                 }
-                "--runtime" => options.runtime = Some(value()?),
+                // A runtime's files are there twice while the guest unpacks them.
+                "--runtime" => (options.runtime, options.memory) = (Some(value()?), "4G"),
                 "--shell" => options.shell = Some(value()?),
                 "--file" => {
                     options.files.push(value()?.into());

@@ -59,12 +59,10 @@ fn boot_once(kernel: &Path, options: &Options, folder: &Path) -> Result<u8> {
     let (emulator, console, machine) =
         if kernel::is_arm64(&options.kernel) { ARM64 } else { X86_64 };
     let arguments = format!("console={console} {KERNEL_ARGUMENTS} maxcpus={}", options.cpus);
-    // A runtime's files are there twice while the guest unpacks them.
-    let memory = if options.runtime.is_some() { "4G" } else { "2G" };
     let qemu = Command::new("timeout")
         .args(["--foreground", &options.timeout.as_secs().to_string(), emulator])
         .args(["-nodefaults", "-no-reboot", "-display", "none", "-nic", "none"])
-        .args(["-accel", "tcg,thread=multi", "-m", memory, "-smp", &cpus.to_string()])
+        .args(["-accel", "tcg,thread=multi", "-m", options.memory, "-smp", &cpus.to_string()])
         .args(["-serial", "file:console", "-chardev", "stdio,id=job"])
         .args(["-chardev", "file,id=status,path=status"])
         .args(machine.split(' '))

@@ -53,7 +53,7 @@ pub fn add(image: &mut Initramfs, runtime: &str) -> Result<String> {
             "there is no runtime {name}\n  try: luajit, nodejs, openjdk-25, perl, php8.4, python3.13 or ruby3.3"
         ),
     };
-    let (root, guest) = (unpack(suite, &package)?, Path::new("/"));
+    let (root, guest) = (unpack("arm64", suite, &package)?, Path::new("/"));
     let parts = FOLDERS.into_iter().chain((!is_java).then_some(&*path));
     for part in parts.filter(|part| root.join(part).exists()) {
         image.add_tree(&guest.join(part), &root.join(part), is_needed_to_run)?;
@@ -83,12 +83,14 @@ pub fn add(image: &mut Initramfs, runtime: &str) -> Result<String> {
     ))
 }
 
-fn unpack(suite: &str, package: &str) -> Result<PathBuf> {
-    let folder = cargo::cache(&format!("arm64/{suite}-{package}"))?;
+/// Returns a root with the files of `packages`, which are parted by spaces, and of all that they need.
+pub fn unpack(architecture: &'static str, suite: &str, packages: &str) -> Result<PathBuf> {
+    let folder = cargo::cache(&format!("{architecture}/{suite}-{}", packages.replace(' ', "+")))?;
     let (root, scratch) = (folder.join("root"), folder.join("download"));
     if !root.exists() {
         let unpacked = scratch.join("root");
-        Archive::open(&scratch, "arm64", &[suite])?.unpack_with_dependencies(package, &unpacked)?;
+        Archive::open(&scratch, architecture, &[suite])?
+            .unpack_with_dependencies(packages, &unpacked)?;
         fs::rename(unpacked, &root)?;
         fs::remove_dir_all(scratch)?;
     }
