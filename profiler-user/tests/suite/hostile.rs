@@ -14,6 +14,8 @@ const CORES: f64 = 0.02;
 const HERTZ: f64 = 19.0;
 /// The agent decides once a second, and takes a few steps.
 const SETTLING: Duration = Duration::from_secs(6);
+/// A process is held back only once it owes 0.3 s. One that has not got there by now costs too little to matter.
+const ON_CREDIT: Duration = Duration::from_secs(45);
 const MIB: f64 = (1 << 20) as f64;
 
 /// A shell with a `/tmp` of its own, which runs `script` once it gets a line.
@@ -64,7 +66,11 @@ fn assert_harmless(script: &str, measured: Duration) {
     pest.send_newline();
     pest.await_output("stdout", "ready");
     // The budget is a rate, so these stretches are of time.
+    let pest_began = Instant::now();
     std::thread::sleep(SETTLING);
+    while pest_began.elapsed() < ON_CREDIT && !agent.process.stderr().contains("can pay for") {
+        std::thread::sleep(Duration::from_millis(100));
+    }
     let (start, cpu_before) = (Instant::now(), cpu_seconds(&agent));
     std::thread::sleep(measured);
     let cpu_share = (cpu_seconds(&agent) - cpu_before) / start.elapsed().as_secs_f64() / CORES;

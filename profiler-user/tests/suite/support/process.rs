@@ -64,6 +64,10 @@ impl Process {
         self.child.stdin = None;
     }
 
+    pub fn stderr(&self) -> String {
+        self.output.read("stderr")
+    }
+
     pub fn stdout(&self) -> String {
         self.output.read("stdout")
     }
