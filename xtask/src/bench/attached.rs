@@ -33,7 +33,7 @@ const ROOTS: [&str; 9] = [
     "thread_start",
     "java/lang/Thread.run",
     "com/shop/Shop.main",
-    "_bootstrap ",
+    "Thread._bootstrap ",
     "<module>",
 ];
 
