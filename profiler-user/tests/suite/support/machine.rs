@@ -31,6 +31,7 @@ impl Machine {
     /// `script` fills a folder, which the machine has as /opt. `gate` is what its port 443 leads to.
     pub fn boot(script: &str, cpus: u32, gate: Option<(&str, u16)>) -> Self {
         let files = Scratch::new();
+        files.write("console", "");
         build_in(
             files.folder(),
             &format!(
