@@ -143,3 +143,6 @@ pub struct StackPage {
     pub address: u64,
     pub bytes: [u8; PAGE_BYTES],
 }
+
+/// Text up to a zero byte: a symbol of at most 512 bytes, then its module in brackets.
+pub type KernelName = [[u64; 8]; 9];

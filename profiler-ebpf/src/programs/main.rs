@@ -15,6 +15,8 @@ macro_rules! setting {
 mod events;
 mod gate;
 mod goroutine;
+#[cfg(feature = "walk")]
+mod kernel_names;
 mod lottery;
 mod maps;
 mod request;

@@ -3,9 +3,6 @@
 mod process;
 mod self_test;
 
-use std::fs::File;
-use std::io::{BufRead, BufReader};
-
 use capture::{BTF_PATH, NEEDS, Tracefs, can_sample, kernel_can_walk, kernel_offsets};
 use engine::named_counters;
 use host::mounts;
@@ -118,10 +115,7 @@ fn paranoia() -> Check {
 
 fn kernel_symbols() -> Check {
     let level = sysctl("kernel.kptr_restrict").unwrap_or(0);
-    let file = File::open("/proc/kallsyms").into_iter();
-    let lines = file.flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
-    let mut functions = lines.filter(|line| line.contains(" T ")).take(4);
-    if functions.any(|line| !line.starts_with("0000000000000000")) {
+    if host::procfs::shows_kernel_symbols() {
         return Check::ok("kptr_restrict", format!("{level}: kernel frames get names"));
     }
     let fix = if level >= 2 {

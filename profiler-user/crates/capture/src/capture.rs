@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use bytemuck::Pod;
-use engine::KernelMaps;
+use engine::{KernelMaps, KernelNamer};
 use model::{Body, Counts, Loss, MemoryNote, Pid, Record, side_band};
 use pilotlight_ebpf::config::MAX_EVENTS;
 use pilotlight_ebpf::record::counter;
@@ -164,6 +164,10 @@ impl Capture {
             requests: self.take_writer("REQUESTS")?,
             verdicts: self.take_writer("VERDICTS")?,
         })
+    }
+
+    pub fn kernel_namer(&mut self) -> Result<Option<KernelNamer>> {
+        self.programs.kernel_namer()
     }
 
     fn take_writer<Key: Pod + Send, Value: Pod + Send>(

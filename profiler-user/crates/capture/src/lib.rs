@@ -21,9 +21,11 @@ mod sample_ring;
 mod samplers;
 mod settings;
 mod survey;
+mod syscall;
 mod table_maps;
 mod target;
 mod tracefs;
+mod trimmed;
 
 pub use btf::{BTF_PATH, kernel_offsets};
 pub use capture::Capture;

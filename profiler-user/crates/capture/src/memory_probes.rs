@@ -30,6 +30,9 @@ pub struct MemoryProbes {
     sampler: Option<(File, Vec<OwnedFd>)>,
 }
 
+pub const PROGRAMS: [&str; 6] =
+    ["on_allocation", "on_release", "on_entry", "on_exit", "on_own_allocation", "on_own_release"];
+
 fn program_of(handler: Handler) -> &'static str {
     match handler {
         Handler::Allocation => "on_allocation",

@@ -12,25 +12,28 @@ use aya::programs::{
 use aya::sys::{BpfHelper, is_helper_supported};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
-use engine::{Need, Program, Source, event_programs};
+use engine::{KernelNamer, Need, Program, Source, event_programs};
 use host::procfs::sysctl;
 use memmap2::MmapOptions;
+use model::text::until_nul;
 use model::{SECOND_NS, problem};
 use pilotlight_ebpf::config::{Config, KernelOffsets, THINNING_SCALE, target, unwind};
-use pilotlight_ebpf::record::{MAX_USER_FRAMES, PAGE_BYTES, area};
+use pilotlight_ebpf::record::{KernelName, MAX_USER_FRAMES, PAGE_BYTES, area};
 use pilotlight_ebpf::survey::NOTE_SLOTS;
 use pilotlight_ebpf::table::Block;
 
-use crate::memory_probes::MemoryProbes;
+use crate::memory_probes::{self, MemoryProbes};
 use crate::object::{Object, program, refusal};
 use crate::settings::{Settings, Unwind};
 use crate::survey::Passes;
 use crate::table_maps::{Plain, TableMaps};
 use crate::target::{Marks, Target};
-use crate::{btf, native};
+use crate::trimmed::trimmed;
+use crate::{btf, native, syscall};
 
 /// `PROC_PID_INIT_INO`.
 const ROOT_PID_NAMESPACE: u32 = 0xefff_fffc;
+const KERNEL_NAMER: &str = "name_kernel_code";
 
 pub struct Programs {
     object: Object,
@@ -107,7 +110,9 @@ impl Programs {
             }
         }
         let code = if can_walk { native::WALKING_OBJECT } else { native::COPYING_OBJECT };
-        let mut object = loader.load(code).map_err(refusal)?;
+        let used = used_programs(settings);
+        let code = trimmed(code, |name| used.iter().any(|it| it == name), is_logging)?;
+        let mut object = loader.load(bytemuck::cast_slice(&code)).map_err(refusal)?;
 
         let logger = is_logging.then(|| EbpfLogger::init(&mut object)).transpose()?;
         if let Some(cgroup) = cgroup {
@@ -199,6 +204,22 @@ impl Programs {
             .map_err(refusal)
     }
 
+    /// Absent where the kernel is too old for it, or is set to keep its symbols from us.
+    pub fn kernel_namer(&mut self) -> Result<Option<KernelNamer>> {
+        if self.object.lock().program(KERNEL_NAMER).is_none()
+            || !host::procfs::shows_kernel_symbols()
+        {
+            return Ok(None);
+        }
+        let program = self.runnable(KERNEL_NAMER)?;
+        let answer: Array<_, Plain<KernelName>> = self.map("KERNEL_NAME")?.try_into()?;
+        Ok(Some(Box::new(move |address| {
+            (syscall::run(&program, &[address]) == 1).then_some(())?;
+            let Plain(words) = answer.get(&0, 0).ok()?;
+            Some(String::from_utf8_lossy(until_nul(bytemuck::cast_slice(&words))).into())
+        })))
+    }
+
     /// A program that we run ourselves.
     fn runnable(&mut self, name: &str) -> Result<OwnedFd> {
         let mut object = self.object.lock();
@@ -267,14 +288,32 @@ fn scratch_area(source: &Source) -> u32 {
     }
 }
 
+fn used_programs(settings: &Settings) -> Vec<String> {
+    let mut names = vec!["on_fork", "on_rename", KERNEL_NAMER];
+    for (_, own) in settings.programs() {
+        names.extend(own.hooks_for(settings.tuning).map(|hook| hook.name));
+        names.extend([own.survey.name, own.survey.claim, "is_still", "resight"]);
+        if own.probes {
+            names.extend(memory_probes::PROGRAMS);
+        }
+    }
+    let samplers = settings.events.iter().enumerate();
+    let samplers = samplers.filter_map(|(index, event)| sampler_name(index, &event.source));
+    samplers.chain(names.into_iter().map(str::to_owned)).collect()
+}
+
+fn sampler_name(index: usize, source: &Source) -> Option<String> {
+    match source {
+        Source::Counter(_) => Some(format!("on_overflow_{index}")),
+        Source::Own | Source::Echo(_) | Source::Companion => None,
+        Source::Tracepoint { .. } => Some(format!("on_tracepoint_{index}")),
+        Source::Uprobe { .. } | Source::Kprobe { .. } => Some(format!("on_probe_{index}")),
+    }
+}
+
 /// Returns the program's name.
 fn load_sampler(object: &mut Ebpf, index: usize, source: &Source) -> Result<Option<String>> {
-    let name = match source {
-        Source::Counter(_) => format!("on_overflow_{index}"),
-        Source::Own | Source::Echo(_) | Source::Companion => return Ok(None),
-        Source::Tracepoint { .. } => format!("on_tracepoint_{index}"),
-        Source::Uprobe { .. } | Source::Kprobe { .. } => format!("on_probe_{index}"),
-    };
+    let Some(name) = sampler_name(index, source) else { return Ok(None) };
     let loaded = match source {
         Source::Counter(_) => program::<PerfEvent>(object, &name)?.load(),
         Source::Tracepoint { .. } => program::<TracePoint>(object, &name)?.load(),

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
@@ -13,29 +13,11 @@ use model::Pid;
 use pilotlight_ebpf::survey::{Glance, NOTE_SLOTS, Sighting, digest, kind, resighting};
 
 use crate::memory_probes::MemoryProbes;
+use crate::syscall::{create, run};
 
-const PROG_TEST_RUN: i32 = 10;
 const LINK_CREATE: i32 = 28;
 const ITER_CREATE: i32 = 33;
 const TRACE_ITER: u32 = 28;
-
-/// `attributes` is the command's part of `union bpf_attr`.
-///
-/// # Safety
-/// Any pointer in it must be valid for what the command does.
-unsafe fn bpf<const N: usize>(command: i32, attributes: &mut [u32; N]) -> io::Result<i32> {
-    // SAFETY: the size is that of the attributes, and the caller vouches for their contents.
-    match unsafe { libc::syscall(libc::SYS_bpf, command, attributes.as_mut_ptr(), 4 * N) } {
-        -1 => Err(io::Error::last_os_error()),
-        result => Ok(result as i32),
-    }
-}
-
-/// For commands whose attributes are only numbers, and which make a descriptor.
-fn create<const N: usize>(command: i32, mut attributes: [u32; N]) -> io::Result<OwnedFd> {
-    // SAFETY: there are no pointers, and no one else has the new descriptor.
-    unsafe { bpf(command, &mut attributes).map(|descriptor| OwnedFd::from_raw_fd(descriptor)) }
-}
 
 struct Parts {
     link: OwnedFd,
@@ -96,7 +78,6 @@ impl Passes {
 
 /// Runs a program of a raw tracepoint on a claim.
 fn answer(program: &OwnedFd, thread: &Sighting) -> u32 {
-    const RESULT: usize = 1;
     let claim = [
         thread.task,
         thread.switches,
@@ -104,11 +85,7 @@ fn answer(program: &OwnedFd, thread: &Sighting) -> u32 {
         thread.registers_address,
         digest(&thread.registers),
     ];
-    let (address, mut attributes) = (claim.as_ptr().expose_provenance() as u64, [0; 16]);
-    (attributes[0], attributes[10]) = (program.as_raw_fd() as u32, size_of_val(&claim) as u32);
-    (attributes[12], attributes[13]) = (address as u32, (address >> 32) as u32);
-    // SAFETY: the one pointer is to the claim, which the kernel only reads.
-    unsafe { bpf(PROG_TEST_RUN, &mut attributes) }.map_or(0, |_| attributes[RESULT])
+    run(program, &claim)
 }
 
 impl Surveyor for Passes {

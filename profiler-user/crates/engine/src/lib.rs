@@ -35,7 +35,7 @@ pub use stages::{
 pub use survey::{
     FileBoard, Handler, Outbox, Planted, Post, ProbePoint, Prober, Seen, Surveyor, Watch,
 };
-pub use symbolize::{Evidence, FileNames, RecordedKernel, demangled, running_kernel};
+pub use symbolize::{Evidence, FileNames, KernelNamer, RecordedKernel, demangled, running_kernel};
 pub use unwind::TableWriter;
 
 #[cfg(test)]

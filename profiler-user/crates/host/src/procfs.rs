@@ -1,5 +1,6 @@
 //! Reads `/proc`, for processes that were there before their records were.
 
+use std::io::{BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
@@ -162,6 +163,14 @@ pub fn status_line(task: impl std::fmt::Display, name: &str) -> Option<String> {
 pub fn sysctl(name: &str) -> Option<i64> {
     let path = format!("/proc/sys/{}", name.replace('.', "/"));
     std::fs::read_to_string(path).ok()?.trim().parse().ok()
+}
+
+/// `kptr_restrict` and a lack of `CAP_SYSLOG` turn their addresses to 0.
+pub fn shows_kernel_symbols() -> bool {
+    let file = std::fs::File::open("/proc/kallsyms").into_iter();
+    let lines = file.flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
+    let mut functions = lines.filter(|line| line.contains(" T ")).take(4);
+    functions.any(|line| !line.starts_with("0000000000000000"))
 }
 
 pub fn host_name() -> String {

@@ -2,6 +2,7 @@
 //! pipeline with different ends. No stage waits for a later one; what does not fit is counted.
 
 mod drain;
+mod gathering;
 mod governing;
 mod naming;
 mod pace;
@@ -87,6 +88,7 @@ impl Pipeline {
         let engine = config.engine.clone();
         let mut unwinding = Unwinding::new(&engine, &outlets, counts.clone());
         unwinding.connect(&engine, capture.take_maps()?);
+        let kernel_namer = capture.kernel_namer()?;
         if let Some(pid) = launched {
             unwinding.await_exec_of(pid);
         }
@@ -109,7 +111,11 @@ impl Pipeline {
             })?,
         ];
         let naming = spawn("name", move || {
-            naming::run(from_unwinding, Windows::new(engine, outlets, counts.clone()), &counts)
+            naming::run(
+                from_unwinding,
+                Windows::new(engine, outlets, kernel_namer, counts.clone()),
+                &counts,
+            )
         })?;
         Ok(Self { stop, viewer, threads, naming })
     }

@@ -8,25 +8,24 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use engine::{Batch, Suspect, Unwinding, UnwoundBatch, Walk};
+use engine::{Batch, Suspect, Unwinding, Walk};
 use host::Memory;
 use model::Pid;
 use rustix::thread::gettid;
 
+use super::gathering::Gathering;
 use super::naming::Message;
 use super::queue::{Receiver, Sender};
 
 /// A thread that waits at two looks in a row is relieved. The second comes this soon.
 const SECOND_LOOK: Duration = Duration::from_millis(100);
-/// A batch with no samples only moves the next stage's clock.
-const CLOCK_STEP_NS: u64 = 50_000_000;
 
 struct Stage {
     unwinding: Unwinding,
     batches: Receiver<Batch>,
     next: Sender<Message>,
     is_within_batch: bool,
-    sent_until_ns: u64,
+    gathering: Gathering,
     /// The thread that has let go of the stage and may take it back, and whom that thread reads.
     reader: Option<(Pid, Arc<Suspect>)>,
     /// Dropped when the stage ends.
@@ -41,7 +40,7 @@ pub fn run(unwinding: Unwinding, batches: Receiver<Batch>, next: Sender<Message>
         batches,
         next,
         is_within_batch: false,
-        sent_until_ns: 0,
+        gathering: Gathering::new(poll),
         reader: None,
         running: Some(running),
     }));
@@ -96,7 +95,8 @@ fn work(stage: &Mutex<Stage>) -> Option<()> {
         held.unwinding.complete(walked);
     }
     let last = held.unwinding.last_batch();
-    held.send(last);
+    held.gathering.add(last);
+    held.send();
     held.running = None;
     Some(())
 }
@@ -112,18 +112,14 @@ impl Stage {
                 return Some(walk);
             }
             self.is_within_batch = false;
-            let unwound = self.unwinding.end();
-            if !unwound.items.is_empty()
-                || unwound.complete_until_ns >= self.sent_until_ns + CLOCK_STEP_NS
-            {
-                self.send(unwound);
+            if self.gathering.add(self.unwinding.end()) {
+                self.send();
             }
         }
     }
 
-    fn send(&mut self, unwound: UnwoundBatch) {
-        self.sent_until_ns = unwound.complete_until_ns;
-        let bytes = unwound.bytes();
+    fn send(&mut self) {
+        let (unwound, bytes) = self.gathering.take();
         self.next.send(Message::Batch(unwound), bytes);
     }
 }

@@ -97,6 +97,11 @@ pub struct UnwoundBatch {
 }
 
 impl UnwoundBatch {
+    /// Whether some of its names are in a file that a process keeps changing.
+    pub fn has_fleeting_names(&self) -> bool {
+        self.items.iter().any(|item| matches!(item, Item::Sample(it) if it.jit_file.is_some()))
+    }
+
     pub fn bytes(&self) -> usize {
         let bytes = |item: &Item| match item {
             Item::Sample(sample) => sample.heap_bytes(),

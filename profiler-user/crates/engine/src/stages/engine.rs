@@ -22,7 +22,11 @@ pub struct Engine {
 impl Engine {
     pub fn new(config: Config, outlets: Outlets, counts: Arc<Counts>) -> Self {
         let unwinding = Unwinding::new(&config, &outlets, counts.clone());
-        Self { unwinding, windows: Windows::new(config, outlets, counts), caveats: BTreeSet::new() }
+        Self {
+            unwinding,
+            windows: Windows::new(config, outlets, None, counts),
+            caveats: BTreeSet::new(),
+        }
     }
 
     #[cfg(test)]

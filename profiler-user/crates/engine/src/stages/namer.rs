@@ -10,7 +10,7 @@ use model::{
     ModuleId, Profile, SampleKey, Subject, TRUNCATED, TaskName, Value, WOKEN_BY, label,
 };
 
-use super::batches::Unwound;
+use super::batches::{Item, Unwound};
 use super::config::{Config, Detail, Feed};
 use super::reasons::Reasons;
 use super::stream::{SampleWriter, StreamedSample};
@@ -19,7 +19,7 @@ use crate::binary::BinaryId;
 use crate::events::{EventSpec, Source, State};
 use crate::process::{DECLARED, Labels};
 use crate::runtime::RuntimeFrame;
-use crate::symbolize::{KernelSymbols, Symbol, Symbolizer};
+use crate::symbolize::{KernelNamer, KernelSymbols, Symbol, Symbolizer};
 use crate::unwind::{BinarySet, Place};
 
 const DOWNLOAD_PATIENCE: Duration = Duration::from_secs(60);
@@ -55,7 +55,12 @@ pub struct Namer {
 }
 
 impl Namer {
-    pub fn new(config: Config, streams: Vec<Box<dyn SampleWriter>>, counts: Arc<Counts>) -> Self {
+    pub fn new(
+        config: Config,
+        streams: Vec<Box<dyn SampleWriter>>,
+        kernel_namer: Option<KernelNamer>,
+        counts: Arc<Counts>,
+    ) -> Self {
         let symbolizer = match &config.feed {
             Feed::Recording { kernel, .. } => {
                 Symbolizer::new(config.symbols, KernelSymbols::recorded((**kernel).clone()))
@@ -64,7 +69,8 @@ impl Namer {
                 // One profile has only one chance to name a frame. With windows, a later one does.
                 let patience =
                     if config.window.is_some() { Duration::ZERO } else { DOWNLOAD_PATIENCE };
-                let mut symbolizer = Symbolizer::new(config.symbols, KernelSymbols::live());
+                let mut symbolizer =
+                    Symbolizer::new(config.symbols, KernelSymbols::live(kernel_namer));
                 symbolizer.use_debuginfod(patience);
                 symbolizer
             }
@@ -148,6 +154,14 @@ impl Namer {
         self.interned = Interned::default();
         let profile = std::mem::replace(&mut self.profile, empty);
         self.labelled(profile)
+    }
+
+    /// Call it before the first of these items is added.
+    pub fn foresee(&mut self, items: &[Item]) {
+        self.symbolizer.foresee_in_kernel(items.iter().filter_map(|item| match item {
+            Item::Kernel(change) => Some(change),
+            _ => None,
+        }));
     }
 
     pub fn kernel_changed(&mut self, change: KernelChange) {

@@ -10,6 +10,7 @@ use model::{Counts, Every, Profile, SECOND_NS, SampleKey, Span, Value};
 use super::batches::{Item, UnwoundBatch};
 use super::config::{Config, Feed, Outlets};
 use super::namer::Namer;
+use crate::symbolize::KernelNamer;
 
 /// The bounds of the open window. Its length is measured on the monotonic clock, so a wall clock
 /// that jumps moves later windows and loses none.
@@ -66,12 +67,17 @@ pub struct Windows {
 }
 
 impl Windows {
-    pub fn new(config: Config, outlets: Outlets, counts: Arc<Counts>) -> Self {
+    pub fn new(
+        config: Config,
+        outlets: Outlets,
+        kernel_namer: Option<KernelNamer>,
+        counts: Arc<Counts>,
+    ) -> Self {
         let (host, length) = (config.host(), config.window);
         let start_ns = if matches!(config.feed, Feed::Live(_)) { host.monotonic_ns() } else { 0 };
         Self {
             host,
-            namer: Namer::new(config, outlets.streams, counts.clone()),
+            namer: Namer::new(config, outlets.streams, kernel_namer, counts.clone()),
             length,
             on_close: outlets.on_close,
             open: OpenWindow::new(host, start_ns, None, length, 0),
@@ -90,6 +96,7 @@ impl Windows {
         mut watch: impl FnMut(u64, &Profile, SampleKey, Value),
     ) {
         self.untidy_samples += batch.items.len();
+        self.namer.foresee(&batch.items);
         for item in batch.items {
             match item {
                 Item::Sample(sample) => {

@@ -22,7 +22,7 @@ use foldhash::HashMap;
 use model::{ElfAddress, FrameKind, KernelAddress, KernelChange, Pid};
 
 pub use file_names::{Evidence, FileNames};
-pub use kernel::{KernelSymbols, RecordedKernel, running_kernel};
+pub use kernel::{KernelNamer, KernelSymbols, RecordedKernel, running_kernel};
 pub use shared_dwarf::demangled;
 pub use symbol::{Symbol, SymbolOptions, Symbols};
 
@@ -97,6 +97,10 @@ impl Symbolizer {
     ) -> Option<&str> {
         let (Place::Anonymous(address), Some(file)) = (place, file) else { return None };
         self.generated.name(file, address.0, time_ns, self.payer)
+    }
+
+    pub fn foresee_in_kernel<'a>(&mut self, changes: impl Iterator<Item = &'a KernelChange>) {
+        self.kernel.foresee(changes);
     }
 
     pub fn kernel_changed(&mut self, change: KernelChange) {

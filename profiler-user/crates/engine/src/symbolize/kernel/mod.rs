@@ -1,8 +1,10 @@
-//! Names in the kernel, its modules and its BPF programs, from `/proc/kallsyms`.
+//! Names in the kernel, its modules and its BPF programs: from the kernel itself where it can be
+//! asked, and otherwise from `/proc/kallsyms`.
 //!
 //! That file gives starts but no sizes. So each symbol is trusted only inside code whose bounds are
 //! known, and something that was loaded later never gets the name of its neighbour.
 
+mod oracle;
 mod recorded;
 mod table;
 
@@ -14,8 +16,10 @@ use std::time::{Duration, Instant};
 use host::clock::monotonic_ns;
 use model::{KernelAddress, KernelChange, Retry};
 
+pub use oracle::KernelNamer;
 pub use recorded::{RecordedKernel, running_kernel};
 
+use oracle::Oracle;
 use table::{Table, parse_modules};
 
 /// How long the list of modules is taken to be unchanged.
@@ -28,6 +32,7 @@ pub struct KernelSymbols {
     kallsyms: Option<PathBuf>,
     is_live: bool,
     recorded: Option<RecordedKernel>,
+    oracle: Option<Oracle>,
     table: Option<Table>,
     /// Of reading a table that has no names.
     retry: Retry,
@@ -39,13 +44,25 @@ pub struct KernelSymbols {
 
 impl KernelSymbols {
     /// Of the running kernel. Nothing is read until a name is needed.
-    pub fn live() -> Self {
-        Self { kallsyms: Some("/proc/kallsyms".into()), is_live: true, ..Self::default() }
+    pub fn live(namer: Option<KernelNamer>) -> Self {
+        let (kallsyms, oracle) = (Some("/proc/kallsyms".into()), namer.map(Oracle::new));
+        Self { kallsyms, oracle, is_live: true, ..Self::default() }
     }
 
     /// Of the kernel that a recording was made on.
     pub fn recorded(kernel: RecordedKernel) -> Self {
         Self { recorded: Some(kernel), ..Self::default() }
+    }
+
+    /// Takes the changes that are yet to be applied, which the running kernel has already made.
+    pub fn foresee<'a>(&mut self, changes: impl Iterator<Item = &'a KernelChange>) {
+        let Some(oracle) = &mut self.oracle else { return };
+        oracle.foresee(changes.filter_map(|change| match *change {
+            KernelChange::Added { start, length, .. } => {
+                Some(start.0..start.0.saturating_add(length))
+            }
+            KernelChange::Removed { .. } => None,
+        }));
     }
 
     pub fn apply(&mut self, change: KernelChange) {
@@ -54,7 +71,10 @@ impl KernelSymbols {
                 self.announced.insert(start.0, (start.0.saturating_add(length), name));
             }
             KernelChange::Added { start, .. } | KernelChange::Removed { start } => {
-                self.announced.remove(&start.0);
+                let was_announced = self.announced.remove(&start.0).is_some();
+                if let (Some(oracle), false) = (&mut self.oracle, was_announced) {
+                    oracle.forget(oracle::is_generated);
+                }
                 if let Some(table) = &mut self.table {
                     table.others.retain(|range| range.start != start.0);
                 }
@@ -63,7 +83,8 @@ impl KernelSymbols {
     }
 
     pub fn name(&mut self, KernelAddress(address): KernelAddress) -> Option<&str> {
-        let is_in_core = self.table.as_ref().is_some_and(|table| table.core.contains(&address));
+        let is_in_core = self.table.as_ref().is_some_and(|table| table.core.contains(&address))
+            || self.oracle.as_ref().is_some_and(|oracle| oracle.is_known_as_core(address));
         if self.is_live
             && !is_in_core
             && self.modules_checked.is_none_or(|checked| checked.elapsed() > MODULE_CHECK)
@@ -72,12 +93,16 @@ impl KernelSymbols {
                 && std::mem::replace(&mut self.modules, parse_modules(&list)) != self.modules
             {
                 self.table = None;
+                self.oracle.iter_mut().for_each(|it| it.forget(|name| !oracle::is_of_core(name)));
             }
             self.modules_checked = Some(Instant::now());
         }
         let announced = self.announced.range(..=address).next_back();
         if let Some((_, (_, name))) = announced.filter(|(_, (end, _))| address < *end) {
             return Some(name);
+        }
+        if let Some(oracle) = &mut self.oracle {
+            return oracle.name(address);
         }
         if let Some(recorded) = &self.recorded {
             return self.table.get_or_insert_with(|| recorded.table()).name(address);
