@@ -99,6 +99,8 @@ pub struct Config {
     pub has_gate: u32,
     /// Nonzero when user space may lower the rate.
     pub has_budget: u32,
+    /// Nonzero when only a new process, and no new code, is to wake user space.
+    pub is_leisurely: u32,
     /// Nonzero unless every label of requests is dropped.
     pub reads_requests: u32,
     pub unwind: u32,

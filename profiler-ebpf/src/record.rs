@@ -89,6 +89,8 @@ pub mod counter {
     pub const COUNT: u32 = 6;
 }
 
+pub type Counters = [u64; counter::COUNT as usize];
+
 /// One program run by one process. A reused PID or an `exec` gives another key.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]

@@ -3,7 +3,7 @@
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, CgroupArray, PerCpuArray, RingBuf};
 use pilotlight_ebpf::config::{Config, MAX_PIDS};
-use pilotlight_ebpf::record::counter;
+use pilotlight_ebpf::record::Counters;
 
 pub const BPF_F_MMAPABLE: u32 = 1 << 10;
 
@@ -15,7 +15,7 @@ pub static CONFIG: Config = unsafe { core::mem::zeroed() };
 pub static SAMPLES: RingBuf = RingBuf::with_byte_size(1, 0);
 
 #[map]
-static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(counter::COUNT, 0);
+static COUNTERS: PerCpuArray<Counters> = PerCpuArray::with_max_entries(1, 0);
 
 /// One bit a PID.
 #[map]
@@ -26,8 +26,8 @@ pub static CGROUP: CgroupArray = CgroupArray::with_max_entries(1, 0);
 
 #[inline(always)]
 pub fn count(counter: u32, amount: u64) {
-    if let Some(value) = COUNTERS.get_ptr_mut(counter) {
-        atomic_add(value, amount);
+    if let Some(all) = COUNTERS.get_ptr_mut(0) {
+        atomic_add(all.cast::<u64>().wrapping_add(counter as usize), amount);
     }
 }
 

@@ -264,7 +264,9 @@ fn send(scratch: &Scratch) -> bool {
     };
     // User space polls on a timer. It is woken when the ring fills faster than that, or when there
     // is code to learn: every sample until then is a snapshot.
-    let has_lesson = setting!(unwind) == unwind::TABLES && scratch.header.ending == ending::RESUME;
+    let has_lesson = setting!(unwind) == unwind::TABLES
+        && scratch.header.ending == ending::RESUME
+        && (setting!(is_leisurely) == 0 || scratch.header.generation == 0);
     let needs_verdict = scratch.header.ending == ending::WITHHELD;
     let is_urgent = scratch.header.flags & flag::URGENT != 0;
     let is_filling = SAMPLES.query(BPF_RB_AVAIL_DATA.into()) > u64::from(setting!(ring_bytes) / 4);

@@ -207,7 +207,7 @@ impl Capture {
         self.clocks.weigh(records);
         // Only a full ring loses any.
         if drained_bytes as u64 > self.settings.ring_bytes / 8 {
-            let lost = self.programs.counter(counter::FREES_LOST);
+            let lost = self.programs.counters()(counter::FREES_LOST);
             if let count @ 1.. = lost - std::mem::replace(&mut self.frees_lost, lost) {
                 let note = MemoryNote::FreesLost { count, until_ns: host::clock::monotonic_ns() };
                 records.push(Record { time_ns: last_drain_ns, body: Body::Memory(note) });
@@ -278,12 +278,12 @@ impl Capture {
 
     /// Copies BPF's own counters.
     pub fn update_counts(&self) {
-        self.counts.bpf_ns.set(self.programs.counter(counter::RUN_NS));
-
-        self.counts.memory.kills_lost.set(self.programs.counter(counter::KILLS_LOST));
-        self.counts.taken.set(self.programs.counter(counter::TAKEN));
-        self.counts.lost(Loss::RingFull).set(self.programs.counter(counter::RING_FULL));
-        self.counts.lost(Loss::ScratchBusy).set(self.programs.counter(counter::SCRATCH_BUSY));
+        let sum_of = self.programs.counters();
+        self.counts.bpf_ns.set(sum_of(counter::RUN_NS));
+        self.counts.memory.kills_lost.set(sum_of(counter::KILLS_LOST));
+        self.counts.taken.set(sum_of(counter::TAKEN));
+        self.counts.lost(Loss::RingFull).set(sum_of(counter::RING_FULL));
+        self.counts.lost(Loss::ScratchBusy).set(sum_of(counter::SCRATCH_BUSY));
     }
 
     /// No sample is taken after this returns.

@@ -18,7 +18,7 @@ use memmap2::MmapOptions;
 use model::text::until_nul;
 use model::{SECOND_NS, problem};
 use pilotlight_ebpf::config::{Config, KernelOffsets, THINNING_SCALE, target, unwind};
-use pilotlight_ebpf::record::{KernelName, MAX_USER_FRAMES, PAGE_BYTES, area};
+use pilotlight_ebpf::record::{Counters, KernelName, MAX_USER_FRAMES, PAGE_BYTES, area};
 use pilotlight_ebpf::survey::NOTE_SLOTS;
 use pilotlight_ebpf::table::Block;
 
@@ -38,7 +38,7 @@ const KERNEL_NAMER: &str = "name_kernel_code";
 pub struct Programs {
     object: Object,
     thinning: Array<MapData, u64>,
-    counters: PerCpuArray<MapData, u64>,
+    counters: PerCpuArray<MapData, Counters>,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     uses_tables: bool,
     kernel: btf::Kernel,
@@ -256,8 +256,10 @@ impl Programs {
         let _ = self.thinning.set(event as u32, passed_over.min(THINNING_SCALE - 1), 0);
     }
 
-    pub fn counter(&self, index: u32) -> u64 {
-        self.counters.get(&index, 0).map_or(0, |by_cpu| by_cpu.iter().sum())
+    /// The sum over all CPUs of each, as of now.
+    pub fn counters(&self) -> impl Fn(u32) -> u64 + use<> {
+        let by_cpu = self.counters.get(&0, 0).ok();
+        move |index| by_cpu.iter().flat_map(|it| it.iter()).map(|all| all[index as usize]).sum()
     }
 
     pub fn flush_log(&mut self) {
@@ -350,6 +352,7 @@ fn config(
         has_gate: settings.has_gate.into(),
         reads_requests: settings.reads_requests.into(),
         has_budget: settings.has_budget.into(),
+        is_leisurely: settings.is_leisurely().into(),
         unwind: match settings.unwind {
             _ if uses_tables => unwind::TABLES,
             Unwind::Fp => unwind::FRAME_POINTERS,

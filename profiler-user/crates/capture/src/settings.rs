@@ -44,6 +44,19 @@ impl Settings {
         privilege::check(&self.target)
     }
 
+    /// Whether samples are so few that a wake-up to learn new code costs more than their copies do.
+    pub fn is_leisurely(&self) -> bool {
+        const MOST_HERTZ: u64 = 50;
+        let is_slow = |event: &EventSpec| match (&event.source, event.rate) {
+            (Source::Counter(_), Rate::Frequency(frequency)) => frequency <= MOST_HERTZ,
+            (Source::Echo(_) | Source::Companion, _) => true,
+            _ => {
+                event.program().is_some_and(|it| it.probes) && !self.tuning.memory.probes_collectors
+            }
+        };
+        self.has_budget && self.unwind == Unwind::Auto && self.events.iter().all(is_slow)
+    }
+
     /// 0 when no event has one.
     pub fn frequency(&self) -> u64 {
         self.main_rate().map_or(0, |(_, frequency)| frequency)

@@ -30,7 +30,7 @@ pub use request::{EVERY_LABEL, Request, describe_sources};
 pub use runtime::{Register, Stalls, Suspect, may_hold_runtime, recognize_runtime};
 pub use stages::{
     Batch, Config, Detail, Engine, Feed, Item, KernelMaps, Outlets, RawParts, SampleWriter,
-    StreamedSample, Unwinding, UnwoundBatch, Walk, Windows,
+    StreamedSample, Unwinding, UnwoundBatch, Walk, Windows, is_awaited,
 };
 pub use survey::{
     FileBoard, Handler, Outbox, Planted, Post, ProbePoint, Prober, Seen, Surveyor, Watch,

@@ -5,6 +5,7 @@
 
 mod address;
 mod counts;
+mod idleness;
 pub mod label;
 mod memory;
 mod problem;
@@ -17,6 +18,7 @@ mod time;
 
 pub use address::{ChainEntry, ElfAddress, FileOffset, KernelAddress, ProcessAddress, USER_END};
 pub use counts::{Count, Counts, Loss, Miss, Truncation, Unlabelled};
+pub use idleness::Idleness;
 pub use memory::{MemoryNote, Resident};
 pub use pilotlight_ebpf::config::MAX_EVENTS;
 pub use problem::{causes, explain, find_problem, in_words, problem, usage};

@@ -282,6 +282,8 @@ pub struct Sample {
     pub go_thread: Option<Box<GoThread>>,
     /// What its runtime says that it waits for, as a last frame.
     pub awaited: Option<std::sync::Arc<str>>,
+    /// To be told what it waits for.
+    pub idleness: Option<std::sync::Arc<crate::idleness::Idleness>>,
 }
 
 impl Sample {

@@ -11,10 +11,13 @@ use model::{Body, Counts, Ending, Every, Loss, Record, Role, StackMemory};
 use super::governing::Governing;
 use super::pace::Pace;
 use super::queue::Sender;
+use super::urgency::{Triage, Urgency};
 use super::watching::Watchers;
 use crate::config::Config;
 
 const CPU_CHECK_NS: u64 = 1_000_000_000;
+/// Of a queue, what may wait for the next poll.
+const HELD_PART: usize = 64;
 const COUNTER_UPDATE_NS: u64 = 250_000_000;
 
 /// Ends the drain at once, however long its timer is.
@@ -48,6 +51,8 @@ pub fn run(
         config.budget.map(|budget| Governing::new(budget, &config.engine.events, counts));
     let (mut pace, mut has_gap) = (Pace::new(config.poll()), false);
     let (mut updates, mut cpu_checks) = (Every::new(COUNTER_UPDATE_NS), Every::new(CPU_CHECK_NS));
+    let mut triage = Triage::new(capture.settings().is_leisurely());
+    let (mut held, mut held_bytes) = (Vec::new(), 0);
     loop {
         capture.wait(pace.timeout());
         let is_last = stop.is_requested.load(Ordering::SeqCst) && watchers.stop();
@@ -71,26 +76,21 @@ pub fn run(
         }
         shed(&mut records, next.fullness(), &mut has_gap, counts);
 
-        let urgent = records.iter().filter(|record| is_urgent(record));
-        let urgent_ns = urgent.map(|record| record.time_ns).max();
-        if pace.round(now_ns, !records.is_empty(), urgent_ns) || is_last {
+        records.iter().for_each(|record| pace.note(triage.of(record), record.time_ns));
+        held_bytes += records.iter().map(Record::heap_bytes).sum::<usize>();
+        held.append(&mut records);
+        if held_bytes > config.queue_bytes / HELD_PART {
+            pace.note(Urgency::Prompt, now_ns);
+        }
+        if pace.round(now_ns) || is_last {
             let complete_until_ns = if is_last { monotonic_ns() } else { pace.complete_until_ns() };
-            let bytes = records.iter().map(Record::heap_bytes).sum();
+            let (records, bytes) = (std::mem::take(&mut held), std::mem::take(&mut held_bytes));
             next.send(Batch { records, complete_until_ns }, bytes);
+            triage.passed_on();
         }
         if is_last {
             return;
         }
-    }
-}
-
-/// Whether a record that is too young for this round must not wait for the next poll.
-fn is_urgent(record: &Record) -> bool {
-    match &record.body {
-        // The kernel walks replaced code with its old rules until the new mapping has had its turn.
-        Body::Mapped { .. } => true,
-        Body::Sample(sample) => sample.is_urgent,
-        _ => false,
     }
 }
 

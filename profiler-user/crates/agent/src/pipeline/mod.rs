@@ -8,6 +8,7 @@ mod naming;
 mod pace;
 mod queue;
 mod relief;
+mod urgency;
 mod watching;
 
 use std::sync::{Arc, mpsc};

@@ -1,6 +1,8 @@
-//! When the drain runs its next round, and whether a round has anything to pass on.
+//! When the drain runs its next round, and whether a round passes its records on.
 
 use std::time::Duration;
+
+use super::urgency::Urgency;
 
 /// A record is stamped a little before it is committed to its ring.
 const IN_FLIGHT_NS: u64 = 2_000_000;
@@ -12,13 +14,14 @@ pub struct Pace {
     poll: Duration,
     round_ns: u64,
     sent_ns: u64,
-    /// The newest record that must not wait for the next poll.
-    urgent_ns: u64,
+    is_prompted: bool,
+    /// The oldest and the newest record that must have its turn before the next poll.
+    turns_ns: Option<[u64; 2]>,
 }
 
 impl Pace {
     pub fn new(poll: Duration) -> Self {
-        Self { poll, round_ns: 0, sent_ns: 0, urgent_ns: 0 }
+        Self { poll, round_ns: 0, sent_ns: 0, is_prompted: false, turns_ns: None }
     }
 
     /// No later round finds a record from before this time.
@@ -26,13 +29,12 @@ impl Pace {
         self.round_ns.saturating_sub(IN_FLIGHT_NS)
     }
 
-    fn is_holding_back(&self) -> bool {
-        self.urgent_ns > self.complete_until_ns()
-    }
-
     /// How long to wait for a wake-up.
     pub fn timeout(&self) -> Duration {
-        if self.is_holding_back() { Duration::from_nanos(IN_FLIGHT_NS) } else { self.poll }
+        match self.turns_ns {
+            Some(_) => Duration::from_nanos(IN_FLIGHT_NS),
+            None => self.poll.saturating_sub(Duration::from_nanos(self.round_ns - self.sent_ns)),
+        }
     }
 
     /// How long to sleep after one. A storm of processes costs by the round, however small the
@@ -42,15 +44,25 @@ impl Pace {
         round.max(MIN_ROUND).saturating_sub(Duration::from_nanos(now_ns - self.round_ns))
     }
 
-    /// Notes a round, and returns whether to send its batch. Processes that are no target wake the
-    /// drain too, and need not wake the next thread.
-    pub fn round(&mut self, now_ns: u64, has_records: bool, urgent_ns: Option<u64>) -> bool {
-        let is_due = now_ns - self.sent_ns >= self.poll.as_nanos() as u64 / 2;
-        let must_send = has_records || self.is_holding_back() || is_due;
+    pub fn note(&mut self, urgency: Urgency, time_ns: u64) {
+        self.is_prompted |= matches!(urgency, Urgency::Prompt | Urgency::Highest);
+        if matches!(urgency, Urgency::Turn | Urgency::Highest) {
+            let [oldest, newest] = self.turns_ns.unwrap_or([time_ns; 2]);
+            self.turns_ns = Some([oldest.min(time_ns), newest.max(time_ns)]);
+        }
+    }
+
+    /// Ends a round, and returns whether to pass on what has been drained.
+    pub fn round(&mut self, now_ns: u64) -> bool {
         self.round_ns = now_ns;
-        self.urgent_ns = self.urgent_ns.max(urgent_ns.unwrap_or(0));
+        let until_ns = self.complete_until_ns();
+        let must_send = std::mem::take(&mut self.is_prompted)
+            || self.turns_ns.is_some_and(|[oldest, _]| oldest <= until_ns)
+            || now_ns - self.sent_ns >= self.poll.as_nanos() as u64 / 4 * 3;
         if must_send {
             self.sent_ns = now_ns;
+            let newest_ns = self.turns_ns.map(|[_, newest]| newest);
+            self.turns_ns = newest_ns.filter(|&ns| ns > until_ns).map(|ns| [until_ns, ns]);
         }
         must_send
     }
@@ -64,14 +76,23 @@ mod tests {
     const MILLISECOND_NS: u64 = 1_000_000;
 
     #[test]
-    fn urgent_record_that_is_too_young_gets_a_round_of_its_own() {
-        let (mut pace, start) = (Pace::new(POLL), 1000 * MILLISECOND_NS);
-        assert!(pace.round(start, true, Some(start - MILLISECOND_NS)));
-        assert_eq!(pace.timeout(), Duration::from_millis(2));
-        assert!(pace.round(start + 2 * MILLISECOND_NS, false, None));
-        assert_eq!(pace.timeout(), POLL);
-        assert!(!pace.round(start + 5 * MILLISECOND_NS, false, None));
-        assert!(pace.round(start + 102 * MILLISECOND_NS, false, None));
+    fn record_goes_on_when_its_urgency_asks_and_at_the_latest_after_a_poll() {
+        // The milliseconds after it at which a batch is sent.
+        for (urgency, expected) in [
+            (Urgency::Low, &[190][..]),
+            (Urgency::Prompt, &[0]),
+            (Urgency::Turn, &[2]),
+            (Urgency::Highest, &[0, 2]),
+        ] {
+            let (mut pace, mut now, mut sent) = (Pace::new(POLL), 1000, Vec::new());
+            assert!(pace.round(990 * MILLISECOND_NS));
+            pace.note(urgency, now * MILLISECOND_NS);
+            while now < 1200 {
+                sent.extend(pace.round(now * MILLISECOND_NS).then_some(now - 1000));
+                now += pace.timeout().as_millis() as u64;
+            }
+            assert_eq!(sent, expected, "{urgency:?}");
+        }
     }
 
     #[test]

@@ -86,8 +86,15 @@ impl Contents {
 
     /// Whether the file is as it was when it was opened.
     pub fn is_intact(&self) -> bool {
-        !self.is_damaged.load(Ordering::Relaxed)
-            && Stamp::of(&self.file).is_ok_and(|now| now.has_contents_of(&self.stamp))
+        if !Stamp::of(&self.file).is_ok_and(|now| now.has_contents_of(&self.stamp)) {
+            self.mark_damaged();
+        }
+        !self.is_damaged()
+    }
+
+    /// Whether it is known not to be intact.
+    pub(super) fn is_damaged(&self) -> bool {
+        self.is_damaged.load(Ordering::Relaxed)
     }
 
     /// Whether root installed it under the host's own `/usr`.

@@ -66,6 +66,7 @@ struct State {
     /// Where to look once the handle has been closed.
     whereabouts: Option<Whereabouts>,
     retry_after_ns: u64,
+    unchanged_at_ns: Option<u64>,
 }
 
 impl Binary {
@@ -177,9 +178,15 @@ impl Binary {
         state.handle.is_some() || state.contents.is_some()
     }
 
+    /// As [`Self::is_open`], of these very contents.
+    pub fn holds(&self, contents: &Arc<Contents>) -> bool {
+        self.state().contents.as_ref().is_some_and(|own| Arc::ptr_eq(own, contents))
+            && !contents.is_damaged()
+    }
+
     fn close(&self) {
         let mut state = self.state();
-        (state.handle, state.contents) = (None, None);
+        (state.handle, state.contents, state.unchanged_at_ns) = (None, None, None);
     }
 
     fn touch(&self) -> u64 {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use host::{Found, Host, Stamp, Whereabouts, in_memory};
-use model::MappedFile;
+use model::{MappedFile, SECOND_NS};
 use rustix::process::{Resource, getrlimit};
 
 use super::Binary;
@@ -47,13 +47,27 @@ impl Binaries {
     /// The file behind a mapping. One that cannot be found still has a name.
     pub fn mapped(&mut self, whereabouts: Whereabouts) -> Arc<Binary> {
         let known = self.by_mapping.get(&whereabouts.file).and_then(std::sync::Weak::upgrade);
-        let known = known.filter(|known| whereabouts.names_one_file() && is_unchanged(known));
+        let known = known.filter(|known| {
+            whereabouts.names_one_file() && self.was_unchanged(known, whereabouts.mapped_unix_ns)
+        });
         let binary = known.unwrap_or_else(|| self.find(&whereabouts));
         binary.touch();
         let mut state = binary.state();
         (state.whereabouts, state.retry_after_ns) = (Some(whereabouts), 0);
         drop(state);
         binary
+    }
+
+    /// One look serves all mappings that were made before it.
+    fn was_unchanged(&self, binary: &Binary, mapped_unix_ns: i64) -> bool {
+        let now_ns = self.host.monotonic_ns();
+        let looked_ns = binary.state().unchanged_at_ns.filter(|&ns| now_ns - ns < SECOND_NS / 10);
+        if looked_ns.is_some_and(|ns| self.host.to_unix_ns(ns) > mapped_unix_ns) {
+            return true;
+        }
+        let is_unchanged = is_unchanged(binary);
+        binary.state().unchanged_at_ns = is_unchanged.then_some(now_ns);
+        is_unchanged
     }
 
     /// Looks for a lost file through a process that maps it now. Returns what is to take its place.

@@ -49,8 +49,11 @@ const KINDS: &[Kind] = &[
 ];
 
 pub fn may_hold_runtime(binary: &Binary) -> bool {
-    let name = binary.file_name();
-    KINDS.iter().any(|kind| (kind.is_likely)(&name))
+    is_name_of_runtime(&binary.file_name())
+}
+
+pub fn is_name_of_runtime(name: &str) -> bool {
+    KINDS.iter().any(|kind| (kind.is_likely)(name))
 }
 
 /// Absent when the file holds no runtime.

@@ -28,6 +28,7 @@ pub struct Unwound {
     pub overlays: Vec<Overlay>,
     pub jit_file: Option<Arc<crate::process::JitFile>>,
     pub awaited: Option<Arc<str>>,
+    pub idleness: Option<Arc<model::Idleness>>,
     /// The thread that ended its wait.
     pub waker: Option<Arc<Unwound>>,
     /// Present when samples are streamed.
@@ -62,6 +63,7 @@ impl Unwound {
             overlays,
             jit_file,
             awaited,
+            idleness: None,
             waker,
             raw,
         }

@@ -16,6 +16,7 @@ mod windows;
 pub use batches::{Batch, Item, RawParts, Unwound, UnwoundBatch};
 pub use config::{Config, Detail, Feed, Outlets};
 pub use engine::Engine;
+pub use publishing::is_awaited;
 pub use stream::{SampleWriter, StreamedSample};
 pub use unwinding::{KernelMaps, Unwinding};
 pub use walk::Walk;

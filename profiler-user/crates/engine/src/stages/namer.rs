@@ -7,7 +7,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use model::{
     Counts, EventId, Frame, FrameId, FrameKind, KernelAddress, KernelChange, LabelsId, Module,
-    ModuleId, Profile, SampleKey, Subject, TRUNCATED, TaskName, Value, WOKEN_BY, label,
+    ModuleId, Profile, Reason, SampleKey, Subject, TRUNCATED, TaskName, Value, WOKEN_BY, label,
 };
 
 use super::batches::{Item, Unwound};
@@ -320,7 +320,9 @@ impl Namer {
     fn labels_of(&mut self, sample: &Unwound, state: Option<&'static State>) -> LabelsId {
         let thread = sample.subject.thread_name;
         let (state, reason) = state.map_or(("", ""), |state| {
-            (state.name, self.reasons.of(&self.profile, &self.stack, state.stance).label())
+            let reason = self.reasons.of(&self.profile, &self.stack, state.stance);
+            sample.idleness.iter().for_each(|it| it.note(reason == Reason::Idle));
+            (state.name, reason.label())
         });
         let mut intern = || {
             let fixed = self.config.fixed_labels.iter().map(|(name, value)| (&**name, &**value));

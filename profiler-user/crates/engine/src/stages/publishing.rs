@@ -1,13 +1,21 @@
 //! Tells a watch that probes which files each process runs: soon where that matters, and otherwise only
 //! for processes that last.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use model::{Pid, Role};
 
 use crate::events::SAMPLER_NAME;
 use crate::process::{Mapping, Process};
+use crate::runtime::is_name_of_runtime;
 use crate::survey::FileBoard;
+
+/// Whether the kernel is to be told something as soon as a process maps this file.
+pub fn is_awaited(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name == SAMPLER_NAME || is_name_of_runtime(&name)
+}
 
 pub struct Publishing {
     pub board: Arc<FileBoard>,

@@ -501,6 +501,7 @@ impl Unwinding {
             run: sample.run,
             samples: 1,
             awaited: sample.awaited,
+            idleness: sample.idleness,
             waker: None,
             labels: withheld.unwrap_or_else(|| self.processes.labels(&sample.subject, time_ns)),
             request,

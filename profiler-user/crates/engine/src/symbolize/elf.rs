@@ -69,7 +69,7 @@ impl ElfSymbols {
     }
 
     pub fn is_wanted(&self) -> bool {
-        self.binary.upgrade().is_some_and(|binary| binary.is_open()) && self.contents.is_intact()
+        self.binary.upgrade().is_some_and(|binary| binary.holds(&self.contents))
     }
 
     /// The function at `address`, then those inlined there.

@@ -69,7 +69,7 @@ impl Held {
 impl Pairing for Held {
     fn take(&mut self, sample: Unwound, binaries: BinarySet, out: &mut UnwoundBatch, _: &Counts) {
         if let Role::Held(id) = sample.subject.role {
-            let mut held = sample.clone();
+            let mut held = Unwound { idleness: None, ..sample.clone() };
             // Requests must not take the room of stacks.
             if self.stacks.len() > MAX_STACKS / 2 {
                 held.request.forget_ids();

@@ -1,6 +1,7 @@
 //! Every thread's and task's time: the clock's samples while it runs, and looks from outside while it does not.
 
 mod census;
+mod habits;
 mod held;
 mod rounds;
 mod states;

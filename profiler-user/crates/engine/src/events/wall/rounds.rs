@@ -1,12 +1,13 @@
 //! Looks at every thread, again and again. One that has moved is read; one that has not counts again.
 
 use foldhash::HashMap;
-use host::clock::thread_cpu_ns;
+use host::clock::{rough_thread_cpu_ns, thread_cpu_ns};
 use model::{
     Body, Miss, Pid, ProcessKey, Retry, Role, SECOND_NS, Subject, Tallies, Tally, TaskName,
 };
 use pilotlight_ebpf::survey::{STALE, Sighting, UNIT_WEIGHT, kind};
 
+use super::habits::{Habits, Turn};
 use super::states;
 use super::task_rounds::{Books, NEW_STACK_NS, Place, TaskRounds};
 use crate::ledger::{LEDGER, Work};
@@ -22,6 +23,9 @@ const MAX_REFRESHED: u32 = 256;
 const REFRESHING_NS: u64 = 600 * SECOND_NS;
 /// Under a budget, so many sleeping processes are read for the first time in a round.
 const NEWCOMERS: u32 = 4;
+/// While reading sets the pace, one in so many processes is read at its first look, which for most is
+/// also their last.
+const FIRST_LOOK_ODDS: u64 = 4;
 const LONGEST_PAYMENT_NS: u64 = 10 * SECOND_NS;
 
 struct Thread {
@@ -41,6 +45,8 @@ struct Process {
     /// Until then: the switches of its threads, in this round so far and in the last.
     switches: [u64; 2],
     has_run: bool,
+    /// Of the draw for its first look.
+    ticket: f64,
     introduced_in: u32,
     attached: Attached,
     refreshes: Retry,
@@ -60,6 +66,9 @@ pub struct Rounds {
     threads: HashMap<Pid, Thread>,
     processes: HashMap<Pid, Process>,
     books: Books,
+    habits: Habits,
+    /// Under a budget, rounds are further apart than asked for.
+    is_pressed: bool,
     on_passes: Spending,
     on_stacks: Spending,
     on_tasks: Spending,
@@ -74,7 +83,7 @@ impl Rounds {
             ..Tallies::default()
         }));
         let [on_passes, on_stacks, on_tasks] =
-            [40.0, 8.0, 8.0].map(|parts| Spending::within(post.cores / parts));
+            [40.0, 20.0, 20.0].map(|parts| Spending::within(post.cores / parts));
         Self {
             pace: Pace::from(post.host.monotonic_ns()),
             is_planned: false,
@@ -84,6 +93,8 @@ impl Rounds {
             threads: HashMap::default(),
             processes: HashMap::default(),
             books: Books::default(),
+            habits: Habits::default(),
+            is_pressed: false,
             on_passes,
             on_stacks,
             on_tasks,
@@ -99,14 +110,15 @@ impl Rounds {
                 Seen::Glance(glance) => *glance,
                 Seen::Sighting(thread) => thread.glance,
             };
-            let process = self.processes.entry(glance.pid).or_default();
+            let new = || Process { ticket: host::random::fraction(), ..Process::default() };
+            let process = self.processes.entry(glance.pid).or_insert_with(new);
             (process.round, process.threads[0]) = (self.round, process.threads[0] + 1);
             process.tasks.is_current &= glance.kind == kind::UNCHANGED;
             match (seen, glance.kind) {
                 (Seen::Sighting(thread), _) => {
-                    let start_ns = thread_cpu_ns();
+                    let start_ns = rough_thread_cpu_ns();
                     self.sighted(&thread, kernel);
-                    stacks_ns += thread_cpu_ns() - start_ns;
+                    stacks_ns += rough_thread_cpu_ns().saturating_sub(start_ns);
                     if self.post.outbox.is_closed() {
                         break;
                     }
@@ -142,6 +154,13 @@ impl Rounds {
         if must_wait || LEDGER.holds_back(pid, Work::Stacks) {
             return post.counts.missed(Miss::Unread).add(1);
         }
+        let turn = match process.threads[1] {
+            _ if !self.is_pressed => Some(Turn::PLAIN),
+            0 => (process.ticket * (FIRST_LOOK_ODDS as f64) < 1.0)
+                .then_some(Turn { looks: FIRST_LOOK_ODDS, idleness: None }),
+            _ => self.habits.turn(thread, self.round),
+        };
+        let Some(Turn { looks, idleness }) = turn else { return };
         let _bill = LEDGER.bill_if_slow(pid, Work::Stacks);
         self.newcomers += u32::from(is_newcomer);
         if process.known.is_none_or(|(_, run)| run != thread.process) {
@@ -154,9 +173,10 @@ impl Rounds {
         let Some(mut sample) = read_thread(post, kernel, thread, &mut process.attached) else {
             return;
         };
+        sample.idleness = idleness;
         let (subject, tally) = (&mut sample.subject, self.books.open());
         (subject.role, subject.state) = (Role::Held(tally.id), states::of_thread(thread));
-        subject.period = self.pace.weight_ns.saturating_mul(thread.weight) / UNIT_WEIGHT;
+        subject.period = self.pace.weight_ns.saturating_mul(thread.weight * looks) / UNIT_WEIGHT;
         if post.window.is_some() && process.threads.iter().any(|&count| count > MAX_NAMED_THREADS) {
             subject.thread_name = TaskName::default();
         }
@@ -245,7 +265,9 @@ impl Rounds {
     fn plan(&mut self) {
         let least_ns =
             [&mut self.on_passes, &mut self.on_stacks, &mut self.on_tasks].map(Spending::settle);
-        let length_ns = least_ns.into_iter().fold(1e9 / self.post.frequency as f64, f64::max);
+        let asked_ns = 1e9 / self.post.frequency as f64;
+        let length_ns = least_ns.into_iter().fold(asked_ns, f64::max);
+        self.is_pressed = LEDGER.is_open() && least_ns[1] > asked_ns;
         self.pace.plan(
             self.post.host.monotonic_ns(),
             length_ns / self.post.share(),
@@ -299,7 +321,8 @@ impl Watch for Rounds {
                 return;
             }
             self.review(kernel);
-            self.on_passes.add(thread_cpu_ns() - start_ns - stacks_ns - tasks_ns);
+            self.habits.end_round(self.round);
+            self.on_passes.add((thread_cpu_ns() - start_ns - tasks_ns).saturating_sub(stacks_ns));
         }
         let planned_ns = self.pace.due_ns;
         self.plan();

@@ -13,7 +13,7 @@ const MOST_TASKS: [usize; 2] = [128, 2048];
 const PAUSE_WITHOUT_TASKS_NS: u64 = 2 * SECOND_NS;
 
 /// What it costs to unwind and name a stack, on other threads.
-pub const NEW_STACK_NS: u64 = 40_000;
+pub const NEW_STACK_NS: u64 = 50_000;
 
 /// Gives held samples their IDs, and gathers what is to be told of them.
 #[derive(Default)]

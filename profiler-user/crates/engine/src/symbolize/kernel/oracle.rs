@@ -43,7 +43,7 @@ impl Oracle {
             if self.names.len() >= MAX_NAMES {
                 self.names.clear();
             }
-            let answer = (self.ask)(address).filter(|text| !text.starts_with("0x"));
+            let answer = Some((self.ask)(address)?).filter(|text| !text.starts_with("0x"));
             self.names.insert(address, answer.map(Into::into));
         }
         self.names[&address].as_deref()?.split(' ').next()
