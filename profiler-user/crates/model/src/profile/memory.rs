@@ -37,7 +37,7 @@ impl std::fmt::Display for Kill {
 impl Profile {
     /// Whether it holds a reading: a sample of any level.
     pub fn has_reading(&self) -> bool {
-        self.samples.keys().any(|key| self.event(key.event).is_level())
+        self.samples().any(|(key, _)| self.event(key.event).is_level())
     }
 
     /// Makes room for a later reading, and returns the one that was there.
@@ -45,13 +45,16 @@ impl Profile {
         if !self.events.iter().any(Event::is_level) {
             return Vec::new();
         }
-        self.samples.extract_if(.., |key, _| self.events[key.event.index()].is_level()).collect()
+        let (reading, flows): (Vec<_>, _) =
+            self.samples.take().into_iter().partition(|(key, _)| self.event(key.event).is_level());
+        flows.into_iter().for_each(|(key, value)| self.add(key, value));
+        reading
     }
 
     /// Puts back what [`Self::take_reading`] gave, unless a later reading has been added since.
     pub fn keep_latest_reading(&mut self, earlier: Vec<(SampleKey, Value)>) {
         if !earlier.is_empty() && !self.has_reading() {
-            self.samples.extend(earlier);
+            earlier.into_iter().for_each(|(key, value)| self.add(key, value));
         }
     }
 

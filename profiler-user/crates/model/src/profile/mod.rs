@@ -19,15 +19,19 @@ mod namesakes;
 mod outline;
 mod prune;
 mod requests;
+mod rows;
 mod runs;
 mod sample;
 mod span;
+mod stacks;
 mod waits;
 
 use foldhash::fast::RandomState;
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 
 use crate::label;
+use rows::Rows;
+use stacks::Stacks;
 
 pub use call_tree::{CallTree, End, Path};
 pub use diff::{Change, Comparison, Normalization, Scale, Side};
@@ -62,10 +66,10 @@ pub struct Profile {
     strings: Interned<Box<str>>,
     modules: Interned<Module>,
     frames: Interned<Frame>,
-    stacks: Interned<Box<[FrameId]>>,
+    stacks: Stacks,
     label_sets: Interned<Box<[(StringId, StringId)]>>,
-    samples: IndexMap<SampleKey, Value, RandomState>,
-    /// Of strings, stacks and label sets.
+    samples: Rows,
+    /// Of strings and label sets.
     content_bytes: usize,
 }
 
@@ -81,9 +85,9 @@ impl Default for Profile {
             strings: Interned::default(),
             modules: Interned::default(),
             frames: Interned::default(),
-            stacks: Interned::default(),
+            stacks: Stacks::default(),
             label_sets: Interned::default(),
-            samples: IndexMap::default(),
+            samples: Rows::default(),
             content_bytes: 0,
         };
         // So that the default of each of these IDs means "none".
@@ -130,7 +134,7 @@ impl Profile {
 
     /// `frames` are root first.
     pub fn intern_stack(&mut self, frames: &[FrameId]) -> StackId {
-        StackId(intern_slice(&mut self.stacks, &mut self.content_bytes, frames))
+        self.stacks.intern(frames)
     }
 
     /// Empty values are left out, and the first of two values for one name is kept.
@@ -163,7 +167,7 @@ impl Profile {
     }
 
     pub fn add(&mut self, key: SampleKey, value: Value) {
-        *self.samples.entry(key).or_default() += value;
+        self.samples.add(key, value);
     }
 
     pub fn string(&self, id: StringId) -> &str {
@@ -184,7 +188,7 @@ impl Profile {
 
     /// Root first.
     pub fn stack(&self, id: StackId) -> &[FrameId] {
-        &self.stacks[id.index()]
+        self.stacks.get(id)
     }
 
     /// Sorted by name.
@@ -256,7 +260,7 @@ impl Profile {
     }
 
     pub fn samples(&self) -> impl ExactSizeIterator<Item = (SampleKey, Value)> {
-        self.samples.iter().map(|(key, value)| (*key, *value))
+        self.samples.all().iter().copied()
     }
 
     pub fn samples_of(&self, event: EventId) -> impl Iterator<Item = (SampleKey, Value)> {
@@ -287,7 +291,7 @@ impl Profile {
             Some(self.intern_labels(all.iter().map(|(name, value)| (&**name, &**value))))
         };
         let new_ids: Vec<_> = old_ids.map(relabelled).collect();
-        for (key, value) in std::mem::take(&mut self.samples) {
+        for (key, value) in self.samples.take() {
             if let Some(labels) = new_ids[key.labels.index()] {
                 self.add(SampleKey { labels, ..key }, value);
             }
@@ -305,17 +309,17 @@ impl Profile {
             let [name, file] = renamed.unwrap_or([frame.name, frame.file]);
             frames.push(self.intern_frame(Frame { name, file, ..frame }));
         }
-        for mut stack in std::mem::take(&mut self.stacks) {
-            stack.iter_mut().for_each(|frame| *frame = frames[frame.index()]);
-            stacks.push(StackId(self.stacks.insert_full(stack).0 as u32));
+        for stack in std::mem::take(&mut self.stacks).iter() {
+            let renamed = Vec::from_iter(stack.iter().map(|frame| frames[frame.index()]));
+            stacks.push(self.intern_stack(&renamed));
         }
-        for (key, value) in std::mem::take(&mut self.samples) {
+        for (key, value) in self.samples.take() {
             self.add(SampleKey { stack: stacks[key.stack.index()], ..key }, value);
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.samples.is_empty()
+        self.samples.all().is_empty()
     }
 
     pub fn total(&self, event: EventId) -> Value {
@@ -329,7 +333,9 @@ impl Profile {
             + self.frames.len()
             + self.stacks.len()
             + self.label_sets.len()
-            + self.samples.len();
-        self.content_bytes + ENTRY_BYTES * entries
+            + self.samples().len();
+        self.content_bytes
+            + size_of::<FrameId>() * self.stacks.frame_count()
+            + ENTRY_BYTES * entries
     }
 }

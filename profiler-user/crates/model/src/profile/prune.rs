@@ -33,7 +33,7 @@ impl Profile {
     /// As [`Self::pruned`], with folded leaves. A stack keeps the outermost function that each of `details` matches, so
     /// their totals stay the same. Those that match the first get as many nodes for themselves.
     pub fn pruned_around(self, details: &[Regex], max_nodes: usize) -> Profile {
-        if self.stacks.iter().map(|stack| stack.len()).sum::<usize>() <= max_nodes {
+        if self.stacks.frame_count() <= max_nodes {
             return self;
         }
         let Some(first) = details.first() else { return self.pruned(max_nodes, Leaves::Folded) };

@@ -137,8 +137,9 @@ impl Profile {
             numbers[labels.index()] = *others.entry(Vec::from_iter(rest)).or_insert(next);
         }
         let row = |key: &SampleKey| (key.event, numbers[key.labels.index()], key.stack);
-        let plain_rows = HashSet::from_iter(self.samples.keys().map(row)).len();
-        if self.samples.len() + self.label_sets.len() < 2 * (plain_rows + others.len()) {
+        let plain_rows =
+            HashSet::from_iter(self.samples.all().iter().map(|(key, _)| row(key))).len();
+        if self.samples().len() + self.label_sets.len() < 2 * (plain_rows + others.len()) {
             return None;
         }
         self.capped(&services, usize::MAX, (most / 2).max(LEAST_COMBINATIONS))
