@@ -26,6 +26,7 @@ mod table_maps;
 mod target;
 mod tracefs;
 mod trimmed;
+mod wakeups;
 
 pub use btf::{BTF_PATH, kernel_offsets};
 pub use capture::Capture;

@@ -21,6 +21,11 @@ impl Retry {
         now_ns >= self.due_ns
     }
 
+    /// For how long it was last put off.
+    pub fn wait_ns(&self) -> u64 {
+        self.wait_ns
+    }
+
     pub fn put_off(&mut self, now_ns: u64) {
         self.put_off_from(FIRST_WAIT_NS, now_ns);
     }

@@ -2,6 +2,7 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use capture::Capture;
 use engine::Batch;
@@ -18,6 +19,9 @@ use crate::config::Config;
 const CPU_CHECK_NS: u64 = 1_000_000_000;
 /// Of a queue, what may wait for the next poll.
 const HELD_PART: usize = 64;
+/// Of a poll, how long records about processes may wait at a low rate. A new process's first sample
+/// ends the wait, so the files of one that matters are still opened while it lives.
+const PATIENCE_PART: u32 = 20;
 const COUNTER_UPDATE_NS: u64 = 250_000_000;
 
 /// Ends the drain at once, however long its timer is.
@@ -49,12 +53,14 @@ pub fn run(
 ) {
     let mut governing =
         config.budget.map(|budget| Governing::new(budget, &config.engine.events, counts));
-    let (mut pace, mut has_gap) = (Pace::new(config.poll()), false);
+    let is_leisurely = capture.settings().is_leisurely();
+    let (mut pace, mut has_gap) = (Pace::new(config.poll(), is_leisurely), false);
     let (mut updates, mut cpu_checks) = (Every::new(COUNTER_UPDATE_NS), Every::new(CPU_CHECK_NS));
-    let mut triage = Triage::new(capture.settings().is_leisurely());
+    let mut triage = Triage::new(is_leisurely);
+    let patience = if is_leisurely { config.poll() / PATIENCE_PART } else { Duration::ZERO };
     let (mut held, mut held_bytes) = (Vec::new(), 0);
     loop {
-        capture.wait(pace.timeout());
+        capture.wait(pace.timeout(), patience);
         let is_last = stop.is_requested.load(Ordering::SeqCst) && watchers.stop();
         if is_last {
             capture.stop();

@@ -12,6 +12,7 @@ const ROUNDS_A_POLL: u32 = 100;
 
 pub struct Pace {
     poll: Duration,
+    in_flight_ns: u64,
     round_ns: u64,
     sent_ns: u64,
     is_prompted: bool,
@@ -20,19 +21,22 @@ pub struct Pace {
 }
 
 impl Pace {
-    pub fn new(poll: Duration) -> Self {
-        Self { poll, round_ns: 0, sent_ns: 0, is_prompted: false, turns_ns: None }
+    /// A record that is in flight is the cause of none that a round finds. So at a leisurely rate,
+    /// where few overlap, it is not worth a second round.
+    pub fn new(poll: Duration, is_leisurely: bool) -> Self {
+        let in_flight_ns = if is_leisurely { 0 } else { IN_FLIGHT_NS };
+        Self { poll, in_flight_ns, round_ns: 0, sent_ns: 0, is_prompted: false, turns_ns: None }
     }
 
-    /// No later round finds a record from before this time.
+    /// Records from before this time are not waited for.
     pub fn complete_until_ns(&self) -> u64 {
-        self.round_ns.saturating_sub(IN_FLIGHT_NS)
+        self.round_ns.saturating_sub(self.in_flight_ns)
     }
 
     /// How long to wait for a wake-up.
     pub fn timeout(&self) -> Duration {
         match self.turns_ns {
-            Some(_) => Duration::from_nanos(IN_FLIGHT_NS),
+            Some(_) => Duration::ZERO,
             None => self.poll.saturating_sub(Duration::from_nanos(self.round_ns - self.sent_ns)),
         }
     }
@@ -41,7 +45,8 @@ impl Pace {
     /// `share` of samples that is taken.
     pub fn pause(&self, now_ns: u64, share: f64) -> Duration {
         let round = (self.poll / ROUNDS_A_POLL).div_f64(share * share).min(self.poll / 4);
-        round.max(MIN_ROUND).saturating_sub(Duration::from_nanos(now_ns - self.round_ns))
+        let least = Duration::from_nanos(self.turns_ns.map_or(0, |_| self.in_flight_ns));
+        round.max(least).max(MIN_ROUND).saturating_sub(Duration::from_nanos(now_ns - self.round_ns))
     }
 
     pub fn note(&mut self, urgency: Urgency, time_ns: u64) {
@@ -84,20 +89,30 @@ mod tests {
             (Urgency::Turn, &[2]),
             (Urgency::Highest, &[0, 2]),
         ] {
-            let (mut pace, mut now, mut sent) = (Pace::new(POLL), 1000, Vec::new());
+            let (mut pace, mut now, mut sent) = (Pace::new(POLL, false), 1000, Vec::new());
             assert!(pace.round(990 * MILLISECOND_NS));
             pace.note(urgency, now * MILLISECOND_NS);
             while now < 1200 {
                 sent.extend(pace.round(now * MILLISECOND_NS).then_some(now - 1000));
                 now += pace.timeout().as_millis() as u64;
+                now += pace.pause(now * MILLISECOND_NS, 1.0).as_millis() as u64;
             }
             assert_eq!(sent, expected, "{urgency:?}");
         }
     }
 
     #[test]
+    fn at_a_leisurely_rate_a_record_has_its_turn_in_the_round_that_finds_it() {
+        let mut pace = Pace::new(POLL, true);
+        pace.note(Urgency::Turn, MILLISECOND_NS - 1);
+        assert!(pace.round(MILLISECOND_NS));
+        assert_eq!((pace.complete_until_ns(), pace.timeout()), (MILLISECOND_NS, POLL));
+    }
+
+    #[test]
     fn rounds_grow_apart_as_fewer_samples_are_taken() {
-        let pauses = [1.0, 0.5, 0.01].map(|share| Pace::new(POLL).pause(0, share).as_millis());
+        let pauses =
+            [1.0, 0.5, 0.01].map(|share| Pace::new(POLL, false).pause(0, share).as_millis());
         assert_eq!(pauses, [2, 8, 50]);
     }
 }

@@ -59,6 +59,10 @@ impl Inquiry {
         self.retry.is_due(time_ns)
     }
 
+    pub fn is_early_and_due(&self, time_ns: u64) -> bool {
+        self.is_due(time_ns) && self.retry.wait_ns() < 8 * SECOND_NS
+    }
+
     /// Returns whether the identity has changed.
     pub fn ask(&mut self, host: &dyn Host, asked: &mut Asked, time_ns: u64) -> bool {
         self.retry.put_off(time_ns);

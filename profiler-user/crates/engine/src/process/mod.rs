@@ -279,6 +279,11 @@ impl Processes {
         (process, is_trusted)
     }
 
+    /// Whether it is about to be asked for its name, and is new to us.
+    pub fn is_being_introduced(&self, pid: Pid, time_ns: u64) -> bool {
+        self.by_pid.get(&pid).is_none_or(|process| process.inquiry.is_early_and_due(time_ns))
+    }
+
     /// What the process of a sample calls itself. It is asked if that is due, and it can pay.
     pub fn identify(
         &mut self,

@@ -31,6 +31,8 @@ const RUNTIMES_BYTES: u64 = 128 << 20;
 
 /// The kernel's side of what a live run has learned.
 pub struct KernelMaps {
+    /// Samples are so few that most code is met only once.
+    pub is_leisurely: bool,
     /// Absent when the kernel does not walk stacks.
     pub tables: Option<Box<dyn TableWriter>>,
     pub runtimes: SettingsWriter,
@@ -117,7 +119,8 @@ impl Unwinding {
 
     /// From now on the kernel is taught code and runtimes, and told whom it may read.
     pub fn connect(&mut self, config: &Config, maps: KernelMaps) {
-        self.tables = maps.tables.map(|writer| Tables::new(writer, self.counts.clone()));
+        self.tables =
+            maps.tables.map(|writer| Tables::new(writer, maps.is_leisurely, self.counts.clone()));
         let register = self.register().unwrap_or_default();
         self.runtimes = Some(Runtimes::new(self.host, maps.runtimes, register.clone()));
         let fixed = config.fixed_labels.iter().map(|(name, _)| name.clone()).collect();
@@ -392,7 +395,13 @@ impl Unwinding {
     /// Absent when a name that the process has only now told excludes it.
     fn prepare(&mut self, sample: Sample, time_ns: u64) -> Option<Walk> {
         let unwinder = self.unwinder.take().unwrap_or_else(|| Unwinder::new(self.processor).into());
-        let bill = LEDGER.bill_if_slow(sample.subject.pid, Work::Stacks);
+        let Subject { pid, role, .. } = sample.subject;
+        // Looks from outside meet every process at once, however few are taken.
+        let bill = if role != Role::Plain && self.processes.is_being_introduced(pid, time_ns) {
+            LEDGER.bill(pid, Work::Stacks)
+        } else {
+            LEDGER.bill_if_slow(pid, Work::Stacks)
+        };
         let (space, withheld, loan) = (None, None, None);
         let mut walk =
             Walk { sample, time_ns, space, withheld, unwinder, loan, bill, is_over_budget: false };
@@ -464,7 +473,8 @@ impl Unwinding {
             && !is_from_outside
         {
             if needs_user_space {
-                tables.teach(run, &sample.user, SpaceAt { space, time_ns }, generated);
+                let was_whole = user.truncation.is_none();
+                tables.teach(run, &sample.user, SpaceAt { space, time_ns }, generated, was_whole);
             } else {
                 tables.touch(run, &user.places, time_ns);
             }

@@ -82,7 +82,13 @@ impl Rig {
             (Box::new(|_, _| {}), Box::new(|_, _| {}), Box::new(|_, _| {}));
         engine.connect(
             &config,
-            KernelMaps { tables: Some(Box::new(Kernel)), runtimes, requests, verdicts },
+            KernelMaps {
+                is_leisurely: false,
+                tables: Some(Box::new(Kernel)),
+                runtimes,
+                requests,
+                verdicts,
+            },
         );
         Self { host, counts, engine, closed, folder }
     }

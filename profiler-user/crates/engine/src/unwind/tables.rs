@@ -22,6 +22,9 @@ use crate::process::Mapping;
 /// Code that took other code's place is unwound from snapshots until it has stayed this long.
 /// It may be taking turns, and each turn would cut the stacks of samples in flight.
 const SETTLING_NS: u64 = 2 * SECOND_NS;
+/// To make a piece's rows costs about as much as to unwind so many snapshots.
+const NEEDS_WORTH_A_PIECE: u8 = 3;
+const MAX_NEEDED_PIECES: usize = 1 << 13;
 
 /// The kernel's side of the tables. A write that fails only leaves more work to user space.
 pub trait TableWriter: Send {
@@ -47,6 +50,8 @@ struct LoadedProcess {
 pub struct Tables {
     writer: Box<dyn TableWriter>,
     pieces: HashMap<PieceKey, LoadedPiece>,
+    /// How often each missing piece has been needed. Absent when all are loaded at once.
+    needs: Option<HashMap<PieceKey, u8>>,
     processes: HashMap<ProcessKey, LoadedProcess>,
     /// Oldest first, so that a walk in flight has long left a block before it is reused.
     free_blocks: VecDeque<u16>,
@@ -58,20 +63,32 @@ pub struct Tables {
 }
 
 impl Tables {
-    pub fn new(writer: Box<dyn TableWriter>, counts: Arc<Counts>) -> Self {
+    pub fn new(writer: Box<dyn TableWriter>, is_leisurely: bool, counts: Arc<Counts>) -> Self {
         counts.table_bytes_total.set(u64::from(writer.blocks()) * size_of::<Block>() as u64);
         let (pieces, processes, disowned, context) = Default::default();
         let free_blocks = (0..writer.blocks()).collect();
-        Self { free_blocks, writer, pieces, processes, disowned, generation: 0, context, counts }
+        let needs = is_leisurely.then(HashMap::default);
+        Self {
+            free_blocks,
+            writer,
+            pieces,
+            needs,
+            processes,
+            disowned,
+            generation: 0,
+            context,
+            counts,
+        }
     }
 
-    /// Loads whatever the kernel lacks to walk `chain` by itself.
+    /// Loads whatever the kernel lacks to walk `chain` by itself. That can wait if a snapshot `was_enough`.
     pub fn teach(
         &mut self,
         run: ProcessKey,
         chain: &[ChainEntry],
         space: SpaceAt,
         generated: Generated,
+        was_enough: bool,
     ) {
         let mut process = self.processes.remove(&run).unwrap_or_default();
         let (mut locator, mut last_piece, mut has_changed) = (Locator::new(space), None, false);
@@ -86,7 +103,9 @@ impl Tables {
             {
                 continue;
             }
-            if let (Some(key), Some(binary)) = (piece, mapping.binary()) {
+            if let (Some(key), Some(binary)) = (piece, mapping.binary())
+                && !(was_enough && self.puts_off(key))
+            {
                 self.load_piece(binary, key, space.time_ns);
             }
             has_changed |= process.learn(mapping, address, generated);
@@ -173,6 +192,18 @@ impl Tables {
             process.ranges.clear();
             self.writer.write_process(run, None);
         }
+    }
+
+    fn puts_off(&mut self, key: PieceKey) -> bool {
+        let (Some(needs), false) = (&mut self.needs, self.pieces.contains_key(&key)) else {
+            return false;
+        };
+        if needs.len() >= MAX_NEEDED_PIECES {
+            needs.clear();
+        }
+        let count = needs.entry(key).or_default();
+        *count = count.saturating_add(1);
+        *count < NEEDS_WORTH_A_PIECE
     }
 
     fn load_piece(&mut self, binary: &Binary, key: PieceKey, time_ns: u64) {

@@ -5,6 +5,7 @@
 
 use std::cell::Cell;
 
+use host::Memory;
 use host::clock::monotonic_ns;
 
 use super::offsets::{Offsets, PerfOffsets};
@@ -47,7 +48,8 @@ impl Collections {
         }
     }
 
-    pub fn look(&self, offsets: &Offsets, peek: Peek) -> Lull {
+    pub fn look(&self, offsets: &Offsets, memory: Memory) -> Lull {
+        let peek = Peek(&|address, into| memory.read(address, into));
         let count = if self.knows_old_from_young() {
             self.counters.iter().try_fold(0u32, |sum, &at| Some(sum.wrapping_add(peek.u32(at, 0)?)))
         } else if self.is_uncounted {

@@ -168,6 +168,9 @@ impl Jvm {
 struct Stepping<'a> {
     jvm: &'a mut Jvm,
     memory: Memory,
+    /// One copy serves all frames of the sample. It is made after `started_ns`.
+    pages: Pages,
+    started_ns: u64,
 }
 
 impl Stepper for Stepping<'_> {
@@ -177,8 +180,8 @@ impl Stepper for Stepping<'_> {
         time_ns: u64,
         registers: &mut RegisterFile,
     ) -> Option<Step> {
-        let Self { jvm, memory } = self;
-        let read = |address, into: &mut [u8]| memory.read(address, into);
+        let Self { jvm, memory, pages, started_ns } = self;
+        let read = |address, into: &mut [u8]| pages.read(address, into);
         let peek = Peek(&read);
         let is_first_step = jvm.overlays.is_empty();
         if is_first_step {
@@ -187,17 +190,18 @@ impl Stepper for Stepping<'_> {
         // Compiled code keeps no frame pointers: to follow them would skip its frames.
         let Some((offsets, walker)) = &mut jvm.started else { return Some(Step::Implausible) };
         if is_first_step {
-            jvm.lull = jvm.collections.look(offsets, peek);
+            jvm.lull = jvm.collections.look(offsets, *memory);
         }
         let reader = Reader {
             peek,
+            memory: *memory,
             machine: &pilotlight_ebpf::Native,
             build: &jvm.build,
             offsets,
             collections: &jvm.collections,
             gates: jvm.gates,
             sampled_ns: time_ns,
-            started_ns: monotonic_ns(),
+            started_ns: *started_ns,
             lull: jvm.lull,
         };
         let (abi, entry) = (NATIVE.abi(), sample.user.last()?);
@@ -255,7 +259,12 @@ impl Runtime for Jvm {
     }
 
     fn stepper(&mut self, memory: Memory) -> Option<Box<dyn Stepper + '_>> {
-        Some(Box::new(Stepping { jvm: self, memory }))
+        Some(Box::new(Stepping {
+            jvm: self,
+            memory,
+            pages: Pages::new(memory),
+            started_ns: monotonic_ns(),
+        }))
     }
 
     fn class_name(&mut self, class: u64, memory: Memory) -> Option<Arc<str>> {

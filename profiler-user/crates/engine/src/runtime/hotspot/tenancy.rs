@@ -12,8 +12,9 @@ const PROMPT_NS: u64 = 10 * MILLISECOND_NS;
 const SWEEPS_NS: u64 = 500 * MILLISECOND_NS;
 /// A previous tenant that was seen this shortly before a sample may be the one that ran.
 const RECENT_NS: u64 = 1000 * MILLISECOND_NS;
-/// Between looks in one lull. The old versions of redefined methods are freed just after it begins.
-const MAX_TRUST_NS: u64 = 1000 * MILLISECOND_NS;
+/// Between looks in one lull. The old versions of redefined methods are freed just after it begins,
+/// so a look holds for as long as the lull had lasted by then, within these bounds.
+const TRUST_NS: [u64; 2] = [1000 * MILLISECOND_NS, 8000 * MILLISECOND_NS];
 
 /// One reading of an object, on behalf of one sample.
 #[derive(Clone, Copy)]
@@ -61,10 +62,12 @@ impl Tenancy {
 
     /// One look serves all samples that were taken before it, and those of the lull in which it ran.
     pub fn needs_a_look(self, sampled_ns: u64, lull: Lull) -> bool {
+        let trust_ns =
+            self.last_seen_ns.saturating_sub(lull.since_ns).clamp(TRUST_NS[0], TRUST_NS[1]);
         let is_held = !self.may_be_swept
             && self.has_run_then
             && self.last_seen_in.is_some_and(|number| Some(number) == lull.number)
-            && sampled_ns.saturating_sub(self.last_seen_ns) < MAX_TRUST_NS;
+            && sampled_ns.saturating_sub(self.last_seen_ns) < trust_ns;
         self.last_seen_ns < sampled_ns && !is_held
     }
 
@@ -138,6 +141,16 @@ mod tests {
             let mut tenancy = Tenancy::begin(look(100, 101, lull(0, 0)), false, None);
             tenancy.renew_reloadable(look(200, 300, lull(collections, 300)));
             assert_eq!(tenancy.covers(ns(200)), expected);
+        }
+    }
+
+    #[test]
+    fn a_look_holds_longer_in_a_long_lull() {
+        for (seen, sampled, expected) in
+            [(3000, 5900, false), (3000, 6100, true), (60_000, 68_100, true)]
+        {
+            let tenancy = Tenancy::begin(look(seen, seen, lull(1, 0)), false, None);
+            assert_eq!(tenancy.needs_a_look(ns(sampled), lull(1, 0)), expected, "{sampled}");
         }
     }
 

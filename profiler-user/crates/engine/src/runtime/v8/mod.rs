@@ -94,13 +94,14 @@ impl Runtime for Running {
         self.cache.keep_within_bounds();
         // Node forks only to start a program, so its child has no code that the parent lacks.
         let memory = memory.of_parent().unwrap_or(memory);
-        let heap = Heap(&|address, into| memory.read(address, into));
+        let pages = Pages::new(memory);
+        let heap = Heap(&|address, into| pages.read(address, into));
         let isolate = Isolate { build: &self.build, heap, thread: sample.subject.tid };
         let stack = Stack { isolate, cache: &mut self.cache, chain: &sample.user, places };
         let mut overlays = stack
             .overlays(outside::chosen(sample).as_ref().unwrap_or(&sample.runtime))
             .unwrap_or_default();
-        let (Some(assembly), pages) = (&mut self.assembly, Pages::new(memory)) else {
+        let Some(assembly) = &mut self.assembly else {
             return overlays;
         };
         for (at, entry) in sample.user.iter().enumerate().take(places.len()) {
