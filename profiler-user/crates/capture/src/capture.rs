@@ -1,6 +1,7 @@
 //! The programs, events and rings of one run.
 
 use std::collections::BTreeMap;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,6 +12,7 @@ use engine::{KernelMaps, KernelNamer};
 use model::{Body, Counts, Loss, MemoryNote, Pid, Record, side_band};
 use pilotlight_ebpf::config::MAX_EVENTS;
 use pilotlight_ebpf::record::counter;
+use rustix::event::epoll;
 
 use crate::clocks::Clocks;
 use crate::overflow::Overflow;
@@ -22,7 +24,6 @@ use crate::samplers::{self, Hooks, Resolved};
 use crate::settings::Settings;
 use crate::survey::Passes;
 use crate::target::{self, Marks, Target};
-use crate::wakeups::{Heed, Wakeups};
 use crate::{cpus, perf_event, table_maps};
 
 /// Sets or removes entries of a hash map.
@@ -54,7 +55,7 @@ pub struct Capture {
     marks: Option<Arc<Marks>>,
     cgroup: Option<OwnedFd>,
     already_running: Vec<Pid>,
-    wakeups: Wakeups,
+    wakeups: OwnedFd,
     counts: Arc<Counts>,
 }
 
@@ -69,7 +70,7 @@ impl Capture {
         let mut programs = Programs::load(&settings, cgroup.as_ref())?;
         let marks = programs.follow_forks(&settings.target)?.map(Arc::new);
         let samples = SampleRing::new(programs.map("SAMPLES")?)?;
-        let wakeups = Wakeups::new()?;
+        let wakeups = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let mut capture = Self {
             clocks: Clocks::of(&settings.events),
             settings,
@@ -113,8 +114,9 @@ impl Capture {
     }
 
     fn open_cpu(&mut self, cpu: u32) -> Result<()> {
-        let side_band = perf_event::open_side_band(cpu).context("cannot watch processes")?;
-        self.wakeups.add(Heed::All, &side_band)?;
+        let side_band = perf_event::open_side_band(cpu, self.settings.is_leisurely())
+            .context("cannot watch processes")?;
+        self.wake_on(&side_band)?;
         let samplers =
             samplers::start_counters(cpu, &self.settings.events, &self.resolved, &self.programs)?;
         self.clocks.started_on(cpu);
@@ -178,30 +180,23 @@ impl Capture {
         Ok(Box::new(move |key, value| _ = table_maps::write(&mut map, key, value.as_ref())))
     }
 
+    /// Edge-triggered, so that data which asked for no wake-up waits for the timer.
     pub fn wake_on(&self, source: &impl AsFd) -> Result<()> {
-        Ok(self.wakeups.add(Heed::Urgent, source)?)
+        let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
+        Ok(epoll::add(&self.wakeups, source, epoll::EventData::new_u64(0), flags)?)
     }
 
-    /// Sleeps until a sample cannot wait, `timeout` passes, or a record about a process is as old
-    /// as `patience`.
-    pub fn wait(&mut self, timeout: Duration, patience: Duration) {
-        let deadline = Instant::now() + timeout;
-        if self.wait_for(Heed::All, deadline) {
-            self.wait_for(Heed::Urgent, deadline.min(Instant::now() + patience));
-            // What has come meanwhile is about to be drained.
-            self.wakeups.wait(Heed::All, Duration::ZERO);
-        }
-    }
-
-    /// Returns whether it was woken.
-    fn wait_for(&mut self, heed: Heed, deadline: Instant) -> bool {
+    /// Sleeps until a process does something, the sample ring fills, or `timeout` passes.
+    pub fn wait(&mut self, timeout: Duration) {
+        let (mut ready, deadline) = ([MaybeUninit::uninit(); 64], Instant::now() + timeout);
         loop {
             let left = deadline.saturating_duration_since(Instant::now());
             let nap = left.min(self.clocks.until_due());
-            let is_woken = self.wakeups.wait(heed, nap);
+            let woken = epoll::wait(&self.wakeups, &mut ready, nap.try_into().ok().as_ref());
+            let is_over = nap == left || !woken.is_ok_and(|(events, _)| events.is_empty());
             self.clocks.vary(|cpu| Some(&self.cpus.get(&cpu)?.samplers));
-            if is_woken || nap == left {
-                return is_woken;
+            if is_over {
+                return;
             }
         }
     }
@@ -228,6 +223,7 @@ impl Capture {
                 }
             }
         }
+        let own_pid = std::cell::LazyCell::new(std::process::id);
         let is_target = |pid| self.marks.as_ref().is_none_or(|marks| marks.contains(pid));
         for cpu in self.cpus.values_mut() {
             let mut overflow = Overflow::default();
@@ -237,7 +233,7 @@ impl Capture {
                 let Some(record) = record else { return };
                 let concerns_us = match record.body {
                     // A command that is started for profiling.
-                    Body::Forked { parent, .. } if parent == std::process::id() => true,
+                    Body::Forked { parent, .. } if parent == *own_pid => true,
                     Body::Mapped { pid, .. }
                     | Body::Exec { pid }
                     | Body::ThreadEnded { pid, .. }

@@ -26,7 +26,6 @@ mod table_maps;
 mod target;
 mod tracefs;
 mod trimmed;
-mod wakeups;
 
 pub use btf::{BTF_PATH, kernel_offsets};
 pub use capture::Capture;

@@ -69,7 +69,9 @@ pub fn explained(error: io::Error) -> anyhow::Error {
 }
 
 /// An event that counts nothing and reports mappings, `exec`, forks, exits and new kernel code.
-pub fn open_side_band(cpu: u32) -> Result<PerfRing> {
+pub fn open_side_band(cpu: u32, is_leisurely: bool) -> Result<PerfRing> {
+    /// An `exec` writes more than this, and the lives of three threads write less.
+    const EXEC_BYTES: u32 = 320;
     let mut attributes = attributes(perf::PERF_TYPE_SOFTWARE, perf::PERF_COUNT_SW_DUMMY.into());
     attributes.sample_type = perf::PERF_SAMPLE_TIME.into();
     attributes.set_sample_id_all(1);
@@ -81,9 +83,10 @@ pub fn open_side_band(cpu: u32) -> Result<PerfRing> {
     attributes.set_ksymbol(1);
     attributes.set_use_clockid(1);
     attributes.clockid = libc::CLOCK_MONOTONIC;
-    // A file must be opened before its process ends, so every record wakes us.
+    // A file must be opened before its process ends, so every record wakes us, or at a leisurely
+    // rate every new program.
     attributes.set_watermark(1);
-    attributes.wakeup_watermark = 1;
+    attributes.wakeup_watermark = if is_leisurely { EXEC_BYTES } else { 1 };
     // Of the whole CPU: beside an event of one cgroup, a CPU's clock event loses most samples.
     let event = open(&mut attributes, Scope::Cpu(cpu)).map_err(explained)?;
     let advice = "raise the limit on locked memory (ulimit -l), or grant CAP_IPC_LOCK";

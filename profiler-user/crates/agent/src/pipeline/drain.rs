@@ -2,7 +2,6 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use capture::Capture;
 use engine::Batch;
@@ -12,16 +11,13 @@ use model::{Body, Counts, Ending, Every, Loss, Record, Role, StackMemory};
 use super::governing::Governing;
 use super::pace::Pace;
 use super::queue::Sender;
-use super::urgency::{Triage, Urgency};
+use super::urgency::{Triage, Urgency, is_loading};
 use super::watching::Watchers;
 use crate::config::Config;
 
 const CPU_CHECK_NS: u64 = 1_000_000_000;
 /// Of a queue, what may wait for the next poll.
 const HELD_PART: usize = 64;
-/// Of a poll, how long records about processes may wait at a low rate. A new process's first sample
-/// ends the wait, so the files of one that matters are still opened while it lives.
-const PATIENCE_PART: u32 = 20;
 const COUNTER_UPDATE_NS: u64 = 250_000_000;
 
 /// Ends the drain at once, however long its timer is.
@@ -57,10 +53,9 @@ pub fn run(
     let (mut pace, mut has_gap) = (Pace::new(config.poll(), is_leisurely), false);
     let (mut updates, mut cpu_checks) = (Every::new(COUNTER_UPDATE_NS), Every::new(CPU_CHECK_NS));
     let mut triage = Triage::new(is_leisurely);
-    let patience = if is_leisurely { config.poll() / PATIENCE_PART } else { Duration::ZERO };
     let (mut held, mut held_bytes) = (Vec::new(), 0);
     loop {
-        capture.wait(pace.timeout(), patience);
+        capture.wait(pace.timeout());
         let is_last = stop.is_requested.load(Ordering::SeqCst) && watchers.stop();
         if is_last {
             capture.stop();
@@ -82,7 +77,12 @@ pub fn run(
         }
         shed(&mut records, next.fullness(), &mut has_gap, counts);
 
-        records.iter().for_each(|record| pace.note(triage.of(record), record.time_ns));
+        for record in &records {
+            pace.note(triage.of(record), record.time_ns);
+            if is_leisurely && is_loading(&record.body) {
+                pace.note_loading(record.time_ns);
+            }
+        }
         held_bytes += records.iter().map(Record::heap_bytes).sum::<usize>();
         held.append(&mut records);
         if held_bytes > config.queue_bytes / HELD_PART {

@@ -6,6 +6,8 @@ use super::urgency::Urgency;
 
 /// A record is stamped a little before it is committed to its ring.
 const IN_FLIGHT_NS: u64 = 2_000_000;
+/// A loader that has mapped no file for so long has finished.
+const LOADING_NS: u64 = 2_000_000;
 /// Gathers a burst of wake-ups, such as one `exec`'s mappings, into one round.
 const MIN_ROUND: Duration = Duration::from_millis(1);
 const ROUNDS_A_POLL: u32 = 100;
@@ -16,6 +18,7 @@ pub struct Pace {
     round_ns: u64,
     sent_ns: u64,
     is_prompted: bool,
+    loading_until_ns: u64,
     /// The oldest and the newest record that must have its turn before the next poll.
     turns_ns: Option<[u64; 2]>,
 }
@@ -25,7 +28,15 @@ impl Pace {
     /// where few overlap, it is not worth a second round.
     pub fn new(poll: Duration, is_leisurely: bool) -> Self {
         let in_flight_ns = if is_leisurely { 0 } else { IN_FLIGHT_NS };
-        Self { poll, in_flight_ns, round_ns: 0, sent_ns: 0, is_prompted: false, turns_ns: None }
+        Self {
+            poll,
+            in_flight_ns,
+            round_ns: 0,
+            sent_ns: 0,
+            is_prompted: false,
+            loading_until_ns: 0,
+            turns_ns: None,
+        }
     }
 
     /// Records from before this time are not waited for.
@@ -35,10 +46,10 @@ impl Pace {
 
     /// How long to wait for a wake-up.
     pub fn timeout(&self) -> Duration {
-        match self.turns_ns {
-            Some(_) => Duration::ZERO,
-            None => self.poll.saturating_sub(Duration::from_nanos(self.round_ns - self.sent_ns)),
+        if self.turns_ns.is_some() || self.loading_until_ns > self.round_ns {
+            return Duration::ZERO;
         }
+        self.poll.saturating_sub(Duration::from_nanos(self.round_ns - self.sent_ns))
     }
 
     /// How long to sleep after one. A storm of processes costs by the round, however small the
@@ -55,6 +66,11 @@ impl Pace {
             let [oldest, newest] = self.turns_ns.unwrap_or([time_ns; 2]);
             self.turns_ns = Some([oldest.min(time_ns), newest.max(time_ns)]);
         }
+    }
+
+    /// The last files that a program loads may be too few to wake us, so a round is to look for them.
+    pub fn note_loading(&mut self, time_ns: u64) {
+        self.loading_until_ns = self.loading_until_ns.max(time_ns + LOADING_NS);
     }
 
     /// Ends a round, and returns whether to pass on what has been drained.
@@ -107,6 +123,14 @@ mod tests {
         pace.note(Urgency::Turn, MILLISECOND_NS - 1);
         assert!(pace.round(MILLISECOND_NS));
         assert_eq!((pace.complete_until_ns(), pace.timeout()), (MILLISECOND_NS, POLL));
+    }
+
+    #[test]
+    fn rounds_go_on_until_a_program_has_stopped_loading() {
+        let mut pace = Pace::new(POLL, true);
+        pace.note_loading(MILLISECOND_NS);
+        let goes_on = [2, 4].map(|ms| !pace.round(ms * MILLISECOND_NS) && pace.timeout().is_zero());
+        assert_eq!(goes_on, [true, false]);
     }
 
     #[test]

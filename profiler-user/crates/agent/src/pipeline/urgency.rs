@@ -73,6 +73,13 @@ impl Triage {
     }
 }
 
+pub fn is_loading(body: &Body) -> bool {
+    match body {
+        Body::Mapped { region, .. } => region.backing != Backing::Anonymous,
+        _ => matches!(body, Body::Exec { .. }),
+    }
+}
+
 fn is_first(sample: &Sample) -> bool {
     sample.subject.role == Role::Plain
         && sample.generation == 0

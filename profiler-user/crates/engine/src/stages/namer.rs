@@ -225,7 +225,7 @@ impl Namer {
     /// Returns where the sample went, if it adds to a flow.
     pub fn add(&mut self, sample: &Unwound, binaries: &BinarySet) -> Option<(SampleKey, Value)> {
         if let budget @ 1.. = self.counts.budget.memory_bytes.get() {
-            self.symbolizer.limit_generated(budget as usize / 8);
+            self.symbolizer.limit_memory(budget, self.counts.map_bytes.get());
         }
         let Subject { event, period, .. } = sample.subject;
         let state =

@@ -192,7 +192,7 @@ impl ElfSymbols {
             line: source.and_then(|source| source.line).unwrap_or(0),
             ..Symbol::default()
         };
-        let name = self.exports.name_at(address).unwrap_or(&found.name);
+        let name = self.exports.name_at(self.contents.bytes(), address).unwrap_or(&found.name);
         let mut symbols = vec![symbol(name, FrameKind::Native, found.code_info.as_deref())];
         let inlined = found.inlined.iter().take(if self.inlined_frames { MAX_INLINED } else { 0 });
         let lacks_names = inlined.clone().any(|inlined| inlined.name.is_empty());

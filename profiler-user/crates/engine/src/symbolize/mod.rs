@@ -10,6 +10,7 @@ mod go;
 mod jit;
 mod kernel;
 mod plt;
+mod room;
 mod shared_dwarf;
 mod sources;
 mod symbol;
@@ -32,6 +33,8 @@ use crate::process::JitFile;
 use crate::unwind::{BinarySet, Place};
 use doubts::Doubts;
 use elf::ElfSymbols;
+use room::Room;
+use sources::MAX_TABLE_BYTES;
 use symbol::Texts;
 
 /// Places in each of the cache's two halves.
@@ -47,6 +50,7 @@ pub struct Symbolizer {
     /// How often each file has been dropped for being idle.
     times_idle: HashMap<BinaryId, u32>,
     spares_memory: bool,
+    room: Room,
     debuginfod: Option<Debuginfod>,
     generated: jit::Generated,
     doubts: Doubts,
@@ -67,6 +71,7 @@ impl Symbolizer {
             files: HashMap::default(),
             times_idle: HashMap::default(),
             spares_memory: false,
+            room: Room::default(),
             debuginfod: None,
             generated: jit::Generated::default(),
             doubts: Doubts::default(),
@@ -164,7 +169,12 @@ impl Symbolizer {
         if LEDGER.holds_back(self.payer, Work::Names) {
             return None;
         }
-        let max_debug_bytes = if self.spares_memory { 0 } else { self.options.max_debug_bytes };
+        let needed = sources::table_bytes(&*binary.contents()?)
+            .filter(|&it| it <= MAX_TABLE_BYTES)
+            .unwrap_or(0);
+        let spare = self.room.left_after(needed, Instant::now(), || self.files.clear())?;
+        let max_debug_bytes =
+            if self.spares_memory { 0 } else { self.options.max_debug_bytes.min(spare / 2) };
         let options = SymbolOptions { max_debug_bytes, ..self.options };
         ElfSymbols::open(binary, options, self.debuginfod.as_mut())
     }
@@ -210,9 +220,10 @@ impl Symbolizer {
         self.spares_memory = spares_memory;
     }
 
-    /// For the names of all generated code.
-    pub fn limit_generated(&mut self, max_bytes: usize) {
-        self.generated.max_bytes = max_bytes;
+    /// Of the `limit_bytes`, BPF maps have taken `map_bytes`.
+    pub fn limit_memory(&mut self, limit_bytes: u64, map_bytes: u64) {
+        self.generated.max_bytes = limit_bytes as usize / 8;
+        self.room.limit_to(limit_bytes, map_bytes);
     }
 
     /// A steady program soon has all its places named. A file that is needed again waits four

@@ -19,7 +19,7 @@ use crate::binary::{
 /// For symbol tables that are packed.
 const MAX_PACKED_SYMBOL_BYTES: u64 = 32 << 20;
 /// Nearly three million symbols, which are all read at the first look-up.
-const MAX_TABLE_BYTES: u64 = 64 << 20;
+pub const MAX_TABLE_BYTES: u64 = 64 << 20;
 
 #[derive(Default)]
 pub struct Sources {
@@ -50,7 +50,7 @@ impl Sources {
         if guarded(file, || unpacks_as_stated(file, false)).flatten() != Some(true) {
             return log::info!("{name} has packed symbols that are too large or damaged");
         }
-        if guarded(file, || table_bytes(file)).is_none_or(|bytes| bytes > MAX_TABLE_BYTES) {
+        if table_bytes(file).is_none_or(|bytes| bytes > MAX_TABLE_BYTES) {
             return log::info!("{name} has too many symbols");
         }
         if layout.debug_bytes > max_debug_bytes {
@@ -113,10 +113,14 @@ impl Sources {
     }
 }
 
-fn table_bytes(file: &Contents) -> u64 {
-    let Ok(elf) = object::File::parse(file.bytes()) else { return 0 };
-    let tables = [".symtab", ".dynsym"].into_iter().filter_map(|name| elf.section_by_name(name));
-    tables.map(|table| table.size()).fold(0, u64::saturating_add)
+/// Reading a file's symbols takes about as much memory as their tables are long.
+pub fn table_bytes(file: &Contents) -> Option<u64> {
+    guarded(file, || {
+        let Ok(elf) = object::File::parse(file.bytes()) else { return 0 };
+        let tables =
+            [".symtab", ".dynsym"].into_iter().filter_map(|name| elf.section_by_name(name));
+        tables.map(|table| table.size()).fold(0, u64::saturating_add)
+    })
 }
 
 /// Whether no packed section, of DWARF or else of symbols, unpacks to more than it may.

@@ -73,7 +73,7 @@ impl Profile {
             return Cow::Borrowed(self);
         }
         let (mut left, mut importer) = (self.emptied(), Importer::new(self));
-        let mut stacks = vec![[None; 2]; self.stack_count()];
+        let (mut stacks, mut frames) = (vec![[None; 2]; self.stack_count()], Vec::new());
         for (key, value) in self.samples() {
             let has_waits = Event::has_waits(&self.event(key.event).name);
             if hiding.idle && has_waits && self.is_idle(key.labels) {
@@ -82,10 +82,16 @@ impl Profile {
             let is_cut = hiding.under_waits && has_waits;
             let stack = *stacks[key.stack.index()][usize::from(is_cut)].get_or_insert_with(|| {
                 let whole = self.stack(key.stack);
-                let parts = if is_cut { self.charged_wait(whole) } else { vec![whole] };
-                let visible = parts.iter().flat_map(|part| self.visible(part, hiding));
-                let frames: Vec<_> =
-                    visible.map(|frame| importer.frame(&mut left, frame)).collect();
+                frames.clear();
+                let mut add = |part| {
+                    frames
+                        .extend(self.visible(part, hiding).map(|it| importer.frame(&mut left, it)))
+                };
+                if is_cut {
+                    self.charged_wait(whole).into_iter().for_each(add)
+                } else {
+                    add(whole)
+                }
                 left.intern_stack(&frames)
             });
             let labels = importer.labels(&mut left, key.labels);
