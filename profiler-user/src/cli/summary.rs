@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use model::text::{grouped, printable};
-use model::{Counts, EventId, Hiding, Loss, Miss, Profile, Truncation, Unlabelled};
+use model::{Counts, EventId, GENERATED_CODE, Hiding, Loss, Miss, Profile, Truncation, Unlabelled};
 
 /// The files in which frames went unnamed, with the share of the profile that ends in each.
 pub fn unnamed_files(profile: &Profile, event: EventId) -> Option<String> {
@@ -11,14 +11,19 @@ pub fn unnamed_files(profile: &Profile, event: EventId) -> Option<String> {
     const MIN_PERCENT: f64 = 0.5;
     let total = profile.total(event).weight as f64;
     let files = profile.unnamed_files(profile.stacks_of(event));
-    let lines: Vec<_> = files
-        .iter()
-        .map(|&(path, weight)| (100.0 * weight as f64 / total, path))
-        .filter(|(percent, _)| *percent >= MIN_PERCENT)
-        .take(MAX_FILES)
-        .map(|(percent, path)| format!("no symbols for {percent:.1}% in {}\n", printable(path)))
-        .collect();
-    (!lines.is_empty()).then(|| lines.concat() + "  try: install the debug package, set DEBUGINFOD_URLS, or have the runtime write /tmp/perf-PID.map")
+    let shares = files.iter().map(|&(path, weight)| (100.0 * weight as f64 / total, path));
+    let shown =
+        Vec::from_iter(shares.filter(|(percent, _)| *percent >= MIN_PERCENT).take(MAX_FILES));
+    let advice = if shown.iter().any(|(_, path)| *path == GENERATED_CODE) {
+        "install the debug package, set DEBUGINFOD_URLS, or have the runtime write /tmp/perf-PID.map"
+    } else {
+        "install the debug package, or set DEBUGINFOD_URLS"
+    };
+    let line = |(percent, path): &(f64, &str)| {
+        format!("no symbols for {percent:.1}% in {}\n", printable(path))
+    };
+    (!shown.is_empty())
+        .then(|| format!("{}  try: {advice}", String::from_iter(shown.iter().map(line))))
 }
 
 /// Says what a table has left out.

@@ -26,10 +26,11 @@ pub use problem::{causes, explain, find_problem, in_words, problem, usage};
 pub use profile::arbitrary;
 pub use profile::{
     Accrual, BUILT_IN, CallTree, Change, Comparison, Direction, End, Event, EventId, Extent,
-    Filter, Frame, FrameId, FrameKind, FunctionTotals, Hiding, Importer, KeptLabels, Kill,
-    LabelsId, Leaves, Listing, Matchers, Measure, Module, ModuleId, Normalization, Owner, PRUNED,
-    Path, Profile, Reason, RuntimeFrames, SampleKey, Scale, Side, Span, StackId, Stance, StringId,
-    TRUNCATED, UNKNOWN, Unit, Value, WOKEN_BY, is_label_name, tell_apart, user_regex,
+    Filter, Frame, FrameId, FrameKind, FunctionTotals, GENERATED_CODE, Hiding, Importer,
+    KeptLabels, Kill, LabelsId, Leaves, Listing, Matchers, Measure, Module, ModuleId,
+    Normalization, Owner, PRUNED, Path, Profile, Reason, RuntimeFrames, SampleKey, Scale, Side,
+    Span, StackId, Stance, StringId, TRUNCATED, UNKNOWN, Unit, Value, WOKEN_BY, is_label_name,
+    tell_apart, user_regex,
 };
 pub use raw::{
     Backing, Body, Ending, Extras, ForeignFrame, KernelChange, KernelImage, MappedFile, Pid,

@@ -167,7 +167,13 @@ impl<'a> Reader<'a> {
 
     /// A count, then that many items of at least a byte each.
     fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
-        (0..self.index().filter(|&count| count <= self.0.len())?).map(|_| item(self)).collect()
+        const MAX_RESERVED: usize = 1 << 16;
+        let count = self.index().filter(|&count| count <= self.0.len())?;
+        let mut items = Vec::with_capacity(count.min(MAX_RESERVED));
+        for _ in 0..count {
+            items.push(item(self)?);
+        }
+        Some(items)
     }
 }
 
@@ -206,16 +212,17 @@ pub fn decode(packed: &[u8], max_unpacked_bytes: usize) -> Result<Profile> {
 struct Tables<'a> {
     strings: Vec<(&'a str, Option<StringId>)>,
     modules: Vec<([usize; 2], Option<ModuleId>)>,
-    frames: Vec<([u64; FRAME_COLUMNS], Option<FrameId>)>,
+    frames: Vec<([u32; FRAME_COLUMNS], Option<FrameId>)>,
 }
 
 impl Tables<'_> {
     fn read_frames(&mut self, columns: Range<usize>, reader: &mut Reader) -> Option<()> {
         for column in columns {
             self.frames.iter_mut().try_fold(0, |previous, (row, _)| {
-                row[column] =
+                let value =
                     reader.after(if DELTA_COLUMNS.contains(&column) { previous } else { 0 })?;
-                Some(row[column])
+                row[column] = value.try_into().ok()?;
+                Some(value)
             })?;
         }
         Some(())
@@ -236,7 +243,12 @@ impl Tables<'_> {
         self.modules[index].1
     }
 
+    #[inline(always)]
     fn frame(&mut self, index: usize, into: &mut Profile) -> Option<FrameId> {
+        self.frames.get(index)?.1.or_else(|| self.import_frame(index, into))
+    }
+
+    fn import_frame(&mut self, index: usize, into: &mut Profile) -> Option<FrameId> {
         if let (row, None) = *self.frames.get(index)? {
             let [name, file, line, module, kind, start_line, discriminator, linkage_name] =
                 row.map(|value| value as usize);
@@ -307,7 +319,7 @@ fn merge_unpacked(
     // `imported` is as much of `stored` as has been needed.
     let (mut stored, mut imported, mut stack): (Vec<u64>, Vec<FrameId>, Option<StackId>) =
         Default::default();
-    let mut rows: Vec<(SampleKey, Value)> = Vec::new();
+    let mut rows: Vec<(SampleKey, Value)> = Vec::with_capacity(count.min(1 << 16));
     for _ in 0..count {
         let (dropped, added) = (shapes.index()?, shapes.index()?);
         stored.truncate(stored.len().checked_sub(dropped)?);

@@ -45,16 +45,32 @@ struct Branch {
     end: usize,
 }
 
+/// A path as it is sorted into branches.
+#[derive(Clone, Copy)]
+struct Member {
+    /// At the depth of its branch.
+    key: u32,
+    path: u32,
+    weight: f64,
+}
+
+/// The key of a path that has no more.
+const ENDED: u32 = u32::MAX;
+
 struct Builder<'a> {
+    paths: Vec<Path<'a>>,
     keys: &'a [u32],
     pruned_key: u32,
     end: End,
     tree: CallTree,
+    /// The keys and nodes that led to the last leaf, most of which lead to the next too.
+    trail: Vec<(u32, u32)>,
 }
 
 impl Builder<'_> {
     /// Counted from the end that is kept.
-    fn key(&self, path: &Path, depth: usize) -> Option<u32> {
+    fn key(&self, member: &Member, depth: usize) -> Option<u32> {
+        let path = &self.paths[member.path as usize];
         let Some(index) = depth.checked_sub(path.roots.len()) else {
             return Some(path.roots[depth]);
         };
@@ -65,8 +81,21 @@ impl Builder<'_> {
         Some(self.keys[path.frames.get(index)?.index()])
     }
 
-    /// The node for the first `depth` keys of `path`.
-    fn leaf(&mut self, path: &Path, depth: usize) -> Option<u32> {
+    /// For how many keys from `depth` on all of a branch stays together, up to `most`.
+    fn shared(&self, branch: &[Member], depth: usize, most: usize) -> usize {
+        let Some(first) = branch.first() else { return 0 };
+        let common = |most: usize, other: &Member| {
+            let is_shared = |&at: &usize| {
+                self.key(first, at).is_some_and(|key| self.key(other, at) == Some(key))
+            };
+            Some((depth..depth + most).take_while(is_shared).count()).filter(|&count| count > 0)
+        };
+        branch.iter().rev().try_fold(most, common).unwrap_or(0)
+    }
+
+    /// The node for the first `depth` keys of a path.
+    fn leaf(&mut self, member: &Member, depth: usize) -> Option<u32> {
+        let path = self.paths[member.path as usize];
         let roots = &path.roots[..depth.min(path.roots.len())];
         let is_cut = depth < path.roots.len() + path.frames.len();
         self.tree.is_pruned |= is_cut;
@@ -77,12 +106,20 @@ impl Builder<'_> {
         };
         let frames = frames.iter().map(|frame| self.keys[frame.index()]);
         let keys = roots.iter().copied().chain(before).chain(frames).chain(after);
-        keys.fold(None, |parent, key| Some(self.tree.nodes.insert_full((parent, key)).0 as u32))
+        let mut parent = None;
+        for (index, key) in keys.enumerate() {
+            if self.trail.get(index).is_none_or(|(known, _)| *known != key) {
+                self.trail.truncate(index);
+                self.trail.push((key, self.tree.nodes.insert_full((parent, key)).0 as u32));
+            }
+            parent = Some(self.trail[index].1);
+        }
+        parent
     }
 
-    fn add(&mut self, leaf: Option<u32>, paths: &[(Option<u32>, Path)]) {
+    fn add(&mut self, leaf: Option<u32>, members: &[Member]) {
         let Some(leaf) = leaf else { return };
-        for (_, Path { group, weights, .. }) in paths {
+        for Path { group, weights, .. } in members.iter().map(|it| &self.paths[it.path as usize]) {
             let sums = self.tree.weights.entry((leaf, *group)).or_default();
             *sums = [sums[0] + weights[0], sums[1] + weights[1]];
         }
@@ -99,34 +136,53 @@ impl CallTree {
         end: End,
         max_branches: usize,
     ) -> Self {
-        let mut builder = Builder { keys, pruned_key, end, tree: Self::default() };
-        let mut paths: Vec<(Option<u32>, Path)> = paths.map(|path| (None, path)).collect();
+        let paths = Vec::from_iter(paths);
+        let member = |(path, Path { weights, .. }): (u32, &Path)| Member {
+            key: 0,
+            path,
+            weight: weights.iter().sum(),
+        };
+        let mut members = Vec::from_iter(std::iter::zip(0.., &paths).map(member));
+        let (tree, trail) = Default::default();
+        let mut builder = Builder { paths, keys, pruned_key, end, tree, trail };
+        let whole = Branch { weight: 0, depth: 0, start: 0, end: members.len() };
         // Each with the start of its parent's paths, which names the parent among those of its depth.
-        let whole = Branch { weight: 0, depth: 0, start: 0, end: paths.len() };
-        let mut closed = BinaryHeap::from([(whole, 0)]);
-        for _ in 0..=max_branches {
-            let Some((Branch { depth, start, end, .. }, _)) = closed.pop() else { break };
-            let branch = &mut paths[start..end];
-            branch.iter_mut().for_each(|(key, path)| *key = builder.key(path, depth));
-            branch.sort_unstable_by_key(|(key, _)| *key);
+        let (mut closed, mut leaves) = (BinaryHeap::from([(whole, 0)]), Vec::new());
+        let mut openings = max_branches.saturating_add(1);
+        while openings > 0
+            && let Some((Branch { depth, start, end, .. }, _)) = closed.pop()
+        {
+            let branch = &mut members[start..end];
+            // An only child would be opened next in any case.
+            let skipped = builder.shared(branch, depth, (openings - 1).min(u32::MAX as usize));
+            let depth = depth + skipped;
+            openings -= skipped + 1;
+            branch.iter_mut().for_each(|it| it.key = builder.key(it, depth).unwrap_or(ENDED));
+            branch.sort_by_key(|member| member.key);
             let mut next = start;
-            for child in branch.chunk_by(|a, b| a.0 == b.0) {
-                if let (None, path) = &child[0] {
-                    let leaf = builder.leaf(path, depth);
-                    builder.add(leaf, child);
+            for child in branch.chunk_by(|a, b| a.key == b.key) {
+                let end = next + child.len();
+                if child[0].key == ENDED {
+                    leaves.push((next, end, depth, None));
                 } else {
-                    let weights = child.iter().flat_map(|(_, path)| path.weights);
-                    let (weight, end) = (weights.sum::<f64>() as u64, next + child.len());
+                    let weight = child.iter().map(|member| member.weight).sum::<f64>() as u64;
                     closed.push((Branch { weight, depth: depth + 1, start: next, end }, start));
                 }
-                next += child.len();
+                next = end;
             }
         }
+        leaves.extend(
+            closed.into_iter().map(|(it, parent)| (it.start, it.end, it.depth - 1, Some(parent))),
+        );
+        leaves.sort_unstable_by_key(|(start, ..)| *start);
         let mut cuts = HashMap::default();
-        for (Branch { depth, start, end, .. }, parent) in closed {
-            let cut = || builder.leaf(&paths[start].1, depth - 1);
-            let leaf = *cuts.entry((depth, parent)).or_insert_with(cut);
-            builder.add(leaf, &paths[start..end]);
+        for (start, end, depth, parent) in leaves {
+            let mut find = || builder.leaf(&members[start], depth);
+            let leaf = match parent {
+                Some(parent) => *cuts.entry((depth, parent)).or_insert_with(find),
+                None => find(),
+            };
+            builder.add(leaf, &members[start..end]);
         }
         builder.tree
     }

@@ -7,6 +7,10 @@ use foldhash::HashMap;
 use super::Profile;
 use super::frame::{Frame, FrameKind, PRUNED, UNKNOWN};
 use super::sample::{EventId, FrameId, Value};
+use super::waits::WOKEN_BY;
+
+/// Stands for the file of code that has none.
+pub const GENERATED_CODE: &str = "generated code";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FunctionTotals<'a> {
@@ -50,10 +54,11 @@ impl Profile {
         };
         let of_frame: Vec<usize> = self.frames().map(&mut function_of).collect();
 
+        let has_wakers = self.has_string(WOKEN_BY);
         let mut last_counted = vec![usize::MAX; functions.len()];
         for (sample, (stack, value)) in stacks.enumerate() {
             // A waker has not spent the time.
-            let (stack, _) = self.split_at_waker(stack);
+            let stack = if has_wakers { self.split_at_waker(stack).0 } else { stack };
             for function in stack.iter().map(|frame| of_frame[frame.index()]) {
                 if std::mem::replace(&mut last_counted[function], sample) != sample {
                     functions[function].total += value;
@@ -82,7 +87,7 @@ impl Profile {
                 let file = match self.string(leaf.name) {
                     _ if !path.is_empty() => path,
                     UNKNOWN => "functions that their runtime had freed or moved",
-                    name => name.rsplit_once("+0x").map_or("generated code", |(file, _)| file),
+                    name => name.rsplit_once("+0x").map_or(GENERATED_CODE, |(file, _)| file),
                 };
                 *by_file.entry(file).or_default() += value.weight;
             }

@@ -34,6 +34,28 @@ impl Hiding {
         Self { runtime: RuntimeFrames::Charged, kernel: false, under_waits: true, idle: false };
 }
 
+#[derive(Clone, Copy)]
+struct Traits {
+    owner: Owner,
+    is_of_script: bool,
+}
+
+fn visible(
+    stack: &[FrameId],
+    hiding: Hiding,
+    traits: impl Fn(FrameId) -> Traits,
+) -> impl DoubleEndedIterator<Item = FrameId> {
+    let hides_runtime = match hiding.runtime {
+        RuntimeFrames::Charged => stack.iter().any(|&frame| traits(frame).is_of_script),
+        runtime => runtime == RuntimeFrames::Hidden,
+    };
+    stack.iter().copied().filter(move |&frame| match traits(frame).owner {
+        Owner::Program => true,
+        Owner::Runtime => !hides_runtime,
+        Owner::Kernel => !hiding.kernel,
+    })
+}
+
 impl Profile {
     /// Whether [`Hiding::CHARGING`] may change anything.
     pub fn has_frames_to_charge(&self) -> bool {
@@ -55,17 +77,11 @@ impl Profile {
         stack: &[FrameId],
         hiding: Hiding,
     ) -> impl DoubleEndedIterator<Item = FrameId> {
-        let hides_runtime = match hiding.runtime {
-            RuntimeFrames::Charged => {
-                stack.iter().any(|&frame| self.is_of_script(self.frame(frame)))
-            }
-            runtime => runtime == RuntimeFrames::Hidden,
-        };
-        stack.iter().copied().filter(move |&frame| match self.frame(frame).owner() {
-            Owner::Program => true,
-            Owner::Runtime => !hides_runtime,
-            Owner::Kernel => !hiding.kernel,
-        })
+        visible(stack, hiding, |frame| self.traits_of(self.frame(frame)))
+    }
+
+    fn traits_of(&self, frame: &Frame) -> Traits {
+        Traits { owner: frame.owner(), is_of_script: self.is_of_script(frame) }
     }
 
     pub fn hiding(&self, hiding: Hiding) -> Cow<'_, Self> {
@@ -73,6 +89,8 @@ impl Profile {
             return Cow::Borrowed(self);
         }
         let (mut left, mut importer) = (self.emptied(), Importer::new(self));
+        // Frames are large, and each is looked at many times.
+        let traits = Vec::from_iter(self.frames().map(|frame| self.traits_of(frame)));
         let (mut stacks, mut frames) = (vec![[None; 2]; self.stack_count()], Vec::new());
         for (key, value) in self.samples() {
             let has_waits = Event::has_waits(&self.event(key.event).name);
@@ -84,8 +102,8 @@ impl Profile {
                 let whole = self.stack(key.stack);
                 frames.clear();
                 let mut add = |part| {
-                    frames
-                        .extend(self.visible(part, hiding).map(|it| importer.frame(&mut left, it)))
+                    let kept = visible(part, hiding, |frame| traits[frame.index()]);
+                    frames.extend(kept.map(|frame| importer.frame(&mut left, frame)))
                 };
                 if is_cut {
                     self.charged_wait(whole).into_iter().for_each(add)

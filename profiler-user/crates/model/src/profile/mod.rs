@@ -38,7 +38,7 @@ pub use diff::{Change, Comparison, Normalization, Scale, Side};
 pub use event::{Accrual, Event, Measure, Unit};
 pub use filter::{Filter, KeptLabels};
 pub use frame::{BUILT_IN, Frame, FrameKind, Module, Owner, PRUNED, TRUNCATED, UNKNOWN};
-pub use functions::FunctionTotals;
+pub use functions::{FunctionTotals, GENERATED_CODE};
 pub use hiding::{Hiding, RuntimeFrames};
 pub use inspect::{Direction, Listing};
 pub use matcher::{Matchers, is_label_name, user_regex};

@@ -242,7 +242,9 @@ impl Profile {
 
     /// The share of an event's weight whose stacks have been cut.
     pub fn pruned_share(&self, event: EventId) -> f64 {
-        let cut = self.stacks_of(event).filter(|(stack, _)| self.is_pruned(stack));
+        let is_marker = Vec::from_iter(self.frames().map(|it| self.string(it.name) == PRUNED));
+        let cut =
+            self.stacks_of(event).filter(|(stack, _)| stack.iter().any(|it| is_marker[it.index()]));
         cut.map(|(_, value)| value.weight as f64).sum::<f64>()
             / self.total(event).weight.max(1) as f64
     }
