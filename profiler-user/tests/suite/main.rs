@@ -35,6 +35,7 @@ mod jit;
 mod kubernetes;
 mod labels;
 mod languages;
+mod leisure;
 mod lives;
 mod machine;
 mod mcp;

@@ -70,7 +70,7 @@ proptest! {
         let gates = Gates { barrier: words[0], thaw: words[1], entry_return: words[3] };
         let (peek, collections) = (Peek(&read), &Collections::default());
         let (sampled_ns, started_ns, lull) = (u64::MAX, u64::MAX, Lull::default());
-        let reader = Reader { peek, memory: host::Memory::UNREADABLE, machine, build: &build, offsets: &offsets, collections, gates: Some(gates), sampled_ns, started_ns, lull };
+        let reader = Reader { peek, memory: Memory::UNREADABLE, machine, build: &build, offsets: &offsets, collections, gates: Some(gates), sampled_ns, started_ns, lull };
 
         let structs = Structs::read(&exports, peek);
         prop_assert!(structs.is_none_or(|structs| Offsets::new(&structs).is_err()));
