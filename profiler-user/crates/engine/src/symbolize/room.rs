@@ -7,11 +7,14 @@ use host::memory;
 
 /// Of the limit: for all else that grows between two checks.
 const RESERVED_PART: u64 = 6;
+/// Most files take less than this part, and no saving is worth their names.
+const SMALL_PART: u64 = 64;
 const PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Room {
     held_bytes: fn() -> u64,
     max_bytes: Option<u64>,
+    small_bytes: u64,
     /// So many bytes did not fit, which is believed until then.
     refusal: Option<(u64, Instant)>,
 }
@@ -19,12 +22,13 @@ pub struct Room {
 impl Default for Room {
     fn default() -> Self {
         let held_bytes = || memory::own_bytes() + memory::COPIES.used_bytes();
-        Self { held_bytes, max_bytes: None, refusal: None }
+        Self { held_bytes, max_bytes: None, small_bytes: 0, refusal: None }
     }
 }
 
 impl Room {
     pub fn limit_to(&mut self, limit_bytes: u64, map_bytes: u64) {
+        self.small_bytes = limit_bytes / SMALL_PART;
         self.max_bytes =
             Some((limit_bytes - limit_bytes / RESERVED_PART).saturating_sub(map_bytes));
     }
@@ -36,13 +40,14 @@ impl Room {
             return None;
         }
         let left = || max_bytes.checked_sub((self.held_bytes)() + bytes);
+        if bytes < self.small_bytes {
+            return left().or(Some(0));
+        }
         let found = left().or_else(|| {
             clear();
             memory::release_free_pages();
             left()
         });
-        // Most files are small, and no saving is worth their names.
-        let found = found.or((bytes < max_bytes / 64).then_some(0));
         if found.is_none() {
             self.refusal = Some((bytes, now + PATIENCE));
         }
