@@ -4,7 +4,7 @@
 //! The choice rests on earlier looks alone, so whatever it does at that place is still right on average.
 
 use std::hash::BuildHasher;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
 use model::Idleness;
@@ -14,6 +14,8 @@ use pilotlight_ebpf::survey::Sighting;
 const STRIDE: u64 = 8;
 /// So many readings of a place must have been idle, and none anything else.
 const LEAST_READINGS: u32 = 4;
+/// Stacks begin at the edge of a page, so a stack pointer's place in its page stands for its depth.
+const PAGE_BYTES: u64 = 4096;
 const MAX_PLACES: usize = 1 << 13;
 /// A place is forgotten after between one and two times as many rounds without a visit.
 const ROUNDS_KEPT: u32 = 256;
@@ -25,9 +27,13 @@ struct Habit {
     round: u32,
 }
 
-/// By thread, and by where it waits.
 #[derive(Default)]
-pub struct Habits(HashMap<u64, Habit>);
+pub struct Habits {
+    /// By thread, and by where it waits.
+    of_threads: HashMap<u64, Habit>,
+    /// By that place alone, so that the threads of a pool learn from each other.
+    of_places: HashMap<u64, Weak<Idleness>>,
+}
 
 /// A look at which the thread is to be read.
 pub struct Turn {
@@ -42,16 +48,20 @@ impl Turn {
 
 impl Habits {
     pub fn turn(&mut self, thread: &Sighting, round: u32) -> Option<Turn> {
-        let registers = [Registers::IP, Registers::SP].map(|index| thread.registers.0[index]);
-        let place = self.0.hasher().hash_one((thread.process, thread.glance.tid, registers));
-        if thread.is_runnable != 0 || (self.0.len() >= MAX_PLACES && !self.0.contains_key(&place)) {
+        let [ip, sp] = [Registers::IP, Registers::SP].map(|index| thread.registers.0[index]);
+        let Self { of_threads, of_places } = self;
+        let key = of_threads.hasher().hash_one((thread.process, thread.glance.tid, ip, sp));
+        if thread.is_runnable != 0
+            || (of_threads.len() >= MAX_PLACES && !of_threads.contains_key(&key))
+        {
             return Some(Turn::PLAIN);
         }
-        let habit = self.0.entry(place).or_insert_with(|| Habit {
-            idleness: Arc::default(),
-            switches: 0,
-            turn: (host::random::fraction() * STRIDE as f64) as u64,
-            round,
+        let habit = of_threads.entry(key).or_insert_with(|| {
+            let place = of_places.hasher().hash_one((thread.process, ip, sp % PAGE_BYTES));
+            let idleness = of_places.get(&place).and_then(Weak::upgrade).unwrap_or_default();
+            of_places.insert(place, Arc::downgrade(&idleness));
+            let turn = (host::random::fraction() * STRIDE as f64) as u64;
+            Habit { idleness, switches: 0, turn, round }
         });
         habit.round = round;
         // One that has come to rest is read once, and then costs nothing.
@@ -67,7 +77,8 @@ impl Habits {
 
     pub fn end_round(&mut self, round: u32) {
         if round.is_multiple_of(ROUNDS_KEPT) {
-            self.0.retain(|_, habit| round.wrapping_sub(habit.round) < ROUNDS_KEPT);
+            self.of_threads.retain(|_, habit| round.wrapping_sub(habit.round) < ROUNDS_KEPT);
+            self.of_places.retain(|_, idleness| idleness.strong_count() > 0);
         }
     }
 }
@@ -89,6 +100,20 @@ mod tests {
             }
         }
         sums
+    }
+
+    #[test]
+    fn threads_learn_only_from_those_at_the_same_depth() {
+        let mut habits = Habits::default();
+        let mut look = |tid, sp| {
+            let mut thread = Sighting { switches: 1, ..Zeroable::zeroed() };
+            (thread.glance.tid, thread.registers.0[Registers::SP]) = (tid, sp);
+            let turn = habits.turn(&thread, 1)?;
+            turn.idleness?.note(true);
+            Some(turn.looks)
+        };
+        let looks = [1, 2, 3, 4, 5].map(|tid| look(tid, u64::from(tid) * PAGE_BYTES) == Some(1));
+        assert_eq!((looks, look(6, 8)), ([true, true, true, true, false], Some(1)));
     }
 
     proptest! {

@@ -83,7 +83,7 @@ impl Rounds {
             ..Tallies::default()
         }));
         let [on_passes, on_stacks, on_tasks] =
-            [60.0, 20.0, 20.0].map(|parts| Spending::within(post.cores / parts));
+            [60.0, 16.0, 20.0].map(|parts| Spending::within(post.cores / parts));
         Self {
             pace: Pace::from(post.host.monotonic_ns()),
             is_planned: false,

@@ -68,7 +68,10 @@ impl Profile {
         const SPARSE_NS: f64 = 2.0 * SECOND_NS as f64;
         // By weight, so that a service's few heavy samples do not vanish among the others' many.
         let (mut weight, mut squares) = (0.0, 0.0);
-        for (_, value) in self.samples_of(event).filter(|(_, value)| value.samples > 0) {
+        // Idle threads are read seldom on purpose, and have no rare waits to miss.
+        let is_idle = Vec::from_iter(self.label_sets().map(|labels| self.is_idle(labels)));
+        let waits = self.samples_of(event).filter(|(key, _)| !is_idle[key.labels.index()]);
+        for (_, value) in waits.filter(|(_, value)| value.samples > 0) {
             weight += value.weight as f64;
             squares += (value.weight as f64).powi(2) / value.samples as f64;
         }
