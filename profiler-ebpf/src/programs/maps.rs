@@ -24,7 +24,9 @@ pub static TARGETS: Array<u64> = Array::with_max_entries(MAX_PIDS / 64, BPF_F_MM
 #[map]
 pub static CGROUP: CgroupArray = CgroupArray::with_max_entries(1, 0);
 
-#[inline(always)]
+/// Inlined, it would take the stack of `off-cpu` past the 512 bytes that old kernels allow.
+#[cfg_attr(feature = "walk", inline(always))]
+#[cfg_attr(not(feature = "walk"), inline(never))]
 pub fn count(counter: u32, amount: u64) {
     if let Some(all) = COUNTERS.get_ptr_mut(0) {
         atomic_add(all.cast::<u64>().wrapping_add(counter as usize), amount);

@@ -264,7 +264,8 @@ fn send(scratch: &Scratch) -> bool {
     };
     // User space polls on a timer. It is woken when the ring fills faster than that, or when there
     // is code to learn: every sample until then is a snapshot.
-    let has_lesson = setting!(unwind) == unwind::TABLES
+    let has_lesson = cfg!(feature = "walk")
+        && setting!(unwind) == unwind::TABLES
         && scratch.header.ending == ending::RESUME
         && (setting!(is_leisurely) == 0 || scratch.header.generation == 0);
     let needs_verdict = scratch.header.ending == ending::WITHHELD;
