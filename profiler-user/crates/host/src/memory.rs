@@ -60,6 +60,11 @@ pub fn tune_allocator() {
     }
 }
 
+/// All that counts toward the limit, but for BPF maps.
+pub fn held_bytes() -> u64 {
+    own_bytes() + COPIES.used_bytes()
+}
+
 /// Our own pages and their tables, which no limit can reclaim. Those of mapped files can be read again.
 pub fn own_bytes() -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();

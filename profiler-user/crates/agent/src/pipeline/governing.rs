@@ -116,7 +116,7 @@ impl Governing {
             }),
             owed_seconds: LEDGER.owed_ns() as f64 / 1e9,
             is_storm: records as f64 > STORM_RECORDS * seconds,
-            memory_bytes: memory::own_bytes() + self.map_bytes + memory::COPIES.used_bytes(),
+            memory_bytes: memory::held_bytes() + self.map_bytes,
         }
     }
 

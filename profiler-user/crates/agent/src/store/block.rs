@@ -14,6 +14,8 @@ use prost::encoding::{decode_varint, encode_varint};
 pub const CONTENT_TYPE: &str = "application/vnd.pilotlight.block.4";
 const COMPRESSION_LEVEL: i32 = 6;
 const MAX_UNPACKED_BYTES: u64 = 256 << 20;
+/// A count may lie, so room is made beforehand for only so many items.
+const MAX_RESERVED: usize = 1 << 16;
 /// Their positions are stored.
 const UNITS: [Unit; 3] = [Unit::Nanoseconds, Unit::Count, Unit::Bytes];
 const MEASURES: [Measure; 3] = [Measure::Samples, Measure::Weight, Measure::Microseconds];
@@ -167,7 +169,6 @@ impl<'a> Reader<'a> {
 
     /// A count, then that many items of at least a byte each.
     fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
-        const MAX_RESERVED: usize = 1 << 16;
         let count = self.index().filter(|&count| count <= self.0.len())?;
         let mut items = Vec::with_capacity(count.min(MAX_RESERVED));
         for _ in 0..count {
@@ -249,23 +250,22 @@ impl Tables<'_> {
     }
 
     fn import_frame(&mut self, index: usize, into: &mut Profile) -> Option<FrameId> {
-        if let (row, None) = *self.frames.get(index)? {
-            let [name, file, line, module, kind, start_line, discriminator, linkage_name] =
-                row.map(|value| value as usize);
-            let frame = Frame {
-                name: self.string(name, into)?,
-                file: self.string(file, into)?,
-                module: self.module(module, into)?,
-                line: line as u32,
-                start_line: start_line as u32,
-                discriminator: discriminator as u32,
-                linkage_name: self.string(linkage_name, into)?,
-                kind: *FrameKind::ALL.get(kind & !FLAG)?,
-                is_of_runtime: kind & FLAG != 0,
-                address: 0,
-            };
-            self.frames[index].1 = Some(into.intern_frame(frame));
-        }
+        let (row, _) = self.frames[index];
+        let [name, file, line, module, kind, start_line, discriminator, linkage_name] =
+            row.map(|value| value as usize);
+        let frame = Frame {
+            name: self.string(name, into)?,
+            file: self.string(file, into)?,
+            module: self.module(module, into)?,
+            line: line as u32,
+            start_line: start_line as u32,
+            discriminator: discriminator as u32,
+            linkage_name: self.string(linkage_name, into)?,
+            kind: *FrameKind::ALL.get(kind & !FLAG)?,
+            is_of_runtime: kind & FLAG != 0,
+            address: 0,
+        };
+        self.frames[index].1 = Some(into.intern_frame(frame));
         self.frames[index].1
     }
 }
@@ -319,7 +319,7 @@ fn merge_unpacked(
     // `imported` is as much of `stored` as has been needed.
     let (mut stored, mut imported, mut stack): (Vec<u64>, Vec<FrameId>, Option<StackId>) =
         Default::default();
-    let mut rows: Vec<(SampleKey, Value)> = Vec::with_capacity(count.min(1 << 16));
+    let mut rows: Vec<(SampleKey, Value)> = Vec::with_capacity(count.min(MAX_RESERVED));
     for _ in 0..count {
         let (dropped, added) = (shapes.index()?, shapes.index()?);
         stored.truncate(stored.len().checked_sub(dropped)?);

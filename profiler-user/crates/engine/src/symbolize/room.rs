@@ -21,8 +21,7 @@ pub struct Room {
 
 impl Default for Room {
     fn default() -> Self {
-        let held_bytes = || memory::own_bytes() + memory::COPIES.used_bytes();
-        Self { held_bytes, max_bytes: None, small_bytes: 0, refusal: None }
+        Self { held_bytes: memory::held_bytes, max_bytes: None, small_bytes: 0, refusal: None }
     }
 }
 

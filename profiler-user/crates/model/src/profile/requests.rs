@@ -136,9 +136,8 @@ impl Profile {
             let next = others.len();
             numbers[labels.index()] = *others.entry(Vec::from_iter(rest)).or_insert(next);
         }
-        let row = |key: &SampleKey| (key.event, numbers[key.labels.index()], key.stack);
-        let plain_rows =
-            HashSet::from_iter(self.samples.all().iter().map(|(key, _)| row(key))).len();
+        let row = |(key, _): (SampleKey, _)| (key.event, numbers[key.labels.index()], key.stack);
+        let plain_rows = HashSet::from_iter(self.samples().map(row)).len();
         if self.samples().len() + self.label_sets.len() < 2 * (plain_rows + others.len()) {
             return None;
         }
