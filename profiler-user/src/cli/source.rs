@@ -61,14 +61,18 @@ impl Source {
         let usual =
             [1, 24, 31 * 24].map(|hours| Span { start_ns: end_ns - hours * HOUR_NS, end_ns });
         let mut warnings = Vec::new();
+        let limits = range.unwrap_or(Span { start_ns: i64::MIN, end_ns });
         for range in range.map_or(usual.into(), |range| vec![range]) {
             let timeline = within(range)?;
             if let Some(last) = timeline.deploys.last() {
-                // A long range is answered from coarse blocks, and the hours around it from finer ones.
-                let [start_ns, end_ns] =
-                    [last.before_ms[0], last.after_ms[1]].map(|ms| ms * 1_000_000);
+                // The search may have cut its sides short, or have been answered from coarse blocks.
+                let around = last.surroundings();
+                let around = Span {
+                    start_ns: around.start_ns.max(limits.start_ns),
+                    end_ns: around.end_ns.min(limits.end_ns),
+                };
                 let is_same = |it: &Deploy| it.is_same_change(last);
-                let finer = within(Span { start_ns, end_ns })?.deploys.into_iter().rfind(is_same);
+                let finer = within(around)?.deploys.into_iter().rfind(is_same);
                 let mut deploys = timeline.deploys.clone();
                 deploys.splice(deploys.len() - 1.., [finer.unwrap_or(last.clone())]);
                 return Ok(deploys);

@@ -7,6 +7,7 @@ use serde_json::Value;
 use crate::support::agent::Agent;
 use crate::support::cart::{build, marked_line};
 use crate::support::cgroup::Cgroup;
+use crate::support::history::{self, HOUR, MINUTE, ROOMY};
 use crate::support::host::pilotlight;
 use crate::support::process::{Process, run};
 use crate::support::runtime::with_priority;
@@ -141,13 +142,15 @@ fn one_command_names_the_handler_and_the_line_that_a_deploy_slowed() {
     let none_yet = run(pilotlight().args(["diff", "--versions", "--agent", &shop.agent.url()]));
     none_yet.assert_status(1).assert_explains("no service has changed its version");
     let deploy = |version: &str, how: &str, seconds| {
-        let service = shop.start(&format!(
+        let line = format!(
             "OTEL_RESOURCE_ATTRIBUTES=service.version={version} /usr/bin/python3 cart.py 300 {how}"
-        ));
+        );
+        // One that waits for a CPU uses less of it than its work needs.
+        let service = with_priority(|| shop.start(&line));
         shop.await_pricing(&format!("service_version={version}"), seconds);
         service
     };
-    drop(deploy("1.0", "paced", 0.15));
+    drop(deploy("1.0", "paced", 0.3));
     let _running = deploy("1.1", "paced slow", 2.0);
     let said = shop.ask("diff", &["--versions"]);
     let line = format!(
@@ -171,4 +174,48 @@ fn one_command_names_the_handler_and_the_line_that_a_deploy_slowed() {
     wait::until("the timeline to mark the deploy", || {
         shop.ask("query", &["--timeline"]).contains("cart: version 1.0 → 1.1")
     });
+}
+
+/// Stores windows of `length` seconds, in which `api` ran each version for so many seconds.
+fn store_versions(folder: &str, mut start: i64, length: i64, versions: [(&str, i64); 2]) {
+    let mut store = history::open(folder, ROOMY);
+    for (version, seconds) in versions {
+        for _ in 0..seconds / length {
+            let mut window = history::window(start, length, &format!("api;main {length}"));
+            window.relabel(|_, _| Some(vec![("service_version".into(), version.into())]));
+            store.insert(&window).unwrap();
+            store.maintain(window.span.unwrap().end_ns).unwrap();
+            start += length;
+        }
+    }
+}
+
+#[test]
+fn sides_of_a_deploy_lose_only_their_outermost_windows_wherever_it_falls() {
+    let minute = host::clock::unix_ns() / 1_000_000_000 / MINUTE * MINUTE;
+    let since = format!("{}..now", minute - HOUR);
+    // The search begins just before the deploy; so does a range; a minute ends just after the start.
+    for (age, length, [old, new], range, expected) in [
+        (130 * MINUTE, MINUTE, [75 * MINUTE, 50 * MINUTE], None, [HOUR, 49 * MINUTE]),
+        (
+            130 * MINUTE,
+            MINUTE,
+            [75 * MINUTE, 50 * MINUTE],
+            Some(&*since),
+            [3 * MINUTE, 49 * MINUTE],
+        ),
+        (5 * MINUTE + 4, 1, [6, 70], None, [4, 69]),
+    ] {
+        let folder = Scratch::new();
+        let store = folder.path("store");
+        store_versions(&store, minute - age, length, [("1.0", old), ("1.1", new)]);
+        let arguments = ["diff", "--versions", "--data-dir", &store];
+        let output = run(pilotlight().args(arguments).args(range));
+        let samples = ["before:", "after:"].map(|side| {
+            let line = output.assert_status(0).stderr.lines().find(|it| it.starts_with(side));
+            let count = line.unwrap().split_once(" samples").unwrap().0.rsplit(' ').next();
+            count.unwrap().replace(',', "").parse::<i64>().unwrap()
+        });
+        assert_eq!(samples, expected, "{}", output.stderr);
+    }
 }

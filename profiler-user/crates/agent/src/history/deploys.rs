@@ -40,6 +40,16 @@ impl Deploy {
         (self.place(), &self.from, &self.to) == (other.place(), &other.from, &other.to)
     }
 
+    /// All that its sides could cover, had it been found in a longer range or in finer blocks.
+    pub fn surroundings(&self) -> Span {
+        let [start_ns, end_ns] = [
+            self.before_ms[1].saturating_sub(LONGEST_SIDE_MS),
+            self.after_ms[0].saturating_add(LONGEST_SIDE_MS),
+        ]
+        .map(|ms| ms.saturating_mul(1_000_000));
+        Span { start_ns, end_ns }
+    }
+
     /// The earlier version's samples and the later one's, of those that `filter` keeps.
     pub fn sides(&self, filter: &Filter) -> [Selection; 2] {
         [(&self.from, self.before_ms), (&self.to, self.after_ms)].map(|(version, range)| {

@@ -11,7 +11,7 @@ use super::block;
 use super::damage::damage;
 use super::encoded::Checksums;
 use super::entry::Entry;
-use super::tier::WINDOWS;
+use super::tier::{TIERS, WINDOWS};
 
 #[derive(Clone, Copy, Debug)]
 pub struct BlockRow {
@@ -85,7 +85,10 @@ impl Plan {
         let is_inside = self.range.union(entry.span) == self.range;
         let is_fine_enough = match self.resolution {
             Resolution::Coarsest => true,
-            Resolution::Within(length_ns) => entry.span.length_ns() <= length_ns,
+            // By its period too, or the part of one that follows a start would stay unopened.
+            Resolution::Within(length_ns) => {
+                entry.span.length_ns().max(TIERS[entry.tier].period_ns) <= length_ns
+            }
             Resolution::Windows => false,
         };
         entry.tier == WINDOWS || (is_inside && is_fine_enough)
