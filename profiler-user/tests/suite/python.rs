@@ -17,12 +17,11 @@ const CHAINS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/workloads/chain
 
 /// Each interpreter, with its minor version.
 fn pythons() -> Vec<(String, u8)> {
-    let listed = std::env::var("SUITE_PYTHONS").unwrap_or("/usr/bin/python3".into());
-    let with_version = |path: &str| {
-        let said = run(Command::new(path).args(["-c", "import sys; print(sys.version_info[1])"]));
-        (path.to_owned(), said.assert_status(0).stdout.trim().parse().unwrap())
+    let with_version = |path: String| {
+        let said = run(Command::new(&path).args(["-c", "import sys; print(sys.version_info[1])"]));
+        (path, said.assert_status(0).stdout.trim().parse().unwrap())
     };
-    listed.split(':').map(with_version).collect()
+    crate::support::runtime::pythons().into_iter().map(with_version).collect()
 }
 
 /// The script starts on `shapes` once it has been read, and stays until its frames have their names.

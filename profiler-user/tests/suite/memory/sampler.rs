@@ -8,10 +8,10 @@ use crate::support::folded::Profile;
 use crate::support::host::pilotlight;
 use crate::support::process::run;
 use crate::support::record::{Recording, record};
-use crate::support::runtime::record_promptly;
+use crate::support::runtime::{pythons, record_promptly};
 use crate::support::scratch::Scratch;
 use crate::support::wait;
-use crate::support::workload::{build_in, workload};
+use crate::support::workload::{build_in, source, workload};
 
 /// Enough for a tenth of the heap to hold all that Python has of its own.
 const ROUNDS: u64 = 800_000;
@@ -21,13 +21,12 @@ fn leak_of_small_blocks_beside_garbage_is_found_and_measured_in_c_rust_and_pytho
     let files = Scratch::new();
     let script = "rustc --edition=2024 -O $SOURCES/seep.rs; musl-gcc -O2 -o of-musl $SOURCES/seep.c; cp $SOURCES/seep.py .";
     build_in(files.folder(), script);
-    let pythons = std::env::var("SUITE_PYTHONS").unwrap_or("/usr/bin/python3".into());
     let mut cases = vec![
         (vec![workload("seep")], ""),
         (vec![files.path("of-musl")], ""),
         (vec![files.path("seep")], "seep::"),
     ];
-    cases.extend(pythons.split(':').map(|python| (vec![python.into(), files.path("seep.py")], "")));
+    cases.extend(pythons().into_iter().map(|python| (vec![python, files.path("seep.py")], "")));
     for (command, prefix) in cases {
         let (rounds, command) =
             (ROUNDS.to_string(), Vec::from_iter(command.iter().map(String::as_str)));
@@ -36,6 +35,39 @@ fn leak_of_small_blocks_beside_garbage_is_found_and_measured_in_c_rust_and_pytho
         let allocated = recorded.event("alloc");
         assert_near(bytes_of(&allocated, &format!("{prefix}churn")), 4000 * ROUNDS, &allocated);
         assert_eq!((recorded.stat("lost"), recorded.stat("frees_lost")), (0, 0));
+    }
+}
+
+#[test]
+fn pythons_objects_count_in_each_allocator_that_it_is_told_to_use() {
+    let (files, rounds) = (Scratch::new(), ROUNDS.to_string());
+    let script = files.write("seep.py", source("seep.py"));
+    for python in pythons() {
+        // A build has only some of them.
+        let has = |choice: &&str| {
+            run(Command::new(&python).args(["-c", ""]).env("PYTHONMALLOC", choice)).status.success()
+        };
+        let choices = Vec::from_iter(["pymalloc", "mimalloc"].into_iter().filter(has));
+        assert!(!choices.is_empty(), "{python}");
+        for choice in choices {
+            let choice = format!("PYTHONMALLOC={choice}");
+            let recorded = record(&["-e", "heap", "--", "env", &choice, &python, &script, &rounds]);
+            assert_leak(&recorded.profile, "leak", 200 * ROUNDS);
+        }
+    }
+}
+
+#[test]
+fn pythons_objects_count_for_a_profiler_that_comes_after_its_start() {
+    let (files, rounds) = (Scratch::new(), ROUNDS.to_string());
+    let (script, library) = (files.write("seep.py", source("seep.py")), files.path("heap.so"));
+    run(pilotlight().args(["sampler", "-o", &library])).assert_status(0);
+    for python in pythons() {
+        let service = start_service(
+            Command::new(python).args([&script, &rounds, "10000"]).env("LD_PRELOAD", &library),
+        );
+        let sign = format!("process {}: ", service.pid());
+        assert_leak(&record_work(&service, &["-e", "heap"], &sign).profile, "leak", 200 * ROUNDS);
     }
 }
 

@@ -93,3 +93,9 @@ pub fn assert_reaches_everything(process: &Process, runtime: &str, leaf: &str) -
     let stored = run(pilotlight().args(["query", "--data-dir", data.folder(), "-o", "-"]));
     Profile::parse(&stored.assert_status(0).stdout)
 }
+
+/// Debian's, and those that `cargo xtask test` adds.
+pub fn pythons() -> Vec<String> {
+    let listed = std::env::var("SUITE_PYTHONS").unwrap_or("/usr/bin/python3".into());
+    listed.split(':').map(Into::into).collect()
+}

@@ -9,7 +9,7 @@ use super::allocator::function_at;
 use super::sampling::{self, allocating, freeing};
 use super::{libc, machine, symbols};
 
-/// Python passes larger blocks on to `malloc`.
+/// Python's usual allocator passes larger blocks on to `malloc`.
 const SMALL_BYTES: usize = 512;
 const RAW_DOMAIN: usize = 0;
 /// `PYMEM_DOMAIN_MEM` and `PYMEM_DOMAIN_OBJ`.
@@ -28,8 +28,8 @@ const HOLDS_LOCK: usize = 3;
 const THREAD_STATE: usize = 4;
 
 static API: [AtomicUsize; 5] = [const { AtomicUsize::new(0) }; 5];
-/// `malloc`, `calloc`, `realloc` and `free` of both domains, each of which takes a context first.
-static WRAPPED: [AtomicUsize; 4] = [const { AtomicUsize::new(0) }; 4];
+/// `malloc`, `calloc`, `realloc` and `free` of each of [`DOMAINS`], which take a context first.
+static WRAPPED: [[AtomicUsize; 4]; 2] = [const { [const { AtomicUsize::new(0) }; 4] }; 2];
 static HAS_TRIED: AtomicBool = AtomicBool::new(false);
 static HAS_RUN: AtomicBool = AtomicBool::new(false);
 
@@ -53,9 +53,22 @@ pub fn find() {
     for (function, name) in API.iter().zip(NAMES) {
         function.store(symbols::find(name, true), Relaxed);
     }
-    if machine::has_listener() {
+    // With no GIL, the domains differ, and no object of any size comes from `malloc`. So a later listener
+    // might never bring a sample at which to wrap them.
+    let has_no_gil = allocator_of(DOMAINS[0]) != allocator_of(DOMAINS[1]);
+    // Python is yet to put in the allocator that this names.
+    let is_final = !libc::has_variable(c"PYTHONMALLOC");
+    if is_final && (has_no_gil || machine::has_listener()) {
         wrap();
     }
+}
+
+/// A `PyMemAllocatorEx`: a context, and four functions.
+fn allocator_of(domain: usize) -> [usize; 5] {
+    let mut allocator = [0; 5];
+    // SAFETY: it is of that type.
+    unsafe { call(&API[GET], domain, (&raw mut allocator) as usize, 0) };
+    allocator
 }
 
 /// Returns whether the probes may fire. An interpreter frees all at its end, and a recording is to show
@@ -78,54 +91,67 @@ fn wrap() {
     if HAS_TRIED.swap(true, Relaxed) {
         return;
     }
-    let [of_raw, of_memory, of_objects] = [RAW_DOMAIN, DOMAINS[0], DOMAINS[1]].map(|domain| {
-        let mut allocator = [0; 5];
-        // SAFETY: that is a `PyMemAllocatorEx`.
-        unsafe { call(&API[GET], domain, (&raw mut allocator) as usize, 0) };
-        allocator
-    });
+    let [of_raw, of_memory, of_objects] = [RAW_DOMAIN, DOMAINS[0], DOMAINS[1]].map(allocator_of);
     // All blocks come by already.
     if of_objects == of_raw {
         return;
     }
     // One with a context is another's hook, whose removal would take ours along and hide frees.
-    let ([0, functions @ ..], true) = (of_objects, of_memory == of_objects) else { return };
-    WRAPPED.iter().zip(functions).for_each(|(wrapped, function)| wrapped.store(function, Relaxed));
-    let ours: [*const (); 5] =
-        [core::ptr::null(), allocate as _, allocate_zeros as _, reallocate as _, release as _];
-    for domain in DOMAINS {
-        // SAFETY: as above.
-        unsafe { call(&API[SET], domain, (&raw const ours) as usize, 0) };
+    if let ([0, of_memory @ ..], [0, of_objects @ ..]) = (of_memory, of_objects) {
+        wrap_domain::<0>(of_memory);
+        wrap_domain::<1>(of_objects);
     }
 }
 
+/// `D` is a place in [`DOMAINS`], here and below.
+fn wrap_domain<const D: usize>(functions: [usize; 4]) {
+    WRAPPED[D].iter().zip(functions).for_each(|(kept, function)| kept.store(function, Relaxed));
+    let ours: [*const (); 5] = [
+        core::ptr::null(),
+        allocate::<D> as _,
+        allocate_zeros::<D> as _,
+        reallocate::<D> as _,
+        release::<D> as _,
+    ];
+    // SAFETY: that is a `PyMemAllocatorEx`.
+    unsafe { call(&API[SET], DOMAINS[D], (&raw const ours) as usize, 0) };
+}
+
 /// This and [`release`] mostly end in a jump, with no frame of their own.
-unsafe extern "C" fn allocate(context: usize, bytes: usize) -> usize {
+unsafe extern "C" fn allocate<const D: usize>(context: usize, bytes: usize) -> usize {
     let passes = (1..=SMALL_BYTES).contains(&bytes) && sampling::passes(bytes);
     // SAFETY: the arguments are the caller's, here and below.
     unsafe {
-        if passes { call(&WRAPPED[0], context, bytes, 0) } else { allocate_rare(context, bytes) }
+        if passes {
+            call(&WRAPPED[D][0], context, bytes, 0)
+        } else {
+            allocate_rare::<D>(context, bytes)
+        }
     }
 }
 
 #[inline(never)]
-unsafe extern "C" fn allocate_rare(context: usize, bytes: usize) -> usize {
+unsafe extern "C" fn allocate_rare<const D: usize>(context: usize, bytes: usize) -> usize {
     // SAFETY: as above.
-    allocating(bytes, || unsafe { call(&WRAPPED[0], context, bytes, 0) })
+    allocating(bytes, || unsafe { call(&WRAPPED[D][0], context, bytes, 0) })
 }
 
-unsafe extern "C" fn allocate_zeros(context: usize, count: usize, bytes: usize) -> usize {
+unsafe extern "C" fn allocate_zeros<const D: usize>(
+    context: usize,
+    count: usize,
+    bytes: usize,
+) -> usize {
     // SAFETY: as above.
-    allocating(count.wrapping_mul(bytes), || unsafe { call(&WRAPPED[1], context, count, bytes) })
+    allocating(count.wrapping_mul(bytes), || unsafe { call(&WRAPPED[D][1], context, count, bytes) })
 }
 
-unsafe extern "C" fn reallocate(context: usize, old: usize, bytes: usize) -> usize {
+unsafe extern "C" fn reallocate<const D: usize>(context: usize, old: usize, bytes: usize) -> usize {
     freeing(old);
     // SAFETY: as above.
-    allocating(bytes, || unsafe { call(&WRAPPED[2], context, old, bytes) })
+    allocating(bytes, || unsafe { call(&WRAPPED[D][2], context, old, bytes) })
 }
 
-unsafe extern "C" fn release(context: usize, block: usize) {
+unsafe extern "C" fn release<const D: usize>(context: usize, block: usize) {
     // SAFETY: as above.
-    sampling::releasing(block, move || _ = unsafe { call(&WRAPPED[3], context, block, 0) });
+    sampling::releasing(block, move || _ = unsafe { call(&WRAPPED[D][3], context, block, 0) });
 }
