@@ -249,10 +249,13 @@ fn webassembly_has_its_names_in_both_tiers_and_in_order_with_javascript() {
         "wasm-function[3] (wasm)",
     ];
     for node in nodes() {
+        // Node 22 has another name for it.
+        let options = run(Command::new(&node).arg("--v8-options")).stdout;
+        let prefix = if options.contains("  --wasm-inlining ") { "" } else { "experimental-" };
         for flags in ["--no-wasm-tier-up --no-wasm-dynamic-tiering", "--no-liftoff"] {
             // An inlined function's time would go to its caller.
             let flags = format!(
-                "{flags} --no-turbo-inline-js-wasm-calls --no-wasm-inlining {NOT_INLINING}"
+                "{flags} --no-turbo-inline-js-wasm-calls --no-{prefix}wasm-inlining {NOT_INLINING}"
             );
             let Run { settled, .. } = profile(&node, &flags, "assembly.js", "");
             assert_exact(&format!("{node}, {flags}"), &settled, |stack| {

@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::support::host::pilotlight;
 use crate::support::process::{Process, run};
 use crate::support::record::record;
+use crate::support::runtime::pythons;
 use crate::support::scratch::Scratch;
 use crate::support::wait;
 use crate::support::workload::{build_in, start, start_chain};
@@ -110,18 +111,23 @@ fn too_many_goroutines_are_sampled_and_the_few_among_them_are_kept() {
 }
 
 #[test]
-fn suspended_tasks_have_their_chains_of_awaits_in_every_python() {
+fn suspended_tasks_have_their_chains_of_awaits_or_with_no_gil_are_said_to_be_missing() {
+    const NO_GIL: &str = "import sysconfig; print(sysconfig.get_config_var('Py_GIL_DISABLED'))";
+    const MAIN: (&str, u64) = ("<module> (awaits.py);main (awaits.py): other", 1);
     let files = Scratch::new();
     build_in(files.folder(), "cp $SOURCES/awaits.py .");
-    for python in std::env::var("SUITE_PYTHONS").unwrap_or("/usr/bin/python3".into()).split(':') {
-        let (process, _) = ready(Command::new(python).arg(files.path("awaits.py")));
+    for python in pythons() {
+        let has_gil = run(Command::new(&python).args(["-c", NO_GIL])).stdout != "1\n";
+        let (process, _) = ready(Command::new(&python).arg(files.path("awaits.py")));
         let found = census(&process, |name| name.ends_with("(awaits.py)"));
-        let expected = counts([
-            ("<module> (awaits.py);main (awaits.py): other", 1),
+        let with_tasks = counts([
+            MAIN,
             ("handle (awaits.py);dozing (awaits.py): sleep", 3),
             ("handle (awaits.py);listening (awaits.py);rows (awaits.py): network", 1),
             ("handle (awaits.py);locked_out (awaits.py): lock", 7),
         ]);
-        assert_eq!(found, expected, "{python}");
+        assert_eq!(found, if has_gil { with_tasks } else { counts([MAIN]) }, "{python}");
+        let said = run(pilotlight().args(["stacks", "-p", &process.pid()])).stderr;
+        assert_eq!(said.contains("no suspended asyncio tasks"), !has_gil, "{python}: {said}");
     }
 }
