@@ -5,6 +5,8 @@ use model::{Frame, FrameKind, Owner, Profile};
 use crate::events::kind::Standing;
 
 pub const SAMPLER_NAME: &str = "libpilotlight_heap.so";
+/// Its functions tell it under any other file name.
+const SAMPLER_CRATE: &str = "pilotlight_heap::";
 
 const NAMES: [&str; 9] = [
     "malloc",
@@ -54,7 +56,7 @@ pub fn standing_of(profile: &Profile, frame: &Frame) -> Standing {
         _ if is_collecting => Standing::Collecting,
         Owner::Runtime => Standing::OfRuntime,
         _ if file.is_empty() && frame.kind != FrameKind::Marker => Standing::Script,
-        _ if file.ends_with(SAMPLER_NAME) => Standing::Ours,
+        _ if file.ends_with(SAMPLER_NAME) || name.starts_with(SAMPLER_CRATE) => Standing::Ours,
         _ if is_allocator() => Standing::Plumbing,
         _ => Standing::Native,
     }
