@@ -74,11 +74,13 @@ fn expand(pattern: &str, run: &str) -> Regex {
 
 /// Runs each shape in a process of its name. `app` must have been built in `files`.
 fn record_shapes(files: &Scratch, shapes: &[Shape], options: &[&str]) -> Profile {
-    let mut script = format!("cd {}; export MS=250", files.folder());
+    let mut script = format!("cd {}", files.folder());
     for (shape, ..) in shapes {
         let _ = symlink("app", files.path(shape));
         if !script.ends_with(shape) {
-            script += &format!("; SHAPE={shape} ./{shape}");
+            // A fault's time is nearly all in the kernel and the handler, where it has no mark.
+            let ms = if *shape == "faulting" { 750 } else { 250 };
+            script += &format!("; MS={ms} SHAPE={shape} ./{shape}");
         }
     }
     record_promptly(&[options, &["-F", "1999"]].concat(), &["sh", "-ec", &script]).profile
