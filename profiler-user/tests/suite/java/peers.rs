@@ -37,9 +37,9 @@ fn hottest<'a>(shares: &HashMap<&'a str, f64>, count: usize) -> Vec<&'a str> {
     names
 }
 
-/// Overloads and inference keep the type checker busy.
+/// Overloads and inference keep the type checker busy, for long enough to rank methods of 1% each.
 fn write_sources(files: &Scratch) {
-    for class in 0..5 {
+    for class in 0..40 {
         let method = |number| {
             format!(
                     "Map<String, List<Integer>> m{number}(List<String> words) {{

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::process::Command;
 
-use super::{assert_near, record_work, start_service};
+use super::{assert_near, bytes_of, record_work, start_service};
 use crate::support::folded::Profile;
 use crate::support::host::pilotlight;
 use crate::support::process::run;
@@ -75,16 +75,8 @@ fn perl_allocates_what_heaptrack_counts() {
         (record(&["-e", "alloc", "--", "perl", &script]).profile, sizes.lines().map(bytes).sum());
     println!("heaptrack: {theirs} bytes, and we {}", ours.total());
     assert_near(ours.total(), theirs, &ours);
-    let top = by_leaf(&ours).into_iter().max_by_key(|(_, bytes)| *bytes).unwrap().0;
-    let report = build_in(files.folder(), "heaptrack_print -f traced.* -n 1");
-    assert!(
-        report
-            .lines()
-            .skip_while(|line| !line.starts_with("PEAK MEMORY"))
-            .take(3)
-            .any(|line| line == top),
-        "{top}: {report}"
-    );
+    // heaptrack sees only the interpreter's functions. All is asked for by the script's body.
+    assert_near(bytes_of(&ours, "(main)"), theirs, &ours);
 }
 
 #[test]
