@@ -167,14 +167,27 @@ while time.process_time() < end: sum(range(1000))";
 }
 
 mod thorough {
+    use std::time::{Duration, Instant};
+
     use super::*;
 
     const TRIALS: usize = 20;
 
-    /// `size` is the job's, in hundredths. Recordings of the same case from trials that follow each
-    /// other are the unchanged pairs.
-    fn judge(language: &str, command: &[&str], size: u32) {
-        let files = Scratch::new();
+    /// The job's size, in hundredths, at which it runs for `length` on this machine. In a shorter
+    /// run, the program's start takes much of the rise away.
+    fn size_for(command: &[&str], length: Duration) -> u32 {
+        const TRIED: u32 = 400;
+        let time = |_| {
+            let (size, start) = (TRIED.to_string(), Instant::now());
+            run(Command::new(command[0]).args(&command[1..]).args([&size, &size])).assert_status(0);
+            start.elapsed()
+        };
+        (f64::from(TRIED) * length.div_duration_f64((0..3).map(time).min().unwrap())) as u32
+    }
+
+    /// Recordings of the same case from trials that follow each other are the unchanged pairs.
+    fn judge(language: &str, command: &[&str], run_length: Duration) {
+        let (files, size) = (Scratch::new(), size_for(command, run_length));
         let record = |name: String, percents: [u32; 2]| {
             let [parse, others] = percents.map(|percent| (size * percent / 100).to_string());
             record_runs(&files, &name, &["--repeat", "10"], &[command, &[&parse, &others]].concat())
@@ -213,7 +226,7 @@ mod thorough {
         std::thread::scope(|scope| {
             for language in ["C", "Go"] {
                 let program = programs.path(language);
-                scope.spawn(move || judge(language, &[&program], 50));
+                scope.spawn(move || judge(language, &[&program], Duration::from_millis(200)));
             }
         });
     }
@@ -222,6 +235,7 @@ mod thorough {
     #[ignore = "takes minutes"]
     fn gate_catches_19_in_20_and_cries_wolf_at_most_once_in_40_in_python() {
         let files = Scratch::new();
-        judge("Python", &[PYTHON, &files.write("job.py", source("job.py"))], 100);
+        let job = files.write("job.py", source("job.py"));
+        judge("Python", &[PYTHON, &job], Duration::from_millis(300));
     }
 }
