@@ -76,6 +76,16 @@ fn assert_pods_are_profiled(node: &Node, server: &Value, token: &str, when: &str
     }
 }
 
+/// Their stacks are withheld until the agent has the list of pods, which takes the emulator seconds.
+fn await_window_with_known_pods(node: &Node, agent: &Value) {
+    node.machine.until_ok("the list of pods", || {
+        let metrics = node.get(agent, "none", "/metrics", "")?;
+        let count = metrics.lines().find_map(|line| line.strip_prefix("pilotlight_pods "));
+        if count.is_some_and(|count| count != "0") { Ok(()) } else { Err(metrics) }
+    });
+    node.machine.run(&format!("sleep {}", WINDOW_MS / 1e3));
+}
+
 fn log_of_agents(node: &Node) -> String {
     node.machine.run("cat /var/log/pods/*/agent/*.log")
 }
@@ -180,7 +190,8 @@ fn daemon_set_profiles_pods_through_updates_and_never_opens_what_is_excluded() {
         &values,
     ];
     run(node.cluster.client("helm").args(options)).assert_status(0);
-    node.rolled_out("charted");
+    let charted = node.rolled_out("charted");
+    await_window_with_known_pods(&node, &charted);
     let token = node
         .cluster
         .kubectl(&[
