@@ -1,6 +1,10 @@
 //! Virtual threads whose older frames are on the heap.
 
 use super::*;
+use crate::support::record::HERTZ;
+
+/// arm64 is emulated. At the usual rate we read too late there to name a new method under Shenandoah.
+const SLOWNESS: u32 = if cfg!(target_arch = "aarch64") { 5 } else { 1 };
 
 /// Whether it has the carrier's frames, and then every frame of one task down to `leaf`.
 fn is_whole(stack: &Stack, leaf: &str) -> bool {
@@ -34,9 +38,10 @@ fn every_frame_is_there_in_each_tier_and_under_each_collector() {
                 // BPF looks for chunks only once a sample has shown that there are any.
                 profiler.await_output("stderr", "keep on the heap are read");
                 java.send_newline();
-                java.await_cpu_time(Duration::from_millis(500));
+                java.await_cpu_time(Duration::from_millis(500) * SLOWNESS);
             };
-            let profile = record_while(&java, &["-v"], work).profile;
+            let frequency = (HERTZ as u32 / SLOWNESS).to_string();
+            let profile = record_while(&java, &["-v", "-F", &frequency], work).profile;
             let burning = profile.only(|it| it.user.iter().any(|it| it.contains("Virtual.burn")));
             let whole = burning.count(|stack| is_whole(stack, "burn"));
             println!("  {whole} of {} samples are exact", burning.total());
