@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::support::agent::Metrics;
 use crate::support::folded::Profile;
 use crate::support::node::{DEPLOY, Node};
 use crate::support::process::run;
@@ -79,9 +80,8 @@ fn assert_pods_are_profiled(node: &Node, server: &Value, token: &str, when: &str
 /// Their stacks are withheld until the agent has the list of pods, which takes the emulator seconds.
 fn await_window_with_known_pods(node: &Node, agent: &Value) {
     node.machine.until_ok("the list of pods", || {
-        let metrics = node.get(agent, "none", "/metrics", "")?;
-        let count = metrics.lines().find_map(|line| line.strip_prefix("pilotlight_pods "));
-        if count.is_some_and(|count| count != "0") { Ok(()) } else { Err(metrics) }
+        let metrics = Metrics { text: node.get(agent, "none", "/metrics", "")? };
+        if metrics.sum("pilotlight_pods", &[]) > 0.0 { Ok(()) } else { Err(metrics.text) }
     });
     node.machine.run(&format!("sleep {}", WINDOW_MS / 1e3));
 }
